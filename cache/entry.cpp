@@ -1,0 +1,54 @@
+#include "cache/entry.hpp"
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+namespace {
+
+using Magic = std::array<char, 8>;
+constexpr Magic kMagic{'K', 'I', 'L', 'N', 'E', 'N', 'T', 'R'};
+
+struct Header {
+  Magic magic;
+  std::uint64_t version;
+  Digest key;
+  Digest compiler;
+  std::uint64_t metadata_bytes;
+  std::uint64_t binary_bytes;
+};
+static_assert(sizeof(Header) == 64 && std::endian::native == std::endian::little, "Header is the file's layout");
+
+}  // namespace
+
+std::string encode_entry(const Entry& entry) {
+  const Header header{kMagic, kEntryFormatVersion, entry.key, entry.compiler, entry.metadata.size(), entry.binary.size()};
+  std::string bytes(reinterpret_cast<const char*>(&header), sizeof(header));
+  bytes += entry.metadata;
+  bytes += entry.binary;
+  bytes += Digest::of(bytes).raw();
+  return bytes;
+}
+
+Entry decode_entry(std::string_view bytes) {
+  Header header{};
+  if (bytes.size() < sizeof(Header) + sizeof(Digest)) fail(KILN_IO_ERROR, "it is cut short");
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  if (header.magic != kMagic) fail(KILN_IO_ERROR, "it is not a Kiln cache entry");
+  if (header.version != kEntryFormatVersion) {
+    fail(KILN_IO_ERROR, "it has format version {}, and this Kiln reads {}", header.version, kEntryFormatVersion);
+  }
+  const std::string_view checked = bytes.substr(0, bytes.size() - sizeof(Digest));
+  const std::string_view body = checked.substr(sizeof(Header));
+  if (header.metadata_bytes > body.size() || header.binary_bytes != body.size() - header.metadata_bytes) {
+    fail(KILN_IO_ERROR, "its length is wrong");
+  }
+  if (!bytes.ends_with(Digest::of(checked).raw())) fail(KILN_IO_ERROR, "its checksum is wrong");
+  return {header.key, header.compiler, std::string(body.substr(0, header.metadata_bytes)),
+          std::string(body.substr(header.metadata_bytes))};
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,48 @@
+// Reductions and scans across a one-dimensional block of THREADS threads, in a fixed order.
+// Every thread must make the call, which is also a barrier.
+#pragma once
+
+#include "kiln/wave.cuh"
+
+namespace kiln {
+
+// Publishes one value a wave, from lane `speaker`. Lane i gets wave i's value, and spare lanes get `spare`.
+template <int THREADS, class Value>
+KILN_DEVICE Value gather_waves(Value value, int speaker, Value spare) {
+  constexpr int kWaves = THREADS / kWaveSize;
+  static_assert(THREADS % kWaveSize == 0 && kWaves <= kWaveSize, "a block is a whole number of waves");
+  __shared__ Value published[kWaves];
+  if (lane_index() == speaker) published[wave_index()] = value;
+  __syncthreads();
+  const Value result = lane_index() < kWaves ? published[lane_index()] : spare;
+  __syncthreads();
+  return result;
+}
+
+// Gives every thread the result.
+template <int THREADS, class Value, class Op>
+KILN_DEVICE Value block_reduce(Value value, Op op, Value identity) {
+  return whole_wave(gather_waves<THREADS>(whole_wave(value, op), 0, identity), op);
+}
+
+template <int THREADS, class Value>
+KILN_DEVICE Value block_sum(Value value) {
+  return block_reduce<THREADS>(value, Sum{}, Value{0});
+}
+
+template <class Value>
+struct Prefix {
+  Value before;  // the sum over lower threads
+  Value total;
+};
+
+// For integers.
+template <int THREADS, class Value>
+KILN_DEVICE Prefix<Value> block_prefix_sum(Value value) {
+  const Value through = wave_inclusive_sum(value);
+  const Value of_wave = gather_waves<THREADS>(through, kWaveSize - 1, Value{0});
+  const Value earlier_waves = whole_wave(lane_index() < wave_index() ? of_wave : Value{0}, Sum{});
+  return {earlier_waves + through - value, whole_wave(of_wave, Sum{})};
+}
+
+}  // namespace kiln

@@ -1,0 +1,49 @@
+// Fast exponentials and logarithms, and floats as integers that sort the same way.
+#pragma once
+
+namespace kiln {
+
+constexpr float kLog2E = 1.44269504088896341f;
+constexpr float kLn2 = 0.69314718055994531f;
+constexpr float kFloatMax = 0x1.fffffep127f;
+
+KILN_DEVICE float infinity() { return bit_cast<float>(0x7f800000u); }
+
+template <class Integer>
+KILN_DEVICE constexpr Integer cdiv(Integer dividend, Integer divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+
+KILN_DEVICE int bit_width(u32 value) { return 32 - __clz(static_cast<int>(value)); }
+
+// Within 2 ulp. A subnormal result may become zero.
+KILN_DEVICE float fast_exp2(float x) {
+#if KILN_CUDA
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+// Within 2^-22 absolutely on [0.5, 2], and 2 ulp elsewhere. A subnormal argument may count as zero.
+KILN_DEVICE float fast_log2(float x) {
+#if KILN_CUDA
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return log2f(x);
+#endif
+}
+
+// a < b exactly when ordered_key(a) < ordered_key(b). Both zeros share a key. Not for NaN.
+KILN_DEVICE u32 ordered_key(float value) {
+  const u32 bits = bit_cast<u32>(value);
+  return (bits >> 31) != 0 ? 0u - bits : bits | 0x80000000u;
+}
+
+KILN_DEVICE float from_ordered_key(u32 key) {
+  return bit_cast<float>((key >> 31) != 0 ? key & 0x7fffffffu : 0u - key);
+}
+
+}  // namespace kiln

@@ -1,0 +1,43 @@
+// What every kernel sees without including anything: element types, PerRow and the wave width.
+#pragma once
+
+#define KILN_DEVICE __device__ __forceinline__
+
+namespace kiln {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+constexpr int kWaveSize = KILN_WAVE_SIZE;
+
+template <class To, class From>
+KILN_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast needs types of one size");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// An argument that the caller gave as a host scalar, as one value in device memory, or as one value a row.
+template <class Value>
+struct PerRow {
+  const Value* data;  // null for a host scalar
+  i64 stride;
+  Value scalar;
+  alignas(8) bool shared;  // whether one value stands for all rows
+
+  KILN_DEVICE Value operator[](i64 row) const { return data != nullptr ? data[row * stride] : scalar; }
+};
+
+}  // namespace kiln
+
+#include "kiln/floats.cuh"
+#include "kiln/signature.cuh"

@@ -1,0 +1,125 @@
+// Top-k, top-p and min-p. Each keeps the tokens above some threshold, with all that tie there.
+#pragma once
+
+#include "candidates.cuh"
+#include "kiln/select.cuh"
+
+namespace kiln::sampling {
+
+struct Filters {
+  u32 top_k;     // 0 when off
+  float top_p;   // off from 1 up
+  float min_p;   // off from 0 down
+  bool joint;    // whether top-p is measured on the whole row rather than on the top k
+
+  KILN_DEVICE bool has_top_k() const { return top_k != 0; }
+  KILN_DEVICE bool has_top_p() const { return top_p < 1.0f; }
+  KILN_DEVICE bool needs_row_mass() const { return !has_top_k() || (joint && has_top_p()); }
+
+  // Both tests lean by a few rounding errors, so that a case which lies exactly on the boundary, such as
+  // 1/2 + 1/4 against 0.75, comes out as in exact arithmetic.
+
+  // Top-p keeps a token when the mass strictly above it is less than this. The top always stays.
+  KILN_DEVICE u64 mass_limit(u64 total) const {
+    if (!has_top_p()) return ~0ull;
+    const u64 limit = __umul64hi(total, static_cast<u64>(fmaxf(top_p, 0.0f) * 0x1p64f));
+    return max(limit - (limit >> 22), 1ull);
+  }
+
+  KILN_DEVICE bool passes_min_p(float log_weight) const {
+    return fast_exp2(log_weight) >= fminf(min_p, 1.0f) * (1.0f - 0x1p-21f);
+  }
+};
+
+// Finds the lowest key that top-k and top-p keep. Every thread of the block makes every call.
+template <class Logit, int THREADS>
+class ThresholdSearch {
+ public:
+  KILN_DEVICE ThresholdSearch(Candidates<Logit, THREADS>& candidates, const Softmax& softmax,
+                              const Filters& filters, SelectScratch& scratch)
+      : candidates_(candidates), softmax_(softmax), filters_(filters), scratch_(scratch) {}
+
+  // The threshold is known to lie in `range`. `row_mass` is read only if the filters need it.
+  KILN_DEVICE u32 run(KeyRange range, u64 row_mass) {
+    candidates_.try_to_list(range.low);
+    if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
+    // Once among the row's logits to get within the list's capacity, if need be, and once to the exact key.
+    while (filters_.has_top_k()) {
+      const bool listed = candidates_.listed();
+      const Cut<u32> cut = cut_at<u32>(range, filters_.top_k, listed ? 0 : kListCapacity, [](u32) { return 1u; });
+      range.low = cut.key;
+      if (listed || cut.weight > kListCapacity) break;
+      candidates_.try_to_list(range.low);
+    }
+    if (!filters_.has_top_p()) return range.low;
+    const u64 total = filters_.needs_row_mass() ? row_mass : mass_from(range.low);
+    return cut_at<u64>(range, filters_.mass_limit(total), 0, [&](u32 key) { return mass(key); }).key;
+  }
+
+ private:
+  static constexpr int kRankLanes = 4;
+  static constexpr u32 kRankLimit = THREADS / kRankLanes;
+
+  KILN_DEVICE u64 mass(u32 key) const { return softmax_.mass(from_ordered_key(key)); }
+
+  KILN_DEVICE u64 mass_from(u32 floor) const {
+    u64 sum = 0;
+    candidates_.for_each(floor, [&](Candidate candidate) { sum += mass(candidate.key); });
+    return block_sum<THREADS>(sum);
+  }
+
+  template <class Weight, class Weigh>
+  KILN_DEVICE Cut<Weight> cut_at(KeyRange range, Weight target, Weight enough, Weigh weigh) const {
+    return select_cut<THREADS>(scratch_, range, target, enough, [&](u32 floor, auto visit) {
+      candidates_.for_each(floor, [&](Candidate candidate) { visit(candidate.key, weigh(candidate.key)); });
+    });
+  }
+
+  // A short list takes the filters' definitions literally: a few lanes count and weigh what lies above each.
+  KILN_DEVICE u32 by_ranking(u64 row_mass) const {
+    __shared__ u64 masses[kRankLimit];
+    const Candidate* list = candidates_.list();
+    const u32 count = candidates_.count();
+    if (threadIdx.x < count) masses[threadIdx.x] = mass(list[threadIdx.x].key);
+    __syncthreads();
+
+    const u32 mine = threadIdx.x / kRankLanes;
+    const u32 key = mine < count ? list[mine].key : ~0u;
+    u32 count_above = 0;
+    u64 mass_above = 0;
+    if (mine < count) {
+#pragma unroll 4
+      for (u32 other = threadIdx.x % kRankLanes; other < count; other += kRankLanes) {
+        const bool above = list[other].key > key;
+        const u64 others_mass = masses[other];
+        count_above += above ? 1 : 0;
+        mass_above += above ? others_mass : 0;
+      }
+    }
+    count_above = wave_reduce<kRankLanes>(count_above, Sum{});
+    mass_above = wave_reduce<kRankLanes>(mass_above, Sum{});
+
+    const bool speaks = mine < count && threadIdx.x % kRankLanes == 0;
+    const bool in_top_k = speaks && (!filters_.has_top_k() || count_above < filters_.top_k);
+    const u64 total = filters_.needs_row_mass() ? row_mass : block_sum<THREADS>(in_top_k ? masses[mine] : 0);
+    const bool kept = in_top_k && mass_above < filters_.mass_limit(total);
+    return block_reduce<THREADS>(kept ? key : ~0u, Min{}, ~0u);
+  }
+
+  Candidates<Logit, THREADS>& candidates_;
+  const Softmax& softmax_;
+  const Filters& filters_;
+  SelectScratch& scratch_;
+};
+
+// A key no higher than the row's k-th largest, from the summary alone: k segments have a top that high.
+// `tops` spans the tops that can be drawn.
+template <int THREADS>
+KILN_DEVICE u32 top_k_floor(const Summary& summary, int segments, KeyRange tops, u32 k, SelectScratch& scratch) {
+  const Cut<u32> cut = select_cut<THREADS>(scratch, tops, k, k + k / 8 + 4, [&](u32, auto visit) {
+    for (int s = threadIdx.x; s < segments; s += THREADS) visit(ordered_key(summary.top[s]), 1u);
+  });
+  return cut.weight >= k ? cut.key : ordered_key(-kFloatMax);
+}
+
+}  // namespace kiln::sampling

@@ -1,0 +1,128 @@
+// Sampling without top-k, by rejection: draw from the whole softmax until a token passes the filters.
+//
+// A wave makes a proposal by choosing a segment from the summary and racing that segment's tokens. The
+// summary also bounds the mass above a proposal from both sides, which settles most of them without
+// another look at the row.
+#pragma once
+
+#include "filters.cuh"
+#include "race.cuh"
+
+namespace kiln::sampling {
+
+constexpr int kMaxProposals = 32;
+
+// Every thread of the block makes every call.
+template <class Logit, int THREADS>
+class Proposals {
+ public:
+  KILN_DEVICE Proposals(const Row<Logit>& row, const Summary& summary, const Softmax& softmax, u64* cumulative)
+      : row_(row), summary_(summary), softmax_(softmax), cumulative_(cumulative) {
+    const int each = cdiv(row.segments, THREADS);
+    const int begin = static_cast<int>(threadIdx.x) * each;
+    const int end = min(begin + each, row.segments);
+    u64 mine = 0;
+    for (int s = begin; s < end; ++s) {
+      mine += softmax.to_mass(summary.weight[s] * softmax.weight(summary.top[s]));
+      cumulative[s] = mine;
+    }
+    const Prefix<u64> prefix = block_prefix_sum<THREADS>(mine);
+    for (int s = begin; s < end; ++s) cumulative[s] += prefix.before;
+    row_mass_ = prefix.total;
+    __syncthreads();
+  }
+
+  KILN_DEVICE u64 row_mass() const { return row_mass_; }
+
+  // The first proposal that passes, or -1. `floor` rises past each that fails, since no lower key can pass.
+  KILN_DEVICE int first_kept(const Candidates<Logit, THREADS>& candidates, const Filters& filters,
+                             const Noise& noise, u32& floor) const {
+    __shared__ Candidate batch[kBatch];
+    for (int first = 0; first < kMaxProposals; first += kBatch) {
+      if (wave_index() < kBatch) propose(noise, 1 + first + wave_index(), batch[wave_index()]);
+      __syncthreads();
+#pragma unroll 1
+      for (int i = 0; i < kBatch; ++i) {
+        const Candidate proposal = batch[i];
+        if (proposal.key < floor) continue;
+        if (passes(proposal.key, candidates, filters)) return proposal.token;
+        floor = proposal.key + 1;
+      }
+      __syncthreads();
+    }
+    return -1;
+  }
+
+ private:
+  // How many are made at once affects the speed alone.
+  static constexpr int kBatch = THREADS / kWaveSize < 4 ? THREADS / kWaveSize : 4;
+
+  // The first segment whose cumulative mass exceeds `point`: lanes split the range, and then split it again.
+  KILN_DEVICE int segment_at(u64 point) const {
+    constexpr int kStride = kMaxSegments / kWaveSize;
+    const auto passed = [&](int s) { return s < row_.segments && cumulative_[s] <= point ? 1u : 0u; };
+    const int base = kStride * static_cast<int>(whole_wave(passed((lane_index() + 1) * kStride - 1), Sum{}));
+    u32 count = 0;
+#pragma unroll
+    for (int i = 0; i < kStride; i += kWaveSize) count += passed(base + i + lane_index());
+    return base + static_cast<int>(whole_wave(count, Sum{}));
+  }
+
+  KILN_DEVICE void propose(const Noise& noise, u32 round, Candidate& result) const {
+    constexpr u32 kSegmentDraw = ~0u;  // an index that no token's race uses
+    const int begin = segment_at(__umul64hi(noise.bits(round, kSegmentDraw).low(), row_mass_)) * row_.segment_size;
+    const int end = min(begin + row_.segment_size, row_.size);
+    u64 best = 0;
+    float best_logit = 0.0f;
+    for (int quad = begin + 4 * lane_index(); quad < end; quad += 4 * kWaveSize) {
+      float logits[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) logits[i] = quad + i < end ? row_[quad + i] : -infinity();
+      const RandomBits bits = race_bits(noise, round, quad);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const u64 entry = race_entry(race_score(softmax_.log_weight(logits[i]), bits, i), quad + i);
+        if (logits[i] > -infinity() && entry > best) {
+          best = entry;
+          best_logit = logits[i];
+        }
+      }
+    }
+    if (whole_wave(best, Max{}) == best) result = {ordered_key(best_logit), winner(best)};
+  }
+
+  KILN_DEVICE bool passes(u32 key, const Candidates<Logit, THREADS>& candidates, const Filters& filters) const {
+    const float logit = from_ordered_key(key);
+    if (!filters.passes_min_p(softmax_.log_weight(logit))) return false;
+    if (!filters.has_top_p()) return true;
+    const u64 limit = filters.mass_limit(row_mass_);
+
+    // Segments whose top is above the proposal hold at least that top above it, and at most all they have.
+    u64 at_least = 0;
+    u64 at_most = 0;
+    for (int s = threadIdx.x; s < row_.segments; s += THREADS) {
+      if (summary_.top[s] > logit) {
+        at_least += softmax_.mass(summary_.top[s]);
+        at_most += cumulative_[s] - (s > 0 ? cumulative_[s - 1] : 0);
+      }
+    }
+    at_most = block_sum<THREADS>(at_most);
+    if (at_most + (at_most >> 10) < limit) return true;  // the margin covers the summary's rounding
+    if (block_sum<THREADS>(at_least) >= limit) return false;
+
+    u64 above = 0;
+    candidates.for_each_slice(key + 1, [&](const Slice<Logit>& slice, int) {
+#pragma unroll
+      for (int i = 0; i < kSliceSize; ++i) above += slice[i] > logit ? softmax_.mass(slice[i]) : 0;
+    });
+    return block_sum<THREADS>(above) < limit;
+  }
+
+  const Row<Logit>& row_;
+  const Summary& summary_;
+  const Softmax& softmax_;
+  const u64* cumulative_;
+  u64 row_mass_;
+};
+
+}  // namespace kiln::sampling

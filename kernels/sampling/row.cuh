@@ -1,0 +1,66 @@
+// One row of logits, cut into segments in a way that depends on its length alone.
+//
+// A tile is 128 logits, read by a group of 8 lanes with 16 each. A segment is one tile, or as many as it
+// takes to keep a row within kMaxSegments.
+#pragma once
+
+#include "kiln/math.cuh"
+#include "kiln/vector.cuh"
+
+namespace kiln::sampling {
+
+constexpr int kTileSize = 128;
+constexpr int kGroupLanes = 8;
+constexpr int kSliceSize = kTileSize / kGroupLanes;
+constexpr int kMaxSegments = 2048;
+
+// A lane's share of a tile. The group's vectors interleave, so that each load covers a whole cache line.
+template <class Logit>
+struct Slice {
+  static constexpr int kWidth = Vector<Logit>::kSize;
+  Vector<Logit> vectors[kSliceSize / kWidth];
+
+  KILN_DEVICE float operator[](int i) const { return vectors[i / kWidth][i % kWidth]; }
+
+  // Where this lane's element i lies in the tile.
+  static KILN_DEVICE int place(u32 i) {
+    return static_cast<int>((i / kWidth * kGroupLanes + threadIdx.x % kGroupLanes) * kWidth + i % kWidth);
+  }
+};
+
+template <class Logit>
+struct Row {
+  const Logit* logits;
+  int size;
+  int segment_size;
+  int segments;
+
+  KILN_DEVICE Row(const Logit* logits, int size) : logits(logits), size(size) {
+    const u32 tiles = cdiv<u32>(size, kTileSize);
+    const u32 tiles_each = cdiv<u32>(tiles, kMaxSegments);
+    segment_size = static_cast<int>(tiles_each * kTileSize);
+    segments = static_cast<int>(tiles_each == 1 ? tiles : cdiv(tiles, tiles_each));
+  }
+
+  KILN_DEVICE float operator[](int token) const { return logits[token]; }
+
+  // The tile that begins at token `start`. Places past the end of the row read as -inf.
+  KILN_DEVICE Slice<Logit> load(int start) const {
+    using Piece = Vector<Logit>;
+    Slice<Logit> slice;
+    const int first = start + slice.place(0);
+    constexpr int kStep = kGroupLanes * Piece::kSize;
+    if (Piece::can_load(logits) && start + kTileSize <= size) {
+#pragma unroll
+      for (int v = 0; v < kSliceSize / Piece::kSize; ++v) slice.vectors[v] = Piece::load(logits + first + v * kStep);
+    } else {
+#pragma unroll
+      for (int v = 0; v < kSliceSize / Piece::kSize; ++v) {
+        slice.vectors[v] = Piece::load_first(logits + first + v * kStep, size - first - v * kStep, Logit(-infinity()));
+      }
+    }
+    return slice;
+  }
+};
+
+}  // namespace kiln::sampling

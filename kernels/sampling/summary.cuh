@@ -1,0 +1,77 @@
+// The one pass over a whole row, which leaves each segment's largest logit and weight in shared memory.
+#pragma once
+
+#include "kiln/block.cuh"
+#include "row.cuh"
+#include "softmax.cuh"
+
+namespace kiln::sampling {
+
+struct Summary {
+  float top[kMaxSegments];     // -inf where a segment has nothing to draw
+  float weight[kMaxSegments];  // the segment's sum, relative to its own top
+};
+
+// One lane's view of a segment so far.
+struct RunningSummary {
+  float top = -infinity();
+  float weight = 0.0f;
+
+  template <class Logit>
+  KILN_DEVICE void add(const Slice<Logit>& slice, bool weigh, float sharpness) {
+    float new_top = top;
+#pragma unroll
+    for (int i = 0; i < kSliceSize; ++i) new_top = fmaxf(new_top, slice[i]);
+    new_top = wave_reduce<kGroupLanes>(new_top, Max{});
+    if (weigh) {
+      const auto weight_of = [&](float logit) { return relative_weight(logit, new_top, sharpness); };
+      const auto quad = [&](int i) {
+        return (weight_of(slice[i]) + weight_of(slice[i + 1])) + (weight_of(slice[i + 2]) + weight_of(slice[i + 3]));
+      };
+      weight = fmaf(weight, weight_of(top), (quad(0) + quad(4)) + (quad(8) + quad(12)));
+    }
+    top = new_top;
+  }
+};
+
+// Fills the team leader's summary; weights only if `weigh`. Each group of lanes keeps DEPTH tiles in flight.
+// A segment's additions have a fixed order, so the result does not depend on who computed it.
+template <class Team, int THREADS, int DEPTH, class Logit>
+KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, Summary& summary) {
+  const int groups = Team::size() * (THREADS / kGroupLanes);
+  const int waves_first_group = (Team::rank() * THREADS + wave_index() * kWaveSize) / kGroupLanes;
+  const int group_in_wave = lane_index() / kGroupLanes;
+
+  Team::announce();
+  // Bounds are tested for the wave's first group, since all of a wave's lanes must join its shuffles.
+  int first = waves_first_group;
+  do {
+    RunningSummary running[DEPTH];
+    for (int offset = 0; offset < row.segment_size; offset += kTileSize) {
+      Slice<Logit> slices[DEPTH];
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        const int segment = first + d * groups;
+        if (segment < row.segments) slices[d] = row.load((segment + group_in_wave) * row.segment_size + offset);
+      }
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        if (first + d * groups < row.segments) running[d].add(slices[d], weigh, sharpness);
+      }
+    }
+    if (first == waves_first_group) Team::await_members();
+#pragma unroll
+    for (int d = 0; d < DEPTH; ++d) {
+      const int segment = first + d * groups + group_in_wave;
+      const float weight = weigh ? wave_reduce<kGroupLanes>(running[d].weight, Sum{}) : 0.0f;
+      if (segment < row.segments && threadIdx.x % kGroupLanes == 0) {
+        Team::store_to_leader(&summary.top[segment], running[d].top);
+        if (weigh) Team::store_to_leader(&summary.weight[segment], weight);
+      }
+    }
+    first += DEPTH * groups;
+  } while (first < row.segments);
+  Team::sync();
+}
+
+}  // namespace kiln::sampling

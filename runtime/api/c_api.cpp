@@ -1,0 +1,175 @@
+// The C entry points. No exception crosses them.
+#include <cstring>
+
+#include "kiln/kiln.h"
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/runtime.hpp"
+
+namespace {
+
+using namespace kiln::core;
+
+std::string& last_error() {
+  thread_local std::string message;
+  return message;
+}
+
+kiln_status report(kiln_status status, const char* message) noexcept {
+  try {
+    last_error() = message;
+  } catch (const std::bad_alloc&) {
+    last_error().clear();
+  }
+  return status;
+}
+
+template <class Action>
+kiln_status guarded(const Action& action) noexcept {
+  try {
+    action();
+    return KILN_OK;
+  } catch (const Error& error) {
+    return report(error.status(), error.what());
+  } catch (const std::exception& error) {
+    return report(KILN_INTERNAL_ERROR, error.what());
+  }
+}
+
+template <class Pointee>
+Pointee* non_null(Pointee* pointer, const char* name) {
+  if (pointer == nullptr) [[unlikely]] fail(KILN_INVALID_ARGUMENT, "'{}' is null", name);
+  return pointer;
+}
+
+template <class Element>
+std::span<const Element> array_of(const Element* elements, std::size_t count, const char* name) {
+  return {count > 0 ? non_null(elements, name) : nullptr, count};
+}
+
+template <class Struct>
+std::size_t known_size(const Struct& given) {
+  if (given.size < sizeof(given.size)) fail(KILN_INVALID_ARGUMENT, "a struct's `size` is not set; give it the struct's sizeof");
+  return std::min(given.size, sizeof(Struct));
+}
+
+// Fields that an older caller's struct lacks are zero; those that a newer caller's adds are ignored.
+template <class Struct>
+Struct read_sized(const Struct* given) {
+  if (given != nullptr && given->size == sizeof(Struct)) [[likely]] return *given;
+  Struct whole{};
+  if (given != nullptr) std::memcpy(&whole, given, known_size(*given));
+  return whole;
+}
+
+template <class Struct>
+void write_sized(Struct* out, Struct value) {
+  value.size = known_size(*non_null(out, "the result"));
+  std::memcpy(out, &value, value.size);
+}
+
+Runtime& unwrap(kiln_runtime* runtime) { return *reinterpret_cast<Runtime*>(non_null(runtime, "runtime")); }
+const Runtime& unwrap(const kiln_runtime* runtime) { return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime")); }
+Operator& unwrap(kiln_op* op) { return *reinterpret_cast<Operator*>(non_null(op, "op")); }
+const Module& module_of(const kiln_op* op) { return reinterpret_cast<const Operator*>(non_null(op, "op"))->module(); }
+
+}  // namespace
+
+const char* kiln_version(void) { return KILN_VERSION; }
+
+const char* kiln_last_error(void) { return last_error().c_str(); }
+
+kiln_status kiln_device_find(const char* name, kiln_device* device) {
+  return guarded([&] { *non_null(device, "device") = device_named(name != nullptr ? name : "").facts().id; });
+}
+
+kiln_status kiln_device_describe(kiln_device device, kiln_device_info* info) {
+  return guarded([&] {
+    const DeviceFacts& facts = device_with_id(device).facts();
+    write_sized(info, {0, facts.name.c_str(), facts.model.c_str(), facts.target.name.c_str(), facts.multiprocessors,
+                       facts.target.wave_size});
+  });
+}
+
+kiln_status kiln_device_allocate(kiln_device device, size_t bytes, void** memory) {
+  return guarded([&] {
+    non_null(memory, "memory");
+    *memory = device_with_id(device).allocate(bytes);
+  });
+}
+
+void kiln_device_free(kiln_device device, void* memory) {
+  if (memory != nullptr) guarded([&] { device_with_id(device).release(memory); });
+}
+
+kiln_status kiln_device_copy(kiln_device device, void* to, const void* from, size_t bytes, void* stream) {
+  return guarded([&] {
+    if (bytes > 0) device_with_id(device).copy(non_null(to, "to"), non_null(from, "from"), bytes, stream);
+  });
+}
+
+kiln_status kiln_device_synchronize(kiln_device device, void* stream) {
+  return guarded([&] { device_with_id(device).synchronize(stream); });
+}
+
+kiln_status kiln_runtime_create(const kiln_runtime_options* options, kiln_runtime** runtime) {
+  return guarded([&] {
+    non_null(runtime, "runtime");
+    *runtime = reinterpret_cast<kiln_runtime*>(std::make_unique<Runtime>(read_sized(options)).release());
+  });
+}
+
+void kiln_runtime_destroy(kiln_runtime* runtime) { delete reinterpret_cast<Runtime*>(runtime); }
+
+kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, const kiln_source* sources, size_t source_count) {
+  return guarded([&] {
+    std::vector<SourceFile> files;
+    for (const kiln_source& source : array_of(sources, source_count, "sources")) {
+      files.push_back({non_null(source.name, "a source's name"), non_null(source.text, "a source's text")});
+    }
+    unwrap(runtime).modules().add(non_null(config, "config"), SourceTree(std::move(files)));
+  });
+}
+
+kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats) {
+  return guarded([&] { write_sized(stats, unwrap(runtime).store().stats()); });
+}
+
+kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_op_options* options, kiln_op** op) {
+  return guarded([&] {
+    const kiln_op_options given = read_sized(options);
+    Overrides overrides{given.variant != nullptr ? given.variant : "", {}};
+    for (const kiln_param& param : array_of(given.params, given.param_count, "params")) {
+      overrides.params[non_null(param.name, "a parameter's name")] = param.value;
+    }
+    *non_null(op, "op") = reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides));
+  });
+}
+
+kiln_status kiln_op_find_arg(const kiln_op* op, const char* name, size_t* position) {
+  return guarded([&] { *non_null(position, "position") = module_of(op).position_of(non_null(name, "name")); });
+}
+
+kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char* word, int64_t* value) {
+  return guarded([&] {
+    const Module& module = module_of(op);
+    const Argument& argument = module.args[module.position_of(non_null(name, "name"))];
+    if (argument.choices.empty()) fail(KILN_INVALID_ARGUMENT, "'{}' is not a choice: {}", name, argument.describe());
+    *non_null(value, "value") = argument.parse(non_null(word, "word")).value.i;
+  });
+}
+
+kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options) {
+  return guarded([&] { unwrap(op).call(array_of(args, count, "args"), read_sized(options)); });
+}
+
+kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count) {
+  return guarded([&] { unwrap(op).prepare(array_of(args, count, "args")); });
+}
+
+kiln_status kiln_op_query(kiln_op* op, const kiln_arg* args, size_t count, kiln_call_info* info) {
+  return guarded([&] {
+    const Operator::Outlook outlook = unwrap(op).query(array_of(args, count, "args"));
+    write_sized(info, {0, outlook.variant.name.c_str(), outlook.workspace_bytes});
+  });
+}

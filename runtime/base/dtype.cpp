@@ -1,0 +1,49 @@
+#include "runtime/base/dtype.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr auto kDTypes = std::to_array<DType>({
+    {"f16", {KILN_FLOAT, 16, 1}, "kiln::f16"},
+    {"bf16", {KILN_BFLOAT, 16, 1}, "kiln::bf16"},
+    {"f32", {KILN_FLOAT, 32, 1}, "float"},
+    {"f64", {KILN_FLOAT, 64, 1}, "double"},
+    {"i8", {KILN_INT, 8, 1}, "signed char"},
+    {"i16", {KILN_INT, 16, 1}, "short"},
+    {"i32", {KILN_INT, 32, 1}, "int"},
+    {"i64", {KILN_INT, 64, 1}, "long long"},
+    {"u8", {KILN_UINT, 8, 1}, "unsigned char"},
+    {"u16", {KILN_UINT, 16, 1}, "unsigned short"},
+    {"u32", {KILN_UINT, 32, 1}, "unsigned"},
+    {"u64", {KILN_UINT, 64, 1}, "unsigned long long"},
+    {"bool", {KILN_BOOL, 8, 1}, "bool"},
+});
+
+}  // namespace
+
+std::span<const DType> all_dtypes() { return kDTypes; }
+
+const DType& dtype_named(std::string_view name) {
+  if (const DType* dtype = find_named(kDTypes, name)) return *dtype;
+  fail(KILN_INVALID_ARGUMENT, "unknown type '{}'; {}", name, suggest(name, names_of(kDTypes)));
+}
+
+const DType& dtype_with_id(std::int64_t id) {
+  const auto* dtype = std::ranges::find(kDTypes, id, &DType::id);
+  if (dtype == kDTypes.end()) fail(KILN_INTERNAL_ERROR, "no type has the id {}", id);
+  return *dtype;
+}
+
+std::string describe_dtype(kiln_dtype dtype) {
+  const auto* known = std::ranges::find(kDTypes, DType::id_of(dtype), &DType::id);
+  if (known != kDTypes.end()) return std::string(known->name);
+  return fmt::format("(DLPack code {}, {} bits, {} lanes)", dtype.code, dtype.bits, dtype.lanes);
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kiln/kiln.h"
+
+namespace kiln::core {
+
+struct DType {
+  std::string_view name;
+  kiln_dtype dlpack;
+  std::string_view in_kernels;  // the C++ type
+
+  // One integer for the whole of a kiln_dtype: how types are compared, and held in expressions.
+  static constexpr std::int64_t id_of(kiln_dtype dtype) { return std::bit_cast<std::uint32_t>(dtype); }
+  static constexpr int size_of(std::int64_t id) {
+    return std::bit_cast<kiln_dtype>(static_cast<std::uint32_t>(id)).bits / 8;
+  }
+
+  constexpr std::int64_t id() const { return id_of(dlpack); }
+  constexpr int size() const { return dlpack.bits / 8; }
+  constexpr bool is_float() const { return dlpack.code == KILN_FLOAT || dlpack.code == KILN_BFLOAT; }
+};
+
+std::span<const DType> all_dtypes();
+
+// Throws for a name or an id that is none of them.
+const DType& dtype_named(std::string_view name);
+const DType& dtype_with_id(std::int64_t id);
+
+// The name, or DLPack's numbers for a type that Kiln does not know.
+std::string describe_dtype(kiln_dtype dtype);
+
+}  // namespace kiln::core

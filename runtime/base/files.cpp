@@ -1,0 +1,117 @@
+#include "runtime/base/files.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+namespace {
+
+bool write_all(const FileDescriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
+fs::path find_install_prefix() {
+  Dl_info info{};
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&find_install_prefix), &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  const bool in_library = object != nullptr && *object->l_name != '\0';
+  std::error_code ignored;
+  return fs::canonical(in_library ? object->l_name : "/proc/self/exe", ignored).parent_path().parent_path();
+}
+
+// The loader may know the library by a relative path, which means nothing once the program changes folder.
+[[gnu::constructor]] void find_install_prefix_at_load() { install_prefix(); }
+
+}  // namespace
+
+FileDescriptor::~FileDescriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+std::optional<InputFile> InputFile::open(const fs::path& path) {
+  // Without O_NONBLOCK, opening a named pipe waits for a writer.
+  FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) {
+    fail(KILN_IO_ERROR, "cannot open {}: {}", path.native(), describe_errno(errno));
+  }
+  if (!S_ISREG(status.st_mode)) fail(KILN_INVALID_ARGUMENT, "{} is not a regular file", path.native());
+  return InputFile(std::move(file), static_cast<std::size_t>(status.st_size), path.native());
+}
+
+std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
+  std::string contents(bytes, '\0');
+  for (std::size_t done = 0; done < bytes;) {
+    const ssize_t got = ::pread(file_.get(), &contents[done], bytes - done, static_cast<off_t>(offset + done));
+    if (got == 0) fail(KILN_IO_ERROR, "{} became shorter while it was read", name_);
+    if (got < 0 && errno != EINTR) fail(KILN_IO_ERROR, "cannot read {}: {}", name_, describe_errno(errno));
+    if (got > 0) done += static_cast<std::size_t>(got);
+  }
+  return contents;
+}
+
+std::optional<std::string> read_file(const fs::path& path, std::size_t limit) {
+  const std::optional<InputFile> file = InputFile::open(path);
+  if (!file) return std::nullopt;
+  if (file->size() > limit) {
+    fail(KILN_INVALID_ARGUMENT, "{} has {} bytes; the limit is {}", path.native(), file->size(), limit);
+  }
+  return file->read(0, file->size());
+}
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator item(folder, error), end; !error && item != end; item.increment(error)) {
+    paths.push_back(item->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+void write_file_atomically(const fs::path& path, std::string_view contents) {
+  // Random, because process ids repeat among containers and hosts that share a folder.
+  std::random_device random;
+  const fs::path temporary = path.parent_path() / fmt::format(".kiln-{:08x}{:08x}.tmp", random(), random());
+  const FileDescriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file && write_all(file, contents) && ::fsync(file.get()) == 0 &&
+      ::rename(temporary.c_str(), path.c_str()) == 0) {
+    return;
+  }
+  const int cause = errno;
+  if (file) ::unlink(temporary.c_str());
+  fail(KILN_IO_ERROR, "cannot write {}: {}", path.native(), describe_errno(cause));
+}
+
+FileDescriptor memory_file(std::string_view contents) {
+  FileDescriptor file(::memfd_create("kiln", MFD_CLOEXEC));
+  if (!file || !write_all(file, contents)) {
+    fail(KILN_IO_ERROR, "cannot make a file in memory: {}", describe_errno(errno));
+  }
+  return file;
+}
+
+std::string path_of(const FileDescriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+const fs::path& install_prefix() {
+  static const fs::path* const prefix = new fs::path(find_install_prefix());
+  return *prefix;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace kiln::core {
+
+namespace fs = std::filesystem;
+
+class FileDescriptor {
+ public:
+  explicit FileDescriptor(int number = -1) noexcept : number_(number) {}
+  FileDescriptor(FileDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  int get() const noexcept { return number_; }
+  explicit operator bool() const noexcept { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+// A regular file, open for reading.
+class InputFile {
+ public:
+  // Empty if nothing is there. Throws if what is there cannot be opened, or is no regular file.
+  static std::optional<InputFile> open(const fs::path& path);
+
+  std::size_t size() const noexcept { return size_; }
+  std::string read(std::size_t offset, std::size_t bytes) const;
+
+ private:
+  InputFile(FileDescriptor file, std::size_t size, std::string name)
+      : file_(std::move(file)), size_(size), name_(std::move(name)) {}
+
+  FileDescriptor file_;
+  std::size_t size_;
+  std::string name_;
+};
+
+// Empty if nothing is there. A file over `limit` bytes is refused unread.
+std::optional<std::string> read_file(const fs::path& path, std::size_t limit);
+
+// What a folder holds, in order of name; nothing if it cannot be read.
+std::vector<fs::path> list_folder(const fs::path& folder);
+
+// Readers see the old file or all of the new one, even after a crash.
+void write_file_atomically(const fs::path& path, std::string_view contents);
+
+// An anonymous file in memory.
+FileDescriptor memory_file(std::string_view contents = {});
+
+// A path under which this process can open the same file again.
+std::string path_of(const FileDescriptor& file);
+
+// The parent of the folder that holds this library, or the program it is linked into.
+const fs::path& install_prefix();
+
+}  // namespace kiln::core

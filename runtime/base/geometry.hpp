@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+
+namespace kiln::core {
+
+// The shape of a launch: as formulas in a config, as operands in a plan, and as numbers for a device.
+template <class Value>
+struct Geometry {
+  std::array<Value, 3> grid;
+  std::array<Value, 3> block;
+  std::array<Value, 3> cluster;
+  Value shared;  // dynamic, in bytes
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,77 @@
+// JSON from users' files, as a small tree whose every node can say where it is.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+
+struct JsonLimits {
+  std::size_t depth;
+  std::size_t values;
+};
+
+// An Error whose message already begins with a JSON pointer.
+class JsonError : public Error {
+ public:
+  using Error::Error;
+};
+
+class Json {
+ public:
+  enum class Kind : std::uint8_t { kNull, kBoolean, kNumber, kString, kArray, kObject };
+
+  // Comments are allowed; a repeated key is not. Stops as soon as a limit is passed.
+  static Json parse(std::string_view text, JsonLimits limits);
+
+  Kind kind() const { return kind_; }
+  const std::string& key() const { return key_; }  // within its object
+
+  // Each throws if the node is of another kind.
+  bool boolean() const;
+  std::int64_t integer() const;
+  const std::string& string() const;
+  const std::string& scalar_text() const;  // a boolean, number or string, as written
+  const std::vector<Json>& items() const;
+  const std::vector<Json>& members() const;  // in the file's order
+
+  const Json* find(std::string_view key) const;
+  const Json& at(std::string_view key) const;
+  void allow_keys(std::initializer_list<std::string_view> keys) const;
+
+  // The items or members under `key`; none if it is absent.
+  const std::vector<Json>& items_at(std::string_view key) const;
+  const std::vector<Json>& members_at(std::string_view key) const;
+
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+  // Runs `read`, and blames this node for whatever error it throws.
+  template <class Read>
+  decltype(auto) blame(const Read& read) const {
+    try {
+      return read();
+    } catch (const JsonError&) {
+      throw;
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
+  }
+
+ private:
+  friend class JsonBuilder;
+
+  void expect(Kind kind) const;
+
+  Kind kind_ = Kind::kNull;
+  std::string key_;
+  std::string pointer_;
+  std::string text_;
+  std::vector<Json> children_;
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/base/files.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/settings.hpp"
+#include "runtime/base/translation_unit.hpp"
+
+namespace kiln::core {
+
+// An installed compiler. Finding one loads nothing.
+struct Compiler {
+  std::string_view name;
+  fs::path worker;
+  fs::path library;
+  Digest identity;  // tells builds apart, wherever they are installed
+};
+
+std::string_view compiler_name(Backend backend);
+
+// Throws, saying how to get one, if there is none. Prefers a release that the driver can load code from:
+// `driver_major` is that driver's major version, or 0 if any will do.
+Compiler find_compiler(Backend backend, const Settings& settings, int driver_major = 0);
+
+// Every flag that affects the binary. Workers add none that does.
+std::vector<std::string> compiler_flags(const TranslationUnit& unit);
+
+}  // namespace kiln::core

@@ -1,0 +1,132 @@
+#include "runtime/compile/worker_pool.hpp"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+
+class WorkerPool::Worker {
+ public:
+  explicit Worker(const Compiler& compiler) : compiler_(compiler) {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
+    socket_ = FileDescriptor(ends[0]);
+    const FileDescriptor workers_end(ends[1]);
+    output_ = memory_file();
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, workers_end.get(), STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDERR_FILENO);
+    std::string program = compiler.worker;
+    std::string library = compiler.library;
+    std::array<char*, 3> argv{program.data(), library.data(), nullptr};
+    const int error = ::posix_spawn(&pid_, program.c_str(), &actions, nullptr, argv.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (error != 0) fail_to_start(error);
+  }
+
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() { stop(); }
+
+  // A forked child inherits this object, but the process and the socket stay its parent's.
+  bool serves(const Compiler& compiler) const {
+    return parent_ == ::getpid() && compiler.worker == compiler_.worker && compiler.identity == compiler_.identity;
+  }
+
+  Transmission exchange(const CompileRequest& request, CompileReply& reply, Deadline deadline) {
+    const Transmission sent = send(socket_.get(), request, deadline);
+    return sent == Transmission::kDone ? receive(socket_.get(), reply, deadline) : sent;
+  }
+
+  // How it ended, and the last of what it printed.
+  std::string post_mortem() {
+    const int status = stop();
+    std::string report = WIFSIGNALED(status) ? fmt::format("signal {}, {}", WTERMSIG(status), ::sigdescr_np(WTERMSIG(status)))
+                                             : fmt::format("exit status {}", WEXITSTATUS(status));
+    if (const std::optional<InputFile> output = InputFile::open(path_of(output_)); output && output->size() > 0) {
+      const std::size_t shown = std::min<std::size_t>(output->size(), 2000);
+      report += "; it printed: " + output->read(output->size() - shown, shown);
+    }
+    return report;
+  }
+
+ private:
+  [[noreturn]] void fail_to_start(int error) const {
+    fail(KILN_UNAVAILABLE, "cannot start the compile worker {}: {}; keep libexec/kiln beside the folder that holds Kiln",
+         compiler_.worker.native(), describe_errno(error));
+  }
+
+  int stop() {
+    int status = 0;
+    // Asking first keeps the signal from a stranger, if the host program has reaped this child and its id is reused.
+    if (pid_ != 0 && parent_ == ::getpid() && ::waitpid(pid_, &status, WNOHANG) == 0) {
+      ::kill(pid_, SIGKILL);
+      while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+      }
+    }
+    pid_ = 0;
+    return status;
+  }
+
+  Compiler compiler_;
+  FileDescriptor socket_;
+  FileDescriptor output_;
+  pid_t pid_ = 0;
+  pid_t parent_ = ::getpid();
+};
+
+WorkerPool::WorkerPool() = default;
+WorkerPool::~WorkerPool() = default;
+
+std::unique_ptr<WorkerPool::Worker> WorkerPool::take_idle(const Compiler& compiler) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(idle_, [&](const auto& worker) { return worker->serves(compiler); });
+  if (found == idle_.end()) return nullptr;
+  std::unique_ptr<Worker> worker = std::move(*found);
+  idle_.erase(found);
+  return worker;
+}
+
+CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest request, double seconds) {
+  const Deadline deadline =
+      std::chrono::steady_clock::now() + std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
+  request.seconds_allowed = static_cast<unsigned>(seconds) + 2;
+  CompileReply reply;
+  std::unique_ptr<Worker> worker = take_idle(compiler);
+  Transmission outcome = worker ? worker->exchange(request, reply, deadline) : Transmission::kClosed;
+  // An idle worker leaves after a while, to give its memory back.
+  if (outcome == Transmission::kClosed) {
+    worker = std::make_unique<Worker>(compiler);
+    outcome = worker->exchange(request, reply, deadline);
+  }
+  switch (outcome) {
+    case Transmission::kDone: break;
+    case Transmission::kClosed:
+      fail(KILN_COMPILE_FAILED,
+           "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of memory: "
+           "simplify the kernel, or try another release than {}",
+           compiler.name, worker->post_mortem(), compiler.library.native());
+    case Transmission::kTimedOut:
+      fail(KILN_COMPILE_FAILED, "the {} worker was stopped after {} s; simplify the kernel, or raise KILN_COMPILE_TIMEOUT",
+           compiler.name, seconds);
+    case Transmission::kGarbled:
+      fail(KILN_UNAVAILABLE, "{} is not from this release of Kiln; install it again", compiler.worker.native());
+  }
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(worker));
+  return reply;
+}
+
+}  // namespace kiln::core

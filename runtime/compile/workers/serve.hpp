@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/compile/protocol.hpp"
+
+namespace kiln::core {
+
+// A worker's main loop: answers requests until the library hangs up or falls silent. Returns the exit status.
+int serve(const std::function<CompileReply(const CompileRequest&)>& compile);
+
+}  // namespace kiln::core

@@ -1,0 +1,128 @@
+#include "runtime/device/cpu/block_runner.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <boost/context/detail/fcontext.hpp>
+#include <cerrno>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+namespace {
+
+namespace fcontext = boost::context::detail;
+using cpu::State;
+
+// A GPU thread may have 512 KiB of local memory. Only the pages that are touched cost anything.
+constexpr std::size_t kStackBytes = std::size_t{640} << 10;
+constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
+
+std::string describe(const cpu::Dim3& index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
+
+std::string describe(const cpu::Thread& thread) {
+  const std::string who = "thread " + describe(thread.index);
+  switch (thread.state) {
+    case State::kAtBarrier: return fmt::format("{} waits at the barrier on line {}", who, thread.line);
+    case State::kAtExchange: return who + " waits at a shuffle or vote";
+    case State::kTrapped: return fmt::format("{} trapped on line {}", who, thread.line);
+    default: return who + " has exited";
+  }
+}
+
+}  // namespace
+
+void BlockRunner::Unmap::operator()(char* stack) const noexcept { ::munmap(stack, kStackBytes); }
+
+void BlockRunner::start_fibers(FiberEntry entry, const cpu::Block& block, unsigned wave_size) {
+  const unsigned count = block.size.x * block.size.y * block.size.z;
+  while (stacks_.size() < count) {
+    void* stack = ::mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED) fail(KILN_DEVICE_ERROR, "cannot map a thread's stack: {}", describe_errno(errno));
+    ::mprotect(stack, kGuardBytes, PROT_NONE);
+    stacks_.emplace_back(static_cast<char*>(stack));
+  }
+  threads_.assign(count, {});
+  contexts_.resize(count);
+  for (unsigned i = 0; i < count; ++i) {
+    cpu::Thread& thread = threads_[i];
+    thread.index = {i % block.size.x, i / block.size.x % block.size.y, i / block.size.x / block.size.y};
+    thread.lane = i % wave_size;
+    thread.block = &block;
+    thread.offers = offers_.data();
+    // Staggered, or the tops of all the stacks would compete for the same cache sets.
+    const std::size_t top = kStackBytes - (std::size_t{i % 128} * 320);
+    contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes,
+                                           std::bit_cast<void (*)(fcontext::transfer_t)>(entry));
+  }
+}
+
+// Lanes that name the same set exchange once all of that set that still runs has arrived.
+bool BlockRunner::complete_exchanges(std::span<cpu::Thread> wave) {
+  std::uint64_t alive = 0;
+  std::uint64_t waiting = 0;
+  for (const cpu::Thread& thread : wave) {
+    if (thread.state != State::kExited) alive |= 1ULL << thread.lane;
+    if (thread.state == State::kAtExchange) waiting |= 1ULL << thread.lane;
+    offers_[thread.lane] = thread.offer;
+  }
+  bool any = false;
+  while (waiting != 0) {
+    const std::uint64_t named = wave[static_cast<std::size_t>(std::countr_zero(waiting))].lanes;
+    std::uint64_t arrived = 0;
+    for (const cpu::Thread& thread : wave) arrived |= (thread.lanes == named ? 1ULL << thread.lane : 0) & waiting;
+    waiting &= ~arrived;
+    if ((named & alive & ~arrived) != 0) continue;
+    any = true;
+    for (cpu::Thread& thread : wave) {
+      if ((arrived >> thread.lane & 1) == 0) continue;
+      thread.state = State::kRunnable;
+      thread.lanes = arrived;
+    }
+  }
+  return any;
+}
+
+void BlockRunner::run_wave(std::size_t first, std::size_t lanes) {
+  do {
+    for (std::size_t i = first; i < first + lanes; ++i) {
+      if (threads_[i].state == State::kRunnable) contexts_[i] = fcontext::jump_fcontext(contexts_[i], &threads_[i]).fctx;
+    }
+  } while (complete_exchanges(std::span(threads_).subspan(first, lanes)));
+}
+
+// No thread can run. False if that is because all have exited.
+bool BlockRunner::complete_barrier(cpu::Block& block) {
+  if (const auto trapped = std::ranges::find(threads_, State::kTrapped, &cpu::Thread::state); trapped != threads_.end()) {
+    fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*trapped));
+  }
+  const cpu::Thread first = threads_.front();
+  const auto other = std::ranges::find_if(
+      threads_, [&](const cpu::Thread& thread) { return thread.state != first.state || thread.line != first.line; });
+  if (other != threads_.end() || first.state == State::kAtExchange) {
+    fail(KILN_DEVICE_ERROR,
+         "divergent barrier in block {}: {}, while {}. Every thread of a block must reach the same __syncthreads, and "
+         "every lane in a mask the same shuffle",
+         describe(block.index), describe(first), other != threads_.end() ? describe(*other) : "others use another mask");
+  }
+  block.barrier_votes = 0;
+  for (cpu::Thread& thread : threads_) {
+    block.barrier_votes += thread.offer != 0 ? 1 : 0;
+    thread.state = State::kRunnable;
+  }
+  return first.state == State::kAtBarrier;
+}
+
+void BlockRunner::run(FiberEntry entry, cpu::Block block, unsigned wave_size) {
+  static_assert(sizeof(cpu::Transfer) == sizeof(fcontext::transfer_t), "kernels call jump_fcontext directly");
+  block.jump = std::bit_cast<decltype(block.jump)>(&fcontext::jump_fcontext);
+  start_fibers(entry, block, wave_size);
+  do {
+    for (std::size_t first = 0; first < threads_.size(); first += wave_size) {
+      run_wave(first, std::min<std::size_t>(wave_size, threads_.size() - first));
+    }
+  } while (complete_barrier(block));
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,157 @@
+#include "runtime/device/cpu/cpu_device.hpp"
+
+#include <dlfcn.h>
+#include <sys/stat.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/device/cpu/block_runner.hpp"
+#include "runtime/device/cpu/thread_pool.hpp"
+
+namespace kiln::core {
+namespace {
+
+cpu::Dim3 to_dim3(const std::array<std::uint32_t, 3>& extents) { return {extents[0], extents[1], extents[2]}; }
+
+// One launch: threads take blocks until none are left or one fails.
+class GridRun {
+ public:
+  GridRun(FiberEntry entry, const Geometry<std::uint32_t>& geometry, void** arguments, unsigned wave_size)
+      : entry_(entry),
+        wave_size_(wave_size),
+        block_{{}, to_dim3(geometry.block), to_dim3(geometry.grid), arguments, nullptr, 0},
+        count_(std::uint64_t{geometry.grid[0]} * geometry.grid[1] * geometry.grid[2]) {}
+
+  void run() {
+    if (count_ == 1) {
+      take_blocks();
+    } else {
+      ThreadPool::shared().run([this] { take_blocks(); });
+    }
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void take_blocks() noexcept {
+    thread_local BlockRunner runner;
+    try {
+      cpu::Block block = block_;
+      for (std::uint64_t i = next_++; i < count_ && !failed_; i = next_++) {
+        block.index = {static_cast<unsigned>(i % block.grid.x), static_cast<unsigned>(i / block.grid.x % block.grid.y),
+                       static_cast<unsigned>(i / block.grid.x / block.grid.y)};
+        runner.run(entry_, block, wave_size_);
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  FiberEntry entry_;
+  unsigned wave_size_;
+  cpu::Block block_;
+  std::uint64_t count_;
+  std::atomic<std::uint64_t> next_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;
+};
+
+class CpuKernel final : public Kernel {
+ public:
+  CpuKernel(FiberEntry entry, int wave_size) : entry_(entry), wave_size_(static_cast<unsigned>(wave_size)) {}
+
+  void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream /*stream*/) const override {
+    GridRun(entry_, geometry, arguments, wave_size_).run();
+  }
+
+ private:
+  FiberEntry entry_;
+  unsigned wave_size_;
+};
+
+class CpuRecording final : public Recording {
+ public:
+  explicit CpuRecording(std::function<void(Stream)> enqueue) : enqueue_(std::move(enqueue)) {}
+
+  double replay() override {
+    const auto start = std::chrono::steady_clock::now();
+    enqueue_(nullptr);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+ private:
+  std::function<void(Stream)> enqueue_;
+};
+
+// From memory, so that exactly the bytes that were checked run, even with no writable folder.
+void* open_shared_object(const std::string& binary) {
+  const FileDescriptor file = memory_file(binary);
+  // dlopen takes a name it has seen for the same library, and descriptors are reused. So the inode, which the
+  // mapping keeps taken, is spelled into the name in steps that lead nowhere.
+  struct stat status{};
+  ::fstat(file.get(), &status);
+  std::string path;
+  for (ino_t bits = status.st_ino; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "/." : "//";
+  void* library = ::dlopen((path + path_of(file)).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    const std::string_view reason = ::dlerror();
+    fail(KILN_DEVICE_ERROR, "cannot load the kernel: {}", reason.substr(reason.starts_with(path) ? path.size() : 0));
+  }
+  return library;
+}
+
+class CpuDevice final : public Device {
+ public:
+  using Device::Device;
+
+  void* allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    if (::posix_memalign(&memory, 256, std::max<std::size_t>(bytes, 1)) != 0) {
+      fail(KILN_DEVICE_ERROR, "cannot allocate {} bytes on the CPU", bytes);
+    }
+    return memory;
+  }
+
+  void release(void* memory) override { std::free(memory); }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  void synchronize(Stream /*stream*/) override {}
+
+  std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) override {
+    return std::make_unique<CpuRecording>(std::move(enqueue));
+  }
+
+ private:
+  Kernels load_anew(const std::string& binary, const std::vector<EntryPoint>& entries) override {
+    void* library = open_shared_object(binary);
+    Kernels kernels;
+    for (const EntryPoint& entry : entries) {
+      void* symbol = ::dlsym(library, ("kiln_fiber_" + entry.name).c_str());
+      if (symbol == nullptr) fail(KILN_DEVICE_ERROR, "the binary has no kernel '{}'", entry.name);
+      kernels.push_back(std::make_unique<CpuKernel>(reinterpret_cast<FiberEntry>(symbol), facts().target.wave_size));
+    }
+    return kernels;
+  }
+};
+
+Device* make_device(int index) {
+  const kiln_device id{KILN_DEVICE_CPU, index};
+  const std::string name = describe_device(id);
+  return new CpuDevice({id, name, "host CPU", Target::parse(name), static_cast<int>(ThreadPool::width())});
+}
+
+}  // namespace
+
+const Discovery& discover_cpu() {
+  static const Discovery* const found = new Discovery{{make_device(0), make_device(1)}, "kernels run as fibers"};
+  return *found;
+}
+
+}  // namespace kiln::core

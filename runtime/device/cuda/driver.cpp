@@ -1,0 +1,62 @@
+#include "runtime/device/cuda/driver.hpp"
+
+#include <dlfcn.h>
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core::cuda {
+namespace {
+
+Driver open_driver() {
+  void* library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail(KILN_UNAVAILABLE, "the NVIDIA driver did not load ({}); install release 525 or later", ::dlerror());
+  }
+  Driver driver;
+  driver.get_proc_address = reinterpret_cast<decltype(driver.get_proc_address)>(::dlsym(library, "cuGetProcAddress_v2"));
+  if (driver.get_proc_address == nullptr) {
+    fail(KILN_UNAVAILABLE, "the NVIDIA driver is older than CUDA 12; install release 525 or later");
+  }
+#define KILN_RESOLVE(member, symbol, version, signature) \
+  driver.member = reinterpret_cast<decltype(driver.member)>(driver.resolve(#symbol, version));
+  KILN_CUDA_FUNCTIONS(KILN_RESOLVE)
+#undef KILN_RESOLVE
+  if (const Result result = driver.init(0); result != kSuccess) {
+    fail(KILN_UNAVAILABLE, "the NVIDIA driver did not start: {}; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+         driver.describe(result));
+  }
+  driver.check(driver.driver_version(&driver.version), "ask its version");
+  return driver;
+}
+
+}  // namespace
+
+const Driver& Driver::get() {
+  static const Driver driver = open_driver();
+  return driver;
+}
+
+void* Driver::resolve(const char* symbol, int symbol_version) const {
+  void* function = nullptr;
+  const Result result = get_proc_address(symbol, &function, symbol_version, kLegacyDefaultStreamSymbols, nullptr);
+  if (result != kSuccess || function == nullptr) {
+    fail(KILN_UNAVAILABLE, "libcuda.so.1 has no {} (error {}): it is a stub, or too old; install driver release 525 or later",
+         symbol, result);
+  }
+  return function;
+}
+
+std::string Driver::describe(Result result) const {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (error_name(result, &name) != kSuccess || error_string(result, &meaning) != kSuccess) {
+    return fmt::format("error {}", result);
+  }
+  return fmt::format("{} ({})", meaning, name);
+}
+
+void Driver::raise(Result result, std::string_view action) const {
+  fail(KILN_DEVICE_ERROR, "the CUDA driver could not {}: {}", action, describe(result));
+}
+
+}  // namespace kiln::core::cuda

@@ -1,0 +1,120 @@
+// The part of the CUDA driver that Kiln calls, opened at run time. A test checks it against cuda.h.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace kiln::core::cuda {
+
+using Result = int;
+using Ordinal = int;
+using Address = unsigned long long;
+using Context = struct OpaqueContext*;
+using Library = struct OpaqueLibrary*;
+using KernelHandle = struct OpaqueKernel*;
+using Function = struct OpaqueFunction*;
+using Event = struct OpaqueEvent*;
+using Graph = struct OpaqueGraph*;
+using GraphExec = struct OpaqueGraphExec*;
+using StreamHandle = void*;
+
+constexpr Result kSuccess = 0;
+constexpr Result kErrorInvalidContext = 201;
+constexpr Result kErrorNotFound = 500;
+
+constexpr int kDeviceMultiprocessors = 16;
+constexpr int kDeviceMajor = 75;
+constexpr int kDeviceMinor = 76;
+constexpr int kDeviceSharedOptIn = 97;
+constexpr int kFunctionStaticShared = 1;
+constexpr int kFunctionMaxDynamicShared = 8;
+constexpr int kFunctionAllowLargeClusters = 14;
+constexpr int kLaunchClusterDimension = 4;
+constexpr int kCaptureGlobal = 0;
+constexpr int kCaptureRelaxed = 2;
+constexpr unsigned kStreamNonBlocking = 1;
+constexpr unsigned long long kLegacyDefaultStreamSymbols = 1;
+// The handles up to this one name the current context's default streams.
+constexpr unsigned long long kLastDefaultStream = 2;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<unsigned, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared;
+  StreamHandle stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+// X(member, symbol, version, signature). Signatures change under one name, so each is asked for at the
+// version that introduced the one given here.
+#define KILN_CUDA_FUNCTIONS(X)                                                                                  \
+  X(init, cuInit, 2000, Result(unsigned))                                                                       \
+  X(driver_version, cuDriverGetVersion, 2020, Result(int*))                                                     \
+  X(error_name, cuGetErrorName, 6000, Result(Result, const char**))                                             \
+  X(error_string, cuGetErrorString, 6000, Result(Result, const char**))                                         \
+  X(device_count, cuDeviceGetCount, 2000, Result(int*))                                                         \
+  X(device_at, cuDeviceGet, 2000, Result(Ordinal*, int))                                                        \
+  X(device_name, cuDeviceGetName, 2000, Result(char*, int, Ordinal))                                            \
+  X(device_attribute, cuDeviceGetAttribute, 2000, Result(int*, int, Ordinal))                                   \
+  X(retain_primary, cuDevicePrimaryCtxRetain, 7000, Result(Context*, Ordinal))                                  \
+  X(current_device, cuCtxGetDevice, 2000, Result(Ordinal*))                                                     \
+  X(push_context, cuCtxPushCurrent, 4000, Result(Context))                                                      \
+  X(pop_context, cuCtxPopCurrent, 4000, Result(Context*))                                                       \
+  X(load_library, cuLibraryLoadData, 12000, Result(Library*, const void*, int*, void**, unsigned, int*, void**, unsigned)) \
+  X(unload_library, cuLibraryUnload, 12000, Result(Library))                                                    \
+  X(find_kernel, cuLibraryGetKernel, 12000, Result(KernelHandle*, Library, const char*))                        \
+  X(kernel_function, cuKernelGetFunction, 12000, Result(Function*, KernelHandle))                               \
+  X(kernel_attribute, cuKernelGetAttribute, 12000, Result(int*, int, KernelHandle, Ordinal))                    \
+  X(set_kernel_attribute, cuKernelSetAttribute, 12000, Result(int, int, KernelHandle, Ordinal))                 \
+  X(launch, cuLaunchKernelEx, 11060, Result(const LaunchConfig*, Function, void**, void**))                     \
+  X(allocate, cuMemAlloc, 3020, Result(Address*, std::size_t))                                                  \
+  X(release, cuMemFree, 3020, Result(Address))                                                                  \
+  X(copy, cuMemcpyAsync, 4000, Result(Address, Address, std::size_t, StreamHandle))                             \
+  X(create_stream, cuStreamCreate, 2000, Result(StreamHandle*, unsigned))                                       \
+  X(destroy_stream, cuStreamDestroy, 4000, Result(StreamHandle))                                                \
+  X(stream_context, cuStreamGetCtx, 9020, Result(StreamHandle, Context*))                                       \
+  X(synchronize, cuStreamSynchronize, 2000, Result(StreamHandle))                                               \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010, Result(int*))                              \
+  X(begin_capture, cuStreamBeginCapture, 10010, Result(StreamHandle, int))                                      \
+  X(end_capture, cuStreamEndCapture, 10000, Result(StreamHandle, Graph*))                                       \
+  X(instantiate, cuGraphInstantiateWithFlags, 11040, Result(GraphExec*, Graph, unsigned long long))             \
+  X(launch_graph, cuGraphLaunch, 10000, Result(GraphExec, StreamHandle))                                        \
+  X(destroy_graph, cuGraphDestroy, 10000, Result(Graph))                                                        \
+  X(destroy_graph_exec, cuGraphExecDestroy, 10000, Result(GraphExec))                                           \
+  X(create_event, cuEventCreate, 2000, Result(Event*, unsigned))                                                \
+  X(destroy_event, cuEventDestroy, 4000, Result(Event))                                                         \
+  X(record_event, cuEventRecord, 2000, Result(Event, StreamHandle))                                             \
+  X(elapsed_milliseconds, cuEventElapsedTime, 2000, Result(float*, Event, Event))
+
+struct Driver {
+  // Opened and initialised on first use. Throws, saying what to install, if there is none.
+  static const Driver& get();
+
+  // For a function that is not in the table.
+  void* resolve(const char* symbol, int version) const;
+
+  void check(Result result, std::string_view action) const {
+    if (result != kSuccess) [[unlikely]] raise(result, action);
+  }
+  [[noreturn]] void raise(Result result, std::string_view action) const;
+  std::string describe(Result result) const;
+
+  int version = 0;  // 1000 x major + 10 x minor
+  Result (*get_proc_address)(const char*, void**, int, unsigned long long, int*) = nullptr;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): declares a member
+#define KILN_DECLARE(member, symbol, version, signature) std::add_pointer_t<signature> member = nullptr;
+  KILN_CUDA_FUNCTIONS(KILN_DECLARE)
+#undef KILN_DECLARE
+};
+
+}  // namespace kiln::core::cuda

@@ -1,0 +1,66 @@
+#include "runtime/device/device.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/device/cpu/cpu_device.hpp"
+#include "runtime/device/cuda/cuda_device.hpp"
+
+namespace kiln::core {
+
+const Kernels& Device::load(const std::string& binary, const std::vector<EntryPoint>& entries) {
+  FieldHasher request;
+  request.add(binary);
+  for (const EntryPoint& entry : entries) {
+    request.add(entry.name + (entry.uses_dynamic_shared ? " shared" : "") + (entry.uses_clusters ? " clusters" : ""));
+  }
+  const Digest key = request.digest();
+  const std::scoped_lock lock(mutex_);
+  const auto known = loaded_.find(key);
+  return known != loaded_.end() ? known->second : loaded_.emplace(key, load_anew(binary, entries)).first->second;
+}
+
+const std::vector<BackendEntry>& backends() {
+  static const auto* const table = new std::vector<BackendEntry>{
+      {"cuda", Backend::kCuda, KILN_DEVICE_CUDA, discover_cuda},
+      {"cpu", Backend::kCpu, KILN_DEVICE_CPU, discover_cpu},
+  };
+  return *table;
+}
+
+std::string describe_device(kiln_device id) {
+  if (id.type == KILN_DEVICE_CPU && (id.index == 0 || id.index == 1)) return id.index == 0 ? "cpu" : "cpu:wave64";
+  const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
+  if (backend != backends().end()) return fmt::format("{}:{}", backend->name, id.index);
+  return fmt::format("DLPack device type {}", id.type);
+}
+
+Device& device_with_id(kiln_device id) {
+  const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
+  if (backend == backends().end()) {
+    fail(KILN_INVALID_ARGUMENT, "Kiln cannot run on {}; its back ends are {}", describe_device(id), join(names_of(backends())));
+  }
+  const Discovery& found = backend->discover();
+  if (found.devices.empty()) fail(KILN_UNAVAILABLE, "there is no device {}: {}", describe_device(id), found.note);
+  std::vector<std::string> names;
+  for (Device* device : found.devices) {
+    if (device->facts().id.index == id.index) return *device;
+    names.push_back(device->facts().name);
+  }
+  fail(KILN_INVALID_ARGUMENT, "there is no device {}, only {}", describe_device(id), join(names));
+}
+
+Device& device_named(std::string_view name) {
+  if (name == "cpu:wave64") return device_with_id({KILN_DEVICE_CPU, 1});
+  const std::size_t colon = name.find(':');
+  for (const BackendEntry& backend : backends()) {
+    if (name.empty() && !backend.discover().devices.empty()) return *backend.discover().devices.front();
+    if (name.substr(0, colon) != backend.name) continue;
+    const int index = colon == std::string_view::npos ? 0 : parse_number<int>(name.substr(colon + 1)).value_or(-1);
+    if (index >= 0) return device_with_id({backend.device_type, index});
+  }
+  fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, cpu or cpu:wave64", name);
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,107 @@
+// The one interface behind which every back end detects, loads, launches, allocates and times.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "kiln/kiln.h"
+#include "runtime/base/geometry.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/target.hpp"
+
+namespace kiln::core {
+
+using Stream = void*;
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // `arguments` points at each parameter's value, and is not kept.
+  virtual void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const = 0;
+};
+
+using Kernels = std::vector<std::unique_ptr<const Kernel>>;
+
+struct EntryPoint {
+  std::string name;
+  bool uses_dynamic_shared = false;
+  bool uses_clusters = false;
+};
+
+// Work that was recorded once, and can be run many times.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  // Runs it to the end, and returns the seconds that took on the device.
+  virtual double replay() = 0;
+};
+
+struct DeviceFacts {
+  kiln_device id;
+  std::string name;  // "cuda:0"
+  std::string model;
+  Target target;
+  int multiprocessors = 0;
+  int driver_major = 0;  // the newest compiler release whose code it can load; 0 for any
+};
+
+// Devices and their kernels last as long as the process, so that no queued launch or captured graph is left
+// pointing at unloaded code. Thread-safe.
+class Device {
+ public:
+  explicit Device(DeviceFacts facts) : facts_(std::move(facts)) {}
+  virtual ~Device() = default;
+
+  const DeviceFacts& facts() const { return facts_; }
+
+  // A kernel for each entry point. The same request gives the same kernels again.
+  const Kernels& load(const std::string& binary, const std::vector<EntryPoint>& entries);
+
+  // Aligned to 256 bytes.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release(void* memory) = 0;
+  // Complete on return.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  // Records what `enqueue` puts on the stream it is given. The function must outlive the recording.
+  virtual std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) = 0;
+
+ private:
+  virtual Kernels load_anew(const std::string& binary, const std::vector<EntryPoint>& entries) = 0;
+
+  DeviceFacts facts_;
+  std::mutex mutex_;
+  std::map<Digest, Kernels> loaded_;
+};
+
+// What a back end found when it first looked.
+struct Discovery {
+  std::vector<Device*> devices;
+  std::string note;  // the driver's version, or why there are no devices
+};
+
+struct BackendEntry {
+  std::string_view name;
+  Backend backend;
+  std::int32_t device_type;
+  const Discovery& (*discover)();
+};
+
+// GPUs first.
+const std::vector<BackendEntry>& backends();
+
+// Both throw, saying what there is instead. Only the back end in question is initialised.
+Device& device_with_id(kiln_device id);
+Device& device_named(std::string_view name);  // "" is the first GPU, else the CPU
+
+std::string describe_device(kiln_device id);
+
+}  // namespace kiln::core

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/dispatch/hot_table.hpp"
+#include "runtime/dispatch/kernel_store.hpp"
+#include "runtime/dispatch/plan.hpp"
+
+namespace kiln::core {
+
+// A module as it is called: bind, look up, launch. Thread-safe. Errors begin with the module's name.
+class Operator {
+ public:
+  using Args = std::span<const kiln_arg>;
+
+  struct Outlook {
+    const Variant& variant;
+    std::size_t workspace_bytes;
+  };
+
+  Operator(const Module& module, Overrides overrides, KernelStore& store);
+
+  const Module& module() const { return module_; }
+
+  void call(Args args, const kiln_call_options& options);
+  void prepare(Args args);
+  Outlook query(Args args);
+
+  // The source that such a call would compile on any target, and the binary. Neither needs a device.
+  TranslationUnit render(Args args, const Target& target) const;
+  std::string compile(Args args, const Target& target) const;
+
+ private:
+  struct OnDevice {
+    Device& device;
+    Specialization specialization;
+  };
+
+  struct Resolved {
+    Device& device;
+    Plan& plan;
+  };
+
+  Resolved resolve(Args args, void* workspace, Frame& frame);
+  OnDevice& specialize(kiln_device id, const Frame& frame);
+  const Kernels& load(const Resolved& resolved);
+
+  template <class Use>
+  auto with_request(Args args, const Target& target, Use use) const;
+
+  const Module& module_;
+  HotTable<OnDevice> table_;
+  Overrides overrides_;
+  KernelStore& store_;
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,96 @@
+#include "runtime/dispatch/plan.hpp"
+
+#include <fmt/ranges.h>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+
+namespace kiln::core {
+namespace {
+
+Formula folded(const Formula& formula, const Frame& known) { return {formula.text, fold(formula.expr, known)}; }
+
+// Puts the variant's tuned values in the frame. Returns why it can never run here, or nothing if it may.
+std::string rule_out(const Variant& variant, const Overrides& overrides, const Target& target, Frame& known) {
+  const auto serves_target = [&](const TargetPattern& pattern) { return pattern.matches(target); };
+  if (!variant.targets.empty() && std::ranges::none_of(variant.targets, serves_target)) {
+    return "it is for " + variant.describe_targets();
+  }
+  for (const TuneParameter& parameter : variant.tune) {
+    const auto given = overrides.params.find(parameter.name);
+    const std::int64_t value = given != overrides.params.end() ? given->second : evaluate(parameter.initial, known);
+    if (std::ranges::count(parameter.values, value) == 0) {
+      return fmt::format("{} is {}, and must be one of {}", parameter.name, value, parameter.values);
+    }
+    known[parameter.slot] = value;
+  }
+  const Expr when = fold(variant.when.expr, known);
+  if (when->opcode == Opcode::kConstant && when->value == 0) return fmt::format("`{}` does not hold", variant.when.text);
+  for (const Formula& requirement : variant.requirements) {
+    if (evaluate(requirement, known) == 0) return fmt::format("`{}` does not hold", requirement.text);
+  }
+  return {};
+}
+
+}  // namespace
+
+void Overrides::check(const Module& module) const {
+  const std::span candidates = variant.empty() ? std::span(module.variants) : std::span(&module.variant_named(variant), 1);
+  std::vector<std::string> known;
+  for (const Variant& each : candidates) std::ranges::copy(names_of(each.tune), std::back_inserter(known));
+  for (const auto& [name, value] : params) {
+    if (std::ranges::count(known, name) > 0) continue;
+    fail(KILN_NOT_FOUND, "{} has no tuning parameter '{}'; {}", module.name, name, suggest(name, known));
+  }
+}
+
+Plan::Plan(const Variant& variant, const Frame& known)
+    : when(variant.first_free_slot),
+      program(variant.first_free_slot),
+      variant(variant),
+      compiled_in(known.begin(), known.begin() + variant.first_free_slot) {
+  if (const Formula condition = folded(variant.when, known); condition.expr->opcode != Opcode::kConstant) {
+    when.require(condition);
+  }
+  const auto compute = [&](const Formula& formula) { return program.compute(folded(formula, known)); };
+  workspace_bytes = compute(variant.workspace_bytes);
+  for (const Step& step : variant.steps) {
+    Launch& launch = launches.emplace_back();
+    std::ranges::transform(step.launch.grid, launch.geometry.grid.begin(), compute);
+    std::ranges::transform(step.launch.block, launch.geometry.block.begin(), compute);
+    std::ranges::transform(step.launch.cluster, launch.geometry.cluster.begin(), compute);
+    launch.geometry.shared = compute(step.launch.shared);
+    for (const Passed& passed : step.pass) launch.parameters.push_back(program.compute_in_slot(folded(passed.value, known)));
+  }
+}
+
+Frame compile_time_frame(const Plan& plan) {
+  Frame frame{};
+  std::ranges::copy(plan.compiled_in, frame.begin());
+  return frame;
+}
+
+Specialization::Specialization(const Module& module, const Overrides& overrides, const Target& target,
+                               int multiprocessors, const Frame& call)
+    : reasons_("no variant can run this call on " + target.name) {
+  Frame known{};
+  for (const Slot slot : module.key_slots) known[slot] = call[slot];
+  known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
+  known[kSmSlot] = target.sm;
+  known[kWaveSizeSlot] = target.wave_size;
+  known[kSharedLimitSlot] = target.shared_limit;
+  known[kMultiprocessorsSlot] = multiprocessors;
+  for (const Variant& variant : module.variants) {
+    if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
+    std::string reason = rule_out(variant, overrides, target, known);
+    if (reason.empty()) {
+      if (plans_.emplace_back(std::make_unique<Plan>(variant, known))->when.empty()) break;
+      reason = fmt::format("`{}` does not hold", variant.when.text);
+    }
+    reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
+  }
+}
+
+void Specialization::fail_to_choose() const { throw Error(KILN_INVALID_ARGUMENT, reasons_); }
+
+}  // namespace kiln::core

@@ -1,0 +1,155 @@
+// Kiln's C++ interface: a header-only layer over kiln.h. Failures throw kiln::Error.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <optional>
+
+#include "kiln/tensor.hpp"
+
+namespace kiln {
+
+/// One argument of a call. It borrows a tensor, so it must not outlive it. `{}` takes the default.
+struct Arg : kiln_arg {
+  Arg() noexcept : kiln_arg{} {}
+  Arg(const Tensor& tensor) noexcept : Arg(tensor.view()) {}
+  Arg(const kiln_tensor& tensor) noexcept : kiln_arg{KILN_ARG_TENSOR, {.tensor = &tensor}} {}
+  template <std::signed_integral Number>
+  Arg(Number number) noexcept : kiln_arg{KILN_ARG_INT, {.i = number}} {}
+  template <std::unsigned_integral Number>
+  Arg(Number number) noexcept : kiln_arg{KILN_ARG_UINT, {.u = number}} {}
+  template <std::floating_point Number>
+  Arg(Number number) noexcept : kiln_arg{KILN_ARG_FLOAT, {.f = number}} {}
+};
+static_assert(sizeof(Arg) == sizeof(kiln_arg), "an array of Arg is passed as an array of kiln_arg");
+
+/// A host scalar, or a device tensor with one value a row ([B]) or one for all rows ([]).
+template <class Value>
+struct PerRow : Arg {
+  PerRow(Value scalar) noexcept : Arg(scalar) {}
+  PerRow(const Tensor& tensor) noexcept : Arg(tensor) {}
+  PerRow(const Tensor&&) = delete;
+};
+
+/// A call's arguments in the config's order; the rest take their defaults. Borrowed for that call.
+struct Args : std::span<const Arg> {
+  Args(std::initializer_list<Arg> args) noexcept : span(args.begin(), args.size()) {}
+  template <std::ranges::contiguous_range Range>
+  Args(const Range& args) noexcept : span(args) {}
+};
+
+/// A module ready to call, from any number of threads. Valid as long as its Runtime.
+class Op {
+ public:
+  explicit Op(kiln_op* handle) noexcept : handle_(handle) {}
+
+  /// Queues the operator on its tensors' device. See kiln_op_call.
+  void operator()(Args args, Stream stream = nullptr, std::span<std::byte> workspace = {}) const {
+    const kiln_call_options options{sizeof(options), stream, workspace.data(), workspace.size()};
+    detail::check(kiln_op_call(handle_, args.data(), args.size(), &options));
+  }
+
+  /// Compiles and loads what that call would run.
+  void prepare(Args args) const { detail::check(kiln_op_prepare(handle_, args.data(), args.size())); }
+
+  /// The variant that call would run, and the workspace it needs.
+  kiln_call_info query(Args args) const {
+    auto info = detail::sized<kiln_call_info>();
+    detail::check(kiln_op_query(handle_, args.data(), args.size(), &info));
+    return info;
+  }
+
+  std::size_t position(const std::string& arg) const {
+    std::size_t position = 0;
+    detail::check(kiln_op_find_arg(handle_, arg.c_str(), &position));
+    return position;
+  }
+
+  /// The value to pass for one of a `choice` argument's words.
+  std::int64_t choice(const std::string& arg, const std::string& word) const {
+    std::int64_t value = 0;
+    detail::check(kiln_op_find_choice(handle_, arg.c_str(), word.c_str(), &value));
+    return value;
+  }
+
+  kiln_op* handle() const noexcept { return handle_; }
+
+ private:
+  kiln_op* handle_;
+};
+
+/// An unset option falls back to its environment variable, and then to its default.
+struct RuntimeOptions {
+  std::optional<std::string> cache_dir{};
+  std::optional<std::string> module_path{};
+  std::optional<std::string> log{};
+  std::optional<std::string> nvrtc{};
+  std::optional<std::string> compile_timeout{};
+};
+
+struct OpOptions {
+  std::optional<std::string> variant{};
+  std::vector<kiln_param> params{};
+};
+
+namespace detail {
+
+/// Where a Runtime remembers each built-in operator, so that the typed functions look up no name.
+enum class Builtin : std::uint8_t { kSample };
+
+inline const char* c_str(const std::optional<std::string>& text) noexcept { return text ? text->c_str() : nullptr; }
+
+}  // namespace detail
+
+/// Modules, compilers and the cache. Thread-safe; most programs need one.
+class Runtime {
+ public:
+  explicit Runtime(const RuntimeOptions& options = {}) {
+    using detail::c_str;
+    const kiln_runtime_options plain{sizeof(plain),      c_str(options.cache_dir), c_str(options.module_path),
+                                     c_str(options.log), c_str(options.nvrtc),     c_str(options.compile_timeout)};
+    kiln_runtime* handle = nullptr;
+    detail::check(kiln_runtime_create(&plain, &handle));
+    handle_.reset(handle);
+  }
+
+  /// Adds a module from its JSON config and the files that names or includes.
+  void add_module(const std::string& config, const std::vector<kiln_source>& sources) {
+    detail::check(kiln_runtime_add_module(handle(), config.c_str(), sources.data(), sources.size()));
+  }
+
+  /// Looks the module up by name: do it once, and keep the result.
+  Op op(const std::string& module, const OpOptions& options = {}) const {
+    const kiln_op_options plain{sizeof(plain), detail::c_str(options.variant), options.params.data(),
+                                options.params.size()};
+    kiln_op* op = nullptr;
+    detail::check(kiln_op_open(handle(), module.c_str(), &plain, &op));
+    return Op(op);
+  }
+
+  /// For the typed functions in kiln/ops.
+  Op builtin(detail::Builtin which, const char* module) const {
+    std::atomic<kiln_op*>& known = (*builtins_)[static_cast<std::size_t>(which)];
+    if (known.load(std::memory_order_acquire) == nullptr) known.store(op(module).handle(), std::memory_order_release);
+    return Op(known.load(std::memory_order_acquire));
+  }
+
+  kiln_stats stats() const {
+    auto stats = detail::sized<kiln_stats>();
+    detail::check(kiln_runtime_stats(handle(), &stats));
+    return stats;
+  }
+
+  kiln_runtime* handle() const noexcept { return handle_.get(); }
+
+ private:
+  struct Destroy {
+    void operator()(kiln_runtime* runtime) const noexcept { kiln_runtime_destroy(runtime); }
+  };
+  using Builtins = std::array<std::atomic<kiln_op*>, 256>;
+
+  std::unique_ptr<kiln_runtime, Destroy> handle_;
+  std::unique_ptr<Builtins> builtins_ = std::make_unique<Builtins>();
+};
+
+}  // namespace kiln

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/module/expression.hpp"
+
+namespace kiln::core {
+
+// Holds every i64 and every u64.
+__extension__ using WideInteger = __int128;
+
+struct Axis {
+  Formula extent;
+  Slot slot = 0;         // where the extent goes: the dimension's own slot, if `extent` is just its name
+  Slot stride_slot = 0;  // 0 if the axis must be packed
+};
+
+// The four slots of a per-row argument are a kernel's kiln::PerRow.
+enum PerRowSlot : std::uint8_t { kRowData, kRowStride, kRowScalar, kRowShared, kRowSlots };
+
+// One entry of a module's `args`.
+struct Argument {
+  enum class Kind : std::uint8_t { kIn, kOut, kInOut, kScalar };
+
+  bool is_tensor() const { return kind != Kind::kScalar; }
+  bool is_written() const { return kind == Kind::kOut || kind == Kind::kInOut; }
+  Slot scalar_slot() const { return per_row ? slot + kRowScalar : slot; }
+
+  // A scalar as a kernel reads it from the low bytes of a slot. False if it is not a legal value.
+  bool encode(const kiln_arg& given, std::int64_t& bits) const {
+    if (dtype->is_float()) {
+      double number = given.value.f;
+      if (given.kind != KILN_ARG_FLOAT) {
+        if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+        number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i) : static_cast<double>(given.value.u);
+      }
+      bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
+                                : std::bit_cast<std::int64_t>(number);
+      return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
+    }
+    if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+    const WideInteger number = given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
+    bits = static_cast<std::int64_t>(number);
+    return number >= lowest && number <= highest;
+  }
+
+  // Reads a scalar from text, such as "0.9", "true" or a choice's word. Throws unless it is a legal value.
+  kiln_arg parse(std::string_view text) const;
+
+  [[noreturn]] void refuse_scalar(const kiln_arg& given) const;
+
+  // As in the config: "in T[B, V]", "f32 or f32[B] = 1".
+  std::string describe() const;
+
+  // What a warm call reads comes first.
+  Kind kind = Kind::kScalar;
+  bool optional = false;  // or has a default
+  bool per_row = false;
+  bool allow_nan = false;
+  Slot slot = 0;
+  std::size_t type_variable = 0;  // its index, where `dtype` is null
+  const DType* dtype = nullptr;
+  std::vector<Axis> axes;
+  double lowest_float = -std::numeric_limits<double>::infinity();
+  double highest_float = std::numeric_limits<double>::infinity();
+  WideInteger lowest = 0;
+  WideInteger highest = 0;
+
+  std::string name;
+  std::string doc;
+  std::string type_name;
+  std::string default_text;
+  std::vector<std::string> choices;
+  double random_mean = 0;  // of generated inputs
+  double random_deviation = 1;
+};
+
+}  // namespace kiln::core

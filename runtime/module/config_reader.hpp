@@ -1,0 +1,50 @@
+// What the parts of config parsing share. Every error names the JSON pointer of the value at fault.
+#pragma once
+
+#include <functional>
+
+#include "runtime/base/json.hpp"
+#include "runtime/module/expression_parser.hpp"
+#include "runtime/module/module.hpp"
+
+namespace kiln::core {
+
+class SlotAllocator {
+ public:
+  explicit SlotAllocator(Slot first) : next_(first) {}
+
+  Slot take(Slot count = 1);
+  Slot next() const { return next_; }
+
+ private:
+  Slot next_;
+};
+
+// Names become C++ identifiers in kernels, so nothing else is let through.
+const std::string& checked_name(const Json& blamed, const std::string& name);
+const std::string& read_name(const Json& node);
+
+std::string read_doc(const Json& object);
+bool read_flag(const Json& object, std::string_view key);
+
+// `may_vary` has the kVariesWith... bits that are allowed here.
+Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, unsigned may_vary);
+Formula read_formula(const Json& node, const Scope& scope, ValueType type, unsigned may_vary);
+
+// "T[M, N + 1]".
+struct TensorType {
+  explicit TensorType(std::string_view text);
+
+  std::string element;
+  std::vector<std::string> extents;
+};
+
+// Parses an object's `let`, each name after those it uses, and has `define` put it in the scope.
+void read_lets(const Json& object, const Scope& scope, const std::function<void(Definition)>& define);
+
+// Fills in all of the module that comes from `types`, `args`, `let`, `specialize` and `require`.
+void read_signature(const Json& config, Module& module, Scope& scope);
+
+Variant read_variant(const Json& node, const Module& module, const Scope& module_scope);
+
+}  // namespace kiln::core

@@ -1,0 +1,70 @@
+#include "runtime/module/expression.hpp"
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+namespace {
+
+// Bounds recursion, and the growth of names defined in terms of each other.
+constexpr std::size_t kMaxNodes = 1000;
+
+bool try_evaluate(const ExprNode& node, const Frame& frame, std::int64_t& result) {
+  if (node.opcode == Opcode::kConstant || node.opcode == Opcode::kSlot) {
+    result = node.opcode == Opcode::kSlot ? frame[static_cast<Slot>(node.value)] : node.value;
+    return true;
+  }
+  std::int64_t a = 0;
+  std::int64_t b = 0;
+  if (!try_evaluate(*node.operands[0], frame, a)) return false;
+  if (node.opcode == Opcode::kSelect) return try_evaluate(*node.operands[a != 0 ? 1 : 2], frame, result);
+  return (!node.operands[1] || try_evaluate(*node.operands[1], frame, b)) && apply(node.opcode, a, b, result);
+}
+
+}  // namespace
+
+Expr make_constant(std::int64_t value, ValueType type) {
+  return std::make_shared<ExprNode>(ExprNode{.type = type, .value = value});
+}
+
+Expr make_slot(Slot slot, unsigned varies, ValueType type) {
+  return std::make_shared<ExprNode>(ExprNode{.opcode = Opcode::kSlot, .type = type, .varies = varies, .value = slot});
+}
+
+Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b, Expr c) {
+  ExprNode node{.opcode = opcode, .type = type, .operands = {std::move(a), std::move(b), std::move(c)}};
+  for (const Expr& operand : node.operands) {
+    if (!operand) continue;
+    node.varies |= operand->varies;
+    node.size += operand->size;
+  }
+  if (node.size > kMaxNodes) {
+    fail(KILN_INVALID_CONFIG, "with its names written out, the expression passes the limit of {} terms", kMaxNodes);
+  }
+  return std::make_shared<ExprNode>(std::move(node));
+}
+
+void fail_arithmetic(const std::string& text) {
+  fail(KILN_INVALID_ARGUMENT, "`{}` divides by zero or overflows 64 bits", text);
+}
+
+std::int64_t evaluate(const Formula& formula, const Frame& frame) {
+  std::int64_t result = 0;
+  if (!try_evaluate(*formula.expr, frame, result)) fail_arithmetic(formula.text);
+  return result;
+}
+
+Expr fold(const Expr& expr, const Frame& frame) {
+  if (!expr || expr->opcode == Opcode::kConstant) return expr;
+  if (std::int64_t value = 0; (expr->varies & kVariesWithCall) == 0 && try_evaluate(*expr, frame, value)) {
+    return make_constant(value, expr->type);
+  }
+  if (expr->opcode == Opcode::kSlot) return expr;
+  Expr first = fold(expr->operands[0], frame);
+  if (expr->opcode == Opcode::kSelect && first->opcode == Opcode::kConstant) {
+    return fold(expr->operands[first->value != 0 ? 1 : 2], frame);
+  }
+  return make_operation(expr->opcode, expr->type, std::move(first), fold(expr->operands[1], frame),
+                        fold(expr->operands[2], frame));
+}
+
+}  // namespace kiln::core

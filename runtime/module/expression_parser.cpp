@@ -1,0 +1,260 @@
+#include "runtime/module/expression_parser.hpp"
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+
+namespace kiln::core {
+namespace {
+
+using enum ValueType;
+
+constexpr std::size_t kMaxLength = 1000;
+constexpr int kMaxNesting = 32;
+
+struct BinaryOperator {
+  std::string_view name;
+  int precedence;
+  Opcode opcode;
+  bool swapped = false;
+};
+
+constexpr auto kOperators = std::to_array<BinaryOperator>({
+    {"||", 1, Opcode::kSelect},
+    {"&&", 2, Opcode::kSelect},
+    {"==", 3, Opcode::kEqual},
+    {"!=", 3, Opcode::kNotEqual},
+    {"<", 4, Opcode::kLess},
+    {"<=", 4, Opcode::kLessEqual},
+    {">", 4, Opcode::kLess, true},
+    {">=", 4, Opcode::kLessEqual, true},
+    {"+", 5, Opcode::kAdd},
+    {"-", 5, Opcode::kSubtract},
+    {"*", 6, Opcode::kMultiply},
+    {"/", 6, Opcode::kDivide},
+    {"%", 6, Opcode::kRemainder},
+});
+
+struct Function {
+  std::string_view name;
+  Opcode opcode;
+  int arity;  // 0: takes a tensor's name
+  ValueType operand_type = kInteger;
+};
+
+constexpr auto kFunctions = std::to_array<Function>({
+    {"cdiv", Opcode::kCeilDivide, 2},
+    {"min", Opcode::kMin, 2},
+    {"max", Opcode::kMax, 2},
+    {"next_pow2", Opcode::kNextPow2, 1},
+    {"prev_pow2", Opcode::kPrevPow2, 1},
+    {"sizeof", Opcode::kSizeOf, 1, kDType},
+    {"alignment", Opcode::kAlignment, 0},
+    {"has", Opcode::kNotEqual, 0},
+});
+
+std::string_view describe(ValueType type) {
+  constexpr std::array<std::string_view, 3> kNames{"an integer", "a condition", "an element type"};
+  return kNames[static_cast<std::size_t>(type)];
+}
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool is_word_character(char c) {
+  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '.';
+}
+
+// The token at or after `position`, which moves past it. Empty at the end.
+std::string_view next_token(std::string_view text, std::size_t& position) {
+  const std::size_t begin = std::min(text.find_first_not_of(" \t\r\n", position), text.size());
+  position = begin;
+  while (position < text.size() && is_word_character(text[position])) ++position;
+  if (position == begin && begin < text.size()) {
+    const std::string_view pair = text.substr(begin, 2);
+    position += find_named(kOperators, pair) != nullptr ? pair.size() : 1;
+  }
+  return text.substr(begin, position - begin);
+}
+
+Expr predefined(std::string_view name) {
+  if (name == "true" || name == "false") return make_constant(name == "true" ? 1 : 0, kBoolean);
+  const auto dtypes = all_dtypes();
+  const DType* dtype = find_named(dtypes, name);
+  return dtype != nullptr ? make_constant(dtype->id(), kDType) : nullptr;
+}
+
+class Parser {
+ public:
+  Parser(std::string_view text, const Scope& scope) : text_(text), scope_(scope) { advance(); }
+
+  Expr whole() {
+    Expr expr = conditional();
+    if (!token_.empty()) refuse(fmt::format("unexpected '{}'", token_));
+    return expr;
+  }
+
+ private:
+  [[noreturn]] void refuse(const std::string& problem) const {
+    fail(KILN_INVALID_CONFIG, "{}, at column {} of `{}`", problem, position_ - token_.size() + 1, text_);
+  }
+
+  std::string_view advance() { return std::exchange(token_, next_token(text_, position_)); }
+
+  bool accept(std::string_view token) {
+    if (token_ != token) return false;
+    advance();
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) refuse(fmt::format("expected '{}'", token));
+  }
+
+  Expr typed(Expr expr, ValueType type, std::string_view user) const {
+    if (expr->type != type) refuse(fmt::format("'{}' needs {}, not {}", user, describe(type), describe(expr->type)));
+    return expr;
+  }
+
+  Expr nested(Expr (Parser::*part)()) {
+    if (++nesting_ > kMaxNesting) refuse(fmt::format("nested past the limit of {} levels", kMaxNesting));
+    Expr expr = (this->*part)();
+    --nesting_;
+    return expr;
+  }
+
+  Expr conditional() {
+    Expr condition = binary(1);
+    if (!accept("?")) return condition;
+    const Expr yes = nested(&Parser::conditional);
+    expect(":");
+    Expr no = typed(nested(&Parser::conditional), yes->type, ":");
+    return make_operation(Opcode::kSelect, yes->type, typed(condition, kBoolean, "?"), yes, std::move(no));
+  }
+
+  Expr binary(int lowest_precedence) {
+    Expr left = unary();
+    for (const BinaryOperator* op = nullptr;
+         (op = find_named(kOperators, token_)) != nullptr && op->precedence >= lowest_precedence;) {
+      advance();
+      left = combine(*op, left, binary(op->precedence + 1));
+    }
+    return left;
+  }
+
+  Expr combine(const BinaryOperator& op, Expr left, Expr right) const {
+    if (op.opcode == Opcode::kSelect) {
+      left = typed(left, kBoolean, op.name);
+      right = typed(right, kBoolean, op.name);
+      return op.name == "||" ? make_operation(op.opcode, kBoolean, left, make_constant(1, kBoolean), right)
+                             : make_operation(op.opcode, kBoolean, left, right, make_constant(0, kBoolean));
+    }
+    if (op.opcode == Opcode::kEqual || op.opcode == Opcode::kNotEqual) {
+      return make_operation(op.opcode, kBoolean, left, typed(right, left->type, op.name));
+    }
+    if (op.swapped) std::swap(left, right);
+    const bool compares = op.opcode == Opcode::kLess || op.opcode == Opcode::kLessEqual;
+    return make_operation(op.opcode, compares ? kBoolean : kInteger, typed(left, kInteger, op.name),
+                          typed(right, kInteger, op.name));
+  }
+
+  Expr unary() {
+    if (accept("-")) {
+      return make_operation(Opcode::kSubtract, kInteger, make_constant(0), typed(nested(&Parser::unary), kInteger, "-"));
+    }
+    if (accept("!")) {
+      return make_operation(Opcode::kEqual, kBoolean, make_constant(0), typed(nested(&Parser::unary), kBoolean, "!"));
+    }
+    if (accept("(")) {
+      Expr inside = nested(&Parser::conditional);
+      expect(")");
+      return inside;
+    }
+    if (token_.empty() || !is_word_character(token_.front())) refuse("expected a number, a name or '('");
+    if (is_digit(token_.front())) {
+      const std::optional<std::int64_t> number = parse_number<std::int64_t>(token_);
+      if (!number) refuse(fmt::format("'{}' is not a 64-bit integer", token_));
+      advance();
+      return make_constant(*number);
+    }
+    const std::string_view name = advance();
+    return accept("(") ? call(name) : scope_.value(name);
+  }
+
+  Expr call(std::string_view name) {
+    const Function* function = find_named(kFunctions, name);
+    if (function == nullptr) {
+      fail(KILN_INVALID_CONFIG, "unknown function '{}'; {}", name, suggest(name, names_of(kFunctions)));
+    }
+    const auto operand = [&] { return typed(nested(&Parser::conditional), function->operand_type, name); };
+    const Expr a = function->arity == 0 ? scope_.pointer(advance()) : operand();
+    if (function->arity == 2) expect(",");
+    const Expr b = function->arity == 2 ? operand() : make_constant(0);
+    expect(")");
+    return make_operation(function->opcode, function->opcode == Opcode::kNotEqual ? kBoolean : kInteger, a, b);
+  }
+
+  std::string_view text_;
+  const Scope& scope_;
+  std::size_t position_ = 0;
+  std::string_view token_;
+  int nesting_ = 0;
+};
+
+}  // namespace
+
+const Scope::Meaning* Scope::find(std::string_view name) const {
+  if (const auto found = names_.find(name); found != names_.end()) return &found->second;
+  return outer_ != nullptr ? outer_->find(name) : nullptr;
+}
+
+bool Scope::has(std::string_view name) const { return find(name) != nullptr || predefined(name); }
+
+void Scope::add(const std::string& name, Meaning meaning) {
+  if (has(name)) fail(KILN_INVALID_CONFIG, "the name '{}' is already in use", name);
+  names_.emplace(name, std::move(meaning));
+}
+
+void Scope::define(const std::string& name, Expr value) { add(name, {std::move(value), nullptr}); }
+
+void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nullptr, std::move(pointer)}); }
+
+Expr Scope::value(std::string_view name) const {
+  if (const Meaning* meaning = find(name)) {
+    if (meaning->value) return meaning->value;
+    fail(KILN_INVALID_CONFIG, "'{}' cannot be computed with: expressions take no tensor, float, u64 or per-row value",
+         name);
+  }
+  if (Expr value = predefined(name)) return value;
+  std::vector<std::string> known;
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    for (const auto& entry : scope->names_) known.push_back(entry.first);
+  }
+  fail(KILN_INVALID_CONFIG, "unknown name '{}'; {}", name, suggest(name, known));
+}
+
+Expr Scope::pointer(std::string_view name) const {
+  const Meaning* meaning = find(name);
+  if (meaning == nullptr || !meaning->pointer) fail(KILN_INVALID_CONFIG, "'{}' is not a tensor argument", name);
+  return meaning->pointer;
+}
+
+Formula parse_formula(std::string_view text, const Scope& scope) {
+  if (text.size() > kMaxLength) fail(KILN_INVALID_CONFIG, "the expression passes the limit of {} characters", kMaxLength);
+  return {std::string(text), Parser(text, scope).whole()};
+}
+
+void expect_type(const Formula& formula, ValueType type) {
+  if (formula.expr->type == type) return;
+  fail(KILN_INVALID_CONFIG, "`{}` is {}, where {} is needed", formula.text, describe(formula.expr->type), describe(type));
+}
+
+std::vector<std::string_view> words_in(std::string_view text) {
+  text = text.substr(0, kMaxLength);
+  std::vector<std::string_view> words;
+  for (std::size_t position = 0; position < text.size();) {
+    const std::string_view token = next_token(text, position);
+    if (!token.empty() && is_word_character(token.front())) words.push_back(token);
+  }
+  return words;
+}
+
+}  // namespace kiln::core

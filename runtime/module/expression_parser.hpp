@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/module/expression.hpp"
+
+namespace kiln::core {
+
+// The names an expression may use. Every scope also sees true, false and the element types.
+class Scope {
+ public:
+  explicit Scope(const Scope* outer = nullptr) : outer_(outer) {}
+
+  // Both throw if the name is taken. An opaque name can be passed to a kernel but not computed with;
+  // `pointer` is the slot of a tensor's address, for has() and alignment().
+  void define(const std::string& name, Expr value);
+  void define_opaque(const std::string& name, Expr pointer = nullptr);
+
+  bool has(std::string_view name) const;
+  Expr value(std::string_view name) const;
+  Expr pointer(std::string_view name) const;
+
+ private:
+  struct Meaning {
+    Expr value;
+    Expr pointer;
+  };
+
+  void add(const std::string& name, Meaning meaning);
+  const Meaning* find(std::string_view name) const;
+
+  const Scope* outer_;
+  std::map<std::string, Meaning, std::less<>> names_;
+};
+
+// Parses and type-checks. Throws, with the column, on a mistake.
+Formula parse_formula(std::string_view text, const Scope& scope);
+
+// Throws unless the formula has that type.
+void expect_type(const Formula& formula, ValueType type);
+
+// The words in an expression, whether or not it is valid.
+std::vector<std::string_view> words_in(std::string_view text);
+
+}  // namespace kiln::core

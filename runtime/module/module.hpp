@@ -1,0 +1,122 @@
+// A module's config, parsed and checked. Immutable once loaded.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/base/geometry.hpp"
+#include "runtime/base/target.hpp"
+#include "runtime/module/argument.hpp"
+#include "runtime/module/program.hpp"
+#include "runtime/module/source_tree.hpp"
+
+namespace kiln::core {
+
+// The slots that mean the same in every module.
+enum FixedSlot : std::uint8_t {
+  kZeroSlot,
+  kWorkspaceSlot,
+  kIsCpuSlot,
+  kSmSlot,
+  kWaveSizeSlot,
+  kSharedLimitSlot,
+  kMultiprocessorsSlot,
+  kFixedSlots,
+};
+
+// In the slot of a dimension or type variable that no tensor has set yet.
+constexpr std::int64_t kUnbound = -1;
+
+struct TypeVariable {
+  std::string describe_allowed() const;
+
+  std::string name;
+  Slot slot = 0;
+  std::vector<const DType*> allowed;
+};
+
+struct Dimension {
+  std::string name;
+  Slot slot = 0;
+};
+
+struct Definition {
+  std::string name;
+  Formula value;
+};
+
+struct TuneParameter {
+  std::string name;
+  Slot slot = 0;
+  std::vector<std::int64_t> values;
+  Formula initial;
+};
+
+// One entry of `pass`: the parameter's C++ type, and a formula for its first slot.
+struct Passed {
+  std::string type;
+  Formula value;
+};
+
+// One kernel launch.
+struct Step {
+  std::string entry;
+  std::vector<Passed> pass;
+  Geometry<Formula> launch;
+};
+
+constexpr std::size_t kMaxPassed = 64;
+constexpr std::size_t kMaxSteps = 8;
+constexpr std::int64_t kWorkspaceAlignment = 256;
+
+struct Variant {
+  std::string describe_targets() const;
+
+  std::string name;
+  std::string doc;
+  std::string source;
+  std::vector<TargetPattern> targets;  // empty: all
+  std::vector<TuneParameter> tune;
+  std::vector<Definition> constants;  // the tune parameters, and the lets known at compile time
+  std::vector<Formula> requirements;  // on those constants
+  Formula when;
+  Formula max_registers;
+  bool fast_math = false;
+  Formula workspace_bytes;
+  std::vector<Step> steps;
+  Slot first_free_slot = 0;
+};
+
+// Names with their values as text: a type variable's type, a dimension's extent, a scalar.
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+struct Module {
+  // The position of an argument. Throws, suggesting the nearest, if there is none of that name.
+  std::size_t position_of(std::string_view argument) const;
+  const Variant& variant_named(std::string_view variant) const;
+
+  // Sets a type variable, a dimension or a scalar. Throws on an unknown name or an illegal value.
+  void assign(std::string_view symbol, std::string_view text, Frame& frame) const;
+
+  std::string name;
+  std::string doc;
+  std::string origin;  // the config's path, or how else it came
+  SourceTree sources;
+
+  std::vector<TypeVariable> types;
+  std::vector<Dimension> dimensions;
+  std::vector<Argument> args;
+  std::vector<Definition> constants;  // what every variant's kernels see
+  std::vector<Variant> variants;
+  std::vector<Assignments> cases;
+
+  std::vector<std::int64_t> initial_frame;               // defaults, and kUnbound
+  std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
+  Program checks;                // `require`, computed extents, and the specialised lets
+  std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,266 @@
+// Reads what a module takes: `types`, `args`, `let`, `specialize` and `require`.
+#include "runtime/base/text.hpp"
+#include "runtime/module/config_reader.hpp"
+
+namespace kiln::core {
+namespace {
+
+using enum ValueType;
+
+// In Argument::Kind's order, as far as that goes.
+constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scalar", "choice"};
+
+const Json& kind_of(const Json& node) {
+  node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random", "default",
+                   "per", "min", "max", "allow_nan"});
+  const Json* found = nullptr;
+  for (const std::string_view key : kKindKeys) {
+    const Json* kind = node.find(key);
+    if (kind != nullptr && found != nullptr) kind->refuse(fmt::format("the argument is already '{}'", found->key()));
+    if (kind != nullptr) found = kind;
+  }
+  if (found == nullptr) node.refuse("an argument needs one of the keys in, out, inout, scalar and choice");
+  return *found;
+}
+
+double read_double(const Json& node) {
+  const std::optional<double> number = parse_number<double>(node.scalar_text());
+  if (!number) node.refuse("expected a number");
+  return *number;
+}
+
+void read_bounds(const Json& node, Argument& argument) {
+  const kiln_dtype dtype = argument.dtype->dlpack;
+  const int value_bits = dtype.code == KILN_BOOL ? 1 : dtype.bits - (dtype.code == KILN_INT ? 1 : 0);
+  argument.highest = (WideInteger{1} << value_bits) - 1;
+  argument.lowest = dtype.code == KILN_INT ? -argument.highest - 1 : 0;
+  argument.allow_nan = read_flag(node, "allow_nan");
+  const Json* min = node.find("min");
+  const Json* max = node.find("max");
+  if (argument.dtype->is_float()) {
+    if (min != nullptr) argument.lowest_float = read_double(*min);
+    if (max != nullptr) argument.highest_float = read_double(*max);
+  } else {
+    if (min != nullptr) argument.lowest = std::max<WideInteger>(argument.lowest, min->integer());
+    if (max != nullptr) argument.highest = std::min<WideInteger>(argument.highest, max->integer());
+  }
+}
+
+class SignatureReader {
+ public:
+  SignatureReader(const Json& config, Module& module, Scope& scope) : config_(config), module_(module), scope_(scope) {
+    for (const Json& name : config.items_at("specialize")) specialized_.push_back({read_name(name), &name});
+  }
+
+  // Shapes may use scalars and lets, and lets may use dimensions, so the arguments are gone over three times.
+  void read() {
+    for (const Json& node : config_.members_at("types")) node.blame([&] { read_type(node); });
+    const std::vector<Json>& nodes = config_.at("args").items();
+    for (const Json& node : nodes) node.blame([&] { declare_argument(node); });
+    for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i].blame([&] { declare_axes(nodes[i], module_.args[i]); });
+    read_lets(config_, scope_, [&](Definition let) { define_let(std::move(let)); });
+    check_symbols();
+
+    module_.checks = Program(slots_.next());
+    for (const Json& node : config_.items_at("require")) {
+      node.blame([&] { module_.checks.require(read_formula(node, scope_, kBoolean, kVariesWithCall)); });
+    }
+    for (const auto& [slot, formula] : specialized_lets_) module_.checks.compute_into(formula, slot);
+    for (std::size_t i = 0; i < nodes.size(); ++i) kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
+    module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
+  }
+
+ private:
+  struct Specialized {
+    std::string name;
+    const Json* node;
+    bool defined = false;
+  };
+
+  // Gives a name to a slot, and compiles it in if `specialize` says so.
+  void define_symbol(const std::string& name, Slot slot, ValueType type) {
+    Specialized* specialized = find_named(specialized_, name);
+    const Expr value = make_slot(slot, specialized != nullptr ? 0 : kVariesWithCall, type);
+    scope_.define(name, value);
+    if (specialized == nullptr) return;
+    specialized->defined = true;
+    module_.key_slots.push_back(slot);
+    module_.constants.push_back({name, {name, value}});
+  }
+
+  void read_type(const Json& node) {
+    TypeVariable type{checked_name(node, node.key()), slots_.take(), {}};
+    for (const Json& name : node.items()) type.allowed.push_back(name.blame([&] { return &dtype_named(name.string()); }));
+    if (type.allowed.empty()) node.refuse("list at least one type");
+    // Types are always compiled in.
+    if (find_named(specialized_, type.name) == nullptr) specialized_.push_back({type.name, &node});
+    define_symbol(type.name, type.slot, kDType);
+    initial_[type.slot] = kUnbound;
+    module_.types.push_back(std::move(type));
+  }
+
+  void declare_argument(const Json& node) {
+    const Json& kind = kind_of(node);
+    Argument& argument = module_.args.emplace_back();
+    argument.name = read_name(node.at("name"));
+    argument.doc = read_doc(node);
+    if (kind.key() == "scalar" || kind.key() == "choice") {
+      declare_scalar(node, kind, argument);
+    } else {
+      declare_tensor(node, kind, argument);
+    }
+  }
+
+  void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
+    node.allow_keys({"name", "doc", kind.key(), "optional", "strides", "random"});
+    argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
+    argument.optional = read_flag(node, "optional");
+    argument.slot = slots_.take();
+    kind.blame([&] {
+      const TensorType type(kind.string());
+      argument.type_name = type.element;
+      for (const std::string& extent : type.extents) argument.axes.push_back({.extent = {extent, nullptr}});
+      if (const TypeVariable* variable = find_named(module_.types, type.element)) {
+        argument.type_variable = static_cast<std::size_t>(variable - module_.types.data());
+      } else {
+        argument.dtype = &dtype_named(type.element);
+      }
+    });
+    if (const Json* random = node.find("random")) {
+      random->allow_keys({"mean", "deviation"});
+      if (const Json* mean = random->find("mean")) argument.random_mean = read_double(*mean);
+      if (const Json* deviation = random->find("deviation")) argument.random_deviation = read_double(*deviation);
+    }
+    scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
+  }
+
+  void declare_scalar(const Json& node, const Json& kind, Argument& argument) {
+    if (kind.key() == "choice") {
+      node.allow_keys({"name", "doc", "choice", "default"});
+      read_choices(kind, argument);
+    } else {
+      node.allow_keys({"name", "doc", "scalar", "default", "per", "min", "max", "allow_nan"});
+      argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); });
+      if (argument.dtype->is_float() && argument.dtype->size() == 2) kind.refuse("a scalar cannot be 16-bit; use f32");
+      read_bounds(node, argument);
+    }
+    argument.type_name = argument.dtype->name;
+    if (const Json* per = node.find("per")) {
+      argument.per_row = true;
+      argument.axes.push_back({.extent = {read_name(*per), nullptr}});
+    }
+    argument.slot = slots_.take(argument.per_row ? kRowSlots : 1);
+    if (argument.per_row) initial_[argument.slot + kRowShared] = 1;
+    if (const Json* fallback = node.find("default")) {
+      argument.optional = true;
+      argument.default_text = fallback->scalar_text();
+      fallback->blame([&] { module_.assign(argument.name, argument.default_text, initial_); });
+    }
+    if (argument.per_row || argument.dtype->is_float() || argument.type_name == "u64") {
+      scope_.define_opaque(argument.name);
+    } else {
+      define_symbol(argument.name, argument.slot, argument.type_name == "bool" ? kBoolean : kInteger);
+    }
+  }
+
+  // A word's number is its place in the list, under the name <argument>_<word>.
+  void read_choices(const Json& words, Argument& argument) {
+    for (const Json& word : words.items()) {
+      const std::string name = argument.name + '_' + read_name(word);
+      const Expr number = make_constant(std::ssize(argument.choices));
+      word.blame([&] { scope_.define(name, number); });
+      module_.constants.push_back({name, {name, number}});
+      argument.choices.push_back(word.string());
+    }
+    if (argument.choices.empty()) words.refuse("list at least one word");
+    argument.dtype = &dtype_named("i32");
+    argument.highest = std::ssize(argument.choices) - 1;
+  }
+
+  // A bare name that means nothing else is a dimension, which the first tensor to have it sets.
+  void declare_axes(const Json& node, Argument& argument) {
+    const Json* lets = config_.find("let");
+    for (Axis& axis : argument.axes) {
+      const std::string& text = axis.extent.text;
+      if (const Dimension* known = find_named(module_.dimensions, text)) {
+        axis.slot = known->slot;
+        continue;
+      }
+      axis.slot = slots_.take();
+      initial_[axis.slot] = kUnbound;
+      if (is_identifier(text) && !scope_.has(text) && (lets == nullptr || lets->find(text) == nullptr)) {
+        module_.dimensions.push_back({text, axis.slot});
+        define_symbol(text, axis.slot, kInteger);
+      }
+    }
+    if (argument.per_row) argument.axes[0].stride_slot = argument.slot + kRowStride;
+    const std::vector<Json>& strides = node.items_at("strides");
+    for (std::size_t i = 0; i < strides.size(); ++i) {
+      if (i == argument.axes.size()) strides[i].refuse("there are more strides than dimensions");
+      argument.axes[i].stride_slot = slots_.take();
+      strides[i].blame([&] { define_symbol(read_name(strides[i]), argument.axes[i].stride_slot, kInteger); });
+    }
+  }
+
+  void define_let(Definition let) {
+    if (find_named(specialized_, let.name) != nullptr) {
+      const Slot slot = slots_.take();
+      define_symbol(let.name, slot, let.value.expr->type);
+      specialized_lets_.emplace_back(slot, std::move(let.value));
+      return;
+    }
+    scope_.define(let.name, let.value.expr);
+    if (let.value.expr->varies == 0) module_.constants.push_back(std::move(let));
+  }
+
+  void check_symbols() {
+    for (const Specialized& specialized : specialized_) {
+      if (specialized.defined) continue;
+      specialized.node->blame([&] { scope_.value(specialized.name); });
+      specialized.node->refuse("only a dimension, a stride, an integer scalar or a `let` can be listed, once");
+    }
+    const auto required_tensor = [&](auto test) {
+      return std::ranges::any_of(module_.args, [&](const Argument& a) { return a.is_tensor() && !a.optional && test(a); });
+    };
+    if (!required_tensor([](const Argument&) { return true; })) {
+      config_.at("args").refuse("a module needs a tensor that is not optional, to say which device it runs on");
+    }
+    for (const TypeVariable& type : module_.types) {
+      if (!required_tensor([&](const Argument& a) { return a.type_name == type.name; })) {
+        module_.if_unbound.emplace_back(type.slot, type.allowed.front()->id());
+      }
+    }
+    for (const Dimension& dimension : module_.dimensions) {
+      if (!required_tensor([&](const Argument& a) { return std::ranges::count(a.axes, dimension.slot, &Axis::slot) > 0; })) {
+        module_.if_unbound.emplace_back(dimension.slot, 0);
+      }
+    }
+  }
+
+  void check_extents(Argument& argument) {
+    for (std::size_t i = 0; i < argument.axes.size(); ++i) {
+      Axis& axis = argument.axes[i];
+      axis.extent = parse_typed(axis.extent.text, scope_, kInteger, kVariesWithCall);
+      if (find_named(module_.dimensions, axis.extent.text) != nullptr) continue;
+      const Expr given = make_slot(axis.slot, kVariesWithCall);
+      const Expr absent = make_operation(Opcode::kEqual, kBoolean, given, make_constant(kUnbound));
+      const Expr agrees = make_operation(Opcode::kEqual, kBoolean, given, axis.extent.expr);
+      module_.checks.require({fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
+                              make_operation(Opcode::kSelect, kBoolean, absent, absent, agrees)});
+    }
+  }
+
+  const Json& config_;
+  Module& module_;
+  Scope& scope_;
+  SlotAllocator slots_{kFixedSlots};
+  Frame initial_{};
+  std::vector<Specialized> specialized_;
+  std::vector<std::pair<Slot, Formula>> specialized_lets_;
+};
+
+}  // namespace
+
+void read_signature(const Json& config, Module& module, Scope& scope) { SignatureReader(config, module, scope).read(); }
+
+}  // namespace kiln::core

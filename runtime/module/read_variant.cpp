@@ -1,0 +1,198 @@
+// Reads one of a module's `variants`.
+#include "runtime/base/text.hpp"
+#include "runtime/module/config_reader.hpp"
+
+namespace kiln::core {
+namespace {
+
+using enum ValueType;
+
+constexpr unsigned kMayVaryFreely = kVariesWithCall | kVariesWithDevice;
+
+std::string parameter_type(const Argument& argument) {
+  const std::string element = argument.dtype != nullptr ? std::string(argument.dtype->in_kernels) : argument.type_name;
+  if (argument.per_row) return "kiln::PerRow<" + element + '>';
+  if (!argument.is_tensor()) return element;
+  return (argument.is_written() ? "" : "const ") + element + '*';
+}
+
+class VariantReader {
+ public:
+  VariantReader(const Json& node, const Module& module, const Scope& module_scope)
+      : node_(node), module_(module), scope_(&module_scope), slots_(static_cast<Slot>(module.initial_frame.size())) {
+    scope_.define("device.is_cpu", make_slot(kIsCpuSlot, 0, kBoolean));
+    scope_.define("device.sm", make_slot(kSmSlot, 0));
+    scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
+    scope_.define("device.shared_limit", make_slot(kSharedLimitSlot, 0));
+    scope_.define("device.multiprocessors", make_slot(kMultiprocessorsSlot, kVariesWithDevice));
+  }
+
+  Variant read() {
+    node_.allow_keys({"name", "doc", "targets", "when", "source", "tune", "let", "require", "options", "workspace",
+                      "entry", "pass", "launch", "steps"});
+    variant_.name = read_name(node_.at("name"));
+    variant_.doc = read_doc(node_);
+    read_source(node_.at("source"));
+    for (const Json& target : node_.items_at("targets")) {
+      target.blame([&] { variant_.targets.emplace_back(target.string()); });
+    }
+    for (const Json& parameter : node_.members_at("tune")) parameter.blame([&] { read_tune(parameter); });
+    define_tuned();
+    read_lets(node_, scope_, [&](Definition let) {
+      scope_.define(let.name, let.value.expr);
+      if (let.value.expr->varies == 0) variant_.constants.push_back(std::move(let));
+    });
+    for (const Json& condition : node_.items_at("require")) {
+      variant_.requirements.push_back(read_formula(condition, scope_, kBoolean, 0));
+    }
+    const Json* when = node_.find("when");
+    variant_.when = when != nullptr ? read_formula(*when, scope_, kBoolean, kVariesWithCall) : Formula{"", make_constant(1)};
+    read_options();
+    read_workspace();
+    read_steps();
+    return std::move(variant_);
+  }
+
+ private:
+  void read_source(const Json& node) {
+    variant_.source = node.string();
+    // The name is written into a #line directive.
+    const auto unfit = [](char c) { return c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' '; };
+    if (variant_.source.empty() || std::ranges::any_of(variant_.source, unfit)) {
+      node.refuse("give a file's path, without quotes, backslashes or control characters");
+    }
+  }
+
+  void read_tune(const Json& node) {
+    node.allow_keys({"values", "default"});
+    TuneParameter parameter{checked_name(node, node.key()), slots_.take(), {}, {}};
+    for (const Json& value : node.at("values").items()) {
+      if (!std::in_range<std::int32_t>(value.integer())) value.refuse("a tuned value must fit in 32 bits");
+      parameter.values.push_back(value.integer());
+    }
+    if (parameter.values.empty()) node.at("values").refuse("list at least one value");
+    const Json* given = node.find("default");
+    const Json& initial = given != nullptr ? *given : node.at("values").items().front();
+    parameter.initial = read_formula(initial, scope_, kInteger, 0);
+    if (initial.kind() == Json::Kind::kNumber && std::ranges::count(parameter.values, initial.integer()) == 0) {
+      initial.refuse("the default is not among the values");
+    }
+    variant_.tune.push_back(std::move(parameter));
+  }
+
+  // After all are read, so that no default depends on another parameter, or on the order of the keys.
+  void define_tuned() {
+    for (const TuneParameter& parameter : variant_.tune) {
+      const Expr value = make_slot(parameter.slot, 0);
+      node_.at("tune").at(parameter.name).blame([&] { scope_.define(parameter.name, value); });
+      variant_.constants.push_back({parameter.name, {parameter.name, value}});
+    }
+    variant_.first_free_slot = slots_.next();
+  }
+
+  void read_options() {
+    variant_.max_registers = {"0", zero_};
+    const Json* options = node_.find("options");
+    if (options == nullptr) return;
+    options->allow_keys({"max_registers", "fast_math"});
+    variant_.fast_math = read_flag(*options, "fast_math");
+    if (const Json* cap = options->find("max_registers")) variant_.max_registers = read_formula(*cap, scope_, kInteger, 0);
+  }
+
+  // Regions follow each other in the caller's workspace, each rounded up to its alignment.
+  void read_workspace() {
+    const auto operation = [](Opcode opcode, Expr a, Expr b) { return make_operation(opcode, kInteger, std::move(a), std::move(b)); };
+    Expr end = zero_;
+    for (const Json& node : node_.members_at("workspace")) {
+      node.blame([&] {
+        const TensorType type(node.string());
+        const Expr element = parse_typed(type.element, scope_, kDType, 0).expr;
+        Expr bytes = operation(Opcode::kSizeOf, element, nullptr);
+        for (const std::string& text : type.extents) {
+          const Expr extent = parse_typed(text, scope_, kInteger, kMayVaryFreely).expr;
+          bytes = operation(Opcode::kMultiply, bytes, operation(Opcode::kMax, extent, zero_));
+        }
+        scope_.define_opaque(checked_name(node, node.key()));
+        const bool fixed = element->opcode == Opcode::kConstant;
+        regions_.push_back({(fixed ? std::string(dtype_with_id(element->value).in_kernels) : type.element) + '*',
+                            {node.key(), operation(Opcode::kAdd, make_slot(kWorkspaceSlot, kVariesWithCall), end)}});
+        const Expr unit = make_constant(kWorkspaceAlignment);
+        end = operation(Opcode::kAdd, end, operation(Opcode::kMultiply, operation(Opcode::kCeilDivide, bytes, unit), unit));
+      });
+    }
+    variant_.workspace_bytes = {"the workspace's size", end};
+  }
+
+  void read_steps() {
+    const Json* steps = node_.find("steps");
+    if (steps == nullptr) {
+      variant_.steps.push_back(read_step(node_));
+      return;
+    }
+    for (const std::string_view key : {"entry", "pass", "launch"}) {
+      if (const Json* stray = node_.find(key)) stray->refuse("a variant with `steps` has this key in each step");
+    }
+    if (steps->items().empty() || steps->items().size() > kMaxSteps) {
+      steps->refuse(fmt::format("list from 1 to {} steps", kMaxSteps));
+    }
+    for (const Json& step : steps->items()) {
+      step.allow_keys({"entry", "pass", "launch"});
+      variant_.steps.push_back(read_step(step));
+    }
+  }
+
+  Step read_step(const Json& node) const {
+    Step step;
+    step.entry = read_name(node.at("entry"));
+    for (const Json& passed : node.at("pass").items()) {
+      if (step.pass.size() == kMaxPassed) passed.refuse(fmt::format("over the limit of {} parameters", kMaxPassed));
+      step.pass.push_back(passed.blame([&] { return read_passed(passed.scalar_text()); }));
+    }
+    const Json& launch = node.at("launch");
+    launch.allow_keys({"grid", "block", "cluster", "shared"});
+    const Json* shared = launch.find("shared");
+    step.launch = {read_extents(&launch.at("grid")), read_extents(&launch.at("block")), read_extents(launch.find("cluster")),
+                   shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_}};
+    return step;
+  }
+
+  Passed read_passed(const std::string& text) const {
+    if (const Argument* argument = find_named(module_.args, text)) {
+      return {parameter_type(*argument), {text, make_slot(argument->slot, kVariesWithCall)}};
+    }
+    for (const Passed& region : regions_) {
+      if (region.value.text == text) return region;
+    }
+    Formula value = parse_formula(text, scope_);
+    if (value.expr->type == kBoolean) return {"bool", std::move(value)};
+    expect_type(value, kInteger);
+    return {"long long", std::move(value)};
+  }
+
+  std::array<Formula, 3> read_extents(const Json* node) const {
+    std::array<Formula, 3> extents;
+    extents.fill({"1", one_});
+    if (node == nullptr) return extents;
+    if (node->items().empty() || node->items().size() > extents.size()) node->refuse("list from 1 to 3 extents");
+    std::ranges::transform(node->items(), extents.begin(),
+                           [&](const Json& extent) { return read_formula(extent, scope_, kInteger, kMayVaryFreely); });
+    return extents;
+  }
+
+  const Json& node_;
+  const Module& module_;
+  Scope scope_;
+  SlotAllocator slots_;
+  Variant variant_;
+  std::vector<Passed> regions_;
+  Expr zero_ = make_constant(0);
+  Expr one_ = make_constant(1);
+};
+
+}  // namespace
+
+Variant read_variant(const Json& node, const Module& module, const Scope& module_scope) {
+  return VariantReader(node, module, module_scope).read();
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,80 @@
+#include "runtime/module/render.hpp"
+
+#include <iterator>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/module/includes.hpp"
+
+namespace kiln::core {
+namespace {
+
+std::string declaration(const Constant& constant, bool is_dimension) {
+  if (constant.type == ValueType::kDType) {
+    return fmt::format("using {} = {};\n", constant.name, dtype_with_id(constant.value).in_kernels);
+  }
+  std::string_view type = is_dimension || !std::in_range<std::int32_t>(constant.value) ? "long long" : "int";
+  if (constant.type == ValueType::kBoolean) type = "bool";
+  return fmt::format("constexpr {} {} = {};\n", type, constant.name, constant.text());
+}
+
+void append_checks(std::string& source, const Step& step) {
+  const auto out = std::back_inserter(source);
+  fmt::format_to(out,
+                 "static_assert(kiln::signature::Of<decltype(&::{0})>::kCount == {1}, "
+                 "\"{0} must take the {1} parameters that `pass` lists\");\n",
+                 step.entry, step.pass.size());
+  for (std::size_t i = 0; i < step.pass.size(); ++i) {
+    // A formula holds no quote or backslash, but may hold a line break.
+    std::string text = step.pass[i].value.text;
+    std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+    fmt::format_to(out,
+                   "static_assert(kiln::signature::Of<decltype(&::{0})>::kAccepts<{1}, {2}>, "
+                   "\"parameter {3} of {0} receives `{4}`: declare it as {2}\");\n",
+                   step.entry, i, step.pass[i].type, i + 1, text);
+  }
+}
+
+}  // namespace
+
+std::string Constant::text() const {
+  if (type == ValueType::kDType) return std::string(dtype_with_id(value).name);
+  if (type == ValueType::kBoolean) return value != 0 ? "true" : "false";
+  return std::to_string(value);
+}
+
+std::vector<Constant> constants_of(const Module& module, const Variant& variant, const Frame& frame) {
+  std::vector<Constant> constants;
+  for (const auto* definitions : {&module.constants, &variant.constants}) {
+    for (const Definition& each : *definitions) {
+      constants.push_back({each.name, each.value.expr->type, evaluate(each.value, frame)});
+    }
+  }
+  return constants;
+}
+
+TranslationUnit render(const Module& module, const Variant& variant, const Target& target, const Frame& frame) {
+  const bool on_cpu = target.backend == Backend::kCpu;
+  std::vector<std::string> library{"kiln/prelude.cuh"};
+  if (on_cpu) library.insert(library.begin(), "kiln/cpu/builtins.cuh");
+  ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
+
+  std::string source = fmt::format("// {}, variant {}, for {}\n#define {} 1\n#define KILN_WAVE_SIZE {}\n", module.name,
+                                   variant.name, target.name, on_cpu ? "KILN_CPU" : "KILN_CUDA", target.wave_size);
+  for (const std::string& header : library) source += "#include \"" + header + "\"\n";
+  for (const Constant& constant : constants_of(module, variant, frame)) {
+    source += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
+  }
+  source += "#line 1 \"" + variant.source.substr(variant.source.rfind('/') + 1) + "\"\n";
+  source += resolved.text;
+  source += "\n\n#line 1 \"kiln-checks\"\n";
+  for (const Step& step : variant.steps) {
+    append_checks(source, step);
+    if (on_cpu && &*std::ranges::find(variant.steps, step.entry, &Step::entry) == &step) {
+      source += "KILN_CPU_EXPORT(" + step.entry + ")\n";
+    }
+  }
+  return {target, std::move(source), std::move(resolved.headers), {evaluate(variant.max_registers, frame), variant.fast_math}};
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "runtime/base/translation_unit.hpp"
+
+namespace kiln::core {
+
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+// Compiled in from kernels/ and configs/modules/.
+std::span<const EmbeddedFile> embedded_kernels();
+std::span<const EmbeddedFile> embedded_configs();
+
+// Where a module's kernels are read from: its config's folder, the library itself, or strings.
+class SourceTree {
+ public:
+  SourceTree() = default;
+  explicit SourceTree(std::filesystem::path folder) : place_(std::move(folder)) {}
+  explicit SourceTree(std::span<const EmbeddedFile> files) : place_(files) {}
+  explicit SourceTree(std::vector<SourceFile> files);
+
+  // The file as it is now, in UTF-8. Empty if there is none.
+  std::optional<std::string> read(const std::string& path) const;
+
+  // What to call that file in a message.
+  std::string describe(const std::string& path) const;
+
+ private:
+  std::variant<std::span<const EmbeddedFile>, std::filesystem::path, std::vector<SourceFile>> place_;
+};
+
+// Without "." and with ".." only at the front.
+std::string normal_path(std::string_view path);
+
+}  // namespace kiln::core

@@ -1,0 +1,73 @@
+// kiln info
+#include "runtime/base/error.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
+
+namespace kiln::core {
+namespace {
+
+Report describe_compiler(const Runtime& runtime, Backend backend, int driver_major) {
+  Report report{{"name", compiler_name(backend)}};
+  try {
+    const Compiler compiler = find_compiler(backend, runtime.settings(), driver_major);
+    const bool has_worker = fs::exists(compiler.worker);
+    report["available"] = has_worker;
+    report["library"] = compiler.library;
+    report["identity"] = compiler.identity.hex();
+    report["note"] = has_worker ? compiler.library.native() : compiler.worker.native() + " is missing; install Kiln again";
+  } catch (const Error& error) {
+    report["available"] = false;
+    report["note"] = error.what();
+  }
+  return report;
+}
+
+Report describe_cache(const DiskCache& cache) {
+  const std::vector<DiskCache::File> files = cache.list();
+  std::uintmax_t bytes = 0;
+  for (const DiskCache::File& file : files) bytes += file.bytes();
+  return {{"layer", "disk"}, {"path", cache.root().empty() ? Report() : Report(cache.root())}, {"entries", files.size()}, {"bytes", bytes}};
+}
+
+}  // namespace
+
+int run_info(Runtime& runtime, const Invocation& invocation) {
+  Report report{{"version", KILN_VERSION}, {"default_device", device_named(invocation.device).facts().name}};
+  for (const BackendEntry& backend : backends()) {
+    const Discovery& found = backend.discover();
+    report["backends"].push_back({{"name", backend.name}, {"devices", found.devices.size()}, {"note", found.note}});
+    int driver_major = 0;
+    for (const Device* device : found.devices) {
+      const DeviceFacts& facts = device->facts();
+      driver_major = facts.driver_major;
+      report["devices"].push_back({{"name", facts.name},
+                                   {"model", facts.model},
+                                   {"target", facts.target.name},
+                                   {"multiprocessors", facts.multiprocessors},
+                                   {"wave_size", facts.target.wave_size}});
+    }
+    report["compilers"].push_back(describe_compiler(runtime, backend.backend, driver_major));
+  }
+  report["cache"].push_back(describe_cache(runtime.store().cache()));
+  for (const Setting* setting : runtime.settings().all()) {
+    report["settings"].push_back({{"name", setting->variable}, {"value", setting->value}, {"origin", setting->origin}});
+  }
+
+  if (invocation.json) {
+    print_json(report);
+    return 0;
+  }
+  fmt::print("Kiln {}; the default device is {}\n", KILN_VERSION, plain_text(report["default_device"]));
+  const auto section = [&](const char* name, const std::vector<std::string>& columns) {
+    fmt::print("\n[{}]\n", name);
+    print_table(report[name], columns);
+  };
+  section("devices", {"name", "model", "target", "multiprocessors", "wave_size"});
+  section("backends", {"name", "devices", "note"});
+  section("compilers", {"name", "available", "note"});
+  section("cache", {"layer", "entries", "bytes", "path"});
+  section("settings", {"name", "origin", "value"});
+  return 0;
+}
+
+}  // namespace kiln::core

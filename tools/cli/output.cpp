@@ -1,0 +1,43 @@
+#include "tools/cli/output.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runtime/base/text.hpp"
+
+namespace kiln::core {
+
+void print_json(const Report& report) { fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace)); }
+
+std::string plain_text(const Report& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_null()) return "-";
+  if (value.is_number_float()) return fmt::format("{:.2f}", value.get<double>());
+  if (value.is_primitive()) return value.dump();
+  std::vector<std::string> pieces;
+  for (const auto& item : value.items()) pieces.push_back((value.is_object() ? item.key() + '=' : "") + plain_text(item.value()));
+  return join(pieces, value.is_object() ? " " : ", ");
+}
+
+void print_table(const Report& rows, const std::vector<std::string>& columns) {
+  std::vector<std::vector<std::string>> lines{columns};
+  for (const Report& row : rows) {
+    lines.emplace_back();
+    for (const std::string& column : columns) lines.back().push_back(plain_text(row.value(column, Report())));
+  }
+  std::vector<std::size_t> widths(columns.size());
+  for (const auto& line : lines) {
+    for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
+  }
+  for (const auto& line : lines) {
+    std::string text;
+    for (std::size_t i = 0; i < line.size(); ++i) {
+      const bool numbers = !rows.empty() && rows.front().value(columns[i], Report()).is_number();
+      text += numbers ? fmt::format("{:>{}}  ", line[i], widths[i]) : fmt::format("{:<{}}  ", line[i], widths[i]);
+    }
+    fmt::print("{}\n", text.substr(0, text.find_last_not_of(' ') + 1));
+  }
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln::core {
+
+// Every command builds its result as one of these, and prints that or tables made from it.
+using Report = nlohmann::ordered_json;
+
+void print_json(const Report& report);
+
+// A string without its quotes, an array as a list, an object as NAME=VALUE pairs.
+std::string plain_text(const Report& value);
+
+// An array of objects as aligned columns, headed by their keys.
+void print_table(const Report& rows, const std::vector<std::string>& columns);
+
+}  // namespace kiln::core

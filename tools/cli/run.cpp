@@ -1,0 +1,79 @@
+// kiln run MODULE --in FILE --out FILE
+#include "runtime/base/error.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
+#include "tools/common/problem.hpp"
+
+namespace kiln::core {
+namespace {
+
+using Tensors = std::map<std::size_t, HostTensor>;
+
+// A per-row tensor in the file wins over a scalar from --set.
+Tensors read_inputs(const Module& module, const SafetensorsFile& file, Problem& problem) {
+  Tensors inputs;
+  for (std::size_t i = 0; i < module.args.size(); ++i) {
+    const Argument& argument = module.args[i];
+    const bool set_instead = !argument.per_row && problem.scalars()[i].kind != KILN_ARG_DEFAULT;
+    const bool needed = argument.is_tensor() && !argument.optional;
+    if (argument.kind == Argument::Kind::kOut || set_instead || !(needed || file.contains(argument.name))) continue;
+    problem.learn(i, inputs.emplace(i, file.read(argument.name)).first->second.layout);
+  }
+  return inputs;
+}
+
+}  // namespace
+
+int run_run(Runtime& runtime, const Invocation& invocation) {
+  Operator& op = runtime.open(invocation.module, invocation.overrides());
+  const Module& module = op.module();
+  if (std::error_code missing; fs::equivalent(invocation.input, invocation.output, missing)) {
+    fail(KILN_INVALID_ARGUMENT, "--out is the input file, whose tensors would be lost; name another");
+  }
+  Problem problem(module, invocation.assignments());
+  Tensors tensors = read_inputs(module, SafetensorsFile(invocation.input), problem);
+  for (std::size_t i = 0; i < module.args.size(); ++i) {
+    if (module.args[i].kind == Argument::Kind::kOut) tensors[i].layout = problem.layout_of(i);
+  }
+
+  Device& device = device_named(invocation.device);
+  OwnedCall call(problem);
+  for (auto& [position, tensor] : tensors) {
+    void* memory = call.add_tensor(position, tensor.layout, device);
+    tensor.bytes.resize(tensor.layout.bytes());  // an output starts as zeros
+    device.copy(memory, tensor.bytes.data(), tensor.bytes.size(), nullptr);
+  }
+  call.add_workspace(op, device);
+  call.run(op);
+
+  std::map<std::string, HostTensor> results;
+  Report outputs = Report::array();
+  for (auto& [position, tensor] : tensors) {
+    const Argument& argument = module.args[position];
+    if (!argument.is_written()) continue;
+    device.copy(tensor.bytes.data(), call.data(position), tensor.bytes.size(), nullptr);
+    outputs.push_back({{"name", argument.name}, {"dtype", tensor.layout.dtype->name}, {"shape", tensor.layout.shape}});
+    results[argument.name] = std::move(tensor);
+  }
+  write_safetensors(invocation.output, results);
+
+  const kiln_stats stats = runtime.store().stats();
+  const std::string& variant = op.query(call.args()).variant.name;
+  if (invocation.json) {
+    print_json({{"module", module.name},
+                {"variant", variant},
+                {"device", device.facts().name},
+                {"target", device.facts().target.name},
+                {"compiles", stats.compiles},
+                {"disk_hits", stats.disk_hits},
+                {"compile_seconds", stats.compile_seconds},
+                {"outputs", outputs}});
+    return 0;
+  }
+  fmt::print("Ran {} (variant {}) on {}: {} compiled, {} from the cache. Wrote {}:\n", module.name, variant,
+             device.facts().name, stats.compiles, stats.disk_hits, invocation.output);
+  print_table(outputs, {"name", "dtype", "shape"});
+  return 0;
+}
+
+}  // namespace kiln::core
