@@ -1,0 +1,170 @@
+// Streams, contexts, graphs and clusters, on a real NVIDIA GPU.
+#include <kiln/ops/sample.hpp>
+#include <thread>
+
+#include "runtime/device/cuda/context.hpp"
+#include "tests/support/on_device.hpp"
+#include "tests/support/own_context.hpp"
+
+namespace kiln::test {
+namespace {
+
+namespace cuda = core::cuda;
+
+class Gpu : public OnDevice {
+ protected:
+  static const cuda::Driver& driver() { return cuda::Driver::get(); }
+
+  static Stream non_blocking_stream() {
+    Stream stream = nullptr;
+    driver().check(driver().create_stream(&stream, cuda::kStreamNonBlocking), "create a stream");
+    return stream;
+  }
+
+  static cuda::Context primary_context() { return cuda::Gpu(driver(), 0, false).primary(); }
+
+  bool is_hopper() const { return std::string_view(device.info().target) == "sm_90a"; }
+
+  int greedy_token(Stream stream) const {
+    Buffer logits(device, f32, {1, 3});
+    logits.upload(std::array{0.0F, 1.0F, 5.0F});
+    const Buffer tokens = poisoned(i32, {1});
+    sample(runtime, logits, tokens, {.temperature = 0}, stream);
+    return tokens.download<int>(stream)[0];
+  }
+};
+
+TEST_P(Gpu, SamplesAfterASlowProducerOnTheCallersStream) {
+  const Op producer = module(R"({"name": "y", "out": "f32[1, 3]"})", R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})", R"(
+    extern "C" __global__ void test(float* y) {
+      for (const long long start = clock64(); clock64() - start < 100000000;) {}
+      y[0] = 0, y[1] = 5, y[2] = 0;
+    })");
+  const cuda::ContextScope scope(driver(), primary_context());
+  Buffer logits(device, f32, {1, 3});
+  logits.upload(std::array{9.0F, 0.0F, 0.0F});
+  const Buffer tokens = poisoned(i32, {1});
+  runtime.op("sample").prepare({logits, tokens});
+  Stream stream = non_blocking_stream();
+  producer({logits}, stream);
+  sample(runtime, logits, tokens, {.temperature = 0}, stream);
+  EXPECT_THAT(tokens.download<int>(stream), ElementsAre(1));
+  driver().destroy_stream(stream);
+}
+
+TEST_P(Gpu, RunsInTheCallersContextsAndLeavesThemCurrent) {
+  for (int round = 0; round < 2; ++round) {
+    const OwnContext context(0);
+    Stream stream = non_blocking_stream();
+    EXPECT_EQ(greedy_token(stream), 2);
+    EXPECT_EQ(greedy_token(nullptr), 2);
+    EXPECT_EQ(OwnContext::current(), context.get());
+    driver().destroy_stream(stream);
+  }
+  const std::jthread without_context([&] {
+    EXPECT_EQ(greedy_token(nullptr), 2);
+    EXPECT_EQ(OwnContext::current(), nullptr);
+  });
+}
+
+TEST_P(Gpu, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIsGone) {
+  const cuda::ContextScope scope(driver(), primary_context());
+  Stream stream = non_blocking_stream();
+  const Buffer y = upload(i32, std::vector<int>(1));
+  for (int mode = cuda::kCaptureGlobal; mode <= cuda::kCaptureRelaxed; ++mode) {
+    const TempDir cache;
+    runtime = Runtime({.cache_dir = cache.path()});
+    const Op op = module(R"({"name": "y", "inout": "i32[1]"})",
+                         R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1], "shared": 60000})",
+                         fmt::format(R"(extern "C" __global__ void test(int* y) {{ *y += 1 << {}; }})", 4 * mode));
+    ASSERT_EQ(driver().begin_capture(stream, mode), cuda::kSuccess);
+    op({y}, stream);
+    cuda::Graph graph = nullptr;
+    ASSERT_EQ(driver().end_capture(stream, &graph), cuda::kSuccess);
+    EXPECT_EQ(runtime.stats().compiles, 1);
+    runtime = Runtime();
+    cuda::GraphExec executable = nullptr;
+    ASSERT_EQ(driver().instantiate(&executable, graph, 0), cuda::kSuccess);
+    for (int replay = 0; replay < 3; ++replay) ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
+    device.synchronize(stream);
+    driver().destroy_graph_exec(executable);
+    driver().destroy_graph(graph);
+  }
+  EXPECT_THAT(y.download<int>(stream), ElementsAre(0x333));
+  driver().destroy_stream(stream);
+}
+
+TEST_P(Gpu, AReplayedSampleReadsItsOffsetAnew) {
+  const cuda::ContextScope scope(driver(), primary_context());
+  Stream stream = non_blocking_stream();
+  Buffer logits(device, f32, {1, 100000});
+  logits.upload(std::vector<float>(100000));
+  Buffer offset(device, u64, {});
+  const Buffer tokens = poisoned(i32, {1});
+  ASSERT_EQ(driver().begin_capture(stream, cuda::kCaptureGlobal), cuda::kSuccess);
+  sample(runtime, logits, tokens, {.top_p = 0.9F, .offset = offset}, stream);
+  cuda::Graph graph = nullptr;
+  cuda::GraphExec executable = nullptr;
+  ASSERT_EQ(driver().end_capture(stream, &graph), cuda::kSuccess);
+  ASSERT_EQ(driver().instantiate(&executable, graph, 0), cuda::kSuccess);
+  for (std::uint64_t step = 0; step < 4; ++step) {
+    offset.upload(std::array{step}, stream);
+    ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
+    const std::vector<int> replayed = tokens.download<int>(stream);
+    sample(runtime, logits, tokens, {.top_p = 0.9F, .offset = step}, stream);
+    EXPECT_EQ(tokens.download<int>(stream), replayed);
+  }
+  driver().destroy_graph_exec(executable);
+  driver().destroy_graph(graph);
+  driver().destroy_stream(stream);
+}
+
+TEST_P(Gpu, LaunchesClustersOfEverySize) {
+  if (!is_hopper()) GTEST_SKIP() << "not a Hopper GPU";
+  const Op op = module(R"({"name": "y", "out": "f32[2, N]"})",
+                       R"("entry": "test", "pass": ["y"], "launch": {"grid": ["2 * N"], "block": [32], "cluster": ["N"]})", R"(
+    #include "kiln/team.cuh"
+    extern "C" __global__ void test(float* y) {
+      using Team = kiln::Team<true>;
+      __shared__ float blocks[16];
+      Team::announce();
+      Team::await_members();
+      if (threadIdx.x == 0) Team::store_to_leader(&blocks[Team::rank()], blockIdx.x);
+      Team::sync();
+      if (Team::rank() == 0 && threadIdx.x < Team::size()) y[Team::index() * Team::size() + threadIdx.x] = blocks[threadIdx.x];
+    })");
+  for (const int size : {1, 2, 8, 16}) {
+    const Buffer y = poisoned(f32, {2, size});
+    op({y});
+    const std::vector<float> got = y.download<float>();
+    for (int block = 0; block < 2 * size; ++block) EXPECT_EQ(got[block], block) << size;
+  }
+}
+
+TEST_P(Gpu, GivesSharedMemoryUpToTheDevicesLimitAndTheNumbersPastIt) {
+  int limit = 0;
+  driver().device_attribute(&limit, cuda::kDeviceSharedOptIn, 0);
+  const Op op = module(R"({"name": "y", "out": "i32[1]"}, {"name": "bytes", "scalar": "i32"})",
+                       R"("entry": "test", "pass": ["y", "bytes"], "launch": {"grid": [1], "block": [1], "shared": "bytes"})", R"(
+    extern "C" __global__ void test(int* y, int bytes) {
+      extern __shared__ volatile char dynamic[];
+      __shared__ volatile char fixed[1024];
+      dynamic[bytes - 1] = 3, fixed[bytes % 1024] = 4;
+      *y = dynamic[bytes - 1] + fixed[bytes % 1024];
+    })");
+  const Buffer y = poisoned(i32, {1});
+  op({y, limit - 1024});
+  EXPECT_THAT(y.download<int>(), ElementsAre(7));
+  EXPECT_THAT(error_of([&] { op({y, limit - 1023}); }), mentions(std::to_string(limit - 1023), "1024 static", std::to_string(limit)));
+}
+
+TEST_P(Gpu, SaysWhenAnEntryIsNotExternC) {
+  const Op op = module(R"({"name": "y", "out": "i32[1]"})", R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
+                       "__global__ void test(int* y) { *y = 1; }");
+  EXPECT_THAT(error_of([&] { op({poisoned(i32, {1})}); }), mentions("no kernel 'test'", "extern \"C\""));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Gpu, ::testing::Values(Place{"cuda"}), name_of);
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,139 @@
+// The device library, piece by piece.
+#include <numeric>
+#include <random>
+
+#include "tests/support/on_device.hpp"
+#include "tools/common/host_floats.hpp"
+
+namespace kiln::test {
+namespace {
+
+using Library = OnDevice;
+using Words = std::vector<std::uint64_t>;
+
+constexpr const char* kWordsInAndOut = R"({"name": "x", "in": "u64[N]"}, {"name": "y", "out": "u64[M]"})";
+constexpr const char* kOneBlock = R"("entry": "test", "pass": ["x", "y", "N"], "launch": {"grid": [1], "block": [256]})";
+
+TEST_P(Library, ConvertsEverySixteenBitFloatAndRoundsEveryTie) {
+  for (const auto& [name, dtype] : {std::pair("f16", f16), std::pair("bf16", bf16)}) {
+    const core::DType& narrow = core::dtype_named(name);
+    const Op op = module(
+        fmt::format(R"({{"name": "x", "in": "f32[N]"}}, {{"name": "y", "out": "{}[N]"}}, {{"name": "z", "out": "f32[N]"}})", name),
+        R"j("entry": "test", "pass": ["x", "y", "z", "N"], "launch": {"grid": [16], "block": [64]})j",
+        fmt::format(R"(extern "C" __global__ void test(const float* x, kiln::{0}* y, float* z, long long n) {{
+          for (int i = blockIdx.x * 64 + threadIdx.x; i < n; i += 1024) z[i] = y[i] = kiln::{0}(x[i]);
+        }})", name));
+    std::vector<std::uint16_t> patterns(65536);
+    std::iota(patterns.begin(), patterns.end(), 0);
+    const std::vector<double> exact = core::decode_floats({reinterpret_cast<char*>(patterns.data()), 131072}, narrow);
+    std::vector<float> x{65519.996F, 65520.0F, 3.4e38F, 1e-45F};
+    for (std::size_t i = 0; i + 1 < exact.size(); ++i) {
+      const auto tie = static_cast<float>((exact[i] + exact[i + 1]) / 2);
+      x.insert(x.end(), {static_cast<float>(exact[i]), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
+    }
+    const Buffer y = poisoned(dtype, {std::ssize(x)});
+    const Buffer z = poisoned(f32, {std::ssize(x)});
+    op({upload(f32, x), y, z});
+    const std::vector<double> expected = core::decode_floats(core::encode_floats(std::vector<double>(x.begin(), x.end()), narrow), narrow);
+    const std::vector<float> got = z.download<float>();
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const bool same = got[i] == expected[i] && std::signbit(got[i]) == std::signbit(expected[i]);
+      ASSERT_TRUE(same || (std::isnan(got[i]) && std::isnan(x[i]))) << name << ' ' << x[i] << " became " << got[i];
+    }
+  }
+}
+
+// The vectors are Random123's published known answers.
+TEST_P(Library, PhiloxGivesItsKnownAnswers) {
+  const Op op = module(kWordsInAndOut, kOneBlock, R"(#include "kiln/random.cuh"
+    extern "C" __global__ void test(const kiln::u64* x, kiln::u64* y, long long n) {
+      const int i = threadIdx.x;
+      if (3 * i >= n) return;
+      const kiln::RandomBits bits = kiln::philox(x[3 * i], x[3 * i + 1], x[3 * i + 2]);
+      y[2 * i] = bits.low();
+      y[2 * i + 1] = bits.high();
+    })");
+  const Buffer y = poisoned(u64, {6});
+  op({upload(u64, Words{0, 0, 0, ~0ULL, ~0ULL, ~0ULL, 0x299f31d0a4093822, 0x85a308d3243f6a88, 0x0370734413198a2e}), y});
+  EXPECT_THAT(y.download<std::uint64_t>(), ElementsAre(0xe169c58d6627e8d5, 0x9b00dbd8bc57ac4c, 0x41c83b0e408f276d,
+                                                       0x6d5451fda20bc7c6, 0x94fdccebd16cfe09, 0x24126ea15001e420));
+}
+
+TEST_P(Library, ExponentialsAreAccurateAndPositiveToBothEnds) {
+  const Op op = module(R"({"name": "x", "in": "u32[N]"}, {"name": "y", "out": "f32[N]"})",
+                       R"("entry": "test", "pass": ["x", "y"], "launch": {"grid": [1], "block": ["N"]})",
+                       R"(#include "kiln/random.cuh"
+    extern "C" __global__ void test(const unsigned* x, float* y) { y[threadIdx.x] = kiln::exponential(x[threadIdx.x]); })");
+  const std::vector<std::uint32_t> bits{0, 1, 1000, (1U << 27) - 9, (1U << 27) + 9, 1U << 31, 0xff000000, 0xffffffff};
+  const Buffer y = poisoned(f32, {std::ssize(bits)});
+  op({upload(u32, bits), y});
+  const std::vector<float> got = y.download<float>();
+  for (std::size_t i = 0; i < bits.size(); ++i) {
+    const double expected = -std::log1p(-std::min(std::ldexp(bits[i] + 0.5, -32), 1 - 0x1p-24));
+    EXPECT_NEAR(got[i] / expected, 1, 1e-5) << bits[i];
+  }
+}
+
+TEST_P(Library, ReducesAndScansABlock) {
+  const Op op = module(kWordsInAndOut, kOneBlock, R"(#include "kiln/block.cuh"
+    using namespace kiln;
+    extern "C" __global__ void test(const u64* x, u64* y, long long) {
+      const u64 mine = x[threadIdx.x];
+      const Prefix<u64> prefix = block_prefix_sum<256>(mine);
+      u64* out = y + 5 * threadIdx.x;
+      out[0] = prefix.before;
+      out[1] = prefix.total;
+      out[2] = block_sum<256>(mine);
+      out[3] = block_reduce<256>(mine, Max{}, 0ull);
+      out[4] = block_reduce<256>(static_cast<u32>(mine), Min{}, ~0u);
+    })");
+  Words x(256);
+  std::ranges::generate(x, std::mt19937_64(1));  // NOLINT(cert-msc51-cpp): tests are repeatable
+  const auto low_half = [](std::uint64_t word) { return static_cast<std::uint32_t>(word); };
+  const std::uint64_t total = std::reduce(x.begin(), x.end());
+  Words expected;
+  for (auto mine = x.begin(); mine != x.end(); ++mine) {
+    expected.insert(expected.end(), {std::reduce(x.begin(), mine), total, total, std::ranges::max(x), low_half(std::ranges::min(x, {}, low_half))});
+  }
+  const Buffer y = poisoned(u64, {std::ssize(expected)});
+  op({upload(u64, x), y});
+  EXPECT_EQ(y.download<std::uint64_t>(), expected);
+}
+
+TEST_P(Library, SelectsTheKeyWhereAWeightIsReached) {
+  // x is a target, and then pairs of key and weight.
+  const Op op = module(kWordsInAndOut, kOneBlock, R"(#include "kiln/select.cuh"
+    using namespace kiln;
+    extern "C" __global__ void test(const u64* x, u64* y, long long n) {
+      __shared__ SelectScratch scratch;
+      const Cut<u64> cut = select_cut<256>(scratch, {0, ~0u}, x[0], 0ull, [&](u32, auto visit) {
+        for (long long i = 1 + 2 * threadIdx.x; i < n; i += 512) visit(static_cast<u32>(x[i]), x[i + 1]);
+      });
+      if (threadIdx.x == 0) y[0] = cut.key, y[1] = cut.weight;
+    })");
+  std::mt19937_64 random(2);  // NOLINT(cert-msc51-cpp): tests are repeatable
+  for (const std::uint64_t spread : {1ULL, 700ULL, 1ULL << 21, 1ULL << 32}) {
+    Words x{0};
+    std::map<std::uint64_t, std::uint64_t, std::greater<>> weights;
+    for (int i = 0; i < 1000; ++i) {
+      x.insert(x.end(), {0xffffffff - (random() % spread), 1 + (random() >> 20)});
+      weights[x[x.size() - 2]] += x.back();
+    }
+    std::uint64_t through = 0;
+    for (const auto& [key, weight] : weights) {
+      through += weight;
+      if (weights.size() > 1 && random() % 100 != 0) continue;
+      for (const std::uint64_t target : {through - weight + 1, through}) {
+        x[0] = target;
+        const Buffer y = poisoned(u64, {2});
+        op({upload(u64, x), y});
+        EXPECT_THAT(y.download<std::uint64_t>(), ElementsAre(key, through));
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Library, every_device(), name_of);
+
+}  // namespace
+}  // namespace kiln::test

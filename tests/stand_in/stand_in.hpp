@@ -1,0 +1,23 @@
+// A stand-in for libcuda.so.1 that checks and records calls, and runs nothing. Device memory is host memory.
+//
+// STAND_IN_GPUS lists compute capabilities ("90,80"; default "90"). STAND_IN_VERSION is the driver's CUDA
+// version (default 13000). STAND_IN_REFUSALS is how many binaries it refuses before it loads any.
+#pragma once
+
+#include "runtime/device/cuda/driver.hpp"
+
+namespace kiln::test {
+
+// The calling thread's last launch.
+struct StandInLaunch {
+  core::cuda::LaunchConfig config;
+  std::array<unsigned, 3> cluster;  // zeros without the attribute
+  core::cuda::Context context;
+  int ordinal;
+  void* first_parameter;
+  long launches;
+};
+
+extern "C" StandInLaunch* stand_in_last_launch();
+
+}  // namespace kiln::test

@@ -1,0 +1,71 @@
+// A fixture for tests that go through the public API, and run on every kind of device.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <kiln/kiln.hpp>
+
+#include "tests/support/support.hpp"
+
+namespace kiln::test {
+
+struct Place {
+  std::string device;
+  std::string variant{};  // of the operator under test; empty lets it choose
+};
+
+// NOLINTNEXTLINE(readability-identifier-naming): GoogleTest looks for this name
+inline void PrintTo(const Place& place, std::ostream* out) { *out << place.device << ' ' << place.variant; }
+
+inline std::string name_of(const ::testing::TestParamInfo<Place>& info) {
+  std::string name = info.param.device + (info.param.variant.empty() ? "" : "_" + info.param.variant);
+  std::ranges::replace(name, ':', '_');
+  return name;
+}
+
+class OnDevice : public ::testing::TestWithParam<Place> {
+ protected:
+  void SetUp() override {
+    try {
+      device = Device::find(GetParam().device);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    if (!(on_gpu() ? can_compile_for_cuda() : can_compile_for_cpu())) GTEST_SKIP() << "its compiler is not installed";
+  }
+
+  bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
+
+  template <class Element>
+  Buffer upload(DType dtype, const std::vector<Element>& values) const {
+    Buffer buffer(device, dtype, {std::ssize(values)});
+    buffer.upload(values);
+    return buffer;
+  }
+
+  // Every byte is 0xff: a NaN, or -1.
+  Buffer poisoned(DType dtype, const Dims& shape) const {
+    Buffer buffer(device, dtype, shape);
+    buffer.upload(std::string(buffer.bytes(), '\xff'));
+    return buffer;
+  }
+
+  // A module of one variant, from its `args`, the variant's keys but for name and source, and the source.
+  Op module(const std::string& args, const std::string& variant, const std::string& source) {
+    const std::string name = fmt::format("test_{}", modules_++);
+    runtime.add_module(fmt::format(R"({{"schema": 1, "name": "{}", "args": [{}], "variants": [{{"name": "only",
+                                       "source": "test.cu", {}}}]}})", name, args, variant),
+                       {{"test.cu", source.c_str()}});
+    return runtime.op(name);
+  }
+
+  Device device = Device::cpu();
+  Runtime runtime{{.cache_dir = shared_cache()}};
+
+ private:
+  int modules_ = 0;
+};
+
+inline auto every_device() { return ::testing::Values(Place{"cpu"}, Place{"cpu:wave64"}, Place{"cuda"}); }
+
+}  // namespace kiln::test

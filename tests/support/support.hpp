@@ -1,0 +1,84 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace kiln::test {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+// Found from the running program, so that a checkout can be moved with its build.
+fs::path build_dir();
+fs::path source_dir();
+
+// A cache that all tests of this build share, so that they compile each kernel once.
+std::string shared_cache();
+
+bool can_compile_for_cpu();
+bool can_compile_for_cuda();
+
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  TempDir& operator=(const TempDir&) = delete;
+  ~TempDir();
+
+  const fs::path& path() const { return path_; }
+  std::string operator/(const std::string& name) const { return path_ / name; }
+
+  // Makes folders as needed, and returns the file's path.
+  std::string write(const std::string& name, const std::string& contents) const;
+
+ private:
+  fs::path path_;
+};
+
+std::string contents_of(const fs::path& path);
+
+// The text with its first `from` replaced; the test fails if there is none.
+std::string replaced(std::string text, const std::string& from, const std::string& to);
+
+// The message that the action throws; the test fails if it does not.
+std::string error_of(const std::function<void()>& action);
+
+// Matches a string that holds all the pieces.
+template <class... Pieces>
+auto mentions(const Pieces&... pieces) {
+  return AllOf(HasSubstr(pieces)...);
+}
+
+struct Outcome {
+  int status;  // 128 and the signal, if it was killed
+  std::string out;
+  std::string err;
+};
+
+using Environment = std::map<std::string, std::string>;
+
+// Runs a program with no shell, in this process's environment with those changes.
+Outcome run_program(const std::vector<std::string>& argv, const Environment& changes = {});
+
+// A module that computes y = a * x + kOffset, with kOffset in offset.h.
+extern const char* const kScaleConfig;
+extern const char* const kScaleSource;
+extern const char* const kScaleHeader;
+void write_scale_module(const TempDir& folder);
+
+}  // namespace kiln::test
+
+#define KILN_NEEDS_CPU_COMPILER() \
+  if (!::kiln::test::can_compile_for_cpu()) GTEST_SKIP() << "built without LLVM"
+#define KILN_NEEDS_NVRTC() \
+  if (!::kiln::test::can_compile_for_cuda()) GTEST_SKIP() << "NVRTC is not installed"

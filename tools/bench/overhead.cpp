@@ -1,0 +1,278 @@
+// kiln-overhead: what libkiln.so adds to the CUDA driver's own time and memory.
+//
+// Each measurement runs in a new process, and is set against the same cubins loaded and launched by bare driver
+// calls. Run it with the stand-in driver on the library path to see Kiln's share alone.
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+#include <kiln/ops/sample.hpp>
+
+#include "cache/disk_cache.hpp"
+#include "runtime/base/error.hpp"
+#include "runtime/device/cuda/context.hpp"
+#include "tools/common/median.hpp"
+
+namespace {
+
+namespace core = kiln::core;
+namespace cuda = core::cuda;
+namespace fs = std::filesystem;
+using core::median;
+
+constexpr int kSpecializations = 20;
+constexpr int kProcesses = 9;
+constexpr std::int64_t kVocabulary = 128256;
+
+constexpr const char* kAddConfig = R"json({
+  "schema": 1, "name": "add", "specialize": ["amount"],
+  "args": [{"name": "x", "inout": "f32[N]"}, {"name": "amount", "scalar": "i32"}],
+  "variants": [{"name": "portable", "source": "add.cu", "entry": "add", "pass": ["x", "N"],
+                "launch": {"grid": ["cdiv(N, 128)"], "block": [128]}}]})json";
+constexpr const char* kAddSource = R"(extern "C" __global__ void add(float* x, long long n) {
+  if (const long long i = blockIdx.x * 128ll + threadIdx.x; i < n) x[i] += amount;
+})";
+
+template <class Action>
+double seconds_for(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double resident_bytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * static_cast<double>(::sysconf(_SC_PAGESIZE));
+}
+
+using Figures = std::array<double, 4>;
+
+// This process never starts the driver, so its children can.
+template <class Measure>
+Figures in_new_process(const Measure& measure) {
+  const core::FileDescriptor result = core::memory_file();
+  std::fflush(stdout);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    try {
+      const Figures figures = measure();
+      std::fflush(stdout);
+      ::_exit(::write(result.get(), &figures, sizeof(figures)) > 0 ? 0 : 1);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+      ::_exit(1);
+    }
+  }
+  ::waitpid(child, nullptr, 0);
+  Figures figures{};
+  if (::pread(result.get(), &figures, sizeof(figures), 0) <= 0) throw std::runtime_error("a measurement failed");
+  return figures;
+}
+
+// A context, a stream and tensors: all that is not under measurement.
+class Bench {
+ public:
+  explicit Bench(const fs::path& cache) : cache_(cache) {
+    driver_.check(driver_.create_stream(&stream_, cuda::kStreamNonBlocking), "create a stream");
+    std::vector<float> values(kVocabulary);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * 7919 % 100003) / 5000;
+    logits_.upload(values);
+  }
+
+  kiln::Runtime runtime() const { return kiln::Runtime({.cache_dir = cache_}); }
+  void wait() const { device_.synchronize(stream_); }
+
+  static kiln::Op open_add(kiln::Runtime& runtime) {
+    runtime.add_module(kAddConfig, {{"add.cu", kAddSource}});
+    return runtime.op("add");
+  }
+
+  void add(const kiln::Op& op, int amount) const { op({x_, amount}, stream_); }
+
+  void sample(const kiln::Runtime& runtime) const {
+    kiln::sample(runtime, logits_, tokens_, {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1}, stream_);
+  }
+
+  // The cubin of the one entry whose metadata holds that text.
+  std::string cubin(std::string_view mark) const {
+    for (const core::DiskCache::File& file : core::DiskCache(cache_).list()) {
+      const std::optional<core::Entry> entry = core::DiskCache::read(file.path);
+      if (entry && entry->metadata.find(mark) != std::string::npos) return entry->binary;
+    }
+    throw std::runtime_error("a kernel is missing from the cache");
+  }
+
+  std::string add_cubin(int amount) const { return cubin(fmt::format("amount = {};", amount)); }
+
+  cuda::Function bare_load(const std::string& cubin, const char* name) const {
+    void* module = nullptr;
+    cuda::Function function = nullptr;
+    driver_.check(load_module_(&module, cubin.data()), "load a module");
+    driver_.check(get_function_(&function, module, name), "find a function");
+    return function;
+  }
+
+  void bare_add(cuda::Function function) {
+    void* x = x_.data();
+    std::int64_t n = x_.shape()[0];
+    std::array<void*, 2> parameters{&x, &n};
+    const cuda::LaunchConfig config{{1, 1, 1}, {128, 1, 1}, 0, stream_, nullptr, 0};
+    driver_.check(driver_.launch(&config, function, parameters.data(), nullptr), "launch");
+  }
+
+  // The launch that the hopper variant makes for one row, with parameters laid out beforehand.
+  void bare_sample(cuda::Function function) {
+    cuda::LaunchAttribute cluster{cuda::kLaunchClusterDimension, {8, 1, 1}};
+    const cuda::LaunchConfig config{{8, 1, 1}, {512, 1, 1}, 0, stream_, &cluster, 1};
+    driver_.check(driver_.launch(&config, function, sample_parameters_.data(), nullptr), "launch");
+  }
+
+ private:
+  using Words = std::array<std::uint64_t, 4>;
+
+  static Words word(const void* pointer) { return {reinterpret_cast<std::uint64_t>(pointer)}; }
+  static Words per_row(std::uint64_t bits) { return {0, 0, bits, 1}; }
+
+  fs::path cache_;
+  const cuda::Driver& driver_ = cuda::Driver::get();
+  cuda::ContextScope context_{driver_, cuda::Gpu(driver_, 0, false).primary()};
+  int (*load_module_)(void**, const void*) = reinterpret_cast<decltype(load_module_)>(driver_.resolve("cuModuleLoadData", 2000));
+  int (*get_function_)(cuda::Function*, void*, const char*) =
+      reinterpret_cast<decltype(get_function_)>(driver_.resolve("cuModuleGetFunction", 2000));
+  kiln::Stream stream_ = nullptr;
+  kiln::Device device_ = kiln::Device::cuda();
+  kiln::Buffer x_{device_, kiln::f32, {128}};
+  kiln::Buffer logits_{device_, kiln::f32, {1, kVocabulary}};
+  kiln::Buffer tokens_{device_, kiln::i32, {1}};
+  std::array<Words, 12> sample_values_{word(logits_.data()), Words{kVocabulary}, Words{kVocabulary}, word(tokens_.data()),
+                                       Words{}, per_row(std::bit_cast<std::uint32_t>(0.8F)), per_row(50),
+                                       per_row(std::bit_cast<std::uint32_t>(0.9F)), per_row(0), per_row(1), per_row(0), Words{}};
+  std::array<void*, 12> sample_parameters_ = [this] {
+    std::array<void*, 12> pointers{};
+    std::ranges::transform(sample_values_, pointers.begin(), [](Words& value) { return value.data(); });
+    return pointers;
+  }();
+};
+
+constexpr std::string_view kSampleMark = R"("module":"sample")";
+
+// Short bursts, which the driver's queue takes without blocking, alternate in both orders.
+template <class Bare, class Kiln>
+void report_warm_call(const char* name, const Bench& bench, const Bare& bare, const Kiln& with_kiln) {
+  constexpr int kBurst = 100;
+  const auto per_call = [&](const auto& call) {
+    bench.wait();
+    call();
+    return 1e9 / kBurst * seconds_for([&] {
+      for (int i = 0; i < kBurst; ++i) call();
+    });
+  };
+  std::vector<double> bare_times;
+  std::vector<double> excess;
+  for (int round = 0; round < 500; ++round) {
+    const double first = per_call(bare);
+    const double kiln_times = per_call(with_kiln) + per_call(with_kiln);
+    bare_times.push_back((first + per_call(bare)) / 2);
+    excess.push_back((kiln_times / 2) - bare_times.back());
+  }
+  fmt::print("warm call, {:<22} bare {:7.0f} ns   Kiln {:+5.0f} ns\n", name, median(bare_times), median(excess));
+}
+
+Figures fill_cache(const fs::path& cache) {
+  const Bench bench(cache);
+  const double cold = seconds_for([&] {
+    bench.sample(bench.runtime());
+    bench.wait();
+  });
+  fmt::print("{}\nfirst sample call, empty cache    {:.2f} s\n", kiln::Device::cuda().info().model, cold);
+  kiln::Runtime runtime = bench.runtime();
+  const kiln::Op op = Bench::open_add(runtime);
+  for (int amount = 0; amount <= kSpecializations; ++amount) bench.add(op, amount);
+  return {};
+}
+
+Figures warm_calls(const fs::path& cache) {
+  Bench bench(cache);
+  kiln::Runtime runtime = bench.runtime();
+  const kiln::Op op = Bench::open_add(runtime);
+  cuda::Function add = bench.bare_load(bench.add_cubin(1), "add");
+  cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
+  report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
+  report_warm_call("sample", bench, [&] { bench.bare_sample(sample); }, [&] { bench.sample(runtime); });
+  const double before = resident_bytes();
+  for (int i = 0; i < 200000; ++i) bench.add(op, 1);
+  bench.wait();
+  fmt::print("memory after 200,000 more calls   {:+.0f} bytes\n", resident_bytes() - before);
+  return {};
+}
+
+enum Figure : std::uint8_t { kSetUp, kSample, kOneLine, kMemory };
+
+// Both sides first load and launch another kernel by bare calls, which takes the driver's own start out of it.
+Figures first_launches(const fs::path& cache, bool with_kiln) {
+  Bench bench(cache);
+  std::vector<std::string> cubins;
+  for (int amount = 0; amount <= kSpecializations; ++amount) cubins.push_back(bench.add_cubin(amount));
+  const std::string sample_cubin = bench.cubin(kSampleMark);
+  bench.bare_add(bench.bare_load(cubins[0], "add"));
+  bench.wait();
+
+  Figures figures{};
+  figures[kMemory] = -resident_bytes();
+  std::optional<kiln::Runtime> runtime;
+  if (with_kiln) figures[kSetUp] = seconds_for([&] { runtime.emplace(bench.runtime()).op("sample"); });
+  figures[kSample] = seconds_for([&] { runtime ? bench.sample(*runtime) : bench.bare_sample(bench.bare_load(sample_cubin, "sample")); });
+  const kiln::Op op = runtime ? Bench::open_add(*runtime) : kiln::Op(nullptr);
+  std::vector<double> each;
+  for (int amount = 1; amount <= kSpecializations; ++amount) {
+    bench.wait();
+    each.push_back(seconds_for([&] { runtime ? bench.add(op, amount) : bench.bare_add(bench.bare_load(cubins[amount], "add")); }));
+  }
+  figures[kOneLine] = median(each);
+  figures[kMemory] += resident_bytes();
+  if (runtime && runtime->stats().compiles != 0) throw std::runtime_error("a kernel was not found on disk");
+  return figures;
+}
+
+void report_first_launches(const fs::path& cache) {
+  std::array<std::array<std::vector<double>, 4>, 2> runs;
+  for (int process = 0; process < 2 * kProcesses; ++process) {
+    const Figures figures = in_new_process([&] { return first_launches(cache, process % 2 == 1); });
+    for (std::size_t i = 0; i < figures.size(); ++i) runs[process % 2][i].push_back(figures[i]);
+  }
+  const auto& [bare, with_kiln] = runs;
+  fmt::print("making a runtime, opening sample  {:.0f} us\n", 1e6 * median(with_kiln[kSetUp]));
+  for (const auto& [name, figure] : {std::pair("sample, first kernel", kSample), std::pair("one-line kernel", kOneLine)}) {
+    fmt::print("from disk, {:<22} bare {:7.0f} us   Kiln {:5.0f} us   {:.2f}x\n", name, 1e6 * median(bare[figure]),
+               1e6 * median(with_kiln[figure]), median(with_kiln[figure]) / median(bare[figure]));
+  }
+  // The library is mapped on both sides, so all of its file is added.
+  Dl_info library{};
+  ::dladdr(::dlsym(RTLD_DEFAULT, "kiln_op_call"), &library);
+  const auto file_bytes = static_cast<double>(fs::file_size(library.dli_fname));
+  fmt::print("memory added, at most             {:.1f} MB\n", (median(with_kiln[kMemory]) - median(bare[kMemory]) + file_bytes) / 1e6);
+}
+
+}  // namespace
+
+int main() {
+  int status = 0;
+  fs::path cache;
+  try {
+    std::string pattern = fs::temp_directory_path() / "kiln-overhead-XXXXXX";
+    if (::mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+    cache = pattern;
+    in_new_process([&] { return fill_cache(cache); });
+    in_new_process([&] { return warm_calls(cache); });
+    report_first_launches(cache);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "kiln-overhead: %s\n", error.what());
+    status = 1;
+  }
+  std::error_code ignored;
+  fs::remove_all(cache, ignored);
+  return status;
+}
