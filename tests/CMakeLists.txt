@@ -26,3 +26,18 @@ kiln_sources(sources kernels)
 kiln_add_tests(kernels ${sources})
 kiln_sources(sources device)
 kiln_add_tests(devices ${sources})
+
+# Host code, which needs no GPU.
+kiln_sources(sources base cache module compile dispatch api tools)
+kiln_add_tests(host ${sources} api/from_c.c)
+add_dependencies(kiln-test-host kiln-demo sample_token)
+find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(KILN_CUDA_INCLUDE)
+  target_include_directories(kiln-test-host SYSTEM PRIVATE "${KILN_CUDA_INCLUDE}")
+endif()
+
+# Linking the stand-in makes it the libcuda.so.1 that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
+kiln_add_tests(driver stand_in/cuda_calls_test.cpp)
+target_link_libraries(kiln-test-driver PRIVATE stand_in_cuda)
+target_link_options(kiln-test-driver PRIVATE LINKER:--disable-new-dtags)
+target_compile_definitions(kiln-test-driver PRIVATE $<$<BOOL:${KILN_SANITIZE}>:KILN_SANITIZED>)

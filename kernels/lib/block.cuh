@@ -6,6 +6,13 @@
 
 namespace kiln {
 
+// Shares out the indices below `count`. Not a barrier, and not unrolled: for short loops.
+template <int THREADS, class Visit>
+KILN_DEVICE void block_for_each(int count, Visit visit) {
+#pragma unroll 1
+  for (int i = static_cast<int>(threadIdx.x); i < count; i += THREADS) visit(i);
+}
+
 // Publishes one value a wave, from lane `speaker`. Lane i gets wave i's value, and spare lanes get `spare`.
 template <int THREADS, class Value>
 KILN_DEVICE Value gather_waves(Value value, int speaker, Value spare) {

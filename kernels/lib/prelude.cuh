@@ -2,6 +2,8 @@
 #pragma once
 
 #define KILN_DEVICE __device__ __forceinline__
+// For a large piece with many callers: a first call's wait grows with the kernel's size.
+#define KILN_OUTLINED __device__ __attribute__((noinline))
 
 namespace kiln {
 

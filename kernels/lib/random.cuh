@@ -32,17 +32,13 @@ KILN_DEVICE RandomBits philox(u64 key, u64 counter_low, u64 counter_high) {
   return state;
 }
 
-// The random numbers of one (seed, offset, position). Neighbouring offsets share none.
-class Noise {
- public:
-  KILN_DEVICE Noise(u64 seed, u64 offset, u64 position) : stream_(philox(seed, offset, position)) {}
+// The random numbers of one (seed, offset, position). No two of those share any.
+struct Noise {
+  u64 seed;
+  u64 offset;
+  u32 position;
 
-  KILN_DEVICE RandomBits bits(u32 round, u32 index) const {
-    return philox(stream_.low(), u64{round} << 32 | index, stream_.high());
-  }
-
- private:
-  RandomBits stream_;
+  KILN_DEVICE RandomBits bits(u32 index) const { return philox(seed, offset, u64{position} << 32 | index); }
 };
 
 // Uniform on the open interval (0, 1), with all 32 bits' resolution near 0.

@@ -64,6 +64,7 @@ KILN_DEVICE Cut<Weight> select_cut(SelectScratch& scratch, KeyRange range, Weigh
   constexpr int kBinsEach = kSelectBins / THREADS;
   const int first_bin = static_cast<int>(threadIdx.x) * kBinsEach;
   Weight above = 0;
+#pragma unroll 1
   while (true) {
     const int shift = max(bit_width(range.high - range.low) - kSelectBits, 0);
     for (int i = 0; i < kBinsEach; ++i) scratch.clear<Weight>(first_bin + i);

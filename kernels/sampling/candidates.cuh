@@ -25,6 +25,16 @@ struct CandidateScratch {
   };
 };
 
+// A bit for each logit in this lane's slice of a tile that is at least `lowest`.
+template <class Logit>
+KILN_OUTLINED u32 slice_hits(Row<Logit> row, int start, float lowest) {
+  const Slice<Logit> slice = row.load(start);
+  u32 hits = 0;
+#pragma unroll
+  for (int i = 0; i < kSliceSize; ++i) hits |= slice[i] >= lowest ? 1u << i : 0u;
+  return hits;
+}
+
 // Every thread of the block makes every call.
 template <class Logit, int THREADS>
 class Candidates {
@@ -50,19 +60,21 @@ class Candidates {
   template <class Visit>
   KILN_DEVICE void for_each(u32 floor, Visit visit) const {
     if (!listed()) return for_each_in_row(floor, visit);
-    for (u32 i = threadIdx.x; i < count_; i += THREADS) {
+    block_for_each<THREADS>(static_cast<int>(count_), [&](int i) {
       const Candidate candidate = scratch_.list[i];
       if (candidate.key >= floor) visit(candidate);
-    }
+    });
   }
 
-  // Visits each lane's slice of every tile that may hold a logit from `floor` up.
+  // Gives a group of lanes the start of each tile that may hold a logit from `floor` up.
   template <class Visit>
-  KILN_DEVICE void for_each_slice(u32 floor, Visit visit) const {
+  KILN_DEVICE void for_each_tile(u32 floor, Visit visit) const {
     const int live = find_live_segments(from_ordered_key(floor));
+#pragma unroll 1
     for (int i = threadIdx.x / kGroupLanes; i < live; i += THREADS / kGroupLanes) {
       const int begin = scratch_.live_segments[i] * row_.segment_size;
-      for (int start = begin; start < begin + row_.segment_size; start += kTileSize) visit(row_.load(start), start);
+#pragma unroll 1
+      for (int start = begin; start < begin + row_.segment_size; start += kTileSize) visit(start);
     }
   }
 
@@ -70,13 +82,10 @@ class Candidates {
   // Hits are read again, from the cache, so that `visit` is compiled once and not for each of a slice's places.
   template <class Visit>
   KILN_DEVICE void for_each_in_row(u32 floor, Visit visit) const {
-    const float lowest = from_ordered_key(floor);
-    for_each_slice(floor, [&](const Slice<Logit>& slice, int start) {
-      u32 hits = 0;
-#pragma unroll
-      for (int i = 0; i < kSliceSize; ++i) hits |= slice[i] >= lowest ? 1u << i : 0u;
-      for (; hits != 0; hits &= hits - 1) {
-        const int token = start + slice.place(__ffs(static_cast<int>(hits)) - 1);
+    for_each_tile(floor, [&](int start) {
+#pragma unroll 1
+      for (u32 hits = slice_hits(row_, start, from_ordered_key(floor)); hits != 0; hits &= hits - 1) {
+        const int token = start + Slice<Logit>::place(__ffs(static_cast<int>(hits)) - 1);
         visit(Candidate{ordered_key(row_[token]), token});
       }
     });
@@ -85,11 +94,9 @@ class Candidates {
   KILN_DEVICE int find_live_segments(float lowest) const {
     if (threadIdx.x == 0) scratch_.live_count = 0;
     __syncthreads();
-    for (int segment = threadIdx.x; segment < row_.segments; segment += THREADS) {
-      if (summary_.top[segment] >= lowest) {
-        scratch_.live_segments[atomicAdd(&scratch_.live_count, 1u)] = static_cast<u16>(segment);
-      }
-    }
+    block_for_each<THREADS>(row_.segments, [&](int s) {
+      if (summary_.top[s] >= lowest) scratch_.live_segments[atomicAdd(&scratch_.live_count, 1u)] = static_cast<u16>(s);
+    });
     __syncthreads();
     return static_cast<int>(scratch_.live_count);
   }

@@ -41,15 +41,16 @@ class ThresholdSearch {
 
   // The threshold is known to lie in `range`. `row_mass` is read only if the filters need it.
   KILN_DEVICE u32 run(KeyRange range, u64 row_mass) {
-    candidates_.try_to_list(range.low);
-    if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
-    // Once among the row's logits to get within the list's capacity, if need be, and once to the exact key.
-    while (filters_.has_top_k()) {
+    // If the candidates do not fit the list, top-k first narrows them among the row's logits and tries again.
+#pragma unroll 1
+    for (bool narrowing = true; narrowing;) {
+      candidates_.try_to_list(range.low);
+      if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
+      if (!filters_.has_top_k()) break;
       const bool listed = candidates_.listed();
       const Cut<u32> cut = cut_at<u32>(range, filters_.top_k, listed ? 0 : kListCapacity, [](u32) { return 1u; });
       range.low = cut.key;
-      if (listed || cut.weight > kListCapacity) break;
-      candidates_.try_to_list(range.low);
+      narrowing = !listed && cut.weight <= kListCapacity;
     }
     if (!filters_.has_top_p()) return range.low;
     const u64 total = filters_.needs_row_mass() ? row_mass : mass_from(range.low);
@@ -117,7 +118,7 @@ class ThresholdSearch {
 template <int THREADS>
 KILN_DEVICE u32 top_k_floor(const Summary& summary, int segments, KeyRange tops, u32 k, SelectScratch& scratch) {
   const Cut<u32> cut = select_cut<THREADS>(scratch, tops, k, k + k / 8 + 4, [&](u32, auto visit) {
-    for (int s = threadIdx.x; s < segments; s += THREADS) visit(ordered_key(summary.top[s]), 1u);
+    block_for_each<THREADS>(segments, [&](int s) { visit(ordered_key(summary.top[s]), 1u); });
   });
   return cut.weight >= k ? cut.key : ordered_key(-kFloatMax);
 }

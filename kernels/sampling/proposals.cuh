@@ -22,11 +22,13 @@ class Proposals {
     const int begin = static_cast<int>(threadIdx.x) * each;
     const int end = min(begin + each, row.segments);
     u64 mine = 0;
+#pragma unroll 1
     for (int s = begin; s < end; ++s) {
       mine += softmax.to_mass(summary.weight[s] * softmax.weight(summary.top[s]));
       cumulative[s] = mine;
     }
     const Prefix<u64> prefix = block_prefix_sum<THREADS>(mine);
+#pragma unroll 1
     for (int s = begin; s < end; ++s) cumulative[s] += prefix.before;
     row_mass_ = prefix.total;
     __syncthreads();
@@ -38,8 +40,9 @@ class Proposals {
   KILN_DEVICE int first_kept(const Candidates<Logit, THREADS>& candidates, const Filters& filters,
                              const Noise& noise, u32& floor) const {
     __shared__ Candidate batch[kBatch];
+#pragma unroll 1
     for (int first = 0; first < kMaxProposals; first += kBatch) {
-      if (wave_index() < kBatch) propose(noise, 1 + first + wave_index(), batch[wave_index()]);
+      if (wave_index() < kBatch) propose(noise, first + wave_index(), batch[wave_index()]);
       __syncthreads();
 #pragma unroll 1
       for (int i = 0; i < kBatch; ++i) {
@@ -69,16 +72,18 @@ class Proposals {
   }
 
   KILN_DEVICE void propose(const Noise& noise, u32 round, Candidate& result) const {
-    constexpr u32 kSegmentDraw = ~0u;  // an index that no token's race uses
-    const int begin = segment_at(__umul64hi(noise.bits(round, kSegmentDraw).low(), row_mass_)) * row_.segment_size;
+    // Each round has its own range of the noise, above the final race's: one index for the segment, then the tokens'.
+    const u32 indices = 1u << 31 | round << 24;
+    const int begin = segment_at(__umul64hi(noise.bits(indices).low(), row_mass_)) * row_.segment_size;
     const int end = min(begin + row_.segment_size, row_.size);
     u64 best = 0;
     float best_logit = 0.0f;
+#pragma unroll 1
     for (int quad = begin + 4 * lane_index(); quad < end; quad += 4 * kWaveSize) {
       float logits[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) logits[i] = quad + i < end ? row_[quad + i] : -infinity();
-      const RandomBits bits = race_bits(noise, round, quad);
+      const RandomBits bits = noise.bits(indices + 1 + (quad - begin) / 4u);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const u64 entry = race_entry(race_score(softmax_.log_weight(logits[i]), bits, i), quad + i);
@@ -100,20 +105,20 @@ class Proposals {
     // Segments whose top is above the proposal hold at least that top above it, and at most all they have.
     u64 at_least = 0;
     u64 at_most = 0;
-    for (int s = threadIdx.x; s < row_.segments; s += THREADS) {
+    block_for_each<THREADS>(row_.segments, [&](int s) {
       if (summary_.top[s] > logit) {
         at_least += softmax_.mass(summary_.top[s]);
         at_most += cumulative_[s] - (s > 0 ? cumulative_[s - 1] : 0);
       }
-    }
+    });
     at_most = block_sum<THREADS>(at_most);
     if (at_most + (at_most >> 10) < limit) return true;  // the margin covers the summary's rounding
     if (block_sum<THREADS>(at_least) >= limit) return false;
 
     u64 above = 0;
-    candidates.for_each_slice(key + 1, [&](const Slice<Logit>& slice, int) {
-#pragma unroll
-      for (int i = 0; i < kSliceSize; ++i) above += slice[i] > logit ? softmax_.mass(slice[i]) : 0;
+    candidates.for_each_tile(key + 1, [&](int start) {
+      const auto weight_if_above = [&](float other) { return other > logit ? softmax_.weight(other) : 0.0f; };
+      above += softmax_.to_mass(row_.load(start).sum(weight_if_above));
     });
     return block_sum<THREADS>(above) < limit;
   }

@@ -1,5 +1,5 @@
 // The exponential race: give each token a time e / weight, with e exponential, and the earliest is an exact
-// draw. A token's e depends on the token and the round alone, so the order of the entries is immaterial.
+// draw. A token's e does not depend on who computes it, so the order of the entries is immaterial.
 #pragma once
 
 #include "kiln/random.cuh"
@@ -14,10 +14,8 @@ KILN_DEVICE u64 race_entry(float score, int token) {
 KILN_DEVICE int winner(u64 entry) { return static_cast<int>(~static_cast<u32>(entry)); }
 
 // One block of random bits serves four neighbouring tokens.
-KILN_DEVICE RandomBits race_bits(const Noise& noise, u32 round, int token) { return noise.bits(round, token / 4); }
-
 KILN_DEVICE float race_score(float log_weight, const RandomBits& bits, int token) {
-  return log_weight - fast_log2(exponential(bits.word(token % 4)));
+  return log_weight - fast_log2(exponential(bits.word(token & 3)));
 }
 
 }  // namespace kiln::sampling

@@ -18,9 +18,19 @@ constexpr int kMaxSegments = 2048;
 template <class Logit>
 struct Slice {
   static constexpr int kWidth = Vector<Logit>::kSize;
-  Vector<Logit> vectors[kSliceSize / kWidth];
+  static constexpr int kVectors = kSliceSize / kWidth;
+
+  Vector<Logit> vectors[kVectors];
 
   KILN_DEVICE float operator[](int i) const { return vectors[i / kWidth][i % kWidth]; }
+
+  // Adds in a fixed order, pairwise.
+  template <class Term>
+  KILN_DEVICE float sum(Term term) const {
+    const auto pair = [&](int i) { return term((*this)[i]) + term((*this)[i + 1]); };
+    const auto quad = [&](int i) { return pair(i) + pair(i + 2); };
+    return (quad(0) + quad(4)) + (quad(8) + quad(12));
+  }
 
   // Where this lane's element i lies in the tile.
   static KILN_DEVICE int place(u32 i) {
@@ -49,14 +59,15 @@ struct Row {
     using Piece = Vector<Logit>;
     Slice<Logit> slice;
     const int first = start + slice.place(0);
+    const Logit* const mine = logits + first;
     constexpr int kStep = kGroupLanes * Piece::kSize;
     if (Piece::can_load(logits) && start + kTileSize <= size) {
 #pragma unroll
-      for (int v = 0; v < kSliceSize / Piece::kSize; ++v) slice.vectors[v] = Piece::load(logits + first + v * kStep);
+      for (int v = 0; v < slice.kVectors; ++v) slice.vectors[v] = Piece::load(mine + v * kStep);
     } else {
 #pragma unroll
-      for (int v = 0; v < kSliceSize / Piece::kSize; ++v) {
-        slice.vectors[v] = Piece::load_first(logits + first + v * kStep, size - first - v * kStep, Logit(-infinity()));
+      for (int v = 0; v < slice.kVectors; ++v) {
+        slice.vectors[v] = Piece::load_first(mine + v * kStep, size - first - v * kStep, Logit(-infinity()));
       }
     }
     return slice;

@@ -22,10 +22,10 @@ struct Scratch {
 // The span of the segments' tops, leaving out -inf. It is empty (low > high) if nothing can be drawn.
 KILN_DEVICE KeyRange span_of_tops(const Summary& summary, int segments) {
   KeyRange span{~0u, 0};
-  for (int s = threadIdx.x; s < segments; s += THREADS) {
+  block_for_each<THREADS>(segments, [&](int s) {
     const u32 key = ordered_key(summary.top[s]);
     if (summary.top[s] > -infinity()) span = {min(span.low, key), max(span.high, key)};
-  }
+  });
   return {block_reduce<THREADS>(span.low, Min{}, ~0u), block_reduce<THREADS>(span.high, Max{}, 0u)};
 }
 
@@ -58,7 +58,7 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
   u64 best = 0;
   candidates.for_each(threshold, [&](Candidate candidate) {
     const float log_weight = softmax.log_weight(from_ordered_key(candidate.key));
-    const float score = race_score(log_weight, race_bits(noise, 0, candidate.token), candidate.token);
+    const float score = race_score(log_weight, noise.bits(candidate.token / 4u), candidate.token);
     if (filters.passes_min_p(log_weight)) best = max(best, race_entry(greedy ? 0.0f : score, candidate.token));
   });
   return winner(block_reduce<THREADS>(best, Max{}, 0ull));
@@ -83,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
                         min_ps[position], order == order_joint};
   const bool greedy = temperature == 0.0f;
   const float sharpness = fminf(kLog2E / temperature, kFloatMax);
-  const Noise noise(seeds[position], offsets[position], seeds.shared ? position : 0);
+  const Noise noise{seeds[position], offsets[position], seeds.shared ? RowTeam::index() : 0};
 
   summarise<RowTeam, THREADS, DEPTH>(row, !greedy && filters.needs_row_mass(), sharpness, scratch.summary);
   if (RowTeam::rank() != 0) return;

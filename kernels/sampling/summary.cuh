@@ -25,10 +25,7 @@ struct RunningSummary {
     new_top = wave_reduce<kGroupLanes>(new_top, Max{});
     if (weigh) {
       const auto weight_of = [&](float logit) { return relative_weight(logit, new_top, sharpness); };
-      const auto quad = [&](int i) {
-        return (weight_of(slice[i]) + weight_of(slice[i + 1])) + (weight_of(slice[i + 2]) + weight_of(slice[i + 3]));
-      };
-      weight = fmaf(weight, weight_of(top), (quad(0) + quad(4)) + (quad(8) + quad(12)));
+      weight = fmaf(weight, weight_of(top), slice.sum(weight_of));
     }
     top = new_top;
   }
@@ -45,8 +42,10 @@ KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, S
   Team::announce();
   // Bounds are tested for the wave's first group, since all of a wave's lanes must join its shuffles.
   int first = waves_first_group;
+#pragma unroll 1
   do {
     RunningSummary running[DEPTH];
+#pragma unroll 1
     for (int offset = 0; offset < row.segment_size; offset += kTileSize) {
       Slice<Logit> slices[DEPTH];
 #pragma unroll

@@ -15,7 +15,7 @@ std::string declaration(const Constant& constant, bool is_dimension) {
   }
   std::string_view type = is_dimension || !std::in_range<std::int32_t>(constant.value) ? "long long" : "int";
   if (constant.type == ValueType::kBoolean) type = "bool";
-  return fmt::format("constexpr {} {} = {};\n", type, constant.name, constant.text());
+  return fmt::format("[[maybe_unused]] constexpr {} {} = {};\n", type, constant.name, constant.text());
 }
 
 void append_checks(std::string& source, const Step& step) {

@@ -35,15 +35,11 @@ def softmaxes() -> dict[str, Callable[[torch.Tensor], torch.Tensor]]:
 
 
 def routes(top_k: int) -> dict[str, Route]:
-    """Every way to a token, with a host seed so that no route pays for a generator."""
+    """Every way to a token that runs on Hopper, with a host seed so that none pays for a generator."""
     sampling = flashinfer.sampling
     fast = {"deterministic": False, "seed": 1, "offset": 0}
     from_probs: dict[str, Route]
-    found: dict[str, Route] = {
-        "batch-invariant from logits": lambda x: sampling.top_k_top_p_sampling_from_logits(
-            x, top_k or VOCABULARY, TOP_P, seed=1, offset=0, batch_invariant=True
-        )
-    }
+    found: dict[str, Route] = {}
     if top_k:
         found["top-k/top-p from logits"] = lambda x: sampling.top_k_top_p_sampling_from_logits(
             x, top_k, TOP_P, **fast
@@ -94,13 +90,7 @@ def time_routes(dtype: torch.dtype, batch: int, top_k: int) -> dict[str, float]:
     copies = max(4, ROTATION_BYTES // (batch * VOCABULARY * dtype.itemsize) + 1)
     logits = torch.randn(copies, batch, VOCABULARY, device="cuda") * (DEVIATION / TEMPERATURE)
     inputs = list(logits.to(dtype))
-    times = {}
-    for name, route in routes(top_k).items():
-        try:
-            times[name] = microseconds(route, inputs)
-        except Exception as error:  # a route may lack a dependency, or refuse a type
-            print(f"    not timed: {name}: {str(error).splitlines()[0][:120]}")
-    return times
+    return {name: microseconds(route, inputs) for name, route in routes(top_k).items()}
 
 
 def main() -> None:

@@ -1,0 +1,125 @@
+// What the CUDA back end asks of a driver that has a Hopper and an Ampere GPU.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <kiln/ops/sample.hpp>
+#include <thread>
+
+#include "tests/stand_in/stand_in.hpp"
+#include "tests/support/own_context.hpp"
+#include "tests/support/support.hpp"
+
+namespace {
+
+thread_local long allocations_and_locks = 0;
+
+}  // namespace
+
+// These stand in front of the C library's for the whole process, as a sanitizer's own would have to.
+#ifndef KILN_SANITIZED
+extern "C" {
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-*,cert-dcl*): the C library's names
+void* __libc_malloc(std::size_t);
+
+[[gnu::visibility("default")]] void* malloc(std::size_t bytes) noexcept {
+  ++allocations_and_locks;
+  return __libc_malloc(bytes);
+}
+
+[[gnu::visibility("default")]] int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  static const auto real = reinterpret_cast<int (*)(pthread_mutex_t*)>(::dlsym(RTLD_NEXT, "pthread_mutex_lock"));
+  ++allocations_and_locks;
+  return real(mutex);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-*,cert-dcl*)
+}
+#endif
+
+namespace kiln::test {
+namespace {
+
+class CudaCalls : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() { ::setenv("STAND_IN_GPUS", "90,80", 1); }
+
+  void SetUp() override {
+    KILN_NEEDS_NVRTC();
+    write_scale_module(folder);
+  }
+
+  static const StandInLaunch& last() { return *stand_in_last_launch(); }
+
+  Tensor on(int gpu, DType dtype, const Dims& shape) { return {memory.data(), Device::cuda(gpu), dtype, shape}; }
+
+  void scale_on(int gpu, Stream stream = nullptr) { runtime.op("scale")({on(gpu, f32, {300}), on(gpu, f32, {300})}, stream); }
+
+  alignas(16) std::array<char, 16> memory{};
+  TempDir folder;
+  Runtime runtime{{.cache_dir = folder / "cache", .module_path = folder.path()}};
+};
+
+// The stand-in refuses a launch whose cubin is for another architecture.
+TEST_F(CudaCalls, EachGpuGetsItsOwnCodeFromAnyThread) {
+  const auto alternate = [&] {
+    for (int i = 0; i < 20; ++i) {
+      scale_on(i % 2);
+      EXPECT_EQ(last().ordinal, i % 2);
+      EXPECT_EQ(OwnContext::current(), nullptr);
+    }
+  };
+  {
+    const std::jthread other(alternate);
+    alternate();
+  }
+  EXPECT_EQ(runtime.stats().compiles, 2);
+  EXPECT_THAT(last().config.grid, ElementsAre(3, 1, 1));
+  EXPECT_THAT(last().config.block, ElementsAre(128, 1, 1));
+  EXPECT_EQ(last().first_parameter, memory.data());
+}
+
+TEST_F(CudaCalls, UsesTheCallersStreamAndContext) {
+  for (int round = 0; round < 2; ++round) {
+    const OwnContext context(1);
+    Stream stream = context.get();  // the stand-in's stream in that context
+    scale_on(1, stream);
+    EXPECT_EQ(last().config.stream, stream);
+    scale_on(1);
+    EXPECT_EQ(last().context, context.get());
+    scale_on(0);
+    EXPECT_EQ(last().ordinal, 0);
+    EXPECT_EQ(OwnContext::current(), context.get());
+    EXPECT_THAT(error_of([&] { scale_on(0, stream); }), mentions("on cuda:0", "stream belongs to another GPU"));
+  }
+  EXPECT_EQ(runtime.stats().compiles, 2);
+}
+
+TEST_F(CudaCalls, SampleIsOneLaunchOfOneKernelWhoseClustersShrinkAsTheBatchGrows) {
+  const Runtime shared({.cache_dir = shared_cache()});
+  EXPECT_STREQ(shared.op("sample").query({on(1, f32, {1, 9}), on(1, i32, {1})}).variant, "portable");
+  for (const auto& [batch, cluster] : {std::pair(1, 8U), std::pair(64, 4U), std::pair(256, 0U)}) {
+    const long before = last().launches;
+    sample(shared, on(0, f32, {batch, 128256}), on(0, i32, {batch}), {.top_k = batch, .seed = static_cast<unsigned>(batch)});
+    EXPECT_EQ(last().launches, before + 1);
+    EXPECT_EQ(last().cluster[0], cluster);
+    EXPECT_EQ(last().config.grid[0], batch * std::max(cluster, 1U));
+  }
+  EXPECT_EQ(shared.stats().compiles + shared.stats().disk_hits, 1);
+}
+
+TEST_F(CudaCalls, AWarmCallNeitherAllocatesNorLocks) {
+#ifdef KILN_SANITIZED
+  GTEST_SKIP() << "a sanitizer owns malloc";
+#endif
+  const Runtime shared({.cache_dir = shared_cache()});
+  const OwnContext context(0);
+  const auto cost_of_call = [&](int batch) {
+    const long before = allocations_and_locks;
+    sample(shared, on(0, f32, {batch, 1000 + batch}), on(0, i32, {batch}), {.top_k = batch}, context.get());
+    return allocations_and_locks - before;
+  };
+  EXPECT_GT(cost_of_call(1), 100);
+  for (int batch = 1; batch < 1000; ++batch) ASSERT_EQ(cost_of_call(batch), 0);
+}
+
+}  // namespace
+}  // namespace kiln::test

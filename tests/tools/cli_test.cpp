@@ -1,0 +1,223 @@
+// The `kiln` program, the demo and the example, as real processes.
+#include <nlohmann/json.hpp>
+
+#include "tests/support/support.hpp"
+#include "tools/common/host_floats.hpp"
+#include "tools/common/safetensors.hpp"
+
+namespace kiln::core {
+namespace {
+
+using namespace test;
+using nlohmann::json;
+using Words = std::vector<std::string>;
+
+HostTensor floats(std::vector<std::int64_t> shape, const std::vector<double>& values, const char* type = "f32") {
+  return {{&dtype_named(type), std::move(shape)}, encode_floats(values, dtype_named(type))};
+}
+
+class Cli : public ::testing::Test {
+ protected:
+  Cli() {
+    write_scale_module(folder);
+    write_safetensors(input, {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
+  }
+
+  Outcome run(Words words, const std::string& program = "kiln") const {
+    words.insert(words.begin(), build_dir() / "bin" / program);
+    return run_program(words, environment);
+  }
+
+  json report(Words words) const {
+    words.emplace_back("--json");
+    const Outcome outcome = run(words);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return json::parse(outcome.out);
+  }
+
+  Words running(const std::string& module, const Words& more = {}) const {
+    Words words{"run", module, "--in", input, "--out", output, "--device", device};
+    words.insert(words.end(), more.begin(), more.end());
+    return words;
+  }
+
+  std::vector<double> written(const std::string& name) const {
+    const HostTensor tensor = SafetensorsFile(output).read(name);
+    return decode_floats(tensor.bytes, *tensor.layout.dtype);
+  }
+
+  std::string refusal(const Words& words, int status = 2) const {
+    const Outcome outcome = run(words);
+    EXPECT_EQ(outcome.status, status) << outcome.err;
+    return outcome.err;
+  }
+
+  void use_stand_in(const std::string& gpus) {
+    environment["LD_LIBRARY_PATH"] = build_dir() / "tests/stand_in";
+    environment["STAND_IN_GPUS"] = gpus;
+    device = "cuda:0";
+  }
+
+  TempDir folder;
+  std::string input = folder / "in.safetensors";
+  std::string output = folder / "out.safetensors";
+  std::string device = "cpu";
+  Environment environment{{"KILN_CACHE_DIR", folder / "cache"}, {"KILN_MODULE_PATH", folder.path()}, {"KILN_LOG", ""}};
+};
+
+TEST_F(Cli, RunsCachesAndRecompilesOnlyWhatAHeaderReaches) {
+  KILN_NEEDS_CPU_COMPILER();
+  folder.write("plain.json", replaced(replaced(kScaleConfig, "\"scale\"", "\"plain\""), "scale.cu", "plain.cu"));
+  folder.write("plain.cu", replaced(kScaleSource, "#include \"offset.h\"", "#define kOffset 0"));
+  const json first = report(running("scale"));
+  EXPECT_EQ(first["compiles"], 1);
+  EXPECT_EQ(first["variant"], "portable");
+  EXPECT_THAT(written("y"), ElementsAre(3, 5, 7));
+  EXPECT_EQ(report(running("plain"))["compiles"], 1);
+  EXPECT_EQ(report(running("scale", {"--set", "a=-1"}))["compiles"], 0);
+  EXPECT_THAT(written("y"), ElementsAre(0, -1, -2));
+
+  folder.write("offset.h", "constexpr float kOffset = 10;");
+  EXPECT_EQ(report(running("plain"))["compiles"], 0);
+  EXPECT_EQ(report(running("scale"))["compiles"], 1);
+  EXPECT_THAT(written("y"), ElementsAre(12, 14, 16));
+}
+
+TEST_F(Cli, RunsTheReferenceScaleModuleUnchanged) {
+  KILN_NEEDS_CPU_COMPILER();
+  const char* data = std::getenv("KILN_REFERENCE_DATA");
+  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
+  environment["KILN_MODULE_PATH"] = fs::path(data) / "../examples/scale";
+  write_safetensors(input, {{"x", floats({2}, {0.5, -4}, "bf16")}});
+  report(running("scale"));
+  EXPECT_THAT(written("y"), ElementsAre(2, -7));
+}
+
+TEST_F(Cli, SamplesWithParametersFromTheFileAndTheCommandLine) {
+  KILN_NEEDS_CPU_COMPILER();
+  environment["KILN_CACHE_DIR"] = shared_cache();
+  write_safetensors(input, {{"logits", floats({2, 3}, {0, 1, 0, 0, 0, 1})}, {"temperature", floats({2}, {1, -1})}});
+  report(running("sample", {"--set", "top_k=1", "--set", "order=joint", "--set", "seed=18446744073709551615"}));
+  EXPECT_EQ(SafetensorsFile(output).read("tokens").bytes, std::string("\1\0\0\0\0\0\0\0", 8));
+  EXPECT_EQ(SafetensorsFile(output).read("valid").bytes, std::string("\1\0", 2));
+}
+
+TEST_F(Cli, ListsAndShowsTheCache) {
+  KILN_NEEDS_CPU_COMPILER();
+  EXPECT_EQ(report({"cache", "ls"}), json::array());
+  report(running("scale"));
+  const json entry = report({"cache", "ls"}).at(0);
+  const std::string key = entry["key"];
+  EXPECT_EQ(entry["module"], "scale");
+  EXPECT_EQ(entry["target"], "cpu");
+  EXPECT_EQ(entry["bytes"], fs::file_size(entry["path"].get<std::string>()));
+  EXPECT_EQ(report({"render", "scale", "--arch", "cpu"})["key"], key);
+  EXPECT_EQ(report({"cache", "show", key})["source"], run({"render", "scale", "--arch", "cpu"}).out);
+  EXPECT_THAT(run({"cache", "show", key.substr(0, 6)}).out, mentions("THREADS=128", "offset.h", "name=llvm"));
+  EXPECT_THAT(refusal({"cache", "show", "zz"}), mentions("no key"));
+
+  folder.write(entry["path"], "damaged");
+  EXPECT_THAT(report({"cache", "ls"}).at(0)["problem"].get<std::string>(), mentions("cut short"));
+  EXPECT_THAT(refusal({"cache", "show", key}, 1), mentions(key, "unusable"));
+}
+
+TEST_F(Cli, AnUnusableCacheCostsOneWarning) {
+  KILN_NEEDS_CPU_COMPILER();
+  environment["HOME"] = environment["XDG_CACHE_HOME"] = "";
+  for (const std::string& cache : {input + "/under a file", std::string()}) {
+    environment["KILN_CACHE_DIR"] = cache;
+    const Outcome outcome = run({"bench", "scale", "--device", "cpu"});
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(outcome.err, mentions("warning", "KILN_CACHE_DIR"));
+    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1);
+  }
+}
+
+TEST_F(Cli, AHitNeedsNoWorkerAndAMissSaysThatItIsGone) {
+  KILN_NEEDS_CPU_COMPILER();
+  report(running("scale"));
+  fs::create_directory(folder / "bin");
+  fs::copy(build_dir() / "bin/kiln", folder / "bin/kiln");
+  EXPECT_EQ(run(running("scale"), folder / "bin/kiln").status, 0);
+  const Outcome miss = run(running("scale", {"--param", "THREADS=64"}), folder / "bin/kiln");
+  EXPECT_EQ(miss.status, 1);
+  EXPECT_THAT(miss.err, mentions("cannot start the compile worker", "libexec/kiln"));
+}
+
+TEST_F(Cli, BenchTimesEachCaseBesideItsFloor) {
+  KILN_NEEDS_CPU_COMPILER();
+  const json results = report({"bench", "scale", "--device", "cpu", "--set", "N=64"})["results"];
+  ASSERT_EQ(results.size(), 2);
+  EXPECT_EQ(results[1]["case"], json({{"T", "bf16"}, {"N", "64"}}));
+  EXPECT_DOUBLE_EQ(results[1]["over_floor"], results[1]["us"].get<double>() / results[1]["floor_us"].get<double>());
+}
+
+TEST_F(Cli, DescribesModulesAndSettings) {
+  EXPECT_THAT(run({"ops"}).out, mentions("sample", "built in", "scale", folder / "scale.json"));
+  EXPECT_THAT(run({"ops", "sample"}).out, mentions("f32 or f32[B] = 1", "hopper"));
+  EXPECT_EQ(report({"ops", "scale"})["variants"][0]["tune"]["THREADS"], json({64, 128, 256}));
+  EXPECT_THAT(run({"render", "sample", "--arch", "sm_90a", "--set", "T=bf16"}).out, mentions("variant hopper", "kiln::bf16"));
+  environment["KILN_CACHE_DIR"] = "";
+  environment["XDG_CACHE_HOME"] = "/somewhere";
+  const json settings = report({"info"})["settings"];
+  EXPECT_EQ(settings[0], json({{"name", "KILN_CACHE_DIR"}, {"value", "/somewhere/kiln"}, {"origin", "default"}}));
+  EXPECT_EQ(settings[1]["origin"], "environment");
+}
+
+TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
+  EXPECT_THAT(refusal({}), mentions("Usage"));
+  EXPECT_THAT(refusal({"frobnicate"}), mentions("frobnicate"));
+  EXPECT_THAT(refusal(running("scael")), mentions("did you mean 'scale'"));
+  EXPECT_THAT(refusal(running("scale", {"--set", "alpha=1"})), mentions("no argument", "'alpha'"));
+  EXPECT_THAT(refusal(running("scale", {"--set", "a=1,5"})), mentions("'a' is '1,5'"));
+  EXPECT_THAT(refusal(running("scale", {"--set", "a"})), mentions("NAME=VALUE"));
+  EXPECT_THAT(refusal(running("scale", {"--set", "N=4"})), mentions("'x' has shape [3]", "N is 4"));
+  EXPECT_THAT(refusal(running("sample")), mentions(input, "no tensor 'logits'"));
+  EXPECT_THAT(refusal({"run", "scale", "--in", input, "--out", input}), mentions("--out is the input"));
+  EXPECT_THAT(refusal({"render", "scale", "--arch", "hopper"}), mentions("unknown target 'hopper'"));
+  EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(), mentions("unknown module"));
+  folder.write("in.safetensors", contents_of(input).substr(0, 100));
+  EXPECT_THAT(refusal(running("scale")), mentions(input, "damaged"));
+  EXPECT_FALSE(fs::exists(output));
+  folder.write("scale.json", replaced(kScaleConfig, "\"pass\"", "\"pas\""));
+  EXPECT_THAT(refusal({"ops"}), mentions(folder / "scale.json", "/variants/0/pas", "'pass'"));
+  environment["KILN_LOG"] = "loud";
+  EXPECT_THAT(refusal({"info"}), mentions("KILN_LOG is 'loud'"));
+}
+
+TEST_F(Cli, DetectsEachGpusArchitectureOrSaysWhyThereIsNone) {
+  use_stand_in("80,90");
+  const json info = report({"info"});
+  EXPECT_EQ(info["default_device"], "cuda:0");
+  EXPECT_EQ(info["devices"][0]["target"], "sm_80");
+  EXPECT_EQ(info["devices"][1]["target"], "sm_90a");
+  EXPECT_THAT(refusal({"bench", "scale", "--device", "cuda:2"}), mentions("no device cuda:2, only cuda:0, cuda:1"));
+  environment["STAND_IN_VERSION"] = "11080";
+  EXPECT_THAT(refusal(running("scale"), 1), mentions("too old", "525"));
+  environment["STAND_IN_VERSION"] = "14000";
+  use_stand_in("");
+  EXPECT_EQ(report({"info"})["default_device"], "cpu");
+  EXPECT_THAT(refusal(running("scale"), 1), mentions("no device cuda:0", "did not start", "nvidia-smi"));
+}
+
+TEST_F(Cli, CompilesOnceMoreWhenTheDriverRefusesACachedBinary) {
+  KILN_NEEDS_NVRTC();
+  use_stand_in("90");
+  EXPECT_EQ(report(running("scale"))["compiles"], 1);
+  EXPECT_EQ(report(running("scale"))["compiles"], 0);
+  environment["STAND_IN_REFUSALS"] = "1";
+  EXPECT_EQ(report(running("scale"))["compiles"], 1);
+  environment["STAND_IN_REFUSALS"] = "2";
+  EXPECT_THAT(refusal(running("scale"), 1), mentions("could not load the binary"));
+}
+
+TEST_F(Cli, TheDemoAndTheExampleRun) {
+  KILN_NEEDS_CPU_COMPILER();
+  const std::string fixture = source_dir() / "tests/data/gpt2_logits.safetensors";
+  EXPECT_THAT(run({fixture}, "kiln-demo").out, mentions("Device: ", "compiles: 1", "Eiffel Tower", "Paris"));
+  EXPECT_THAT(run({fixture, "--first-call-only"}, "kiln-demo").out, mentions("compiles: 0", "cache hits: 1"));
+  EXPECT_THAT(run({}, "sample_token").out, ::testing::MatchesRegex("token [12]\n"));
+}
+
+}  // namespace
+}  // namespace kiln::core
