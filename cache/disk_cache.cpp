@@ -51,10 +51,10 @@ fs::path DiskCache::path_for(const Digest& key, const Digest& compiler) const {
 }
 
 std::optional<Entry> DiskCache::read(const fs::path& path) {
-  const std::optional<std::string> bytes = read_file(path, kMaxEntryBytes);
+  std::optional<std::string> bytes = read_file(path, kMaxEntryBytes);
   if (!bytes) return std::nullopt;
   try {
-    Entry entry = decode_entry(*bytes);
+    Entry entry = decode_entry(std::move(*bytes));
     if (path.filename() != file_name(entry.key, entry.compiler)) fail(KILN_IO_ERROR, "it holds another entry");
     return entry;
   } catch (const Error& error) {

@@ -33,7 +33,7 @@ std::string encode_entry(const Entry& entry) {
   return bytes;
 }
 
-Entry decode_entry(std::string_view bytes) {
+Entry decode_entry(std::string bytes) {
   Header header{};
   if (bytes.size() < sizeof(Header) + sizeof(Digest)) fail(KILN_IO_ERROR, "it is cut short");
   std::memcpy(&header, bytes.data(), sizeof(header));
@@ -41,14 +41,16 @@ Entry decode_entry(std::string_view bytes) {
   if (header.version != kEntryFormatVersion) {
     fail(KILN_IO_ERROR, "it has format version {}, and this Kiln reads {}", header.version, kEntryFormatVersion);
   }
-  const std::string_view checked = bytes.substr(0, bytes.size() - sizeof(Digest));
+  const std::string_view checked = std::string_view(bytes).substr(0, bytes.size() - sizeof(Digest));
   const std::string_view body = checked.substr(sizeof(Header));
   if (header.metadata_bytes > body.size() || header.binary_bytes != body.size() - header.metadata_bytes) {
     fail(KILN_IO_ERROR, "its length is wrong");
   }
   if (!bytes.ends_with(Digest::of(checked).raw())) fail(KILN_IO_ERROR, "its checksum is wrong");
-  return {header.key, header.compiler, std::string(body.substr(0, header.metadata_bytes)),
-          std::string(body.substr(header.metadata_bytes))};
+  std::string metadata(body.substr(0, header.metadata_bytes));
+  // The binary stays in the buffer it was read into: touching new pages would cost more than all else here.
+  bytes.erase(0, sizeof(Header) + header.metadata_bytes).resize(header.binary_bytes);
+  return {header.key, header.compiler, std::move(metadata), std::move(bytes)};
 }
 
 }  // namespace kiln::core

@@ -11,7 +11,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "runtime/base/hash.hpp"
 
@@ -29,6 +28,6 @@ struct Entry {
 std::string encode_entry(const Entry& entry);
 
 // Throws, saying what is wrong, unless the bytes are one whole entry of a known version.
-Entry decode_entry(std::string_view bytes);
+Entry decode_entry(std::string bytes);
 
 }  // namespace kiln::core

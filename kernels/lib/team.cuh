@@ -1,10 +1,15 @@
 // The blocks that share one piece of work: a cluster (sm_90 and later), or a block on its own.
-// Members write their results into the leader's shared memory. The grid is one-dimensional.
+// Members exchange results through each other's shared memory. The grid is one-dimensional.
 #pragma once
+
+#include "kiln/block.cuh"
 
 namespace kiln {
 
-// Every thread calls announce(), then await_members() before its first store_to_leader(), then sync().
+constexpr int kMaxTeamSize = 8;
+
+// An exchange has three calls, which every thread makes. announce() says that this block is ready to be
+// written to, await_members() waits until all are, and sync() makes the stores in between visible.
 template <bool CLUSTER>
 struct Team;
 
@@ -15,8 +20,13 @@ struct Team<false> {
   static KILN_DEVICE int rank() { return 0; }
   static KILN_DEVICE void announce() {}
   static KILN_DEVICE void await_members() {}
-  static KILN_DEVICE void store_to_leader(float* shared, float value) { *shared = value; }
   static KILN_DEVICE void sync() { __syncthreads(); }
+
+  // The same place in a member's shared memory.
+  template <class Value>
+  static KILN_DEVICE Value& in_member(int, Value& shared) {
+    return shared;
+  }
 };
 
 #if KILN_CUDA && __CUDA_ARCH__ >= 900
@@ -38,20 +48,31 @@ struct Team<true> {
     return value;
   }
 
-  // A block's shared memory exists only once that block has started.
-  static KILN_DEVICE void announce() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+  static KILN_DEVICE void announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
   static KILN_DEVICE void await_members() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-  static KILN_DEVICE void store_to_leader(float* shared, float value) {
-    u32 address = static_cast<u32>(__cvta_generic_to_shared(shared));
-    asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(address));
-    asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
-  }
-
   static KILN_DEVICE void sync() {
     asm volatile("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;" ::: "memory");
   }
+
+  template <class Value>
+  static KILN_DEVICE Value& in_member(int member, Value& shared) {
+    Value* address;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(address) : "l"(&shared), "r"(member));
+    return *address;
+  }
 };
 #endif
+
+// The sum over every thread of every member, for all of them. For integers.
+template <class Team, int THREADS, class Value>
+KILN_DEVICE Value team_sum(Value value) {
+  __shared__ Value of_member[kMaxTeamSize];
+  Team::announce();
+  value = block_sum<THREADS>(value);
+  Team::await_members();
+  if (static_cast<int>(threadIdx.x) < Team::size()) Team::in_member(threadIdx.x, of_member[Team::rank()]) = value;
+  Team::sync();
+  return block_sum<THREADS>(static_cast<int>(threadIdx.x) < Team::size() ? of_member[threadIdx.x] : Value{0});
+}
 
 }  // namespace kiln

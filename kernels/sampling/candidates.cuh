@@ -46,7 +46,7 @@ class Candidates {
   KILN_DEVICE u32 count() const { return count_; }
   KILN_DEVICE const Candidate* list() const { return scratch_.list; }
 
-  // Lists the tokens from `floor` up, if they fit. No later call may then ask for a lower floor.
+  // Lists the tokens from `floor` up, if they fit. Until the next time, for_each() then sees none lower.
   KILN_DEVICE void try_to_list(u32 floor) {
     if (threadIdx.x == 0) scratch_.list_count = 0;
     for_each_in_row(floor, [&](Candidate candidate) {
@@ -66,10 +66,11 @@ class Candidates {
     });
   }
 
-  // Gives a group of lanes the start of each tile that may hold a logit from `floor` up.
-  template <class Visit>
+  // Gives a group of lanes the start of each tile that may hold a logit from `floor` up, in this block's
+  // share of the team's segments.
+  template <class Team = kiln::Team<false>, class Visit>
   KILN_DEVICE void for_each_tile(u32 floor, Visit visit) const {
-    const int live = find_live_segments(from_ordered_key(floor));
+    const int live = find_live_segments(from_ordered_key(floor), Team::rank(), Team::size());
 #pragma unroll 1
     for (int i = threadIdx.x / kGroupLanes; i < live; i += THREADS / kGroupLanes) {
       const int begin = scratch_.live_segments[i] * row_.segment_size;
@@ -91,12 +92,13 @@ class Candidates {
     });
   }
 
-  KILN_DEVICE int find_live_segments(float lowest) const {
+  KILN_DEVICE int find_live_segments(float lowest, int first, int step) const {
     if (threadIdx.x == 0) scratch_.live_count = 0;
     __syncthreads();
-    block_for_each<THREADS>(row_.segments, [&](int s) {
+#pragma unroll 1
+    for (int s = first + step * static_cast<int>(threadIdx.x); s < row_.segments; s += step * THREADS) {
       if (summary_.top[s] >= lowest) scratch_.live_segments[atomicAdd(&scratch_.live_count, 1u)] = static_cast<u16>(s);
-    });
+    }
     __syncthreads();
     return static_cast<int>(scratch_.live_count);
   }

@@ -6,6 +6,8 @@
 
 namespace kiln::sampling {
 
+constexpr u32 kLowestKey = 0x00800001u;  // ordered_key(-kFloatMax): all that can be drawn lies from here up
+
 struct Filters {
   u32 top_k;     // 0 when off
   float top_p;   // off from 1 up
@@ -39,12 +41,16 @@ class ThresholdSearch {
                               const Filters& filters, SelectScratch& scratch)
       : candidates_(candidates), softmax_(softmax), filters_(filters), scratch_(scratch) {}
 
-  // The threshold is known to lie in `range`. `row_mass` is read only if the filters need it.
+  // The threshold lies in `range`, unless top-k finds too few tokens there. `row_mass` is read only if the filters need it.
   KILN_DEVICE u32 run(KeyRange range, u64 row_mass) {
     // If the candidates do not fit the list, top-k first narrows them among the row's logits and tries again.
 #pragma unroll 1
     for (bool narrowing = true; narrowing;) {
       candidates_.try_to_list(range.low);
+      if (candidates_.count() < filters_.top_k && range.low != kLowestKey) {
+        range.low = kLowestKey;
+        continue;
+      }
       if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
       if (!filters_.has_top_k()) break;
       const bool listed = candidates_.listed();
@@ -113,14 +119,17 @@ class ThresholdSearch {
   SelectScratch& scratch_;
 };
 
-// A key no higher than the row's k-th largest, from the summary alone: k segments have a top that high.
-// `tops` spans the tops that can be drawn.
+// A floor under the row's k-th largest key, from the summary alone. `tops` spans the tops that can be drawn.
+// For small k it is certain: k segments have a top that high. A large k shares segments, so the floor is then
+// a guess, at as many segments as 1.3 k scattered tokens would touch.
 template <int THREADS>
 KILN_DEVICE u32 top_k_floor(const Summary& summary, int segments, KeyRange tops, u32 k, SelectScratch& scratch) {
-  const Cut<u32> cut = select_cut<THREADS>(scratch, tops, k, k + k / 8 + 4, [&](u32, auto visit) {
+  const float touched = segments * (1.0f - fast_exp2(__fdividef(-1.3f * kLog2E * k, segments)));
+  const u32 wanted = min(k, min(static_cast<u32>(touched) + 8, static_cast<u32>(segments)));
+  const Cut<u32> cut = select_cut<THREADS>(scratch, tops, wanted, wanted + 8, [&](u32, auto visit) {
     block_for_each<THREADS>(segments, [&](int s) { visit(ordered_key(summary.top[s]), 1u); });
   });
-  return cut.weight >= k ? cut.key : ordered_key(-kFloatMax);
+  return cut.weight >= wanted ? cut.key : kLowestKey;
 }
 
 }  // namespace kiln::sampling

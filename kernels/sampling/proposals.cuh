@@ -2,7 +2,8 @@
 //
 // A wave makes a proposal by choosing a segment from the summary and racing that segment's tokens. The
 // summary also bounds the mass above a proposal from both sides, which settles most of them without
-// another look at the row.
+// another look at the row. Every member of the team makes the same proposals, so that all are there to share
+// that look when one is needed.
 #pragma once
 
 #include "filters.cuh"
@@ -12,8 +13,8 @@ namespace kiln::sampling {
 
 constexpr int kMaxProposals = 32;
 
-// Every thread of the block makes every call.
-template <class Logit, int THREADS>
+// Every thread of the team calls first_kept(), or none does.
+template <class Logit, int THREADS, class Team>
 class Proposals {
  public:
   KILN_DEVICE Proposals(const Row<Logit>& row, const Summary& summary, const Softmax& softmax, u64* cumulative)
@@ -116,11 +117,11 @@ class Proposals {
     if (block_sum<THREADS>(at_least) >= limit) return false;
 
     u64 above = 0;
-    candidates.for_each_tile(key + 1, [&](int start) {
-      const auto weight_if_above = [&](float other) { return other > logit ? softmax_.weight(other) : 0.0f; };
+    candidates.template for_each_tile<Team>(key + 1, [&](int start) {
+      const auto weight_if_above = [&](float other) { return softmax_.weight(other > logit ? other : -infinity()); };
       above += softmax_.to_mass(row_.load(start).sum(weight_if_above));
     });
-    return block_sum<THREADS>(above) < limit;
+    return team_sum<Team, THREADS>(above) < limit;
   }
 
   const Row<Logit>& row_;

@@ -1,17 +1,18 @@
 // Draws one token a row from logits, with temperature, top-k, top-p and min-p, reading most of the row once.
 //
 // 1. A team of blocks reduces each 128-logit segment of the row to its maximum and its softmax weight, in
-//    the leader's shared memory (summary.cuh). The leader goes on alone, and rereads only segments that matter.
+//    shared memory (summary.cuh). From then on only the segments that matter are read again.
 // 2. Without top-k it draws from the whole softmax until a token passes the filters (proposals.cuh).
 // 3. With top-k, or after 32 refusals, it finds the filters' exact threshold (filters.cuh) and holds an
 //    exponential race among the tokens from there up (race.cuh).
 //
 // Sums are in fixed point and noise belongs to tokens, so a row's token does not depend on THREADS, DEPTH,
 // the size of the team or the row's place in the batch.
-#include "kiln/team.cuh"
 #include "proposals.cuh"
 
 namespace kiln::sampling {
+
+using RowTeam = Team<CLUSTERED>;
 
 struct Scratch {
   Summary summary;
@@ -40,10 +41,10 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
 
   u32 threshold = tops.high;
   if (!greedy && top < infinity()) {
-    u32 floor = ordered_key(-kFloatMax);
+    u32 floor = kLowestKey;
     u64 row_mass = 0;
     if (filters.needs_row_mass()) {
-      const Proposals<T, THREADS> proposals(row, scratch.summary, softmax, scratch.candidates.cumulative_mass);
+      const Proposals<T, THREADS, RowTeam> proposals(row, scratch.summary, softmax, scratch.candidates.cumulative_mass);
       row_mass = proposals.row_mass();
       const int token = filters.has_top_k() ? -1 : proposals.first_kept(candidates, filters, noise, floor);
       if (token >= 0) return token;
@@ -72,7 +73,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
            kiln::PerRow<float> min_ps, kiln::PerRow<kiln::u64> seeds, kiln::PerRow<kiln::u64> offsets, int order) {
   using namespace kiln;
   using namespace kiln::sampling;
-  using RowTeam = Team<CLUSTERED>;
   __shared__ Scratch scratch;
 
   const i64 position = RowTeam::index();
@@ -86,11 +86,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   const Noise noise{seeds[position], offsets[position], seeds.shared ? RowTeam::index() : 0};
 
   summarise<RowTeam, THREADS, DEPTH>(row, !greedy && filters.needs_row_mass(), sharpness, scratch.summary);
-  if (RowTeam::rank() != 0) return;
+  const bool leads = RowTeam::rank() == 0;
+  if (!leads && (greedy || filters.has_top_k())) return;  // only proposals need the rest of the team
 
   const bool legal = temperature >= 0.0f && !isnan(filters.top_p) && !isnan(filters.min_p);
   const int token = legal ? draw(row, greedy, sharpness, filters, noise, scratch) : -1;
-  if (threadIdx.x == 0) {
+  if (leads && threadIdx.x == 0) {
     tokens[position] = max(token, 0);
     if (valid != nullptr) valid[position] = token >= 0 ? 1 : 0;
   }

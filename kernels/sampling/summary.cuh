@@ -1,7 +1,7 @@
 // The one pass over a whole row, which leaves each segment's largest logit and weight in shared memory.
 #pragma once
 
-#include "kiln/block.cuh"
+#include "kiln/team.cuh"
 #include "row.cuh"
 #include "softmax.cuh"
 
@@ -31,13 +31,15 @@ struct RunningSummary {
   }
 };
 
-// Fills the team leader's summary; weights only if `weigh`. Each group of lanes keeps DEPTH tiles in flight.
+// Fills every member's summary; weights only if `weigh`. Each group of lanes keeps DEPTH tiles in flight.
 // A segment's additions have a fixed order, so the result does not depend on who computed it.
 template <class Team, int THREADS, int DEPTH, class Logit>
 KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, Summary& summary) {
   const int groups = Team::size() * (THREADS / kGroupLanes);
   const int waves_first_group = (Team::rank() * THREADS + wave_index() * kWaveSize) / kGroupLanes;
   const int group_in_wave = lane_index() / kGroupLanes;
+  static_assert(kMaxTeamSize <= kGroupLanes, "each lane of a group informs one member");
+  const int member = lane_index() % kGroupLanes;
 
   Team::announce();
   // Bounds are tested for the wave's first group, since all of a wave's lanes must join its shuffles.
@@ -63,9 +65,9 @@ KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, S
     for (int d = 0; d < DEPTH; ++d) {
       const int segment = first + d * groups + group_in_wave;
       const float weight = weigh ? wave_reduce<kGroupLanes>(running[d].weight, Sum{}) : 0.0f;
-      if (segment < row.segments && threadIdx.x % kGroupLanes == 0) {
-        Team::store_to_leader(&summary.top[segment], running[d].top);
-        if (weigh) Team::store_to_leader(&summary.weight[segment], weight);
+      if (segment < row.segments && member < Team::size()) {
+        Team::in_member(member, summary).top[segment] = running[d].top;
+        if (weigh) Team::in_member(member, summary).weight[segment] = weight;
       }
     }
     first += DEPTH * groups;

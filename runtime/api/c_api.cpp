@@ -159,7 +159,7 @@ kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char*
   });
 }
 
-kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options) {
+[[gnu::hot]] kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options) {
   return guarded([&] { unwrap(op).call(array_of(args, count, "args"), read_sized(options)); });
 }
 

@@ -9,11 +9,11 @@
 
 namespace kiln::core {
 
-const Kernels& Device::load(const std::string& binary, const std::vector<EntryPoint>& entries) {
+const Kernels& Device::load(const Binary& binary, const std::vector<EntryPoint>& entries) {
   FieldHasher request;
-  request.add(binary);
+  request.add(*binary);
   for (const EntryPoint& entry : entries) {
-    request.add(entry.name + (entry.uses_dynamic_shared ? " shared" : "") + (entry.uses_clusters ? " clusters" : ""));
+    request.add(entry.name + (entry.uses_dynamic_shared ? " shared" : ""));
   }
   const Digest key = request.digest();
   const std::scoped_lock lock(mutex_);

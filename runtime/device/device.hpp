@@ -17,6 +17,7 @@
 namespace kiln::core {
 
 using Stream = void*;
+using Binary = std::shared_ptr<const std::string>;
 
 class Kernel {
  public:
@@ -31,7 +32,6 @@ using Kernels = std::vector<std::unique_ptr<const Kernel>>;
 struct EntryPoint {
   std::string name;
   bool uses_dynamic_shared = false;
-  bool uses_clusters = false;
 };
 
 // Work that was recorded once, and can be run many times.
@@ -62,7 +62,7 @@ class Device {
   const DeviceFacts& facts() const { return facts_; }
 
   // A kernel for each entry point. The same request gives the same kernels again.
-  const Kernels& load(const std::string& binary, const std::vector<EntryPoint>& entries);
+  const Kernels& load(const Binary& binary, const std::vector<EntryPoint>& entries);
 
   // Aligned to 256 bytes.
   virtual void* allocate(std::size_t bytes) = 0;
@@ -75,7 +75,7 @@ class Device {
   virtual std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) = 0;
 
  private:
-  virtual Kernels load_anew(const std::string& binary, const std::vector<EntryPoint>& entries) = 0;
+  virtual Kernels load_anew(const Binary& binary, const std::vector<EntryPoint>& entries) = 0;
 
   DeviceFacts facts_;
   std::mutex mutex_;

@@ -14,7 +14,7 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
   return {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
 }
 
-[[noreturn, gnu::cold]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
+[[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
                                        const Frame& frame) {
   std::string wanted = argument.type_name;
   if (argument.dtype == nullptr) {
@@ -26,7 +26,7 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
   fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be {}", argument.name, describe_dtype(tensor.dtype), wanted);
 }
 
-[[noreturn, gnu::cold]] void fail_rank(const Argument& argument, const kiln_tensor& tensor) {
+[[noreturn]] void fail_rank(const Argument& argument, const kiln_tensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > KILN_MAX_RANK || (tensor.shape == nullptr && tensor.ndim > 0)) {
     fail(KILN_INVALID_ARGUMENT, "'{}' has {} dimensions or a null shape; it is declared `{}`", argument.name, tensor.ndim,
          argument.describe());
@@ -34,25 +34,25 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
   fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`", argument.name, shape_of(tensor), argument.describe());
 }
 
-[[noreturn, gnu::cold]] void fail_extent(const Argument& argument, const kiln_tensor& tensor, const Axis& axis,
+[[noreturn]] void fail_extent(const Argument& argument, const kiln_tensor& tensor, const Axis& axis,
                                          std::int64_t known) {
   fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`, and {} {}", argument.name, shape_of(tensor),
        argument.describe(), axis.extent.text,
        known == kUnbound ? "is negative or too large" : fmt::format("is {} in this call", known));
 }
 
-[[noreturn, gnu::cold]] void fail_stride(const Argument& argument, const kiln_tensor& tensor, std::size_t axis) {
+[[noreturn]] void fail_stride(const Argument& argument, const kiln_tensor& tensor, std::size_t axis) {
   fail(KILN_INVALID_ARGUMENT, "'{}' has shape {} and strides {}, but its axis {} {}; pass a contiguous copy", argument.name,
        shape_of(tensor), std::span(tensor.strides, shape_of(tensor).size()), axis,
        argument.axes[axis].stride_slot == 0 ? "must be packed" : "overlaps itself, which an output cannot");
 }
 
-[[noreturn, gnu::cold]] void fail_address(const Argument& argument, const kiln_tensor& tensor) {
+[[noreturn]] void fail_address(const Argument& argument, const kiln_tensor& tensor) {
   if (tensor.data == nullptr) fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", argument.name);
   fail(KILN_INVALID_ARGUMENT, "'{}' is not aligned to its {}-byte elements", argument.name, tensor.dtype.bits / 8);
 }
 
-[[noreturn, gnu::cold]] void fail_kind(const Argument& argument, const kiln_arg& given) {
+[[noreturn]] void fail_kind(const Argument& argument, const kiln_arg& given) {
   if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
     fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
   }
@@ -60,7 +60,7 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
   fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name, argument.describe());
 }
 
-[[noreturn, gnu::cold]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
+[[noreturn]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
   std::string known;
   for (const Dimension& dimension : module.dimensions) {
     known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", dimension.name, frame[dimension.slot]);
@@ -70,11 +70,8 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
 
 bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dtype, Frame& frame) {
   const std::int64_t id = DType::id_of(dtype);
-  if (argument.dtype != nullptr) {
-    // Frameworks keep 64-bit seeds as signed integers.
-    return id == argument.dtype->id() || (argument.per_row && id == DType::id_of({KILN_INT, 64, 1}) &&
-                                          argument.dtype->id() == DType::id_of({KILN_UINT, 64, 1}));
-  }
+  if (argument.takes_signed_rows() && id == dtype_named("i64").id()) return true;
+  if (argument.dtype != nullptr) return id == argument.dtype->id();
   const TypeVariable& type = module.types[argument.type_variable];
   if (frame[type.slot] != kUnbound) return id == frame[type.slot];
   for (const DType* allowed : type.allowed) {
@@ -84,38 +81,6 @@ bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dty
     }
   }
   return false;
-}
-
-[[gnu::always_inline]] inline void bind_one(const Module& module, const Argument& argument, const kiln_tensor& tensor,
-                                            Frame& frame) {
-  if (!accepts_type(module, argument, tensor.dtype, frame)) [[unlikely]] fail_type(module, argument, tensor, frame);
-  const auto rank = static_cast<std::size_t>(tensor.ndim);
-  if (rank != argument.axes.size() && !(argument.per_row && rank == 0)) [[unlikely]] fail_rank(argument, tensor);
-  if (tensor.shape == nullptr && rank != 0) [[unlikely]] fail_rank(argument, tensor);
-
-  std::int64_t count = 1;
-  std::size_t bad_axis = rank;
-  for (std::size_t i = rank; i-- > 0;) {
-    const Axis& axis = argument.axes[i];
-    const std::int64_t extent = tensor.shape[i];
-    const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : count;
-    // An axis of one element is never stepped along, so its stride means nothing.
-    if (stride != count && extent > 1 && (axis.stride_slot == 0 || (stride == 0 && argument.is_written()))) bad_axis = i;
-    if (axis.stride_slot != 0) frame[axis.stride_slot] = stride;
-    const std::int64_t known = frame[axis.slot];
-    if (extent < 0 || (known != kUnbound && known != extent) || __builtin_mul_overflow(count, extent, &count)) [[unlikely]] {
-      fail_extent(argument, tensor, axis, known);
-    }
-    frame[axis.slot] = extent;
-  }
-
-  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
-  if (count != 0) {
-    if (bad_axis != rank) [[unlikely]] fail_stride(argument, tensor, bad_axis);
-    if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0) [[unlikely]] fail_address(argument, tensor);
-  }
-  frame[argument.slot] = static_cast<std::int64_t>(address);
-  if (argument.per_row) frame[argument.slot + kRowShared] = rank == 0 ? 1 : 0;
 }
 
 // Managed memory counts as its GPU's. Pinned host memory serves any device, and decides only if nothing else does.
@@ -144,43 +109,69 @@ void reset_frame(const Module& module, Frame& frame) {
   std::memcpy(frame.data(), module.initial_frame.data(), module.initial_frame.size() * sizeof(std::int64_t));
 }
 
-void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame) {
-  bind_one(module, argument, tensor, frame);
+void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor,
+                                            Frame& frame) {
+  if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
+  const auto rank = static_cast<std::size_t>(tensor.ndim);
+  if (rank != argument.axes.size() && !(argument.per_row && rank == 0)) fail_rank(argument, tensor);
+  if (tensor.shape == nullptr && rank != 0) fail_rank(argument, tensor);
+
+  std::int64_t count = 1;
+  std::int64_t packed = 1;  // elements in the packed axes, which are the last ones
+  std::size_t bad_axis = rank;
+  for (std::size_t i = rank; i-- > 0;) {
+    const Axis& axis = argument.axes[i];
+    const std::int64_t extent = tensor.shape[i];
+    const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : count;
+    // An axis of one element is never stepped along, so its stride means nothing.
+    if (axis.stride_slot == 0) {
+      if (stride != count && extent > 1) bad_axis = i;
+    } else {
+      if (argument.is_written() && stride < packed && stride > -packed && extent > 1) bad_axis = i;
+      frame[axis.stride_slot] = stride;
+    }
+    const std::int64_t known = frame[axis.slot];
+    if (extent < 0 || (known != kUnbound && known != extent) || __builtin_mul_overflow(count, extent, &count)) {
+      fail_extent(argument, tensor, axis, known);
+    }
+    frame[axis.slot] = extent;
+    if (axis.stride_slot == 0) packed = count;
+  }
+
+  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+  if (count != 0) {
+    if (bad_axis != rank) fail_stride(argument, tensor, bad_axis);
+    if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0) fail_address(argument, tensor);
+  }
+  frame[argument.slot] = static_cast<std::int64_t>(address);
+  if (argument.per_row) frame[argument.slot + kRowShared] = rank == 0 ? 1 : 0;
 }
 
 kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame) {
   const std::span declared(module.args);
-  if (args.size() > declared.size()) [[unlikely]] {
+  if (args.size() > declared.size()) {
     fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), declared.size());
   }
   reset_frame(module, frame);
-  // The tensors are all on one device exactly when their ids' bits have the same union and intersection.
-  std::uint64_t any_device = 0;
-  std::uint64_t every_device = ~std::uint64_t{0};
   for (std::size_t i = 0; i < args.size(); ++i) {
     const Argument& argument = declared[i];
     const kiln_arg& given = args[i];
     if (given.kind == KILN_ARG_TENSOR) {
-      if (given.value.tensor == nullptr || !(argument.is_tensor() || argument.per_row)) [[unlikely]] fail_kind(argument, given);
-      bind_one(module, argument, *given.value.tensor, frame);
-      any_device |= std::bit_cast<std::uint64_t>(given.value.tensor->device);
-      every_device &= std::bit_cast<std::uint64_t>(given.value.tensor->device);
+      if (given.value.tensor == nullptr || !(argument.is_tensor() || argument.per_row)) fail_kind(argument, given);
+      bind_tensor(module, argument, *given.value.tensor, frame);
     } else if (given.kind == KILN_ARG_DEFAULT ? !argument.optional
-                                              : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) [[unlikely]] {
+                                              : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
       fail_kind(argument, given);
     }
   }
   for (const Argument& argument : declared.subspan(args.size())) {
-    if (!argument.optional) [[unlikely]] fail_kind(argument, {});
+    if (!argument.optional) fail_kind(argument, {});
   }
   for (const auto& [slot, fallback] : module.if_unbound) {
     if (frame[slot] == kUnbound) frame[slot] = fallback;
   }
-  if (const std::string* broken = module.checks.run(frame)) [[unlikely]] fail_requirement(module, *broken, frame);
-
-  const auto device = std::bit_cast<kiln_device>(any_device);
-  const bool plain = device.type != KILN_DEVICE_CUDA_HOST && device.type != KILN_DEVICE_CUDA_MANAGED;
-  return any_device == every_device && plain ? device : common_device(module, args);
+  if (const std::string* broken = module.checks.run(frame)) fail_requirement(module, *broken, frame);
+  return common_device(module, args);
 }
 
 }  // namespace kiln::core

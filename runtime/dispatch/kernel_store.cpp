@@ -9,13 +9,10 @@ namespace kiln::core {
 namespace {
 
 std::vector<EntryPoint> entry_points(const KernelRequest& request) {
-  const auto always = [](const Formula& formula, std::int64_t value) {
-    return formula.expr->opcode == Opcode::kConstant && formula.expr->value == value;
-  };
   std::vector<EntryPoint> entries;
   for (const Step& step : request.variant.steps) {
-    const bool no_clusters = std::ranges::all_of(step.launch.cluster, [&](const Formula& extent) { return always(extent, 1); });
-    entries.push_back({step.entry, !always(step.launch.shared, 0), !no_clusters && request.unit.target.has_clusters()});
+    const ExprNode& shared = *step.launch.shared.expr;
+    entries.push_back({step.entry, shared.opcode != Opcode::kConstant || shared.value != 0});
   }
   return entries;
 }
@@ -53,7 +50,7 @@ kiln_stats KernelStore::stats() const {
 }
 
 void KernelStore::fetch(const KernelRequest& request, const Digest& key, int driver_major, Stored& stored) {
-  if (!stored.binary.empty()) return;
+  if (stored.binary) return;
   std::optional<Digest> identity;
   try {
     identity = compiler_for(request.unit.target.backend, driver_major).identity;
@@ -63,7 +60,7 @@ void KernelStore::fetch(const KernelRequest& request, const Digest& key, int dri
   }
   std::optional<Entry> entry = cache_.find(key, identity);
   if (!entry) return compile(request, key, driver_major, stored);
-  stored.binary = std::move(entry->binary);
+  stored.binary = std::make_shared<std::string>(std::move(entry->binary));
   const std::scoped_lock lock(mutex_);
   ++stats_.disk_hits;
 }
@@ -83,7 +80,7 @@ void KernelStore::compile(const KernelRequest& request, const Digest& key, int d
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", describe(request), seconds));
   publish({key, compiler->identity, entry_metadata(request, *compiler, reply, seconds), reply.binary});
-  stored.binary = std::move(reply.binary);
+  stored.binary = std::make_shared<std::string>(std::move(reply.binary));
   stored.compiled_here = true;
   const std::scoped_lock lock(mutex_);
   ++stats_.compiles;
@@ -105,7 +102,7 @@ std::string KernelStore::binary(const KernelRequest& request) {
   Stored& stored = stored_under(key);
   const std::scoped_lock lock(stored.mutex);
   fetch(request, key, 0, stored);
-  return stored.binary;
+  return *stored.binary;
 }
 
 const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {

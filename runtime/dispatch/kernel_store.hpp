@@ -35,7 +35,7 @@ class KernelStore {
  private:
   struct Stored {
     std::mutex mutex;
-    std::string binary;  // empty until there is one
+    Binary binary;
     bool compiled_here = false;
   };
 

@@ -5,6 +5,7 @@
 #include "runtime/dispatch/hot_table.hpp"
 #include "runtime/dispatch/kernel_store.hpp"
 #include "runtime/dispatch/plan.hpp"
+#include "runtime/dispatch/quick_binder.hpp"
 
 namespace kiln::core {
 
@@ -49,6 +50,7 @@ class Operator {
   auto with_request(Args args, const Target& target, Use use) const;
 
   const Module& module_;
+  QuickBinder binder_;
   HotTable<OnDevice> table_;
   Overrides overrides_;
   KernelStore& store_;

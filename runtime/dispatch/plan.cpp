@@ -8,8 +8,6 @@
 namespace kiln::core {
 namespace {
 
-Formula folded(const Formula& formula, const Frame& known) { return {formula.text, fold(formula.expr, known)}; }
-
 // Puts the variant's tuned values in the frame. Returns why it can never run here, or nothing if it may.
 std::string rule_out(const Variant& variant, const Overrides& overrides, const Target& target, Frame& known) {
   const auto serves_target = [&](const TargetPattern& pattern) { return pattern.matches(target); };
@@ -44,24 +42,16 @@ void Overrides::check(const Module& module) const {
   }
 }
 
-Plan::Plan(const Variant& variant, const Frame& known)
+Plan::Plan(const Variant& variant, const Target& target, const Frame& known)
     : when(variant.first_free_slot),
       program(variant.first_free_slot),
       variant(variant),
       compiled_in(known.begin(), known.begin() + variant.first_free_slot) {
-  if (const Formula condition = folded(variant.when, known); condition.expr->opcode != Opcode::kConstant) {
+  if (const Formula condition = fold(variant.when, known); condition.expr->opcode != Opcode::kConstant) {
     when.require(condition);
   }
-  const auto compute = [&](const Formula& formula) { return program.compute(folded(formula, known)); };
-  workspace_bytes = compute(variant.workspace_bytes);
-  for (const Step& step : variant.steps) {
-    Launch& launch = launches.emplace_back();
-    std::ranges::transform(step.launch.grid, launch.geometry.grid.begin(), compute);
-    std::ranges::transform(step.launch.block, launch.geometry.block.begin(), compute);
-    std::ranges::transform(step.launch.cluster, launch.geometry.cluster.begin(), compute);
-    launch.geometry.shared = compute(step.launch.shared);
-    for (const Passed& passed : step.pass) launch.parameters.push_back(program.compute_in_slot(folded(passed.value, known)));
-  }
+  workspace_bytes = program.compute(fold(variant.workspace_bytes, known));
+  for (const Step& step : variant.steps) launches.emplace_back(step, target, known, program);
 }
 
 Frame compile_time_frame(const Plan& plan) {
@@ -84,7 +74,7 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
     std::string reason = rule_out(variant, overrides, target, known);
     if (reason.empty()) {
-      if (plans_.emplace_back(std::make_unique<Plan>(variant, known))->when.empty()) break;
+      if (plans_.emplace_back(std::make_unique<Plan>(variant, target, known))->when.empty()) break;
       reason = fmt::format("`{}` does not hold", variant.when.text);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/device/device.hpp"
-#include "runtime/module/module.hpp"
+#include "runtime/dispatch/launch_plan.hpp"
 
 namespace kiln::core {
 
@@ -23,18 +23,13 @@ struct Overrides {
 
 // One variant with everything that is compiled in decided, and what is left to each call flattened.
 struct Plan {
-  struct Launch {
-    Geometry<Operand> geometry;
-    std::vector<Slot> parameters;
-  };
-
-  Plan(const Variant& variant, const Frame& known);
+  Plan(const Variant& variant, const Target& target, const Frame& known);
 
   std::atomic<const Kernels*> kernels = nullptr;  // one a launch, once loaded
   Program when;
   Program program;  // computes all that the members below read
   Operand workspace_bytes;
-  std::vector<Launch> launches;
+  std::vector<LaunchPlan> launches;
 
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
@@ -49,7 +44,7 @@ class Specialization {
                  const Frame& call);
 
   // The first plan whose `when` holds. Throws, with each variant's reason, if there is none.
-  Plan& choose(Frame& frame) {
+  [[gnu::always_inline]] Plan& choose(Frame& frame) {
     for (const auto& plan : plans_) {
       if (plan->when.empty() || plan->when.run(frame) == nullptr) return *plan;
     }

@@ -1,5 +1,8 @@
 #include "runtime/module/argument.hpp"
 
+#include <bit>
+#include <cmath>
+
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 
@@ -35,6 +38,23 @@ kiln_arg read_scalar(const Argument& argument, std::string_view text) {
 }
 
 }  // namespace
+
+bool Argument::encode(const kiln_arg& given, std::int64_t& bits) const {
+    if (dtype->is_float()) {
+      double number = given.value.f;
+      if (given.kind != KILN_ARG_FLOAT) {
+        if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+        number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i) : static_cast<double>(given.value.u);
+      }
+      bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
+                                : std::bit_cast<std::int64_t>(number);
+      return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
+    }
+    if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+    const WideInteger number = given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
+    bits = static_cast<std::int64_t>(number);
+    return number >= lowest && number <= highest;
+  }
 
 kiln_arg Argument::parse(std::string_view text) const {
   const kiln_arg value = read_scalar(*this, text);

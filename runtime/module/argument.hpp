@@ -1,9 +1,6 @@
 #pragma once
 
-#include <bit>
-#include <cmath>
 #include <limits>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,25 +26,12 @@ struct Argument {
 
   bool is_tensor() const { return kind != Kind::kScalar; }
   bool is_written() const { return kind == Kind::kOut || kind == Kind::kInOut; }
+  // Frameworks keep 64-bit seeds as signed integers.
+  bool takes_signed_rows() const { return per_row && type_name == "u64"; }
   Slot scalar_slot() const { return per_row ? slot + kRowScalar : slot; }
 
   // A scalar as a kernel reads it from the low bytes of a slot. False if it is not a legal value.
-  bool encode(const kiln_arg& given, std::int64_t& bits) const {
-    if (dtype->is_float()) {
-      double number = given.value.f;
-      if (given.kind != KILN_ARG_FLOAT) {
-        if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-        number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i) : static_cast<double>(given.value.u);
-      }
-      bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
-                                : std::bit_cast<std::int64_t>(number);
-      return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
-    }
-    if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-    const WideInteger number = given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
-    bits = static_cast<std::int64_t>(number);
-    return number >= lowest && number <= highest;
-  }
+  bool encode(const kiln_arg& given, std::int64_t& bits) const;
 
   // Reads a scalar from text, such as "0.9", "true" or a choice's word. Throws unless it is a legal value.
   kiln_arg parse(std::string_view text) const;
@@ -57,7 +41,6 @@ struct Argument {
   // As in the config: "in T[B, V]", "f32 or f32[B] = 1".
   std::string describe() const;
 
-  // What a warm call reads comes first.
   Kind kind = Kind::kScalar;
   bool optional = false;  // or has a default
   bool per_row = false;

@@ -28,7 +28,7 @@ enum class Opcode : std::uint8_t {
   kEqual, kNotEqual, kLess, kLessEqual,
   kNextPow2, kPrevPow2, kSizeOf, kAlignment,
   // Only in a Program.
-  kCopy, kJumpUnless, kRequire,
+  kCopy, kJumpUnless, kRequireAtMost,
 };
 // clang-format on
 
@@ -63,6 +63,7 @@ std::int64_t evaluate(const Formula& formula, const Frame& frame);
 
 // Replaces whatever does not vary with the call by its value in `frame`. What would fail is left to fail later.
 Expr fold(const Expr& expr, const Frame& frame);
+inline Formula fold(const Formula& formula, const Frame& frame) { return {formula.text, fold(formula.expr, frame)}; }
 
 [[noreturn]] void fail_arithmetic(const std::string& text);
 

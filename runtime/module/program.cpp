@@ -62,20 +62,25 @@ void Program::compute_into(const Formula& formula, Slot slot) { append(Opcode::k
 
 void Program::require(const Formula& condition) {
   formulas_.push_back(condition.text);
-  append(Opcode::kRequire, 0, emit(condition.expr, false));
+  const auto& [a, b, unused] = condition.expr->operands;
+  const bool is_bound = condition.expr->opcode == Opcode::kLessEqual;  // the usual kind, which takes one step
+  const Operand low = is_bound ? emit(a, false) : Operand{.constant = 1};
+  append(Opcode::kRequireAtMost, 0, low, emit(is_bound ? b : condition.expr, false));
 }
 
-const std::string* Program::run(Frame& frame) const {
+[[gnu::hot]] const std::string* Program::run(Frame& frame) const {
   const Instruction* const first = instructions_.data();
   const Instruction* const end = first + instructions_.size();
   for (const Instruction* next = first; next != end;) {
     const Instruction& step = *next++;
     const std::int64_t a = step.a.read(frame);
-    if (step.opcode < Opcode::kJumpUnless) [[likely]] {
-      if (!apply(step.opcode, a, step.b.read(frame), frame[step.target])) fail_arithmetic(formulas_[step.formula]);
-    } else if (a == 0) {
-      if (step.opcode == Opcode::kRequire) return &formulas_[step.formula];
-      next = first + step.target;
+    const std::int64_t b = step.b.read(frame);
+    if (step.opcode == Opcode::kRequireAtMost) {
+      if (a > b) return &formulas_[step.formula];
+    } else if (step.opcode == Opcode::kJumpUnless) {
+      if (a == 0) next = first + step.target;
+    } else if (!apply(step.opcode, a, b, frame[step.target])) [[unlikely]] {
+      fail_arithmetic(formulas_[step.formula]);
     }
   }
   return nullptr;

@@ -77,8 +77,8 @@ TEST_F(BadCall, ChecksComputedExtentsSharedTypesAndLaunchLimits) {
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(f32, {3, 5}), 4}), mentions("y.shape[1] == k"));
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(i32, {3, 5}), 5}), mentions("must be T, which is f32 in this call"));
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(f32, {3, 5}, {4, 1}), 5}), mentions("overlaps itself"));
-  EXPECT_THAT(error_of([&] { op({tensor(f32, {2}), tensor(f32, {3, 2000}), 2000}); }), mentions("block would be [2000, 1, 1]"));
-  EXPECT_THAT(error_of([&] { op({tensor(f32, {70000}), tensor(f32, {70001, 1}), 1}); }), mentions("grid would be [1, 70000, 1]"));
+  EXPECT_THAT(error_of([&] { op({tensor(f32, {2}), tensor(f32, {3, 2000}), 2000}); }), mentions("2000 threads in a block"));
+  EXPECT_THAT(error_of([&] { op({tensor(f32, {70000}), tensor(f32, {70001, 1}), 1}); }), mentions("70000 blocks along y"));
 }
 
 TEST(CApi, WorksFromC) {

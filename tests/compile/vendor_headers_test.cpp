@@ -44,7 +44,7 @@ TEST(VendorHeaders, AgreeWithOurFunctions) {
 TEST(VendorHeaders, AgreeWithOurConstantsAndLayouts) {
   using namespace cuda;
   const std::vector<std::pair<long long, long long>> pairs{
-      {kErrorInvalidContext, CUDA_ERROR_INVALID_CONTEXT},
+      {kErrorInvalidValue, CUDA_ERROR_INVALID_VALUE},
       {kErrorNotFound, CUDA_ERROR_NOT_FOUND},
       {kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {kDeviceMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},

@@ -21,7 +21,7 @@ class Gpu : public OnDevice {
     return stream;
   }
 
-  static cuda::Context primary_context() { return cuda::Gpu(driver(), 0, false).primary(); }
+  static cuda::Context primary_context() { return cuda::Gpu(driver(), 0).primary(); }
 
   bool is_hopper() const { return std::string_view(device.info().target) == "sm_90a"; }
 
@@ -129,11 +129,11 @@ TEST_P(Gpu, LaunchesClustersOfEverySize) {
       __shared__ float blocks[16];
       Team::announce();
       Team::await_members();
-      if (threadIdx.x == 0) Team::store_to_leader(&blocks[Team::rank()], blockIdx.x);
+      if (threadIdx.x == 0) Team::in_member(0, blocks[Team::rank()]) = blockIdx.x;
       Team::sync();
       if (Team::rank() == 0 && threadIdx.x < Team::size()) y[Team::index() * Team::size() + threadIdx.x] = blocks[threadIdx.x];
     })");
-  for (const int size : {1, 2, 8, 16}) {
+  for (const int size : {1, 2, 3, 8, 16}) {
     const Buffer y = poisoned(f32, {2, size});
     op({y});
     const std::vector<float> got = y.download<float>();

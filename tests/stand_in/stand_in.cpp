@@ -17,25 +17,27 @@ namespace kiln::core::cuda {
 
 struct OpaqueContext {
   Ordinal ordinal;
+  ContextId id;
 };
 
-struct OpaqueKernel {
-  int sm;
+struct OpaqueFunction {
+  ContextId context;
   int most_dynamic_shared = 48 * 1024;
 };
 
-struct OpaqueLibrary {
-  int sm;
+struct OpaqueModule {
+  ContextId context;
   std::string section_names;
-  std::map<std::string, OpaqueKernel> kernels;
+  std::map<std::string, OpaqueFunction> functions;
 };
 
 namespace {
 
-constexpr Result kInvalidValue = 1;
 constexpr Result kNoDevice = 100;
 constexpr Result kInvalidImage = 200;
+constexpr Result kInvalidContext = 201;
 constexpr Result kNoBinaryForGpu = 209;
+constexpr Result kInvalidHandle = 400;
 constexpr Result kNotSupported = 801;
 
 int setting(const char* variable, int fallback) {
@@ -48,7 +50,7 @@ struct State {
     const char* listed = std::getenv("STAND_IN_GPUS");
     std::istringstream text(listed != nullptr ? listed : "90");
     for (std::string sm; std::getline(text, sm, ',');) {
-      primaries.push_back({static_cast<Ordinal>(gpus.size())});
+      primaries.push_back({static_cast<Ordinal>(gpus.size()), ++contexts});
       gpus.push_back(std::stoi(sm));
     }
   }
@@ -57,7 +59,8 @@ struct State {
   std::vector<OpaqueContext> primaries;
   std::atomic<int> refusals = setting("STAND_IN_REFUSALS", 0);
   std::mutex mutex;
-  std::list<OpaqueLibrary> libraries;
+  std::list<OpaqueModule> modules;
+  std::atomic<ContextId> contexts = 0;
 };
 
 State& state() {
@@ -94,11 +97,12 @@ Result device_attribute(int* value, int which, Ordinal ordinal) {
     case kDeviceMinor: return give(value, sm % 10);
     case kDeviceMultiprocessors: return give(value, 132);
     case kDeviceSharedOptIn: return give(value, (sm == 90 ? 227 : 163) * 1024);
-    default: return kInvalidValue;
+    default: return kErrorInvalidValue;
   }
 }
 
-Result load(Library* library, const void* image) {
+Result load(Module* module, const void* image) {
+  if (current() == nullptr) return kInvalidContext;
   const auto* bytes = static_cast<const char*>(image);
   if (std::memcmp(bytes, ELFMAG, SELFMAG) != 0 || state().refusals-- > 0) return kInvalidImage;
   Elf64_Ehdr header;
@@ -106,22 +110,27 @@ Result load(Library* library, const void* image) {
   Elf64_Shdr names;
   std::memcpy(&names, bytes + header.e_shoff + (header.e_shstrndx * sizeof(names)), sizeof(names));
   const int sm = static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff);
+  if (sm != state().gpus[current()->ordinal]) return kNoBinaryForGpu;
   const std::scoped_lock lock(state().mutex);
-  state().libraries.push_back({sm, {bytes + names.sh_offset, names.sh_size}, {}});
-  return give(library, &state().libraries.back());
+  state().modules.push_back({current()->id, {bytes + names.sh_offset, names.sh_size}, {}});
+  return give(module, &state().modules.back());
 }
 
-Result find_kernel(KernelHandle* kernel, Library library, const char* name) {
-  if (library->section_names.find(std::string(".text.") + name + '\0') == std::string::npos) return kErrorNotFound;
-  return give(kernel, &library->kernels.try_emplace(name, OpaqueKernel{library->sm}).first->second);
+Result find_function(Function* function, Module module, const char* name) {
+  if (module->section_names.find(std::string(".text.") + name + '\0') == std::string::npos) return kErrorNotFound;
+  return give(function, &module->functions.try_emplace(name, OpaqueFunction{module->context}).first->second);
+}
+
+Result context_id(Context context, ContextId* id) {
+  if (context == nullptr) context = current();
+  return context != nullptr ? give(id, context->id) : kInvalidContext;
 }
 
 Result launch(const LaunchConfig* config, Function function, void** parameters, void** /*extra*/) {
-  const auto& kernel = *reinterpret_cast<KernelHandle>(function);
   Context context = context_of(config->stream);
-  if (context == nullptr) return kErrorInvalidContext;
-  if (kernel.sm != state().gpus[context->ordinal]) return kNoBinaryForGpu;
-  if (static_cast<int>(config->shared) > kernel.most_dynamic_shared) return kInvalidValue;
+  if (context == nullptr) return kInvalidContext;
+  if (function->context != context->id) return kInvalidHandle;
+  if (static_cast<int>(config->shared) > function->most_dynamic_shared) return kErrorInvalidValue;
   test::StandInLaunch& last = thread.last;
   last = {*config, {}, context, context->ordinal, *static_cast<void**>(parameters[0]), last.launches + 1};
   if (config->attribute_count > 0) std::copy_n(config->attributes->value.begin(), 3, last.cluster.begin());
@@ -156,19 +165,19 @@ Driver implement() {
   driver.device_name = [](char* name, int size, Ordinal) { return std::strncpy(name, "stand-in GPU", size), kSuccess; };
   driver.device_attribute = device_attribute;
   driver.retain_primary = [](Context* context, Ordinal ordinal) { return give(context, &state().primaries.at(ordinal)); };
-  driver.current_device = [](Ordinal* ordinal) { return current() != nullptr ? give(ordinal, current()->ordinal) : kErrorInvalidContext; };
+  driver.current_device = [](Ordinal* ordinal) { return current() != nullptr ? give(ordinal, current()->ordinal) : kInvalidContext; };
   driver.push_context = push;
   driver.pop_context = [](Context* context) { return give(context, thread.stack[thread.depth--]); };
-  driver.load_library = [](Library* library, const void* image, auto... /*options*/) { return load(library, image); };
-  driver.find_kernel = find_kernel;
-  driver.kernel_function = [](Function* function, KernelHandle kernel) { return give(function, reinterpret_cast<Function>(kernel)); };
-  driver.kernel_attribute = [](int* value, int, KernelHandle, Ordinal) { return give(value, 0); };
-  driver.set_kernel_attribute = [](int which, int value, KernelHandle kernel, Ordinal) {
-    return which == kFunctionMaxDynamicShared ? give(&kernel->most_dynamic_shared, value) : kSuccess;
+  driver.context_id = context_id;
+  driver.load_module = load;
+  driver.find_function = find_function;
+  driver.function_attribute = [](int* value, int, Function) { return give(value, 0); };
+  driver.set_function_attribute = [](Function function, int which, int value) {
+    return which == kFunctionMaxDynamicShared ? give(&function->most_dynamic_shared, value) : kSuccess;
   };
   driver.launch = launch;
   driver.allocate = [](Address* address, std::size_t bytes) {
-    if (current() == nullptr) return kErrorInvalidContext;
+    if (current() == nullptr) return kInvalidContext;
     return give(address, reinterpret_cast<Address>(std::aligned_alloc(256, (bytes + 255) / 256 * 256)));
   };
   driver.release = [](Address address) { return std::free(std::bit_cast<void*>(address)), kSuccess; };
@@ -177,7 +186,7 @@ Driver implement() {
   };
   driver.create_stream = [](StreamHandle* stream, unsigned) { return give(stream, current()); };
   driver.stream_context = [](StreamHandle stream, Context* context) { return give(context, context_of(stream)); };
-  succeed(driver.unload_library);
+  succeed(driver.unload_module);
   succeed(driver.destroy_stream);
   succeed(driver.synchronize);
   succeed(driver.exchange_capture_mode);
@@ -201,11 +210,9 @@ std::vector<Export> list_exports() {
 #define KILN_EXPORT(member, symbol, version, signature) exported(#symbol, version, driver.member),
       KILN_CUDA_FUNCTIONS(KILN_EXPORT)
 #undef KILN_EXPORT
-      // What tests and benchmarks call besides.
-      exported("cuModuleLoadData", 2000, load),
-      exported("cuModuleGetFunction", 2000, find_kernel),
+      // What tests call besides.
       exported("cuCtxGetCurrent", 4000, +[](Context* context) { return give(context, current()); }),
-      exported("cuCtxCreate", 3020, +[](Context* context, unsigned, Ordinal ordinal) { return push(*context = new OpaqueContext{ordinal}); }),
+      exported("cuCtxCreate", 3020, +[](Context* context, unsigned, Ordinal ordinal) { return push(*context = new OpaqueContext{ordinal, ++state().contexts}); }),
       exported("cuCtxDestroy", 4000, +[](Context context) { return delete context, --thread.depth, kSuccess; }),
   };
 }
@@ -218,7 +225,7 @@ std::vector<Export> list_exports() {
 extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version, unsigned long long /*flags*/, int* /*status*/) {
   using namespace kiln::core::cuda;
   static const auto* const exports = new std::vector(list_exports());
-  if (version > setting("STAND_IN_VERSION", 13000)) return kInvalidValue;
+  if (version > setting("STAND_IN_VERSION", 13000)) return kErrorInvalidValue;
   const auto found = std::ranges::find_if(*exports, [&](const Export& each) { return each.symbol == symbol && each.version == version; });
   return give(function, found != exports->end() ? found->function : nullptr);
 }

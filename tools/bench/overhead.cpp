@@ -108,10 +108,10 @@ class Bench {
   std::string add_cubin(int amount) const { return cubin(fmt::format("amount = {};", amount)); }
 
   cuda::Function bare_load(const std::string& cubin, const char* name) const {
-    void* module = nullptr;
+    cuda::Module module = nullptr;
     cuda::Function function = nullptr;
-    driver_.check(load_module_(&module, cubin.data()), "load a module");
-    driver_.check(get_function_(&function, module, name), "find a function");
+    driver_.check(driver_.load_module(&module, cubin.data()), "load a module");
+    driver_.check(driver_.find_function(&function, module, name), "find a function");
     return function;
   }
 
@@ -138,10 +138,7 @@ class Bench {
 
   fs::path cache_;
   const cuda::Driver& driver_ = cuda::Driver::get();
-  cuda::ContextScope context_{driver_, cuda::Gpu(driver_, 0, false).primary()};
-  int (*load_module_)(void**, const void*) = reinterpret_cast<decltype(load_module_)>(driver_.resolve("cuModuleLoadData", 2000));
-  int (*get_function_)(cuda::Function*, void*, const char*) =
-      reinterpret_cast<decltype(get_function_)>(driver_.resolve("cuModuleGetFunction", 2000));
+  cuda::ContextScope context_{driver_, cuda::Gpu(driver_, 0).primary()};
   kiln::Stream stream_ = nullptr;
   kiln::Device device_ = kiln::Device::cuda();
   kiln::Buffer x_{device_, kiln::f32, {128}};
@@ -202,10 +199,14 @@ Figures warm_calls(const fs::path& cache) {
   cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
   report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
   report_warm_call("sample", bench, [&] { bench.bare_sample(sample); }, [&] { bench.sample(runtime); });
-  const double before = resident_bytes();
-  for (int i = 0; i < 200000; ++i) bench.add(op, 1);
-  bench.wait();
-  fmt::print("memory after 200,000 more calls   {:+.0f} bytes\n", resident_bytes() - before);
+  const auto resident_after_calls = [&] {
+    for (int i = 0; i < 200000; ++i) bench.add(op, 1);
+    bench.wait();
+    return resident_bytes();
+  };
+  resident_bytes();
+  const double before = resident_after_calls();  // the driver's queues have reached their full size
+  fmt::print("memory after 200,000 more calls   {:+.0f} bytes\n", resident_after_calls() - before);
   return {};
 }
 

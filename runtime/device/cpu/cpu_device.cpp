@@ -129,8 +129,8 @@ class CpuDevice final : public Device {
   }
 
  private:
-  Kernels load_anew(const std::string& binary, const std::vector<EntryPoint>& entries) override {
-    void* library = open_shared_object(binary);
+  Kernels load_anew(const Binary& binary, const std::vector<EntryPoint>& entries) override {
+    void* library = open_shared_object(*binary);
     Kernels kernels;
     for (const EntryPoint& entry : entries) {
       void* symbol = ::dlsym(library, ("kiln_fiber_" + entry.name).c_str());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
 #include "runtime/device/cuda/driver.hpp"
 
@@ -9,7 +9,7 @@ namespace kiln::core::cuda {
 // One GPU, and the context to use for it when the caller has none.
 class Gpu {
  public:
-  Gpu(const Driver& driver, Ordinal ordinal, bool alone) : driver(driver), ordinal(ordinal), alone(alone) {}
+  Gpu(const Driver& driver, Ordinal ordinal) : driver(driver), ordinal(ordinal) {}
 
   bool is_current() const {
     Ordinal current = -1;
@@ -18,18 +18,19 @@ class Gpu {
 
   // Retained on first use, and for good: it is the context that the CUDA runtime API uses too.
   Context primary() const {
-    const std::scoped_lock lock(mutex_);
-    if (primary_ == nullptr) driver.check(driver.retain_primary(&primary_, ordinal), "create a context");
-    return primary_;
+    Context context = primary_;
+    if (context == nullptr) {
+      driver.check(driver.retain_primary(&context, ordinal), "create a context");
+      primary_ = context;
+    }
+    return context;
   }
 
   const Driver& driver;
   const Ordinal ordinal;
-  const bool alone;  // whether the process sees no other GPU
 
  private:
-  mutable std::mutex mutex_;
-  mutable Context primary_ = nullptr;
+  mutable std::atomic<Context> primary_ = nullptr;
 };
 
 // Makes a context current for a while, and leaves the caller's as it was.

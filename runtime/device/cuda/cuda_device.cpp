@@ -78,8 +78,8 @@ class CudaRecording final : public Recording {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(DeviceFacts facts, const Driver& driver, Ordinal ordinal, bool alone)
-      : Device(std::move(facts)), driver_(driver), gpu_(driver, ordinal, alone) {}
+  CudaDevice(DeviceFacts facts, const Driver& driver, Ordinal ordinal)
+      : Device(std::move(facts)), driver_(driver), gpu_(driver, ordinal) {}
 
   void* allocate(std::size_t bytes) override {
     const ContextScope scope(gpu_);
@@ -112,7 +112,7 @@ class CudaDevice final : public Device {
   }
 
  private:
-  Kernels load_anew(const std::string& binary, const std::vector<EntryPoint>& entries) override {
+  Kernels load_anew(const Binary& binary, const std::vector<EntryPoint>& entries) override {
     return load_kernels(gpu_, binary, entries);
   }
 
@@ -120,7 +120,7 @@ class CudaDevice final : public Device {
   Gpu gpu_;
 };
 
-Device* detect(const Driver& driver, int index, int count) {
+Device* detect(const Driver& driver, int index) {
   Ordinal ordinal = 0;
   driver.check(driver.device_at(&ordinal, index), "open a device");
   const auto attribute = [&](int which) {
@@ -136,7 +136,7 @@ Device* detect(const Driver& driver, int index, int count) {
                     .target = Target::of_cuda_device(attribute(kDeviceMajor), attribute(kDeviceMinor)),
                     .multiprocessors = attribute(kDeviceMultiprocessors),
                     .driver_major = driver.version / 1000};
-  return new CudaDevice(std::move(facts), driver, ordinal, count == 1);
+  return new CudaDevice(std::move(facts), driver, ordinal);
 }
 
 Discovery discover() {
@@ -145,7 +145,7 @@ Discovery discover() {
     const Driver& driver = Driver::get();
     int count = 0;
     driver.check(driver.device_count(&count), "count its devices");
-    for (int index = 0; index < count; ++index) found.devices.push_back(detect(driver, index, count));
+    for (int index = 0; index < count; ++index) found.devices.push_back(detect(driver, index));
     found.note = fmt::format("driver for CUDA {}.{}, {} devices", driver.version / 1000, driver.version % 1000 / 10, count);
   } catch (const Error& error) {
     found.note = error.what();

@@ -3,11 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <atomic>
+#include <list>
 
 #include "runtime/base/error.hpp"
 
 namespace kiln::core::cuda {
 namespace {
+
+constexpr unsigned kPortableClusterSize = 8;
 
 // Loading may allocate, which a capture under way on any thread would otherwise forbid.
 class RelaxedCapture {
@@ -22,100 +25,148 @@ class RelaxedCapture {
   int mode_ = kCaptureRelaxed;
 };
 
-class CudaKernel final : public Kernel {
+// A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are reused.
+class Cubin {
  public:
-  CudaKernel(const Gpu& gpu, Library library, const EntryPoint& entry) : gpu_(gpu), driver_(gpu.driver), name_(entry.name) {
-    const Result found = driver_.find_kernel(&handle_, library, name_.c_str());
-    if (found == kErrorNotFound) {
-      fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__", name_);
-    }
-    driver_.check(found, "find a kernel");
-    // Attributes are set once, to their limits, because setting them for each launch would race.
-    if (entry.uses_dynamic_shared) {
-      int limit = 0;
-      driver_.check(driver_.device_attribute(&limit, kDeviceSharedOptIn, gpu.ordinal), "read a device's attribute");
-      driver_.check(driver_.kernel_attribute(&static_shared_, kFunctionStaticShared, handle_, gpu.ordinal),
-                    "read a kernel's attribute");
-      most_dynamic_shared_ = limit - static_shared_;
-      set(kFunctionMaxDynamicShared, most_dynamic_shared_);
-    }
-    if (entry.uses_clusters) set(kFunctionAllowLargeClusters, 1);
-    // Loading is lazy. This finishes it, so that a prepared kernel's first launch does not.
-    if (Function function = nullptr; gpu.is_current()) {
-      driver_.check(driver_.kernel_function(&function, handle_), "load a kernel");
-    }
+  struct InContext {
+    ContextId context;
+    std::vector<Function> functions;
+    const InContext* next;
+  };
+
+  Cubin(const Gpu& gpu, Binary binary, std::vector<EntryPoint> entries)
+      : gpu_(gpu), driver_(gpu.driver), binary_(std::move(binary)), entries_(std::move(entries)) {}
+
+  const std::string& name(std::size_t entry) const { return entries_[entry].name; }
+
+  const InContext* find(ContextId context) const {
+    const InContext* loaded = newest_.load(std::memory_order_acquire);
+    while (loaded != nullptr && loaded->context != context) loaded = loaded->next;
+    return loaded;
   }
 
-  void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const override {
-    const auto& [x, y, z] = geometry.cluster;
-    LaunchAttribute cluster{kLaunchClusterDimension, {x, y, z}};
-    const LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, &cluster, (x | y | z) > 1 ? 1U : 0U};
-    const auto submit = [&] { return driver_.launch(&config, reinterpret_cast<Function>(handle_), arguments, nullptr); };
+  const InContext& in_current_context() {
+    ContextId context = 0;
+    driver_.check(driver_.context_id(nullptr, &context), "identify a context");
+    if (const InContext* loaded = find(context)) return *loaded;
+    const std::scoped_lock lock(mutex_);
+    if (const InContext* loaded = find(context)) return *loaded;
+    newest_ = &loaded_.emplace_back(InContext{context, load(), newest_});
+    return loaded_.back();
+  }
 
-    // With one GPU, any context is on the right one, and the launch itself tells whether there is a context.
-    Result result = gpu_.alone || is_ready(stream) ? submit() : kErrorInvalidContext;
-    if (result == kErrorInvalidContext) [[unlikely]] {
-      const ContextScope scope(gpu_);
-      result = submit();
-    }
-    if (result != kSuccess) [[unlikely]] fail_launch(result, geometry);
+  // The function's static shared memory, and the device's limit on static and dynamic together.
+  std::pair<int, int> shared_memory(Function function) const {
+    std::pair<int, int> bytes;
+    driver_.check(driver_.function_attribute(&bytes.first, kFunctionStaticShared, function), "read a kernel's attribute");
+    driver_.check(driver_.device_attribute(&bytes.second, kDeviceSharedOptIn, gpu_.ordinal), "read a device's attribute");
+    return bytes;
   }
 
  private:
-  void set(int attribute, int value) const {
-    driver_.check(driver_.set_kernel_attribute(attribute, value, handle_, gpu_.ordinal), "set a kernel's attribute");
+  std::vector<Function> load() const {
+    const RelaxedCapture relaxed(driver_);
+    Module module = nullptr;
+    if (const Result result = driver_.load_module(&module, binary_->data()); result != kSuccess) {
+      driver_.raise(result, fmt::format("load the binary (it supports CUDA {}; NVRTC must be no newer)", driver_.version / 1000));
+    }
+    try {
+      std::vector<Function> functions(entries_.size());
+      std::ranges::transform(entries_, functions.begin(), [&](const EntryPoint& entry) { return prepare(module, entry); });
+      return functions;
+    } catch (const Error&) {
+      driver_.unload_module(module);
+      throw;
+    }
   }
 
-  // Whether a launch on the stream would land on this GPU. Throws if no change of context could make it.
-  bool is_ready(Stream stream) const {
-    if (reinterpret_cast<Address>(stream) <= kLastDefaultStream) return gpu_.is_current();
-    Context context = nullptr;
-    driver_.check(driver_.stream_context(stream, &context), "find a stream's context");
-    if (context == checked_context_.load(std::memory_order_relaxed)) return true;
-    const ContextScope scope(driver_, context);
+  // Shared memory is allowed once, up to the limit, because allowing each launch its own amount would race.
+  Function prepare(Module module, const EntryPoint& entry) const {
+    Function function = nullptr;
+    const Result found = driver_.find_function(&function, module, entry.name.c_str());
+    if (found == kErrorNotFound) {
+      fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__", entry.name);
+    }
+    driver_.check(found, "load a kernel");
+    if (entry.uses_dynamic_shared) {
+      const auto [fixed, limit] = shared_memory(function);
+      driver_.check(driver_.set_function_attribute(function, kFunctionMaxDynamicShared, limit - fixed), "allow shared memory");
+    }
+    return function;
+  }
+
+  std::atomic<const InContext*> newest_ = nullptr;
+  const Gpu& gpu_;
+  const Driver& driver_;
+  Binary binary_;
+  std::vector<EntryPoint> entries_;
+  std::mutex mutex_;
+  std::list<InContext> loaded_;
+};
+
+class CudaKernel final : public Kernel {
+ public:
+  CudaKernel(const Gpu& gpu, std::shared_ptr<Cubin> cubin, std::size_t entry)
+      : driver_(gpu.driver), cubin_(std::move(cubin)), entry_(entry), gpu_(gpu) {}
+
+  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const override {
+    Context context = nullptr;  // for a default stream, the current one
+    if (reinterpret_cast<Address>(stream) > kLastDefaultStream) {
+      driver_.check(driver_.stream_context(stream, &context), "find the stream's context");
+    }
+    ContextId id = 0;
+    const Cubin::InContext* loaded = driver_.context_id(context, &id) == kSuccess ? cubin_->find(id) : nullptr;
+    if (loaded == nullptr) [[unlikely]] return launch_in_new_context(context, geometry, arguments, stream);
+    submit(*loaded, geometry, arguments, stream);
+  }
+
+ private:
+  // A stream's context is the caller's choice. The current one may just be there for another GPU, or absent.
+  [[gnu::noinline]] void launch_in_new_context(Context of_stream, const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const {
+    const ContextScope scope = of_stream != nullptr ? ContextScope(driver_, of_stream) : ContextScope(gpu_);
     if (!gpu_.is_current()) {
       fail(KILN_INVALID_ARGUMENT, "the tensors are on cuda:{}, but the stream belongs to another GPU", gpu_.ordinal);
     }
-    checked_context_.store(context, std::memory_order_relaxed);
-    return true;
+    submit(cubin_->in_current_context(), geometry, arguments, stream);
   }
 
-  [[noreturn]] void fail_launch(Result result, const Geometry<std::uint32_t>& geometry) const {
-    if (std::cmp_greater(geometry.shared, most_dynamic_shared_)) {
-      fail(KILN_INVALID_ARGUMENT, "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all",
-           name_, geometry.shared, static_shared_, static_shared_ + most_dynamic_shared_);
+  [[gnu::always_inline]] void submit(const Cubin::InContext& loaded, const Geometry<std::uint32_t>& geometry,
+                                     void** arguments, Stream stream) const {
+    const auto& [x, y, z] = geometry.cluster;
+    if (x * y * z > kPortableClusterSize) [[unlikely]] driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
+    LaunchAttribute cluster{kLaunchClusterDimension, {x, y, z}};
+    const LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, &cluster, (x | y | z) > 1 ? 1U : 0U};
+    const Result result = driver_.launch(&config, loaded.functions[entry_], arguments, nullptr);
+    if (result != kSuccess) [[unlikely]] fail_launch(result, loaded.functions[entry_], geometry);
+  }
+
+  [[noreturn]] void fail_launch(Result result, Function function, const Geometry<std::uint32_t>& geometry) const {
+    const std::string& name = cubin_->name(entry_);
+    if (result == kErrorInvalidValue) {
+      if (const auto [fixed, limit] = cubin_->shared_memory(function); std::cmp_greater(geometry.shared, limit - fixed)) {
+        fail(KILN_INVALID_ARGUMENT, "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all",
+             name, geometry.shared, fixed, limit);
+      }
     }
     driver_.raise(result, fmt::format("launch {} with grid {}, block {}, cluster {} and {} bytes of dynamic shared memory",
-                                      name_, geometry.grid, geometry.block, geometry.cluster, geometry.shared));
+                                      name, geometry.grid, geometry.block, geometry.cluster, geometry.shared));
   }
 
-  const Gpu& gpu_;
   const Driver& driver_;
-  KernelHandle handle_ = nullptr;
-  mutable std::atomic<Context> checked_context_ = nullptr;
-  int static_shared_ = 0;
-  int most_dynamic_shared_ = 0;
-  std::string name_;
+  std::shared_ptr<Cubin> cubin_;
+  std::size_t entry_;
+  const Gpu& gpu_;
 };
 
 }  // namespace
 
-Kernels load_kernels(const Gpu& gpu, const std::string& cubin, const std::vector<EntryPoint>& entries) {
-  const Driver& driver = gpu.driver;
-  const RelaxedCapture relaxed(driver);
-  Library library = nullptr;
-  if (const Result result = driver.load_library(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
-      result != kSuccess) {
-    driver.raise(result, fmt::format("load the binary (it supports CUDA {}; NVRTC must be no newer)", driver.version / 1000));
-  }
-  try {
-    Kernels kernels;
-    for (const EntryPoint& entry : entries) kernels.push_back(std::make_unique<CudaKernel>(gpu, library, entry));
-    return kernels;
-  } catch (const Error&) {
-    driver.unload_library(library);
-    throw;
-  }
+Kernels load_kernels(const Gpu& gpu, const Binary& binary, const std::vector<EntryPoint>& entries) {
+  const auto cubin = std::make_shared<Cubin>(gpu, binary, entries);
+  const ContextScope scope(gpu);
+  cubin->in_current_context();
+  Kernels kernels;
+  for (std::size_t i = 0; i < entries.size(); ++i) kernels.push_back(std::make_unique<CudaKernel>(gpu, cubin, i));
+  return kernels;
 }
 
 }  // namespace kiln::core::cuda

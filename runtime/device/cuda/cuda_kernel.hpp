@@ -5,7 +5,7 @@
 
 namespace kiln::core::cuda {
 
-// Loads a cubin as a CUlibrary. Its kernels belong to no context: each launch runs in its stream's.
-Kernels load_kernels(const Gpu& gpu, const std::string& cubin, const std::vector<EntryPoint>& entries);
+// Loads a cubin into the caller's context now, and into any other when a stream of that context first launches it.
+Kernels load_kernels(const Gpu& gpu, const Binary& binary, const std::vector<EntryPoint>& entries);
 
 }  // namespace kiln::core::cuda

@@ -13,8 +13,8 @@ using Result = int;
 using Ordinal = int;
 using Address = unsigned long long;
 using Context = struct OpaqueContext*;
-using Library = struct OpaqueLibrary*;
-using KernelHandle = struct OpaqueKernel*;
+using ContextId = unsigned long long;
+using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using Event = struct OpaqueEvent*;
 using Graph = struct OpaqueGraph*;
@@ -22,7 +22,7 @@ using GraphExec = struct OpaqueGraphExec*;
 using StreamHandle = void*;
 
 constexpr Result kSuccess = 0;
-constexpr Result kErrorInvalidContext = 201;
+constexpr Result kErrorInvalidValue = 1;
 constexpr Result kErrorNotFound = 500;
 
 constexpr int kDeviceMultiprocessors = 16;
@@ -69,12 +69,12 @@ struct LaunchConfig {
   X(current_device, cuCtxGetDevice, 2000, Result(Ordinal*))                                                     \
   X(push_context, cuCtxPushCurrent, 4000, Result(Context))                                                      \
   X(pop_context, cuCtxPopCurrent, 4000, Result(Context*))                                                       \
-  X(load_library, cuLibraryLoadData, 12000, Result(Library*, const void*, int*, void**, unsigned, int*, void**, unsigned)) \
-  X(unload_library, cuLibraryUnload, 12000, Result(Library))                                                    \
-  X(find_kernel, cuLibraryGetKernel, 12000, Result(KernelHandle*, Library, const char*))                        \
-  X(kernel_function, cuKernelGetFunction, 12000, Result(Function*, KernelHandle))                               \
-  X(kernel_attribute, cuKernelGetAttribute, 12000, Result(int*, int, KernelHandle, Ordinal))                    \
-  X(set_kernel_attribute, cuKernelSetAttribute, 12000, Result(int, int, KernelHandle, Ordinal))                 \
+  X(context_id, cuCtxGetId, 12000, Result(Context, ContextId*)) \
+  X(load_module, cuModuleLoadData, 2000, Result(Module*, const void*)) \
+  X(unload_module, cuModuleUnload, 2000, Result(Module)) \
+  X(find_function, cuModuleGetFunction, 2000, Result(Function*, Module, const char*)) \
+  X(function_attribute, cuFuncGetAttribute, 2020, Result(int*, int, Function)) \
+  X(set_function_attribute, cuFuncSetAttribute, 9000, Result(Function, int, int)) \
   X(launch, cuLaunchKernelEx, 11060, Result(const LaunchConfig*, Function, void**, void**))                     \
   X(allocate, cuMemAlloc, 3020, Result(Address*, std::size_t))                                                  \
   X(release, cuMemFree, 3020, Result(Address))                                                                  \
