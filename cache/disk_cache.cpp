@@ -55,7 +55,8 @@ std::optional<Entry> DiskCache::read(const fs::path& path) {
   if (!bytes) return std::nullopt;
   try {
     Entry entry = decode_entry(std::move(*bytes));
-    if (path.filename() != file_name(entry.key, entry.compiler)) fail(KILN_IO_ERROR, "it holds another entry");
+    if (path.filename() != file_name(entry.key, entry.compiler))
+      fail(KILN_IO_ERROR, "it holds another entry");
     return entry;
   } catch (const Error& error) {
     fail(KILN_IO_ERROR, "the cache entry {} is unusable: {}", path.native(), error.what());

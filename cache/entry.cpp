@@ -20,12 +20,14 @@ struct Header {
   std::uint64_t metadata_bytes;
   std::uint64_t binary_bytes;
 };
-static_assert(sizeof(Header) == 64 && std::endian::native == std::endian::little, "Header is the file's layout");
+static_assert(sizeof(Header) == 64 && std::endian::native == std::endian::little,
+              "Header is the file's layout");
 
 }  // namespace
 
 std::string encode_entry(const Entry& entry) {
-  const Header header{kMagic, kEntryFormatVersion, entry.key, entry.compiler, entry.metadata.size(), entry.binary.size()};
+  const Header header{kMagic,         kEntryFormatVersion,   entry.key,
+                      entry.compiler, entry.metadata.size(), entry.binary.size()};
   std::string bytes(reinterpret_cast<const char*>(&header), sizeof(header));
   bytes += entry.metadata;
   bytes += entry.binary;
@@ -39,7 +41,8 @@ Entry decode_entry(std::string bytes) {
   std::memcpy(&header, bytes.data(), sizeof(header));
   if (header.magic != kMagic) fail(KILN_IO_ERROR, "it is not a Kiln cache entry");
   if (header.version != kEntryFormatVersion) {
-    fail(KILN_IO_ERROR, "it has format version {}, and this Kiln reads {}", header.version, kEntryFormatVersion);
+    fail(KILN_IO_ERROR, "it has format version {}, and this Kiln reads {}", header.version,
+         kEntryFormatVersion);
   }
   const std::string_view checked = std::string_view(bytes).substr(0, bytes.size() - sizeof(Digest));
   const std::string_view body = checked.substr(sizeof(Header));

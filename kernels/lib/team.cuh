@@ -70,7 +70,8 @@ KILN_DEVICE Value team_sum(Value value) {
   Team::announce();
   value = block_sum<THREADS>(value);
   Team::await_members();
-  if (static_cast<int>(threadIdx.x) < Team::size()) Team::in_member(threadIdx.x, of_member[Team::rank()]) = value;
+  if (static_cast<int>(threadIdx.x) < Team::size())
+    Team::in_member(threadIdx.x, of_member[Team::rank()]) = value;
   Team::sync();
   return block_sum<THREADS>(static_cast<int>(threadIdx.x) < Team::size() ? of_member[threadIdx.x] : Value{0});
 }

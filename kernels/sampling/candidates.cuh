@@ -80,7 +80,8 @@ class Candidates {
   }
 
  private:
-  // Hits are read again, from the cache, so that `visit` is compiled once and not for each of a slice's places.
+  // Hits are read again, from the cache, so that `visit` is compiled once and not for each of a slice's
+  // places.
   template <class Visit>
   KILN_DEVICE void for_each_in_row(u32 floor, Visit visit) const {
     for_each_tile(floor, [&](int start) {
@@ -97,13 +98,14 @@ class Candidates {
     __syncthreads();
 #pragma unroll 1
     for (int s = first + step * static_cast<int>(threadIdx.x); s < row_.segments; s += step * THREADS) {
-      if (summary_.top[s] >= lowest) scratch_.live_segments[atomicAdd(&scratch_.live_count, 1u)] = static_cast<u16>(s);
+      if (summary_.top[s] >= lowest)
+        scratch_.live_segments[atomicAdd(&scratch_.live_count, 1u)] = static_cast<u16>(s);
     }
     __syncthreads();
     return static_cast<int>(scratch_.live_count);
   }
 
-  const Row<Logit>& row_;
+  Row<Logit> row_;
   const Summary& summary_;
   CandidateScratch& scratch_;
   u32 count_ = ~0u;

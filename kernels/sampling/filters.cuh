@@ -9,10 +9,10 @@ namespace kiln::sampling {
 constexpr u32 kLowestKey = 0x00800001u;  // ordered_key(-kFloatMax): all that can be drawn lies from here up
 
 struct Filters {
-  u32 top_k;     // 0 when off
-  float top_p;   // off from 1 up
-  float min_p;   // off from 0 down
-  bool joint;    // whether top-p is measured on the whole row rather than on the top k
+  u32 top_k;    // 0 when off
+  float top_p;  // off from 1 up
+  float min_p;  // off from 0 down
+  bool joint;   // whether top-p is measured on the whole row rather than on the top k
 
   KILN_DEVICE bool has_top_k() const { return top_k != 0; }
   KILN_DEVICE bool has_top_p() const { return top_p < 1.0f; }
@@ -33,6 +33,17 @@ struct Filters {
   }
 };
 
+// Radix selection among the candidates, which each weigh their mass or else 1.
+template <class Logit, int THREADS>
+KILN_OUTLINED Cut<u64> cut_candidates(Candidates<Logit, THREADS> candidates, Softmax softmax, bool by_mass,
+                                      KeyRange range, u64 target, u64 enough, SelectScratch& scratch) {
+  return select_cut<THREADS>(scratch, range, target, enough, [&](u32 floor, auto visit) {
+    candidates.for_each(floor, [&](Candidate candidate) {
+      visit(candidate.key, by_mass ? softmax.mass(from_ordered_key(candidate.key)) : 1);
+    });
+  });
+}
+
 // Finds the lowest key that top-k and top-p keep. Every thread of the block makes every call.
 template <class Logit, int THREADS>
 class ThresholdSearch {
@@ -41,7 +52,8 @@ class ThresholdSearch {
                               const Filters& filters, SelectScratch& scratch)
       : candidates_(candidates), softmax_(softmax), filters_(filters), scratch_(scratch) {}
 
-  // The threshold lies in `range`, unless top-k finds too few tokens there. `row_mass` is read only if the filters need it.
+  // The threshold lies in `range`, unless top-k finds too few tokens there. `row_mass` is read only if the
+  // filters need it.
   KILN_DEVICE u32 run(KeyRange range, u64 row_mass) {
     // If the candidates do not fit the list, top-k first narrows them among the row's logits and tries again.
 #pragma unroll 1
@@ -54,32 +66,26 @@ class ThresholdSearch {
       if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
       if (!filters_.has_top_k()) break;
       const bool listed = candidates_.listed();
-      const Cut<u32> cut = cut_at<u32>(range, filters_.top_k, listed ? 0 : kListCapacity, [](u32) { return 1u; });
+      const Cut<u64> cut = cut_by_count(range, listed ? 0 : kListCapacity);
       range.low = cut.key;
       narrowing = !listed && cut.weight <= kListCapacity;
     }
     if (!filters_.has_top_p()) return range.low;
-    const u64 total = filters_.needs_row_mass() ? row_mass : mass_from(range.low);
-    return cut_at<u64>(range, filters_.mass_limit(total), 0, [&](u32 key) { return mass(key); }).key;
+    // A target that is never reached gives the mass of the whole range.
+    const u64 total = filters_.needs_row_mass() ? row_mass : cut_by_mass(range, ~0ull).weight;
+    return cut_by_mass(range, filters_.mass_limit(total)).key;
   }
 
  private:
   static constexpr int kRankLanes = 4;
   static constexpr u32 kRankLimit = THREADS / kRankLanes;
 
-  KILN_DEVICE u64 mass(u32 key) const { return softmax_.mass(from_ordered_key(key)); }
-
-  KILN_DEVICE u64 mass_from(u32 floor) const {
-    u64 sum = 0;
-    candidates_.for_each(floor, [&](Candidate candidate) { sum += mass(candidate.key); });
-    return block_sum<THREADS>(sum);
+  KILN_DEVICE Cut<u64> cut_by_count(KeyRange range, u64 enough) const {
+    return cut_candidates(candidates_, softmax_, false, range, filters_.top_k, enough, scratch_);
   }
 
-  template <class Weight, class Weigh>
-  KILN_DEVICE Cut<Weight> cut_at(KeyRange range, Weight target, Weight enough, Weigh weigh) const {
-    return select_cut<THREADS>(scratch_, range, target, enough, [&](u32 floor, auto visit) {
-      candidates_.for_each(floor, [&](Candidate candidate) { visit(candidate.key, weigh(candidate.key)); });
-    });
+  KILN_DEVICE Cut<u64> cut_by_mass(KeyRange range, u64 target) const {
+    return cut_candidates(candidates_, softmax_, true, range, target, 0, scratch_);
   }
 
   // A short list takes the filters' definitions literally: a few lanes count and weigh what lies above each.
@@ -87,7 +93,7 @@ class ThresholdSearch {
     __shared__ u64 masses[kRankLimit];
     const Candidate* list = candidates_.list();
     const u32 count = candidates_.count();
-    if (threadIdx.x < count) masses[threadIdx.x] = mass(list[threadIdx.x].key);
+    if (threadIdx.x < count) masses[threadIdx.x] = softmax_.mass(from_ordered_key(list[threadIdx.x].key));
     __syncthreads();
 
     const u32 mine = threadIdx.x / kRankLanes;
@@ -123,7 +129,8 @@ class ThresholdSearch {
 // For small k it is certain: k segments have a top that high. A large k shares segments, so the floor is then
 // a guess, at as many segments as 1.3 k scattered tokens would touch.
 template <int THREADS>
-KILN_DEVICE u32 top_k_floor(const Summary& summary, int segments, KeyRange tops, u32 k, SelectScratch& scratch) {
+KILN_DEVICE u32 top_k_floor(const Summary& summary, int segments, KeyRange tops, u32 k,
+                            SelectScratch& scratch) {
   const float touched = segments * (1.0f - fast_exp2(__fdividef(-1.3f * kLog2E * k, segments)));
   const u32 wanted = min(k, min(static_cast<u32>(touched) + 8, static_cast<u32>(segments)));
   const Cut<u32> cut = select_cut<THREADS>(scratch, tops, wanted, wanted + 8, [&](u32, auto visit) {

@@ -17,7 +17,8 @@ constexpr int kMaxProposals = 32;
 template <class Logit, int THREADS, class Team>
 class Proposals {
  public:
-  KILN_DEVICE Proposals(const Row<Logit>& row, const Summary& summary, const Softmax& softmax, u64* cumulative)
+  KILN_DEVICE Proposals(const Row<Logit>& row, const Summary& summary, const Softmax& softmax,
+                        u64* cumulative)
       : row_(row), summary_(summary), softmax_(softmax), cumulative_(cumulative) {
     const int each = cdiv(row.segments, THREADS);
     const int begin = static_cast<int>(threadIdx.x) * each;
@@ -73,7 +74,8 @@ class Proposals {
   }
 
   KILN_DEVICE void propose(const Noise& noise, u32 round, Candidate& result) const {
-    // Each round has its own range of the noise, above the final race's: one index for the segment, then the tokens'.
+    // Each round has its own range of the noise, above the final race's: one index for the segment, then the
+    // tokens'.
     const u32 indices = 1u << 31 | round << 24;
     const int begin = segment_at(__umul64hi(noise.bits(indices).low(), row_mass_)) * row_.segment_size;
     const int end = min(begin + row_.segment_size, row_.size);
@@ -97,7 +99,8 @@ class Proposals {
     if (whole_wave(best, Max{}) == best) result = {ordered_key(best_logit), winner(best)};
   }
 
-  KILN_DEVICE bool passes(u32 key, const Candidates<Logit, THREADS>& candidates, const Filters& filters) const {
+  KILN_DEVICE bool passes(u32 key, const Candidates<Logit, THREADS>& candidates,
+                          const Filters& filters) const {
     const float logit = from_ordered_key(key);
     if (!filters.passes_min_p(softmax_.log_weight(logit))) return false;
     if (!filters.has_top_p()) return true;
@@ -118,7 +121,9 @@ class Proposals {
 
     u64 above = 0;
     candidates.template for_each_tile<Team>(key + 1, [&](int start) {
-      const auto weight_if_above = [&](float other) { return softmax_.weight(other > logit ? other : -infinity()); };
+      const auto weight_if_above = [&](float other) {
+        return softmax_.weight(other > logit ? other : -infinity());
+      };
       above += softmax_.to_mass(row_.load(start).sum(weight_if_above));
     });
     return team_sum<Team, THREADS>(above) < limit;

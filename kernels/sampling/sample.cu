@@ -31,8 +31,8 @@ KILN_DEVICE KeyRange span_of_tops(const Summary& summary, int segments) {
 }
 
 // The token, or -1 if the row has none to give.
-KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filters& filters, const Noise& noise,
-                     Scratch& scratch) {
+KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filters& filters,
+                     const Noise& noise, Scratch& scratch) {
   const KeyRange tops = span_of_tops(scratch.summary, row.segments);
   if (tops.low > tops.high) return -1;
   const float top = from_ordered_key(tops.high);
@@ -44,7 +44,8 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
     u32 floor = kLowestKey;
     u64 row_mass = 0;
     if (filters.needs_row_mass()) {
-      const Proposals<T, THREADS, RowTeam> proposals(row, scratch.summary, softmax, scratch.candidates.cumulative_mass);
+      const Proposals<T, THREADS, RowTeam> proposals(row, scratch.summary, softmax,
+                                                     scratch.candidates.cumulative_mass);
       row_mass = proposals.row_mass();
       const int token = filters.has_top_k() ? -1 : proposals.first_kept(candidates, filters, noise, floor);
       if (token >= 0) return token;
@@ -52,7 +53,8 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
     if (filters.has_top_k()) {
       floor = top_k_floor<THREADS>(scratch.summary, row.segments, tops, filters.top_k, scratch.select);
     }
-    threshold = ThresholdSearch(candidates, softmax, filters, scratch.select).run({floor, tops.high}, row_mass);
+    threshold =
+        ThresholdSearch(candidates, softmax, filters, scratch.select).run({floor, tops.high}, row_mass);
   }
 
   // A greedy race has no noise, so the lowest of the tied tokens wins it.
@@ -60,7 +62,8 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
   candidates.for_each(threshold, [&](Candidate candidate) {
     const float log_weight = softmax.log_weight(from_ordered_key(candidate.key));
     const float score = race_score(log_weight, noise.bits(candidate.token / 4u), candidate.token);
-    if (filters.passes_min_p(log_weight)) best = max(best, race_entry(greedy ? 0.0f : score, candidate.token));
+    if (filters.passes_min_p(log_weight))
+      best = max(best, race_entry(greedy ? 0.0f : score, candidate.token));
   });
   return winner(block_reduce<THREADS>(best, Max{}, 0ull));
 }
@@ -70,7 +73,8 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     sample(const T* logits, long long row_stride, long long vocabulary, int* tokens, unsigned char* valid,
            kiln::PerRow<float> temperatures, kiln::PerRow<int> top_ks, kiln::PerRow<float> top_ps,
-           kiln::PerRow<float> min_ps, kiln::PerRow<kiln::u64> seeds, kiln::PerRow<kiln::u64> offsets, int order) {
+           kiln::PerRow<float> min_ps, kiln::PerRow<kiln::u64> seeds, kiln::PerRow<kiln::u64> offsets,
+           int order) {
   using namespace kiln;
   using namespace kiln::sampling;
   __shared__ Scratch scratch;

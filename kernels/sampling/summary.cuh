@@ -53,7 +53,8 @@ KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, S
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {
         const int segment = first + d * groups;
-        if (segment < row.segments) slices[d] = row.load((segment + group_in_wave) * row.segment_size + offset);
+        if (segment < row.segments)
+          slices[d] = row.load((segment + group_in_wave) * row.segment_size + offset);
       }
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {

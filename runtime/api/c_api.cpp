@@ -38,7 +38,8 @@ kiln_status guarded(const Action& action) noexcept {
 
 template <class Pointee>
 Pointee* non_null(Pointee* pointer, const char* name) {
-  if (pointer == nullptr) [[unlikely]] fail(KILN_INVALID_ARGUMENT, "'{}' is null", name);
+  if (pointer == nullptr) [[unlikely]]
+    fail(KILN_INVALID_ARGUMENT, "'{}' is null", name);
   return pointer;
 }
 
@@ -49,14 +50,16 @@ std::span<const Element> array_of(const Element* elements, std::size_t count, co
 
 template <class Struct>
 std::size_t known_size(const Struct& given) {
-  if (given.size < sizeof(given.size)) fail(KILN_INVALID_ARGUMENT, "a struct's `size` is not set; give it the struct's sizeof");
+  if (given.size < sizeof(given.size))
+    fail(KILN_INVALID_ARGUMENT, "a struct's `size` is not set; give it the struct's sizeof");
   return std::min(given.size, sizeof(Struct));
 }
 
 // Fields that an older caller's struct lacks are zero; those that a newer caller's adds are ignored.
 template <class Struct>
 Struct read_sized(const Struct* given) {
-  if (given != nullptr && given->size == sizeof(Struct)) [[likely]] return *given;
+  if (given != nullptr && given->size == sizeof(Struct)) [[likely]]
+    return *given;
   Struct whole{};
   if (given != nullptr) std::memcpy(&whole, given, known_size(*given));
   return whole;
@@ -69,9 +72,13 @@ void write_sized(Struct* out, Struct value) {
 }
 
 Runtime& unwrap(kiln_runtime* runtime) { return *reinterpret_cast<Runtime*>(non_null(runtime, "runtime")); }
-const Runtime& unwrap(const kiln_runtime* runtime) { return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime")); }
+const Runtime& unwrap(const kiln_runtime* runtime) {
+  return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime"));
+}
 Operator& unwrap(kiln_op* op) { return *reinterpret_cast<Operator*>(non_null(op, "op")); }
-const Module& module_of(const kiln_op* op) { return reinterpret_cast<const Operator*>(non_null(op, "op"))->module(); }
+const Module& module_of(const kiln_op* op) {
+  return reinterpret_cast<const Operator*>(non_null(op, "op"))->module();
+}
 
 }  // namespace
 
@@ -86,8 +93,8 @@ kiln_status kiln_device_find(const char* name, kiln_device* device) {
 kiln_status kiln_device_describe(kiln_device device, kiln_device_info* info) {
   return guarded([&] {
     const DeviceFacts& facts = device_with_id(device).facts();
-    write_sized(info, {0, facts.name.c_str(), facts.model.c_str(), facts.target.name.c_str(), facts.multiprocessors,
-                       facts.target.wave_size});
+    write_sized(info, {0, facts.name.c_str(), facts.model.c_str(), facts.target.name.c_str(),
+                       facts.multiprocessors, facts.target.wave_size});
   });
 }
 
@@ -121,7 +128,8 @@ kiln_status kiln_runtime_create(const kiln_runtime_options* options, kiln_runtim
 
 void kiln_runtime_destroy(kiln_runtime* runtime) { delete reinterpret_cast<Runtime*>(runtime); }
 
-kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, const kiln_source* sources, size_t source_count) {
+kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, const kiln_source* sources,
+                                    size_t source_count) {
   return guarded([&] {
     std::vector<SourceFile> files;
     for (const kiln_source& source : array_of(sources, source_count, "sources")) {
@@ -135,31 +143,36 @@ kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats) {
   return guarded([&] { write_sized(stats, unwrap(runtime).store().stats()); });
 }
 
-kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_op_options* options, kiln_op** op) {
+kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_op_options* options,
+                         kiln_op** op) {
   return guarded([&] {
     const kiln_op_options given = read_sized(options);
     Overrides overrides{given.variant != nullptr ? given.variant : "", {}};
     for (const kiln_param& param : array_of(given.params, given.param_count, "params")) {
       overrides.params[non_null(param.name, "a parameter's name")] = param.value;
     }
-    *non_null(op, "op") = reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides));
+    *non_null(op, "op") =
+        reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides));
   });
 }
 
 kiln_status kiln_op_find_arg(const kiln_op* op, const char* name, size_t* position) {
-  return guarded([&] { *non_null(position, "position") = module_of(op).position_of(non_null(name, "name")); });
+  return guarded(
+      [&] { *non_null(position, "position") = module_of(op).position_of(non_null(name, "name")); });
 }
 
 kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char* word, int64_t* value) {
   return guarded([&] {
     const Module& module = module_of(op);
     const Argument& argument = module.args[module.position_of(non_null(name, "name"))];
-    if (argument.choices.empty()) fail(KILN_INVALID_ARGUMENT, "'{}' is not a choice: {}", name, argument.describe());
+    if (argument.choices.empty())
+      fail(KILN_INVALID_ARGUMENT, "'{}' is not a choice: {}", name, argument.describe());
     *non_null(value, "value") = argument.parse(non_null(word, "word")).value.i;
   });
 }
 
-[[gnu::hot]] kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options) {
+[[gnu::hot]] kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count,
+                                      const kiln_call_options* options) {
   return guarded([&] { unwrap(op).call(array_of(args, count, "args"), read_sized(options)); });
 }
 

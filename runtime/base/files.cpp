@@ -28,7 +28,8 @@ bool write_all(const FileDescriptor& file, std::string_view bytes) {
 fs::path find_install_prefix() {
   Dl_info info{};
   link_map* object = nullptr;
-  dladdr1(reinterpret_cast<void*>(&find_install_prefix), &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  dladdr1(reinterpret_cast<void*>(&find_install_prefix), &info, reinterpret_cast<void**>(&object),
+          RTLD_DL_LINKMAP);
   const bool in_library = object != nullptr && *object->l_name != '\0';
   std::error_code ignored;
   return fs::canonical(in_library ? object->l_name : "/proc/self/exe", ignored).parent_path().parent_path();
@@ -58,7 +59,8 @@ std::optional<InputFile> InputFile::open(const fs::path& path) {
 std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
   std::string contents(bytes, '\0');
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t got = ::pread(file_.get(), &contents[done], bytes - done, static_cast<off_t>(offset + done));
+    const ssize_t got =
+        ::pread(file_.get(), &contents[done], bytes - done, static_cast<off_t>(offset + done));
     if (got == 0) fail(KILN_IO_ERROR, "{} became shorter while it was read", name_);
     if (got < 0 && errno != EINTR) fail(KILN_IO_ERROR, "cannot read {}: {}", name_, describe_errno(errno));
     if (got > 0) done += static_cast<std::size_t>(got);

@@ -77,7 +77,8 @@ class JsonBuilder {
     return end_array();
   }
 
-  static bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
+  static bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                          const std::exception& error) {
     constexpr std::size_t kLongestMessage = 300;
     const std::string_view message = error.what();
     fail(KILN_INVALID_ARGUMENT, "not JSON: {}", message.substr(message.find("] ") + 2, kLongestMessage));
@@ -85,14 +86,16 @@ class JsonBuilder {
 
  private:
   Json& add(Json::Kind kind) {
-    if (++values_ > limits_.values) fail(KILN_INVALID_ARGUMENT, "over the limit of {} JSON values", limits_.values);
+    if (++values_ > limits_.values)
+      fail(KILN_INVALID_ARGUMENT, "over the limit of {} JSON values", limits_.values);
     Json* node = &root_;
     if (!open_.empty()) {
       Json& parent = *open_.back();
       const bool named = parent.kind_ == Json::Kind::kObject;
       const std::string step = named ? escape_for_pointer(key_) : std::to_string(parent.children_.size());
       if (parent.pointer_.size() + step.size() >= kMaxPointerBytes) {
-        parent.refuse(fmt::format("the keys down to a value here pass the limit of {} bytes", kMaxPointerBytes));
+        parent.refuse(
+            fmt::format("the keys down to a value here pass the limit of {} bytes", kMaxPointerBytes));
       }
       node = &parent.children_.emplace_back();
       node->pointer_ = parent.pointer_ + '/' + step;
@@ -109,7 +112,8 @@ class JsonBuilder {
 
   bool open(Json::Kind kind) {
     Json& node = add(kind);
-    if (open_.size() == limits_.depth) node.refuse(fmt::format("nested past the limit of {} levels", limits_.depth));
+    if (open_.size() == limits_.depth)
+      node.refuse(fmt::format("nested past the limit of {} levels", limits_.depth));
     open_.push_back(&node);
     return true;
   }
@@ -129,7 +133,8 @@ Json Json::parse(std::string_view text, JsonLimits limits) {
 }
 
 void Json::refuse(const std::string& problem) const {
-  throw JsonError(KILN_INVALID_ARGUMENT, fmt::format("{}: {}", pointer_.empty() ? "top level" : pointer_, problem));
+  throw JsonError(KILN_INVALID_ARGUMENT,
+                  fmt::format("{}: {}", pointer_.empty() ? "top level" : pointer_, problem));
 }
 
 void Json::expect(Kind kind) const {
@@ -182,7 +187,8 @@ const Json& Json::at(std::string_view key) const {
 void Json::allow_keys(std::initializer_list<std::string_view> keys) const {
   for (const Json& member : members()) {
     if (std::ranges::find(keys, member.key_) == keys.end()) {
-      member.refuse(fmt::format("unknown key '{}'; {}", member.key_, suggest(member.key_, {keys.begin(), keys.end()})));
+      member.refuse(
+          fmt::format("unknown key '{}'; {}", member.key_, suggest(member.key_, {keys.begin(), keys.end()})));
     }
   }
 }

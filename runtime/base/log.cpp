@@ -26,7 +26,8 @@ constexpr std::array<Level, 5> kLevels{{{"debug", spdlog::level::debug},
 
 std::atomic<LogLevel> lowest_shown{LogLevel::kWarn};
 
-// Outside spdlog's registry, which belongs to the host program, and never destroyed, for threads that outlive main.
+// Outside spdlog's registry, which belongs to the host program, and never destroyed, for threads that outlive
+// main.
 spdlog::logger& logger() {
   static spdlog::logger* const instance = [] {
     auto* made = new spdlog::logger("kiln", std::make_shared<spdlog::sinks::stderr_sink_mt>());

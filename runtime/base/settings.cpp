@@ -10,7 +10,8 @@ namespace {
 
 Setting resolve(const char* variable, const char* option, std::string fallback) {
   if (option != nullptr) return {variable, option, "option"};
-  if (std::string value = environment(variable); !value.empty()) return {variable, std::move(value), "environment"};
+  if (std::string value = environment(variable); !value.empty())
+    return {variable, std::move(value), "environment"};
   return {variable, std::move(fallback), "default"};
 }
 
@@ -25,7 +26,8 @@ double to_seconds(const Setting& setting) {
   constexpr double kDay = 86400;
   const double seconds = parse_number<double>(setting.value).value_or(0);
   if (seconds > 0 && seconds <= kDay) return seconds;
-  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give seconds, above 0 and up to {}", setting.variable, setting.value, kDay);
+  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give seconds, above 0 and up to {}", setting.variable,
+       setting.value, kDay);
 }
 
 }  // namespace

@@ -33,16 +33,19 @@ std::int64_t cuda_shared_limit(int sm) {
 
 Target Target::parse(std::string_view name) {
   if (name == "cpu" || name == "cpu:wave64") {
-    return {.name = std::string(name), .wave_size = name == "cpu" ? 32 : 64, .shared_limit = kHopperSharedLimit};
+    return {
+        .name = std::string(name), .wave_size = name == "cpu" ? 32 : 64, .shared_limit = kHopperSharedLimit};
   }
   const char suffix = name.ends_with('a') || name.ends_with('f') ? name.back() : '\0';
   const std::string_view stem = name.substr(0, name.size() - (suffix != '\0' ? 1 : 0));
   const int sm = stem.starts_with("sm_") ? parse_number<int>(stem.substr(3)).value_or(0) : 0;
   if (sm < 10 || sm > 999 || stem != fmt::format("sm_{}", sm)) {
-    fail(KILN_INVALID_ARGUMENT, "unknown target '{}'; use a name such as sm_80, sm_90a, cpu or cpu:wave64", name);
+    fail(KILN_INVALID_ARGUMENT, "unknown target '{}'; use a name such as sm_80, sm_90a, cpu or cpu:wave64",
+         name);
   }
   if ((suffix == 'a' && sm < 90) || (suffix == 'f' && sm < 100)) {
-    fail(KILN_INVALID_ARGUMENT, "there is no target '{}': the suffix a begins at sm_90, and f at sm_100", name);
+    fail(KILN_INVALID_ARGUMENT, "there is no target '{}': the suffix a begins at sm_90, and f at sm_100",
+         name);
   }
   return {std::string(name), Backend::kCuda, sm, suffix, 32, cuda_shared_limit(sm)};
 }
@@ -59,7 +62,8 @@ TargetPattern::TargetPattern(std::string_view text) : text_(text) {
     reach_ = Reach::kAndLater;
     base_ = Target::parse(text.substr(0, text.size() - 1));
     if (base_.backend != Backend::kCuda || base_.suffix != '\0') {
-      fail(KILN_INVALID_ARGUMENT, "'{}' has no later targets; + follows a plain name such as sm_80", base_.name);
+      fail(KILN_INVALID_ARGUMENT, "'{}' has no later targets; + follows a plain name such as sm_80",
+           base_.name);
     }
   } else {
     base_ = Target::parse(text);

@@ -19,8 +19,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
         cost[i][j] = i + j;
         continue;
       }
-      cost[i][j] =
-          std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1, cost[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      cost[i][j] = std::min(
+          {cost[i - 1][j] + 1, cost[i][j - 1] + 1, cost[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
       if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
         cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
       }
@@ -41,7 +41,8 @@ std::string from_utf16(std::string& bytes) {
   std::size_t out_left = text.size();
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
-  if (in_left != 0) fail(KILN_INVALID_ARGUMENT, "the text is damaged UTF-16 at byte {}", bytes.size() - in_left);
+  if (in_left != 0)
+    fail(KILN_INVALID_ARGUMENT, "the text is damaged UTF-16 at byte {}", bytes.size() - in_left);
   text.resize(text.size() - out_left);
   return text;
 }

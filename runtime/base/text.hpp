@@ -20,7 +20,8 @@ bool is_identifier(std::string_view text);
 // A text file's contents as UTF-8 with no byte-order mark, from UTF-8 or from UTF-16 with one.
 std::string decode_text(std::string bytes);
 
-// What follows "unknown 'name'" in a message: the nearest known name if there is a near one, else all of them.
+// What follows "unknown 'name'" in a message: the nearest known name if there is a near one, else all of
+// them.
 std::string suggest(std::string_view name, const std::vector<std::string>& known);
 
 // Empty unless the whole text is a number that fits.

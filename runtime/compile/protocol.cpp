@@ -29,7 +29,8 @@ Transmission pump(int socket, short event, std::size_t size, Deadline deadline, 
       done += static_cast<std::size_t>(moved);
       continue;
     }
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     if (left.count() <= 0) return kTimedOut;
     pollfd waiting{socket, event, 0};
     ::poll(&waiting, 1, static_cast<int>(left.count()));
@@ -39,7 +40,9 @@ Transmission pump(int socket, short event, std::size_t size, Deadline deadline, 
 
 Transmission send_fields(int socket, const std::vector<std::string_view>& fields, Deadline deadline) {
   std::string bytes;
-  const auto append_size = [&](std::uint64_t size) { bytes.append(reinterpret_cast<char*>(&size), sizeof(size)); };
+  const auto append_size = [&](std::uint64_t size) {
+    bytes.append(reinterpret_cast<char*>(&size), sizeof(size));
+  };
   append_size(fields.size());
   for (const std::string_view field : fields) {
     append_size(field.size());
@@ -85,7 +88,8 @@ Transmission send(int socket, const CompileRequest& request, Deadline deadline) 
 Transmission receive(int socket, CompileRequest& request, Deadline deadline) {
   constexpr std::size_t kFirstHeader = 4;
   Fields fields;
-  if (const Transmission outcome = receive_fields(socket, fields, kFirstHeader, deadline); outcome != kDone) return outcome;
+  if (const Transmission outcome = receive_fields(socket, fields, kFirstHeader, deadline); outcome != kDone)
+    return outcome;
   request = {std::move(fields[3]), {}, split(fields[2], '\n'), parse_number<unsigned>(fields[1]).value_or(0)};
   for (std::size_t i = kFirstHeader; i + 1 < fields.size(); i += 2) {
     request.headers.push_back({std::move(fields[i]), std::move(fields[i + 1])});
@@ -100,7 +104,8 @@ Transmission send(int socket, const CompileReply& reply, Deadline deadline) {
 
 Transmission receive(int socket, CompileReply& reply, Deadline deadline) {
   Fields fields;
-  if (const Transmission outcome = receive_fields(socket, fields, 5, deadline); outcome != kDone) return outcome;
+  if (const Transmission outcome = receive_fields(socket, fields, 5, deadline); outcome != kDone)
+    return outcome;
   const unsigned status = parse_number<unsigned>(fields[1]).value_or(KILN_INTERNAL_ERROR);
   reply = {static_cast<kiln_status>(std::min<unsigned>(status, KILN_INTERNAL_ERROR)), std::move(fields[2]),
            std::move(fields[3]), std::move(fields[4])};

@@ -42,7 +42,8 @@ class WorkerPool::Worker {
 
   // A forked child inherits this object, but the process and the socket stay its parent's.
   bool serves(const Compiler& compiler) const {
-    return parent_ == ::getpid() && compiler.worker == compiler_.worker && compiler.identity == compiler_.identity;
+    return parent_ == ::getpid() && compiler.worker == compiler_.worker &&
+           compiler.identity == compiler_.identity;
   }
 
   Transmission exchange(const CompileRequest& request, CompileReply& reply, Deadline deadline) {
@@ -53,9 +54,11 @@ class WorkerPool::Worker {
   // How it ended, and the last of what it printed.
   std::string post_mortem() {
     const int status = stop();
-    std::string report = WIFSIGNALED(status) ? fmt::format("signal {}, {}", WTERMSIG(status), ::sigdescr_np(WTERMSIG(status)))
-                                             : fmt::format("exit status {}", WEXITSTATUS(status));
-    if (const std::optional<InputFile> output = InputFile::open(path_of(output_)); output && output->size() > 0) {
+    std::string report = WIFSIGNALED(status)
+                             ? fmt::format("signal {}, {}", WTERMSIG(status), ::sigdescr_np(WTERMSIG(status)))
+                             : fmt::format("exit status {}", WEXITSTATUS(status));
+    if (const std::optional<InputFile> output = InputFile::open(path_of(output_));
+        output && output->size() > 0) {
       const std::size_t shown = std::min<std::size_t>(output->size(), 2000);
       report += "; it printed: " + output->read(output->size() - shown, shown);
     }
@@ -64,13 +67,15 @@ class WorkerPool::Worker {
 
  private:
   [[noreturn]] void fail_to_start(int error) const {
-    fail(KILN_UNAVAILABLE, "cannot start the compile worker {}: {}; keep libexec/kiln beside the folder that holds Kiln",
+    fail(KILN_UNAVAILABLE,
+         "cannot start the compile worker {}: {}; keep libexec/kiln beside the folder that holds Kiln",
          compiler_.worker.native(), describe_errno(error));
   }
 
   int stop() {
     int status = 0;
-    // Asking first keeps the signal from a stranger, if the host program has reaped this child and its id is reused.
+    // Asking first keeps the signal from a stranger, if the host program has reaped this child and its id is
+    // reused.
     if (pid_ != 0 && parent_ == ::getpid() && ::waitpid(pid_, &status, WNOHANG) == 0) {
       ::kill(pid_, SIGKILL);
       while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
@@ -92,7 +97,8 @@ WorkerPool::~WorkerPool() = default;
 
 std::unique_ptr<WorkerPool::Worker> WorkerPool::take_idle(const Compiler& compiler) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(idle_, [&](const auto& worker) { return worker->serves(compiler); });
+  const auto found =
+      std::ranges::find_if(idle_, [&](const auto& worker) { return worker->serves(compiler); });
   if (found == idle_.end()) return nullptr;
   std::unique_ptr<Worker> worker = std::move(*found);
   idle_.erase(found);
@@ -100,8 +106,8 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::take_idle(const Compiler& compil
 }
 
 CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest request, double seconds) {
-  const Deadline deadline =
-      std::chrono::steady_clock::now() + std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
+  const Deadline deadline = std::chrono::steady_clock::now() +
+                            std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
   request.seconds_allowed = static_cast<unsigned>(seconds) + 2;
   CompileReply reply;
   std::unique_ptr<Worker> worker = take_idle(compiler);
@@ -115,14 +121,17 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
     case Transmission::kDone: break;
     case Transmission::kClosed:
       fail(KILN_COMPILE_FAILED,
-           "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of memory: "
+           "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of "
+           "memory: "
            "simplify the kernel, or try another release than {}",
            compiler.name, worker->post_mortem(), compiler.library.native());
     case Transmission::kTimedOut:
-      fail(KILN_COMPILE_FAILED, "the {} worker was stopped after {} s; simplify the kernel, or raise KILN_COMPILE_TIMEOUT",
+      fail(KILN_COMPILE_FAILED,
+           "the {} worker was stopped after {} s; simplify the kernel, or raise KILN_COMPILE_TIMEOUT",
            compiler.name, seconds);
     case Transmission::kGarbled:
-      fail(KILN_UNAVAILABLE, "{} is not from this release of Kiln; install it again", compiler.worker.native());
+      fail(KILN_UNAVAILABLE, "{} is not from this release of Kiln; install it again",
+           compiler.worker.native());
   }
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(worker));

@@ -18,7 +18,8 @@ const Kernels& Device::load(const Binary& binary, const std::vector<EntryPoint>&
   const Digest key = request.digest();
   const std::scoped_lock lock(mutex_);
   const auto known = loaded_.find(key);
-  return known != loaded_.end() ? known->second : loaded_.emplace(key, load_anew(binary, entries)).first->second;
+  return known != loaded_.end() ? known->second
+                                : loaded_.emplace(key, load_anew(binary, entries)).first->second;
 }
 
 const std::vector<BackendEntry>& backends() {
@@ -30,7 +31,8 @@ const std::vector<BackendEntry>& backends() {
 }
 
 std::string describe_device(kiln_device id) {
-  if (id.type == KILN_DEVICE_CPU && (id.index == 0 || id.index == 1)) return id.index == 0 ? "cpu" : "cpu:wave64";
+  if (id.type == KILN_DEVICE_CPU && (id.index == 0 || id.index == 1))
+    return id.index == 0 ? "cpu" : "cpu:wave64";
   const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
   if (backend != backends().end()) return fmt::format("{}:{}", backend->name, id.index);
   return fmt::format("DLPack device type {}", id.type);
@@ -39,10 +41,12 @@ std::string describe_device(kiln_device id) {
 Device& device_with_id(kiln_device id) {
   const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
   if (backend == backends().end()) {
-    fail(KILN_INVALID_ARGUMENT, "Kiln cannot run on {}; its back ends are {}", describe_device(id), join(names_of(backends())));
+    fail(KILN_INVALID_ARGUMENT, "Kiln cannot run on {}; its back ends are {}", describe_device(id),
+         join(names_of(backends())));
   }
   const Discovery& found = backend->discover();
-  if (found.devices.empty()) fail(KILN_UNAVAILABLE, "there is no device {}: {}", describe_device(id), found.note);
+  if (found.devices.empty())
+    fail(KILN_UNAVAILABLE, "there is no device {}: {}", describe_device(id), found.note);
   std::vector<std::string> names;
   for (Device* device : found.devices) {
     if (device->facts().id.index == id.index) return *device;
@@ -57,7 +61,8 @@ Device& device_named(std::string_view name) {
   for (const BackendEntry& backend : backends()) {
     if (name.empty() && !backend.discover().devices.empty()) return *backend.discover().devices.front();
     if (name.substr(0, colon) != backend.name) continue;
-    const int index = colon == std::string_view::npos ? 0 : parse_number<int>(name.substr(colon + 1)).value_or(-1);
+    const int index =
+        colon == std::string_view::npos ? 0 : parse_number<int>(name.substr(colon + 1)).value_or(-1);
     if (index >= 0) return device_with_id({backend.device_type, index});
   }
   fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, cpu or cpu:wave64", name);

@@ -15,41 +15,45 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
 }
 
 [[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
-                                       const Frame& frame) {
+                            const Frame& frame) {
   std::string wanted = argument.type_name;
   if (argument.dtype == nullptr) {
     const TypeVariable& type = module.types[argument.type_variable];
-    wanted = frame[type.slot] == kUnbound
-                 ? "one of " + type.describe_allowed()
-                 : fmt::format("{}, which is {} in this call", type.name, dtype_with_id(frame[type.slot]).name);
+    wanted = frame[type.slot] == kUnbound ? "one of " + type.describe_allowed()
+                                          : fmt::format("{}, which is {} in this call", type.name,
+                                                        dtype_with_id(frame[type.slot]).name);
   }
-  fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be {}", argument.name, describe_dtype(tensor.dtype), wanted);
+  fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be {}", argument.name, describe_dtype(tensor.dtype),
+       wanted);
 }
 
 [[noreturn]] void fail_rank(const Argument& argument, const kiln_tensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > KILN_MAX_RANK || (tensor.shape == nullptr && tensor.ndim > 0)) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' has {} dimensions or a null shape; it is declared `{}`", argument.name, tensor.ndim,
-         argument.describe());
+    fail(KILN_INVALID_ARGUMENT, "'{}' has {} dimensions or a null shape; it is declared `{}`", argument.name,
+         tensor.ndim, argument.describe());
   }
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`", argument.name, shape_of(tensor), argument.describe());
+  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`", argument.name, shape_of(tensor),
+       argument.describe());
 }
 
 [[noreturn]] void fail_extent(const Argument& argument, const kiln_tensor& tensor, const Axis& axis,
-                                         std::int64_t known) {
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`, and {} {}", argument.name, shape_of(tensor),
-       argument.describe(), axis.extent.text,
+                              std::int64_t known) {
+  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`, and {} {}", argument.name,
+       shape_of(tensor), argument.describe(), axis.extent.text,
        known == kUnbound ? "is negative or too large" : fmt::format("is {} in this call", known));
 }
 
 [[noreturn]] void fail_stride(const Argument& argument, const kiln_tensor& tensor, std::size_t axis) {
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {} and strides {}, but its axis {} {}; pass a contiguous copy", argument.name,
-       shape_of(tensor), std::span(tensor.strides, shape_of(tensor).size()), axis,
+  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {} and strides {}, but its axis {} {}; pass a contiguous copy",
+       argument.name, shape_of(tensor), std::span(tensor.strides, shape_of(tensor).size()), axis,
        argument.axes[axis].stride_slot == 0 ? "must be packed" : "overlaps itself, which an output cannot");
 }
 
 [[noreturn]] void fail_address(const Argument& argument, const kiln_tensor& tensor) {
-  if (tensor.data == nullptr) fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", argument.name);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is not aligned to its {}-byte elements", argument.name, tensor.dtype.bits / 8);
+  if (tensor.data == nullptr)
+    fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", argument.name);
+  fail(KILN_INVALID_ARGUMENT, "'{}' is not aligned to its {}-byte elements", argument.name,
+       tensor.dtype.bits / 8);
 }
 
 [[noreturn]] void fail_kind(const Argument& argument, const kiln_arg& given) {
@@ -57,13 +61,15 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
     fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
   }
   if (!argument.is_tensor()) argument.refuse_scalar(given);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name, argument.describe());
+  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
+       argument.describe());
 }
 
 [[noreturn]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
   std::string known;
   for (const Dimension& dimension : module.dimensions) {
-    known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", dimension.name, frame[dimension.slot]);
+    known +=
+        fmt::format("{} {} = {}", known.empty() ? ", where" : ",", dimension.name, frame[dimension.slot]);
   }
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
 }
@@ -83,7 +89,8 @@ bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dty
   return false;
 }
 
-// Managed memory counts as its GPU's. Pinned host memory serves any device, and decides only if nothing else does.
+// Managed memory counts as its GPU's. Pinned host memory serves any device, and decides only if nothing else
+// does.
 kiln_device common_device(const Module& module, std::span<const kiln_arg> args) {
   kiln_device device{KILN_DEVICE_CPU, 0};
   const Argument* decider = nullptr;
@@ -96,8 +103,8 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
       device = own;
       decider = &module.args[i];
     } else if (own.type != device.type || own.index != device.index) {
-      fail(KILN_INVALID_ARGUMENT, "'{}' is on {}, but '{}' is on {}; move them to one device", module.args[i].name,
-           describe_device(own), decider->name, describe_device(device));
+      fail(KILN_INVALID_ARGUMENT, "'{}' is on {}, but '{}' is on {}; move them to one device",
+           module.args[i].name, describe_device(own), decider->name, describe_device(device));
     }
   }
   return device;
@@ -109,8 +116,7 @@ void reset_frame(const Module& module, Frame& frame) {
   std::memcpy(frame.data(), module.initial_frame.data(), module.initial_frame.size() * sizeof(std::int64_t));
 }
 
-void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor,
-                                            Frame& frame) {
+void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame) {
   if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   if (rank != argument.axes.size() && !(argument.per_row && rank == 0)) fail_rank(argument, tensor);
@@ -131,7 +137,8 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
       frame[axis.stride_slot] = stride;
     }
     const std::int64_t known = frame[axis.slot];
-    if (extent < 0 || (known != kUnbound && known != extent) || __builtin_mul_overflow(count, extent, &count)) {
+    if (extent < 0 || (known != kUnbound && known != extent) ||
+        __builtin_mul_overflow(count, extent, &count)) {
       fail_extent(argument, tensor, axis, known);
     }
     frame[axis.slot] = extent;
@@ -141,7 +148,8 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
   const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
   if (count != 0) {
     if (bad_axis != rank) fail_stride(argument, tensor, bad_axis);
-    if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0) fail_address(argument, tensor);
+    if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0)
+      fail_address(argument, tensor);
   }
   frame[argument.slot] = static_cast<std::int64_t>(address);
   if (argument.per_row) frame[argument.slot + kRowShared] = rank == 0 ? 1 : 0;
@@ -157,10 +165,12 @@ kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Fram
     const Argument& argument = declared[i];
     const kiln_arg& given = args[i];
     if (given.kind == KILN_ARG_TENSOR) {
-      if (given.value.tensor == nullptr || !(argument.is_tensor() || argument.per_row)) fail_kind(argument, given);
+      if (given.value.tensor == nullptr || !(argument.is_tensor() || argument.per_row))
+        fail_kind(argument, given);
       bind_tensor(module, argument, *given.value.tensor, frame);
-    } else if (given.kind == KILN_ARG_DEFAULT ? !argument.optional
-                                              : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
+    } else if (given.kind == KILN_ARG_DEFAULT
+                   ? !argument.optional
+                   : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
       fail_kind(argument, given);
     }
   }

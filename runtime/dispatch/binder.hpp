@@ -6,8 +6,8 @@
 
 namespace kiln::core {
 
-// Checks a call's arguments against the module's signature, and writes them into the frame. Returns the device
-// that the tensors are on. Allocates nothing unless it throws.
+// Checks a call's arguments against the module's signature, and writes them into the frame. Returns the
+// device that the tensors are on. Allocates nothing unless it throws.
 kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame);
 
 // The pieces of that, for tools that work out a call's other tensors from some of them.

@@ -6,7 +6,8 @@
 
 namespace kiln::core {
 
-std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply, double seconds) {
+std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply,
+                           double seconds) {
   using Json = nlohmann::ordered_json;
   Json constants = Json::object();
   for (const Constant& constant : constants_of(request.module, request.variant, request.frame)) {
@@ -19,7 +20,8 @@ std::string entry_metadata(const KernelRequest& request, const Compiler& compile
       {"variant", request.variant.name},
       {"target", request.unit.target.name},
       {"constants", constants},
-      {"compiler", {{"name", compiler.name}, {"version", reply.compiler_version}, {"identity", compiler.identity.hex()}}},
+      {"compiler",
+       {{"name", compiler.name}, {"version", reply.compiler_version}, {"identity", compiler.identity.hex()}}},
       {"options", compiler_flags(request.unit)},
       {"headers", headers},
       {"compile_seconds", seconds},

@@ -17,6 +17,7 @@ struct KernelRequest {
 };
 
 // The JSON stored beside a binary, for people and tools. Loading a kernel never reads it.
-std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply, double seconds);
+std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply,
+                           double seconds);
 
 }  // namespace kiln::core

@@ -53,7 +53,8 @@ class HotTable {
   std::size_t hash(std::uint64_t device, const Frame& frame) const {
     constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     std::uint64_t mixed = device * kGoldenRatio;
-    for (const Slot slot : key_slots_) mixed = (mixed ^ static_cast<std::uint64_t>(frame[slot])) * kGoldenRatio;
+    for (const Slot slot : key_slots_)
+      mixed = (mixed ^ static_cast<std::uint64_t>(frame[slot])) * kGoldenRatio;
     return mixed >> 32;
   }
 
@@ -71,7 +72,8 @@ class HotTable {
   }
 
   void grow() {
-    Buckets& buckets = *generations_.emplace_back(std::make_unique<Buckets>(std::size_t{16} << generations_.size()));
+    Buckets& buckets =
+        *generations_.emplace_back(std::make_unique<Buckets>(std::size_t{16} << generations_.size()));
     for (const auto& node : nodes_) place(buckets, *node);
     current_.store(&buckets, std::memory_order_release);
   }

@@ -27,7 +27,10 @@ std::string describe(const KernelRequest& request) {
 Digest cache_key(const TranslationUnit& unit) {
   const std::vector<std::string> flags = compiler_flags(unit);
   FieldHasher hasher;
-  hasher.add(std::to_string(kEntryFormatVersion)).add(unit.target.name).add(unit.source).add(std::to_string(flags.size()));
+  hasher.add(std::to_string(kEntryFormatVersion))
+      .add(unit.target.name)
+      .add(unit.source)
+      .add(std::to_string(flags.size()));
   for (const std::string& flag : flags) hasher.add(flag);
   for (const SourceFile& header : unit.headers) hasher.add(header.name).add(header.text);
   return hasher.digest();
@@ -72,7 +75,8 @@ void KernelStore::compile(const KernelRequest& request, const Digest& key, int d
   CompileReply reply;
   try {
     compiler = &compiler_for(unit.target.backend, driver_major);
-    reply = workers_.compile(*compiler, {unit.source, unit.headers, compiler_flags(unit)}, settings_.compile_timeout_seconds);
+    reply = workers_.compile(*compiler, {unit.source, unit.headers, compiler_flags(unit)},
+                             settings_.compile_timeout_seconds);
     if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
   } catch (const Error& error) {
     fail(error.status(), "cannot compile {}:\n{}", describe(request), error.what());
@@ -92,8 +96,10 @@ void KernelStore::publish(const Entry& entry) {
     cache_.publish(entry);
   } catch (const Error& error) {
     if (warned_of_cache_.exchange(true)) return;
-    log(LogLevel::kWarn, fmt::format("{}. Kernels will be compiled again by every process; set KILN_CACHE_DIR to a "
-                                     "writable folder", error.what()));
+    log(LogLevel::kWarn,
+        fmt::format("{}. Kernels will be compiled again by every process; set KILN_CACHE_DIR to a "
+                    "writable folder",
+                    error.what()));
   }
 }
 
@@ -115,7 +121,8 @@ const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
     return device.load(stored.binary, entries);
   } catch (const Error& error) {
     if (stored.compiled_here || error.status() != KILN_DEVICE_ERROR) throw;
-    log(LogLevel::kWarn, fmt::format("compiling {} again, since its cached binary failed: {}", describe(request), error.what()));
+    log(LogLevel::kWarn, fmt::format("compiling {} again, since its cached binary failed: {}",
+                                     describe(request), error.what()));
   }
   compile(request, key, device.facts().driver_major, stored);
   return device.load(stored.binary, entries);

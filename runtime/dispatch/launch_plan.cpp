@@ -6,14 +6,18 @@ namespace kiln::core {
 
 // NVIDIA's limits hold on the CPU too, so that what runs there runs on a GPU.
 LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& known, Program& program) {
-  const auto plan = [&](std::uint32_t& place, const char* name, const Formula& formula, std::int64_t lowest, std::int64_t highest) {
+  const auto plan = [&](std::uint32_t& place, const char* name, const Formula& formula, std::int64_t lowest,
+                        std::int64_t highest) {
     const Operand value = program.compute(fold(formula, known));
     place = static_cast<std::uint32_t>(value.constant);
     if (value.slot == kZeroSlot && value.constant >= lowest && value.constant <= highest) return;
-    varying_.push_back({value, lowest, highest, reinterpret_cast<std::byte*>(&place) - reinterpret_cast<std::byte*>(&fixed_), name});
+    varying_.push_back({value, lowest, highest,
+                        reinterpret_cast<std::byte*>(&place) - reinterpret_cast<std::byte*>(&fixed_), name});
   };
   const auto& [grid, block, cluster, shared] = step.launch;
-  const auto times = [](Expr a, Expr b) { return make_operation(Opcode::kMultiply, ValueType::kInteger, std::move(a), std::move(b)); };
+  const auto times = [](Expr a, Expr b) {
+    return make_operation(Opcode::kMultiply, ValueType::kInteger, std::move(a), std::move(b));
+  };
   const Formula threads{"the block's size", times(block[0].expr, times(block[1].expr, block[2].expr))};
 
   plan(fixed_.threads, "threads in a block", threads, 1, kMaxBlockThreads);
@@ -28,11 +32,13 @@ LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& know
   }
   plan(fixed_.shared, "bytes of shared memory", shared, 0, target.shared_limit);
 
-  for (const Passed& passed : step.pass) parameters_.push_back(program.compute_in_slot(fold(passed.value, known)));
+  for (const Passed& passed : step.pass)
+    parameters_.push_back(program.compute_in_slot(fold(passed.value, known)));
 }
 
 void LaunchPlan::refuse(const Field& field, std::int64_t value) {
-  fail(KILN_INVALID_ARGUMENT, "the launch would have {} {}; the device allows from {} to {}", value, field.name, field.lowest, field.highest);
+  fail(KILN_INVALID_ARGUMENT, "the launch would have {} {}; the device allows from {} to {}", value,
+       field.name, field.lowest, field.highest);
 }
 
 }  // namespace kiln::core

@@ -21,8 +21,10 @@ class LaunchPlan {
     geometry = fixed_;
     for (const Field& field : varying_) {
       const std::int64_t value = field.operand.read(frame);
-      if (value < field.lowest || value > field.highest) [[unlikely]] refuse(field, value);
-      *reinterpret_cast<std::uint32_t*>(reinterpret_cast<std::byte*>(&geometry) + field.offset) = static_cast<std::uint32_t>(value);
+      if (value < field.lowest || value > field.highest) [[unlikely]]
+        refuse(field, value);
+      *reinterpret_cast<std::uint32_t*>(reinterpret_cast<std::byte*>(&geometry) + field.offset) =
+          static_cast<std::uint32_t>(value);
     }
   }
 

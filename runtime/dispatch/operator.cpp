@@ -7,12 +7,15 @@
 namespace kiln::core {
 namespace {
 
-[[noreturn]] void fail_in(const Module& module, const Error& error) { fail(error.status(), "{}: {}", module.name, error.what()); }
+[[noreturn]] void fail_in(const Module& module, const Error& error) {
+  fail(error.status(), "{}: {}", module.name, error.what());
+}
 
 [[gnu::noinline]] void check_workspace(std::int64_t needed, const kiln_call_options& options) {
   if (options.workspace == nullptr || std::cmp_less(options.workspace_bytes, needed)) {
-    fail(KILN_INVALID_ARGUMENT, "this call needs {} bytes of workspace, and was given {}; query the operator for the size",
-         needed, options.workspace != nullptr ? options.workspace_bytes : 0);
+    fail(KILN_INVALID_ARGUMENT,
+         "this call needs {} bytes of workspace, and was given {}; query the operator for the size", needed,
+         options.workspace != nullptr ? options.workspace_bytes : 0);
   }
   if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0) {
     fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
@@ -22,7 +25,11 @@ namespace {
 }  // namespace
 
 Operator::Operator(const Module& module, Overrides overrides, KernelStore& store)
-    : module_(module), binder_(module), table_(module.key_slots), overrides_(std::move(overrides)), store_(store) {
+    : module_(module),
+      binder_(module),
+      table_(module.key_slots),
+      overrides_(std::move(overrides)),
+      store_(store) {
   overrides_.check(module);
 }
 
@@ -30,7 +37,8 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   Device& device = device_with_id(id);
   const DeviceFacts& facts = device.facts();
   return table_.insert(id, frame,
-                       std::make_unique<OnDevice>(OnDevice{device, {module_, overrides_, facts.target, facts.multiprocessors, frame}}));
+                       std::make_unique<OnDevice>(OnDevice{
+                           device, {module_, overrides_, facts.target, facts.multiprocessors, frame}}));
 }
 
 [[gnu::noinline]] const Kernels& Operator::load(const Resolved& resolved) {
@@ -39,14 +47,16 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   if (plan.kernels.load() == nullptr) {
     const Frame frame = compile_time_frame(plan);
     const Target& target = resolved.device.facts().target;
-    plan.kernels = &store_.load({module_, plan.variant, frame, core::render(module_, plan.variant, target, frame)}, resolved.device);
+    plan.kernels = &store_.load(
+        {module_, plan.variant, frame, core::render(module_, plan.variant, target, frame)}, resolved.device);
   }
   return *plan.kernels;
 }
 
 [[gnu::always_inline]] inline Operator::Resolved Operator::resolve(Args args, void* workspace, Frame& frame) {
   kiln_device id{};
-  if (!binder_.bind(args, frame, id)) [[unlikely]] id = bind_call(module_, args, frame);
+  if (!binder_.bind(args, frame, id)) [[unlikely]]
+    id = bind_call(module_, args, frame);
   OnDevice* found = table_.find(id, frame);
   OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
   Plan& plan = entry.specialization.choose(frame);
@@ -55,12 +65,14 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   return {entry.device, plan};
 }
 
-// The driver's launch evicts all of this from the instruction cache, so its size counts for more than its steps.
+// The driver's launch evicts all of this from the instruction cache, so its size counts for more than its
+// steps.
 [[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
   Frame frame;
   const Resolved resolved = resolve(args, options.workspace, frame);
   const Plan& plan = resolved.plan;
-  if (const std::int64_t needed = plan.workspace_bytes.read(frame); needed != 0) [[unlikely]] check_workspace(needed, options);
+  if (const std::int64_t needed = plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
+    check_workspace(needed, options);
 
   // Every step is checked before any is queued.
   std::array<CheckedGeometry, kMaxSteps> geometries;
@@ -68,11 +80,14 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   for (std::size_t step = 0; step < steps; ++step) plan.launches[step].fill(frame, geometries[step]);
   for (std::size_t step = 0; step < steps; ++step) {
     const auto& [x, y, z] = geometries[step].grid;
-    if (x == 0 || y == 0 || z == 0) [[unlikely]] continue;
+    if (x == 0 || y == 0 || z == 0) [[unlikely]]
+      continue;
     const Kernels* kernels = plan.kernels.load(std::memory_order_acquire);
-    if (kernels == nullptr) [[unlikely]] kernels = &load(resolved);
+    if (kernels == nullptr) [[unlikely]]
+      kernels = &load(resolved);
     std::array<void*, kMaxPassed> parameters;
-    std::ranges::transform(plan.launches[step].parameters(), parameters.begin(), [&](Slot slot) { return &frame[slot]; });
+    std::ranges::transform(plan.launches[step].parameters(), parameters.begin(),
+                           [&](Slot slot) { return &frame[slot]; });
     (*kernels)[step]->launch(geometries[step], parameters.data(), options.stream);
   }
 } catch (const Error& error) {

@@ -16,14 +16,16 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
   }
   for (const TuneParameter& parameter : variant.tune) {
     const auto given = overrides.params.find(parameter.name);
-    const std::int64_t value = given != overrides.params.end() ? given->second : evaluate(parameter.initial, known);
+    const std::int64_t value =
+        given != overrides.params.end() ? given->second : evaluate(parameter.initial, known);
     if (std::ranges::count(parameter.values, value) == 0) {
       return fmt::format("{} is {}, and must be one of {}", parameter.name, value, parameter.values);
     }
     known[parameter.slot] = value;
   }
   const Expr when = fold(variant.when.expr, known);
-  if (when->opcode == Opcode::kConstant && when->value == 0) return fmt::format("`{}` does not hold", variant.when.text);
+  if (when->opcode == Opcode::kConstant && when->value == 0)
+    return fmt::format("`{}` does not hold", variant.when.text);
   for (const Formula& requirement : variant.requirements) {
     if (evaluate(requirement, known) == 0) return fmt::format("`{}` does not hold", requirement.text);
   }
@@ -33,7 +35,8 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
 }  // namespace
 
 void Overrides::check(const Module& module) const {
-  const std::span candidates = variant.empty() ? std::span(module.variants) : std::span(&module.variant_named(variant), 1);
+  const std::span candidates =
+      variant.empty() ? std::span(module.variants) : std::span(&module.variant_named(variant), 1);
   std::vector<std::string> known;
   for (const Variant& each : candidates) std::ranges::copy(names_of(each.tune), std::back_inserter(known));
   for (const auto& [name, value] : params) {

@@ -20,7 +20,8 @@ QuickBinder::QuickBinder(const Module& module) : if_unbound_(module.if_unbound),
     } else if (!argument.is_tensor() && !argument.dtype->is_float()) {
       rule.scalar = Scalar::kInteger;
       rule.lowest = static_cast<std::int64_t>(argument.lowest);
-      rule.highest = static_cast<std::int64_t>(std::min<WideInteger>(argument.highest, std::numeric_limits<std::int64_t>::max()));
+      rule.highest = static_cast<std::int64_t>(
+          std::min<WideInteger>(argument.highest, std::numeric_limits<std::int64_t>::max()));
     }
 
     if (!(argument.is_tensor() || argument.per_row) || argument.axes.size() > kRank) continue;
@@ -36,7 +37,8 @@ QuickBinder::QuickBinder(const Module& module) : if_unbound_(module.if_unbound),
     } else if (argument.takes_signed_rows()) {
       allowed.push_back(&dtype_named("i64"));
     }
-    for (std::size_t i = 0; i < rule.types.size(); ++i) rule.types[i] = static_cast<std::uint32_t>(allowed[i % allowed.size()]->id());
+    for (std::size_t i = 0; i < rule.types.size(); ++i)
+      rule.types[i] = static_cast<std::uint32_t>(allowed[i % allowed.size()]->id());
   }
 }
 

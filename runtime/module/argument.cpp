@@ -12,7 +12,8 @@ namespace {
 std::string legal_values(const Argument& argument) {
   if (!argument.choices.empty()) return "one of " + join(argument.choices);
   if (argument.dtype->dlpack.code == KILN_BOOL) return "true or false";
-  if (!argument.dtype->is_float()) return fmt::format("an integer from {} to {}", argument.lowest, argument.highest);
+  if (!argument.dtype->is_float())
+    return fmt::format("an integer from {} to {}", argument.lowest, argument.highest);
   std::string text = "a number";
   if (std::isfinite(argument.lowest_float)) text += fmt::format(", at least {}", argument.lowest_float);
   if (std::isfinite(argument.highest_float)) text += fmt::format(", at most {}", argument.highest_float);
@@ -40,21 +41,23 @@ kiln_arg read_scalar(const Argument& argument, std::string_view text) {
 }  // namespace
 
 bool Argument::encode(const kiln_arg& given, std::int64_t& bits) const {
-    if (dtype->is_float()) {
-      double number = given.value.f;
-      if (given.kind != KILN_ARG_FLOAT) {
-        if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-        number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i) : static_cast<double>(given.value.u);
-      }
-      bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
-                                : std::bit_cast<std::int64_t>(number);
-      return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
+  if (dtype->is_float()) {
+    double number = given.value.f;
+    if (given.kind != KILN_ARG_FLOAT) {
+      if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+      number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i)
+                                          : static_cast<double>(given.value.u);
     }
-    if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-    const WideInteger number = given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
-    bits = static_cast<std::int64_t>(number);
-    return number >= lowest && number <= highest;
+    bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
+                              : std::bit_cast<std::int64_t>(number);
+    return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
   }
+  if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
+  const WideInteger number =
+      given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
+  bits = static_cast<std::int64_t>(number);
+  return number >= lowest && number <= highest;
+}
 
 kiln_arg Argument::parse(std::string_view text) const {
   const kiln_arg value = read_scalar(*this, text);
@@ -79,7 +82,8 @@ std::string Argument::describe() const {
   const std::string shaped = fmt::format("{}[{}]", type_name, join(extents));
   if (is_tensor()) {
     constexpr std::array<std::string_view, 3> kKinds{"in", "out", "inout"};
-    return fmt::format("{} {}{}", kKinds[static_cast<std::size_t>(kind)], shaped, optional ? ", optional" : "");
+    return fmt::format("{} {}{}", kKinds[static_cast<std::size_t>(kind)], shaped,
+                       optional ? ", optional" : "");
   }
   std::string text = choices.empty() ? type_name : join(choices, " | ");
   if (per_row) text += " or " + shaped;

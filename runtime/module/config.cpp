@@ -14,13 +14,15 @@ constexpr std::size_t kMaxCases = 4096;
 void read_cases(const Json& node, Module& module) {
   std::vector<Assignments> cases(1);
   for (const Json& member : node.members()) {
-    const std::span values = member.kind() == Json::Kind::kArray ? std::span(member.items()) : std::span(&member, 1);
+    const std::span values =
+        member.kind() == Json::Kind::kArray ? std::span(member.items()) : std::span(&member, 1);
     if (values.empty()) member.refuse("list at least one value");
     if (module.cases.size() + (cases.size() * values.size()) > kMaxCases) {
       member.refuse(fmt::format("the combinations pass the limit of {} cases", kMaxCases));
     }
     Frame scratch;
-    for (const Json& value : values) value.blame([&] { module.assign(member.key(), value.scalar_text(), scratch); });
+    for (const Json& value : values)
+      value.blame([&] { module.assign(member.key(), value.scalar_text(), scratch); });
     std::vector<Assignments> extended;
     for (Assignments& partial : cases) {
       for (const Json& value : values) {
@@ -38,7 +40,8 @@ void read_module(const Json& config, Module& module) {
   if (const Json* schema = config.find("schema"); schema != nullptr && schema->integer() != kSchemaVersion) {
     schema->refuse(fmt::format("this Kiln reads schema {}, not {}", kSchemaVersion, schema->integer()));
   }
-  config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require", "variants", "cases"});
+  config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require",
+                     "variants", "cases"});
   config.at("schema");
   module.name = read_name(config.at("name"));
   module.doc = read_doc(config);
@@ -46,7 +49,8 @@ void read_module(const Json& config, Module& module) {
   read_signature(config, module, scope);
   for (const Json& node : config.at("variants").items()) {
     Variant variant = read_variant(node, module, scope);
-    if (find_named(module.variants, variant.name) != nullptr) node.at("name").refuse("another variant has this name");
+    if (find_named(module.variants, variant.name) != nullptr)
+      node.at("name").refuse("another variant has this name");
     module.variants.push_back(std::move(variant));
   }
   if (module.variants.empty()) config.at("variants").refuse("list at least one variant");
@@ -60,7 +64,8 @@ std::shared_ptr<const Module> parse_config(std::string bytes, const std::string&
   module->origin = origin;
   module->sources = std::move(sources);
   try {
-    if (bytes.size() > kMaxConfigBytes) fail(KILN_INVALID_CONFIG, "over the limit of {} bytes", kMaxConfigBytes);
+    if (bytes.size() > kMaxConfigBytes)
+      fail(KILN_INVALID_CONFIG, "over the limit of {} bytes", kMaxConfigBytes);
     read_module(Json::parse(decode_text(std::move(bytes)), kLimits), *module);
   } catch (const Error& error) {
     fail(KILN_INVALID_CONFIG, "{}: {}", origin, error.what());

@@ -17,7 +17,8 @@ std::string trimmed(std::string_view text) {
 
 Slot SlotAllocator::take(Slot count) {
   if (next_ + count > kMaxNamedSlots) {
-    fail(KILN_INVALID_CONFIG, "the arguments, dimensions and parameters pass the limit of {} values", kMaxNamedSlots);
+    fail(KILN_INVALID_CONFIG, "the arguments, dimensions and parameters pass the limit of {} values",
+         kMaxNamedSlots);
   }
   return std::exchange(next_, static_cast<Slot>(next_ + count));
 }
@@ -46,10 +47,12 @@ Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, u
   expect_type(formula, type);
   const unsigned excess = formula.expr->varies & ~may_vary;
   if ((excess & kVariesWithDevice) != 0) {
-    fail(KILN_INVALID_CONFIG, "`{}` reads device.multiprocessors, which only launch, pass and workspace may", text);
+    fail(KILN_INVALID_CONFIG, "`{}` reads device.multiprocessors, which only launch, pass and workspace may",
+         text);
   }
   if (excess != 0) {
-    fail(KILN_INVALID_CONFIG, "`{}` must be known at compile time; list what it reads under `specialize`", text);
+    fail(KILN_INVALID_CONFIG, "`{}` must be known at compile time; list what it reads under `specialize`",
+         text);
   }
   return formula;
 }
@@ -79,7 +82,8 @@ TensorType::TensorType(std::string_view text) {
     }
   }
   if (depth != 0) fail(KILN_INVALID_CONFIG, "the parentheses in '{}' do not match", text);
-  if (extents.size() > KILN_MAX_RANK) fail(KILN_INVALID_CONFIG, "a tensor has at most {} dimensions", int{KILN_MAX_RANK});
+  if (extents.size() > KILN_MAX_RANK)
+    fail(KILN_INVALID_CONFIG, "a tensor has at most {} dimensions", int{KILN_MAX_RANK});
 }
 
 void read_lets(const Json& object, const Scope& scope, const std::function<void(Definition)>& define) {
@@ -90,7 +94,8 @@ void read_lets(const Json& object, const Scope& scope, const std::function<void(
   };
   std::vector<Pending> pending;
   for (const Json& let : object.members_at("let")) {
-    if (pending.size() == kMaxLets) let.refuse(fmt::format("over the limit of {} names in a `let`", kMaxLets));
+    if (pending.size() == kMaxLets)
+      let.refuse(fmt::format("over the limit of {} names in a `let`", kMaxLets));
     pending.push_back({checked_name(let, let.key()), &let, words_in(let.scalar_text())});
   }
   while (!pending.empty()) {

@@ -27,7 +27,8 @@ Expr make_constant(std::int64_t value, ValueType type) {
 }
 
 Expr make_slot(Slot slot, unsigned varies, ValueType type) {
-  return std::make_shared<ExprNode>(ExprNode{.opcode = Opcode::kSlot, .type = type, .varies = varies, .value = slot});
+  return std::make_shared<ExprNode>(
+      ExprNode{.opcode = Opcode::kSlot, .type = type, .varies = varies, .value = slot});
 }
 
 Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b, Expr c) {
@@ -38,7 +39,8 @@ Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b, Expr c) {
     node.size += operand->size;
   }
   if (node.size > kMaxNodes) {
-    fail(KILN_INVALID_CONFIG, "with its names written out, the expression passes the limit of {} terms", kMaxNodes);
+    fail(KILN_INVALID_CONFIG, "with its names written out, the expression passes the limit of {} terms",
+         kMaxNodes);
   }
   return std::make_shared<ExprNode>(std::move(node));
 }

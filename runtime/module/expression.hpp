@@ -61,14 +61,18 @@ Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b = nullptr, Exp
 // Throws on overflow or division by zero.
 std::int64_t evaluate(const Formula& formula, const Frame& frame);
 
-// Replaces whatever does not vary with the call by its value in `frame`. What would fail is left to fail later.
+// Replaces whatever does not vary with the call by its value in `frame`. What would fail is left to fail
+// later.
 Expr fold(const Expr& expr, const Frame& frame);
-inline Formula fold(const Formula& formula, const Frame& frame) { return {formula.text, fold(formula.expr, frame)}; }
+inline Formula fold(const Formula& formula, const Frame& frame) {
+  return {formula.text, fold(formula.expr, frame)};
+}
 
 [[noreturn]] void fail_arithmetic(const std::string& text);
 
 // One arithmetic step. False on overflow or division by zero.
-[[gnu::always_inline]] inline bool apply(Opcode opcode, std::int64_t a, std::int64_t b, std::int64_t& result) {
+[[gnu::always_inline]] inline bool apply(Opcode opcode, std::int64_t a, std::int64_t b,
+                                         std::int64_t& result) {
   constexpr std::int64_t kMostAlignment = 256;
   const auto give = [&](auto value) {
     result = static_cast<std::int64_t>(value);
@@ -82,7 +86,8 @@ inline Formula fold(const Formula& formula, const Frame& frame) { return {formul
     case Opcode::kMultiply: return !__builtin_mul_overflow(a, b, &result);
     case Opcode::kDivide: return divisible() && give(a / b);
     case Opcode::kRemainder: return divisible() && give(a % b);
-    case Opcode::kCeilDivide: return divisible() && give((a / b) + (a % b != 0 && (a < 0) == (b < 0) ? 1 : 0));
+    case Opcode::kCeilDivide:
+      return divisible() && give((a / b) + (a % b != 0 && (a < 0) == (b < 0) ? 1 : 0));
     case Opcode::kMin: return give(std::min(a, b));
     case Opcode::kMax: return give(std::max(a, b));
     case Opcode::kEqual: return give(a == b);
@@ -92,7 +97,8 @@ inline Formula fold(const Formula& formula, const Frame& frame) { return {formul
     case Opcode::kNextPow2: return a <= std::int64_t{1} << 62 && give(std::bit_ceil(at_least_one()));
     case Opcode::kPrevPow2: return give(std::bit_floor(at_least_one()));
     case Opcode::kSizeOf: return give(DType::size_of(a));
-    case Opcode::kAlignment: return give(1 << std::countr_zero(static_cast<std::uint64_t>(a | kMostAlignment)));
+    case Opcode::kAlignment:
+      return give(1 << std::countr_zero(static_cast<std::uint64_t>(a | kMostAlignment)));
     default: return give(a);
   }
 }

@@ -110,7 +110,8 @@ class Parser {
   }
 
   Expr typed(Expr expr, ValueType type, std::string_view user) const {
-    if (expr->type != type) refuse(fmt::format("'{}' needs {}, not {}", user, describe(type), describe(expr->type)));
+    if (expr->type != type)
+      refuse(fmt::format("'{}' needs {}, not {}", user, describe(type), describe(expr->type)));
     return expr;
   }
 
@@ -158,10 +159,12 @@ class Parser {
 
   Expr unary() {
     if (accept("-")) {
-      return make_operation(Opcode::kSubtract, kInteger, make_constant(0), typed(nested(&Parser::unary), kInteger, "-"));
+      return make_operation(Opcode::kSubtract, kInteger, make_constant(0),
+                            typed(nested(&Parser::unary), kInteger, "-"));
     }
     if (accept("!")) {
-      return make_operation(Opcode::kEqual, kBoolean, make_constant(0), typed(nested(&Parser::unary), kBoolean, "!"));
+      return make_operation(Opcode::kEqual, kBoolean, make_constant(0),
+                            typed(nested(&Parser::unary), kBoolean, "!"));
     }
     if (accept("(")) {
       Expr inside = nested(&Parser::conditional);
@@ -189,7 +192,8 @@ class Parser {
     if (function->arity == 2) expect(",");
     const Expr b = function->arity == 2 ? operand() : make_constant(0);
     expect(")");
-    return make_operation(function->opcode, function->opcode == Opcode::kNotEqual ? kBoolean : kInteger, a, b);
+    return make_operation(function->opcode, function->opcode == Opcode::kNotEqual ? kBoolean : kInteger, a,
+                          b);
   }
 
   std::string_view text_;
@@ -220,8 +224,8 @@ void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nu
 Expr Scope::value(std::string_view name) const {
   if (const Meaning* meaning = find(name)) {
     if (meaning->value) return meaning->value;
-    fail(KILN_INVALID_CONFIG, "'{}' cannot be computed with: expressions take no tensor, float, u64 or per-row value",
-         name);
+    fail(KILN_INVALID_CONFIG,
+         "'{}' cannot be computed with: expressions take no tensor, float, u64 or per-row value", name);
   }
   if (Expr value = predefined(name)) return value;
   std::vector<std::string> known;
@@ -233,18 +237,21 @@ Expr Scope::value(std::string_view name) const {
 
 Expr Scope::pointer(std::string_view name) const {
   const Meaning* meaning = find(name);
-  if (meaning == nullptr || !meaning->pointer) fail(KILN_INVALID_CONFIG, "'{}' is not a tensor argument", name);
+  if (meaning == nullptr || !meaning->pointer)
+    fail(KILN_INVALID_CONFIG, "'{}' is not a tensor argument", name);
   return meaning->pointer;
 }
 
 Formula parse_formula(std::string_view text, const Scope& scope) {
-  if (text.size() > kMaxLength) fail(KILN_INVALID_CONFIG, "the expression passes the limit of {} characters", kMaxLength);
+  if (text.size() > kMaxLength)
+    fail(KILN_INVALID_CONFIG, "the expression passes the limit of {} characters", kMaxLength);
   return {std::string(text), Parser(text, scope).whole()};
 }
 
 void expect_type(const Formula& formula, ValueType type) {
   if (formula.expr->type == type) return;
-  fail(KILN_INVALID_CONFIG, "`{}` is {}, where {} is needed", formula.text, describe(formula.expr->type), describe(type));
+  fail(KILN_INVALID_CONFIG, "`{}` is {}, where {} is needed", formula.text, describe(formula.expr->type),
+       describe(type));
 }
 
 std::vector<std::string_view> words_in(std::string_view text) {

@@ -60,7 +60,8 @@ std::optional<Mention> mention_at(std::string_view text, std::size_t position) {
 
 bool begins_directive(std::string_view text, std::size_t hash) {
   const std::size_t last = text.substr(0, hash).find_last_not_of(" \t");
-  return last == kNowhere || text[last] == '\n' || text[last] == '\r' || text.substr(0, last + 1).ends_with("*/");
+  return last == kNowhere || text[last] == '\n' || text[last] == '\r' ||
+         text.substr(0, last + 1).ends_with("*/");
 }
 
 // `text` ends where the directive does, and `word` is where its name begins.
@@ -79,7 +80,8 @@ void scan_directive(std::string_view text, std::size_t word, Directives& found) 
   }
   if (!text.substr(word).starts_with("define")) return;
   for (std::size_t at = word; at < text.size(); ++at) {
-    if (std::optional<Mention> mention = mention_at(text, at)) found.macro_values.push_back(std::move(mention->name));
+    if (std::optional<Mention> mention = mention_at(text, at))
+      found.macro_values.push_back(std::move(mention->name));
   }
 }
 
@@ -98,7 +100,8 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 class Resolver {
  public:
-  Resolver(const SourceTree& tree, const std::string& source) : tree_(tree), source_folder_(folder_of(source)) {
+  Resolver(const SourceTree& tree, const std::string& source)
+      : tree_(tree), source_folder_(folder_of(source)) {
     const std::string folder = normal_path(source_folder_);
     if (!folder.starts_with('/') && !folder.starts_with('.')) {
       for (const char c : folder) up_to_config_ += c == '/' ? "../" : "";
@@ -122,7 +125,8 @@ class Resolver {
     std::ranges::reverse(directives.includes);
     for (const Mention& mention : directives.includes) {
       const std::optional<std::string> name = find(mention.name, folder);
-      if (name && *name != mention.name) text.replace(mention.position, mention.name.size() + 2, '<' + *name + '>');
+      if (name && *name != mention.name)
+        text.replace(mention.position, mention.name.size() + 2, '<' + *name + '>');
     }
   }
 
@@ -147,11 +151,12 @@ class Resolver {
 
   std::optional<std::string> load(std::string name) {
     if (headers_.contains(name)) return name;
-    std::optional<std::string> text =
-        name.starts_with(kLibraryPrefix) ? library_.read("lib/" + name.substr(kLibraryPrefix.size()))
-                                         : tree_.read(name.starts_with('/') ? name : source_folder_ + name);
+    std::optional<std::string> text = name.starts_with(kLibraryPrefix)
+                                          ? library_.read("lib/" + name.substr(kLibraryPrefix.size()))
+                                          : tree_.read(name.starts_with('/') ? name : source_folder_ + name);
     if (!text) return std::nullopt;
-    if (headers_.size() == kMaxHeaders) fail(KILN_COMPILE_FAILED, "the source reaches over {} headers", kMaxHeaders);
+    if (headers_.size() == kMaxHeaders)
+      fail(KILN_COMPILE_FAILED, "the source reaches over {} headers", kMaxHeaders);
     unfollowed_.push_back(headers_.emplace(name, std::move(*text)).first);
     return name;
   }
@@ -160,7 +165,8 @@ class Resolver {
   void follow_macro_values() {
     for (const auto& [spelling, folder] : std::exchange(macro_values_, {})) {
       const std::optional<std::string> name = find(spelling, folder);
-      if (name && normal_path(spelling) != *name) headers_.emplace(spelling, fmt::format("#include <{}>\n", *name));
+      if (name && normal_path(spelling) != *name)
+        headers_.emplace(spelling, fmt::format("#include <{}>\n", *name));
     }
   }
 
@@ -179,7 +185,9 @@ class Resolver {
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
                                  const std::vector<std::string>& library_headers) {
   std::optional<std::string> text = tree.read(source);
-  if (!text) fail(KILN_NOT_FOUND, "there is no source file {}; `source` is relative to the config", tree.describe(source));
+  if (!text)
+    fail(KILN_NOT_FOUND, "there is no source file {}; `source` is relative to the config",
+         tree.describe(source));
   Resolver resolver(tree, source);
   for (const std::string& header : library_headers) resolver.find(header, "");
   resolver.follow(*text, "");

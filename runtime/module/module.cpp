@@ -6,7 +6,8 @@
 namespace kiln::core {
 
 std::size_t Module::position_of(std::string_view argument) const {
-  if (const Argument* found = find_named(args, argument)) return static_cast<std::size_t>(found - args.data());
+  if (const Argument* found = find_named(args, argument))
+    return static_cast<std::size_t>(found - args.data());
   fail(KILN_NOT_FOUND, "{} has no argument '{}'; {}", name, argument, suggest(argument, names_of(args)));
 }
 
@@ -19,21 +20,25 @@ void Module::assign(std::string_view symbol, std::string_view text, Frame& frame
   if (const TypeVariable* type = find_named(types, symbol)) {
     const DType& dtype = dtype_named(text);
     if (std::ranges::find(type->allowed, &dtype) == type->allowed.end()) {
-      fail(KILN_INVALID_ARGUMENT, "{} cannot be {}; it must be one of {}", symbol, text, type->describe_allowed());
+      fail(KILN_INVALID_ARGUMENT, "{} cannot be {}; it must be one of {}", symbol, text,
+           type->describe_allowed());
     }
     frame[type->slot] = dtype.id();
   } else if (const Dimension* dimension = find_named(dimensions, symbol)) {
     const std::int64_t extent = parse_number<std::int64_t>(text).value_or(-1);
-    if (extent < 0) fail(KILN_INVALID_ARGUMENT, "the dimension {} is '{}'; it must be a whole number", symbol, text);
+    if (extent < 0)
+      fail(KILN_INVALID_ARGUMENT, "the dimension {} is '{}'; it must be a whole number", symbol, text);
     frame[dimension->slot] = extent;
   } else if (const Argument* argument = find_named(args, symbol)) {
-    if (argument->is_tensor()) fail(KILN_INVALID_ARGUMENT, "'{}' is a tensor, and cannot be set from text", symbol);
+    if (argument->is_tensor())
+      fail(KILN_INVALID_ARGUMENT, "'{}' is a tensor, and cannot be set from text", symbol);
     argument->encode(argument->parse(text), frame[argument->scalar_slot()]);
   } else {
     std::vector<std::string> known = names_of(args);
     for (const TypeVariable& each : types) known.push_back(each.name);
     for (const Dimension& each : dimensions) known.push_back(each.name);
-    fail(KILN_NOT_FOUND, "{} has no argument, type or dimension '{}'; {}", name, symbol, suggest(symbol, known));
+    fail(KILN_NOT_FOUND, "{} has no argument, type or dimension '{}'; {}", name, symbol,
+         suggest(symbol, known));
   }
 }
 

@@ -113,9 +113,9 @@ struct Module {
   std::vector<Variant> variants;
   std::vector<Assignments> cases;
 
-  std::vector<std::int64_t> initial_frame;               // defaults, and kUnbound
+  std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
   std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
-  Program checks;                // `require`, computed extents, and the specialised lets
+  Program checks;               // `require`, computed extents, and the specialised lets
   std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel
 };
 

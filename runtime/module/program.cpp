@@ -6,13 +6,15 @@ namespace kiln::core {
 
 Slot Program::allocate() {
   if (next_free_ == kFrameSlots) {
-    fail(KILN_INVALID_CONFIG, "the names and expressions pass the limit of {} values in one call", kFrameSlots);
+    fail(KILN_INVALID_CONFIG, "the names and expressions pass the limit of {} values in one call",
+         kFrameSlots);
   }
   return next_free_++;
 }
 
 std::size_t Program::append(Opcode opcode, Slot target, Operand a, Operand b, bool conditional) {
-  instructions_.push_back({opcode, target, static_cast<std::uint16_t>(formulas_.size() - 1), conditional, a, b});
+  instructions_.push_back(
+      {opcode, target, static_cast<std::uint16_t>(formulas_.size() - 1), conditional, a, b});
   return instructions_.size() - 1;
 }
 
@@ -58,7 +60,9 @@ Slot Program::compute_in_slot(const Formula& formula) {
   return slot;
 }
 
-void Program::compute_into(const Formula& formula, Slot slot) { append(Opcode::kCopy, slot, compute(formula)); }
+void Program::compute_into(const Formula& formula, Slot slot) {
+  append(Opcode::kCopy, slot, compute(formula));
+}
 
 void Program::require(const Formula& condition) {
   formulas_.push_back(condition.text);

@@ -11,12 +11,13 @@ using enum ValueType;
 constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scalar", "choice"};
 
 const Json& kind_of(const Json& node) {
-  node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random", "default",
-                   "per", "min", "max", "allow_nan"});
+  node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random",
+                   "default", "per", "min", "max", "allow_nan"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);
-    if (kind != nullptr && found != nullptr) kind->refuse(fmt::format("the argument is already '{}'", found->key()));
+    if (kind != nullptr && found != nullptr)
+      kind->refuse(fmt::format("the argument is already '{}'", found->key()));
     if (kind != nullptr) found = kind;
   }
   if (found == nullptr) node.refuse("an argument needs one of the keys in, out, inout, scalar and choice");
@@ -48,7 +49,8 @@ void read_bounds(const Json& node, Argument& argument) {
 
 class SignatureReader {
  public:
-  SignatureReader(const Json& config, Module& module, Scope& scope) : config_(config), module_(module), scope_(scope) {
+  SignatureReader(const Json& config, Module& module, Scope& scope)
+      : config_(config), module_(module), scope_(scope) {
     for (const Json& name : config.items_at("specialize")) specialized_.push_back({read_name(name), &name});
   }
 
@@ -57,7 +59,8 @@ class SignatureReader {
     for (const Json& node : config_.members_at("types")) node.blame([&] { read_type(node); });
     const std::vector<Json>& nodes = config_.at("args").items();
     for (const Json& node : nodes) node.blame([&] { declare_argument(node); });
-    for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i].blame([&] { declare_axes(nodes[i], module_.args[i]); });
+    for (std::size_t i = 0; i < nodes.size(); ++i)
+      nodes[i].blame([&] { declare_axes(nodes[i], module_.args[i]); });
     read_lets(config_, scope_, [&](Definition let) { define_let(std::move(let)); });
     check_symbols();
 
@@ -66,7 +69,8 @@ class SignatureReader {
       node.blame([&] { module_.checks.require(read_formula(node, scope_, kBoolean, kVariesWithCall)); });
     }
     for (const auto& [slot, formula] : specialized_lets_) module_.checks.compute_into(formula, slot);
-    for (std::size_t i = 0; i < nodes.size(); ++i) kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
+    for (std::size_t i = 0; i < nodes.size(); ++i)
+      kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
     module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
   }
 
@@ -90,7 +94,8 @@ class SignatureReader {
 
   void read_type(const Json& node) {
     TypeVariable type{checked_name(node, node.key()), slots_.take(), {}};
-    for (const Json& name : node.items()) type.allowed.push_back(name.blame([&] { return &dtype_named(name.string()); }));
+    for (const Json& name : node.items())
+      type.allowed.push_back(name.blame([&] { return &dtype_named(name.string()); }));
     if (type.allowed.empty()) node.refuse("list at least one type");
     // Types are always compiled in.
     if (find_named(specialized_, type.name) == nullptr) specialized_.push_back({type.name, &node});
@@ -129,7 +134,8 @@ class SignatureReader {
     if (const Json* random = node.find("random")) {
       random->allow_keys({"mean", "deviation"});
       if (const Json* mean = random->find("mean")) argument.random_mean = read_double(*mean);
-      if (const Json* deviation = random->find("deviation")) argument.random_deviation = read_double(*deviation);
+      if (const Json* deviation = random->find("deviation"))
+        argument.random_deviation = read_double(*deviation);
     }
     scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
   }
@@ -141,7 +147,8 @@ class SignatureReader {
     } else {
       node.allow_keys({"name", "doc", "scalar", "default", "per", "min", "max", "allow_nan"});
       argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); });
-      if (argument.dtype->is_float() && argument.dtype->size() == 2) kind.refuse("a scalar cannot be 16-bit; use f32");
+      if (argument.dtype->is_float() && argument.dtype->size() == 2)
+        kind.refuse("a scalar cannot be 16-bit; use f32");
       read_bounds(node, argument);
     }
     argument.type_name = argument.dtype->name;
@@ -217,13 +224,16 @@ class SignatureReader {
     for (const Specialized& specialized : specialized_) {
       if (specialized.defined) continue;
       specialized.node->blame([&] { scope_.value(specialized.name); });
-      specialized.node->refuse("only a dimension, a stride, an integer scalar or a `let` can be listed, once");
+      specialized.node->refuse(
+          "only a dimension, a stride, an integer scalar or a `let` can be listed, once");
     }
     const auto required_tensor = [&](auto test) {
-      return std::ranges::any_of(module_.args, [&](const Argument& a) { return a.is_tensor() && !a.optional && test(a); });
+      return std::ranges::any_of(module_.args,
+                                 [&](const Argument& a) { return a.is_tensor() && !a.optional && test(a); });
     };
     if (!required_tensor([](const Argument&) { return true; })) {
-      config_.at("args").refuse("a module needs a tensor that is not optional, to say which device it runs on");
+      config_.at("args").refuse(
+          "a module needs a tensor that is not optional, to say which device it runs on");
     }
     for (const TypeVariable& type : module_.types) {
       if (!required_tensor([&](const Argument& a) { return a.type_name == type.name; })) {
@@ -231,7 +241,9 @@ class SignatureReader {
       }
     }
     for (const Dimension& dimension : module_.dimensions) {
-      if (!required_tensor([&](const Argument& a) { return std::ranges::count(a.axes, dimension.slot, &Axis::slot) > 0; })) {
+      if (!required_tensor([&](const Argument& a) {
+            return std::ranges::count(a.axes, dimension.slot, &Axis::slot) > 0;
+          })) {
         module_.if_unbound.emplace_back(dimension.slot, 0);
       }
     }
@@ -261,6 +273,8 @@ class SignatureReader {
 
 }  // namespace
 
-void read_signature(const Json& config, Module& module, Scope& scope) { SignatureReader(config, module, scope).read(); }
+void read_signature(const Json& config, Module& module, Scope& scope) {
+  SignatureReader(config, module, scope).read();
+}
 
 }  // namespace kiln::core

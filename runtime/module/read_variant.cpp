@@ -10,7 +10,8 @@ using enum ValueType;
 constexpr unsigned kMayVaryFreely = kVariesWithCall | kVariesWithDevice;
 
 std::string parameter_type(const Argument& argument) {
-  const std::string element = argument.dtype != nullptr ? std::string(argument.dtype->in_kernels) : argument.type_name;
+  const std::string element =
+      argument.dtype != nullptr ? std::string(argument.dtype->in_kernels) : argument.type_name;
   if (argument.per_row) return "kiln::PerRow<" + element + '>';
   if (!argument.is_tensor()) return element;
   return (argument.is_written() ? "" : "const ") + element + '*';
@@ -19,7 +20,10 @@ std::string parameter_type(const Argument& argument) {
 class VariantReader {
  public:
   VariantReader(const Json& node, const Module& module, const Scope& module_scope)
-      : node_(node), module_(module), scope_(&module_scope), slots_(static_cast<Slot>(module.initial_frame.size())) {
+      : node_(node),
+        module_(module),
+        scope_(&module_scope),
+        slots_(static_cast<Slot>(module.initial_frame.size())) {
     scope_.define("device.is_cpu", make_slot(kIsCpuSlot, 0, kBoolean));
     scope_.define("device.sm", make_slot(kSmSlot, 0));
     scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
@@ -28,8 +32,8 @@ class VariantReader {
   }
 
   Variant read() {
-    node_.allow_keys({"name", "doc", "targets", "when", "source", "tune", "let", "require", "options", "workspace",
-                      "entry", "pass", "launch", "steps"});
+    node_.allow_keys({"name", "doc", "targets", "when", "source", "tune", "let", "require", "options",
+                      "workspace", "entry", "pass", "launch", "steps"});
     variant_.name = read_name(node_.at("name"));
     variant_.doc = read_doc(node_);
     read_source(node_.at("source"));
@@ -46,7 +50,8 @@ class VariantReader {
       variant_.requirements.push_back(read_formula(condition, scope_, kBoolean, 0));
     }
     const Json* when = node_.find("when");
-    variant_.when = when != nullptr ? read_formula(*when, scope_, kBoolean, kVariesWithCall) : Formula{"", make_constant(1)};
+    variant_.when = when != nullptr ? read_formula(*when, scope_, kBoolean, kVariesWithCall)
+                                    : Formula{"", make_constant(1)};
     read_options();
     read_workspace();
     read_steps();
@@ -74,7 +79,8 @@ class VariantReader {
     const Json* given = node.find("default");
     const Json& initial = given != nullptr ? *given : node.at("values").items().front();
     parameter.initial = read_formula(initial, scope_, kInteger, 0);
-    if (initial.kind() == Json::Kind::kNumber && std::ranges::count(parameter.values, initial.integer()) == 0) {
+    if (initial.kind() == Json::Kind::kNumber &&
+        std::ranges::count(parameter.values, initial.integer()) == 0) {
       initial.refuse("the default is not among the values");
     }
     variant_.tune.push_back(std::move(parameter));
@@ -96,12 +102,15 @@ class VariantReader {
     if (options == nullptr) return;
     options->allow_keys({"max_registers", "fast_math"});
     variant_.fast_math = read_flag(*options, "fast_math");
-    if (const Json* cap = options->find("max_registers")) variant_.max_registers = read_formula(*cap, scope_, kInteger, 0);
+    if (const Json* cap = options->find("max_registers"))
+      variant_.max_registers = read_formula(*cap, scope_, kInteger, 0);
   }
 
   // Regions follow each other in the caller's workspace, each rounded up to its alignment.
   void read_workspace() {
-    const auto operation = [](Opcode opcode, Expr a, Expr b) { return make_operation(opcode, kInteger, std::move(a), std::move(b)); };
+    const auto operation = [](Opcode opcode, Expr a, Expr b) {
+      return make_operation(opcode, kInteger, std::move(a), std::move(b));
+    };
     Expr end = zero_;
     for (const Json& node : node_.members_at("workspace")) {
       node.blame([&] {
@@ -114,10 +123,12 @@ class VariantReader {
         }
         scope_.define_opaque(checked_name(node, node.key()));
         const bool fixed = element->opcode == Opcode::kConstant;
-        regions_.push_back({(fixed ? std::string(dtype_with_id(element->value).in_kernels) : type.element) + '*',
-                            {node.key(), operation(Opcode::kAdd, make_slot(kWorkspaceSlot, kVariesWithCall), end)}});
+        regions_.push_back(
+            {(fixed ? std::string(dtype_with_id(element->value).in_kernels) : type.element) + '*',
+             {node.key(), operation(Opcode::kAdd, make_slot(kWorkspaceSlot, kVariesWithCall), end)}});
         const Expr unit = make_constant(kWorkspaceAlignment);
-        end = operation(Opcode::kAdd, end, operation(Opcode::kMultiply, operation(Opcode::kCeilDivide, bytes, unit), unit));
+        end = operation(Opcode::kAdd, end,
+                        operation(Opcode::kMultiply, operation(Opcode::kCeilDivide, bytes, unit), unit));
       });
     }
     variant_.workspace_bytes = {"the workspace's size", end};
@@ -130,7 +141,8 @@ class VariantReader {
       return;
     }
     for (const std::string_view key : {"entry", "pass", "launch"}) {
-      if (const Json* stray = node_.find(key)) stray->refuse("a variant with `steps` has this key in each step");
+      if (const Json* stray = node_.find(key))
+        stray->refuse("a variant with `steps` has this key in each step");
     }
     if (steps->items().empty() || steps->items().size() > kMaxSteps) {
       steps->refuse(fmt::format("list from 1 to {} steps", kMaxSteps));
@@ -145,14 +157,17 @@ class VariantReader {
     Step step;
     step.entry = read_name(node.at("entry"));
     for (const Json& passed : node.at("pass").items()) {
-      if (step.pass.size() == kMaxPassed) passed.refuse(fmt::format("over the limit of {} parameters", kMaxPassed));
+      if (step.pass.size() == kMaxPassed)
+        passed.refuse(fmt::format("over the limit of {} parameters", kMaxPassed));
       step.pass.push_back(passed.blame([&] { return read_passed(passed.scalar_text()); }));
     }
     const Json& launch = node.at("launch");
     launch.allow_keys({"grid", "block", "cluster", "shared"});
     const Json* shared = launch.find("shared");
-    step.launch = {read_extents(&launch.at("grid")), read_extents(&launch.at("block")), read_extents(launch.find("cluster")),
-                   shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_}};
+    step.launch = {
+        read_extents(&launch.at("grid")), read_extents(&launch.at("block")),
+        read_extents(launch.find("cluster")),
+        shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_}};
     return step;
   }
 
@@ -173,9 +188,11 @@ class VariantReader {
     std::array<Formula, 3> extents;
     extents.fill({"1", one_});
     if (node == nullptr) return extents;
-    if (node->items().empty() || node->items().size() > extents.size()) node->refuse("list from 1 to 3 extents");
-    std::ranges::transform(node->items(), extents.begin(),
-                           [&](const Json& extent) { return read_formula(extent, scope_, kInteger, kMayVaryFreely); });
+    if (node->items().empty() || node->items().size() > extents.size())
+      node->refuse("list from 1 to 3 extents");
+    std::ranges::transform(node->items(), extents.begin(), [&](const Json& extent) {
+      return read_formula(extent, scope_, kInteger, kMayVaryFreely);
+    });
     return extents;
   }
 

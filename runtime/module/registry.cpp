@@ -25,8 +25,8 @@ const Module& Registry::add(std::string config, SourceTree sources) {
   const std::scoped_lock lock(mutex_);
   const auto [place, added] = modules_.emplace(module->name, module);
   if (!added) {
-    fail(KILN_INVALID_ARGUMENT, "a module named '{}' is already in use, from {}; choose another name", module->name,
-         place->second->origin);
+    fail(KILN_INVALID_ARGUMENT, "a module named '{}' is already in use, from {}; choose another name",
+         module->name, place->second->origin);
   }
   return *module;
 }
@@ -34,7 +34,9 @@ const Module& Registry::add(std::string config, SourceTree sources) {
 const Module* Registry::find_by_file_name(const std::string& name) {
   if (const auto known = modules_.find(name); known != modules_.end()) return known->second.get();
   if (!is_identifier(name)) return nullptr;
-  const auto keep = [&](auto module) { return modules_.emplace(name, std::move(module)).first->second.get(); };
+  const auto keep = [&](auto module) {
+    return modules_.emplace(name, std::move(module)).first->second.get();
+  };
   const std::string file = name + ".json";
   for (const fs::path& folder : folders_) {
     if (auto module = load(folder / file); module && module->name == name) return keep(std::move(module));
@@ -54,8 +56,9 @@ const Module& Registry::find(const std::string& name) {
     if (module->name == name) return *module;
     known.push_back(module->name);
   }
-  std::string message = fmt::format("unknown module '{}'; {}\nYour own modules are found in the folders of KILN_MODULE_PATH.",
-                                    name, suggest(name, known));
+  std::string message =
+      fmt::format("unknown module '{}'; {}\nYour own modules are found in the folders of KILN_MODULE_PATH.",
+                  name, suggest(name, known));
   for (const std::string& problem : all.problems) message += '\n' + problem;
   throw Error(KILN_NOT_FOUND, message);
 }

@@ -53,14 +53,16 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
   return constants;
 }
 
-TranslationUnit render(const Module& module, const Variant& variant, const Target& target, const Frame& frame) {
+TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
+                       const Frame& frame) {
   const bool on_cpu = target.backend == Backend::kCpu;
   std::vector<std::string> library{"kiln/prelude.cuh"};
   if (on_cpu) library.insert(library.begin(), "kiln/cpu/builtins.cuh");
   ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
 
-  std::string source = fmt::format("// {}, variant {}, for {}\n#define {} 1\n#define KILN_WAVE_SIZE {}\n", module.name,
-                                   variant.name, target.name, on_cpu ? "KILN_CPU" : "KILN_CUDA", target.wave_size);
+  std::string source =
+      fmt::format("// {}, variant {}, for {}\n#define {} 1\n#define KILN_WAVE_SIZE {}\n", module.name,
+                  variant.name, target.name, on_cpu ? "KILN_CPU" : "KILN_CUDA", target.wave_size);
   for (const std::string& header : library) source += "#include \"" + header + "\"\n";
   for (const Constant& constant : constants_of(module, variant, frame)) {
     source += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
@@ -74,7 +76,10 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
       source += "KILN_CPU_EXPORT(" + step.entry + ")\n";
     }
   }
-  return {target, std::move(source), std::move(resolved.headers), {evaluate(variant.max_registers, frame), variant.fast_math}};
+  return {target,
+          std::move(source),
+          std::move(resolved.headers),
+          {evaluate(variant.max_registers, frame), variant.fast_math}};
 }
 
 }  // namespace kiln::core

@@ -19,6 +19,7 @@ struct Constant {
 std::vector<Constant> constants_of(const Module& module, const Variant& variant, const Frame& frame);
 
 // A prelude of those constants, the source with its own line numbers, and a check of each entry's parameters.
-TranslationUnit render(const Module& module, const Variant& variant, const Target& target, const Frame& frame);
+TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
+                       const Frame& frame);
 
 }  // namespace kiln::core

@@ -32,7 +32,8 @@ std::optional<std::string> SourceTree::read(const std::string& path) const {
     std::optional<std::string> bytes = read_file(*folder / path, kMaxSourceBytes);
     return bytes ? std::optional(decode_text(std::move(*bytes))) : std::nullopt;
   }
-  if (const auto* files = std::get_if<std::vector<SourceFile>>(&place_)) return text_of(*files, normal_path(path));
+  if (const auto* files = std::get_if<std::vector<SourceFile>>(&place_))
+    return text_of(*files, normal_path(path));
   return text_of(std::get<std::span<const EmbeddedFile>>(place_), normal_path(path));
 }
 

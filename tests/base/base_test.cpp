@@ -18,7 +18,8 @@ TEST(Target, FollowsFromItsName) {
   EXPECT_EQ(Target::parse("sm_90a").shared_limit, 232448);
   EXPECT_EQ(Target::parse("sm_100f").sm, 100);
   EXPECT_EQ(Target::parse("cpu:wave64").wave_size, 64);
-  for (const char* bad : {"", "a", "sm_", "sm_9", "sm_090", "sm_+90", "sm_90 ", "sm_90f", "sm_80a", "SM_90", "cpu:wave16"}) {
+  for (const char* bad :
+       {"", "a", "sm_", "sm_9", "sm_090", "sm_+90", "sm_90 ", "sm_90f", "sm_80a", "SM_90", "cpu:wave16"}) {
     EXPECT_THAT(error_of([&] { Target::parse(bad); }), mentions("target", bad));
   }
 }
@@ -26,7 +27,8 @@ TEST(Target, FollowsFromItsName) {
 TEST(TargetPattern, MatchesByBackendArchitectureAndFeatures) {
   const auto matching = [](const char* pattern) {
     std::vector<std::string> names;
-    for (const char* name : {"cpu", "cpu:wave64", "sm_75", "sm_90", "sm_90a", "sm_100f", "sm_100a", "sm_103a"}) {
+    for (const char* name :
+         {"cpu", "cpu:wave64", "sm_75", "sm_90", "sm_90a", "sm_100f", "sm_100a", "sm_103a"}) {
       if (TargetPattern(pattern).matches(Target::parse(name))) names.emplace_back(name);
     }
     return join(names, " ");
@@ -64,7 +66,8 @@ TEST(Hash, IsCanonicalXxh3AndKeepsFieldsApart) {
 TEST(Files, RefuseWhatIsTooLargeOrNoFileWithoutWaiting) {
   const TempDir folder;
   EXPECT_EQ(read_file(folder / "absent", 10), std::nullopt);
-  EXPECT_THAT(error_of([&] { read_file(folder.write("big", "12345"), 4); }), mentions("5 bytes", "limit is 4"));
+  EXPECT_THAT(error_of([&] { read_file(folder.write("big", "12345"), 4); }),
+              mentions("5 bytes", "limit is 4"));
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
   EXPECT_THAT(error_of([&] { read_file(folder / "pipe", 10); }), mentions("not a regular file"));
 }
@@ -72,7 +75,8 @@ TEST(Files, RefuseWhatIsTooLargeOrNoFileWithoutWaiting) {
 TEST(Files, AFailedAtomicWriteLeavesNothingBehind) {
   const TempDir folder;
   folder.write("taken/inside", "kept");
-  EXPECT_THAT(error_of([&] { write_file_atomically(folder / "taken", "new"); }), mentions("cannot write", "taken"));
+  EXPECT_THAT(error_of([&] { write_file_atomically(folder / "taken", "new"); }),
+              mentions("cannot write", "taken"));
   EXPECT_THAT(list_folder(folder.path()), ElementsAre(folder / "taken"));
 }
 

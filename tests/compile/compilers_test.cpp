@@ -12,7 +12,8 @@ using namespace test;
 class Compiling : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (!(GetParam() == "cpu" ? can_compile_for_cpu() : can_compile_for_cuda())) GTEST_SKIP() << "its compiler is not installed";
+    if (!(GetParam() == "cpu" ? can_compile_for_cpu() : can_compile_for_cuda()))
+      GTEST_SKIP() << "its compiler is not installed";
   }
 
   void write_source(const std::string& top) const {
@@ -29,7 +30,8 @@ class Compiling : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(Compiling, EditingAnyHeaderThatIsReachedRecompilesAndNoOtherDoes) {
-  write_source("#include \"sub/a.h\"\n#define CHOSEN \"chosen.h\"\n#include CHOSEN\n// #include \"unused.h\"");
+  write_source(
+      "#include \"sub/a.h\"\n#define CHOSEN \"chosen.h\"\n#include CHOSEN\n// #include \"unused.h\"");
   bench.folder.write("sub/a.h", "  #  include \"b.h\"\n");
   bench.folder.write("sub/b.h", "#include <deep.h>\n");
   bench.folder.write("deep.h", "constexpr float kDeep = 1;\n");
@@ -65,8 +67,8 @@ TEST_P(Compiling, TellsHeadersOfOneNameApartAndKnowsOneHeaderByTwoNames) {
 
 TEST_P(Compiling, ReportsErrorsAtTheUsersFileAndLine) {
   bench.folder.write("scale.cu", replaced(kScaleSource, "kOffset", "kOfset"));
-  EXPECT_THAT(bench.compile_error(GetParam()),
-              AllOf(mentions(bench.folder / "scale.cu", "kOfset"), ::testing::ContainsRegex("scale.cu[:(]5")));
+  EXPECT_THAT(bench.compile_error(GetParam()), AllOf(mentions(bench.folder / "scale.cu", "kOfset"),
+                                                     ::testing::ContainsRegex("scale.cu[:(]5")));
   write_scale_module(bench.folder);
   bench.folder.write("offset.h", "\n\nnonsense here;\n");
   EXPECT_THAT(bench.compile_error(GetParam()), ::testing::ContainsRegex("offset.h[:(]3"));
@@ -81,20 +83,26 @@ TEST_P(Compiling, ChecksTheEntrysParametersAgainstPass) {
     bench.folder.write("scale.cu", replaced(kScaleSource, from, to));
     return bench.compile_error(GetParam());
   };
-  EXPECT_THAT(declared("long long n", "int n"), mentions("parameter 4 of scale receives `N`: declare it as long long"));
-  EXPECT_THAT(declared("const T* x", "T* x"), mentions("parameter 1 of scale receives `x`: declare it as const T*"));
+  EXPECT_THAT(declared("long long n", "int n"),
+              mentions("parameter 4 of scale receives `N`: declare it as long long"));
+  EXPECT_THAT(declared("const T* x", "T* x"),
+              mentions("parameter 1 of scale receives `x`: declare it as const T*"));
   EXPECT_THAT(declared("long long n", "long long n, int extra"), mentions("must take the 4 parameters"));
-  bench.folder.write("scale.cu", replaced(replaced(kScaleSource, "long long n", "const long n"), "T* y", "T* __restrict__ y"));
+  bench.folder.write("scale.cu", replaced(replaced(kScaleSource, "long long n", "const long n"), "T* y",
+                                          "T* __restrict__ y"));
   EXPECT_TRUE(compiles());
 }
 
-TEST_P(Compiling, GivesTheSameBytesFromAnyFolder) { EXPECT_EQ(bench.compile(GetParam()), Workbench().compile(GetParam())); }
+TEST_P(Compiling, GivesTheSameBytesFromAnyFolder) {
+  EXPECT_EQ(bench.compile(GetParam()), Workbench().compile(GetParam()));
+}
 
 TEST_P(Compiling, ReplacesADamagedEntry) {
   const std::string binary = bench.compile(GetParam());
   const fs::path entry = DiskCache(bench.folder / "cache").list().at(0).path;
   const std::string good = contents_of(entry);
-  for (const std::string& bad : {std::string(), good.substr(0, good.size() / 2), std::string(good.size(), '\0')}) {
+  for (const std::string& bad :
+       {std::string(), good.substr(0, good.size() / 2), std::string(good.size(), '\0')}) {
     bench.folder.write(entry, bad);
     EXPECT_EQ(bench.compile(GetParam()), binary);
     EXPECT_EQ(bench.stats.compiles, 1);
@@ -107,12 +115,15 @@ TEST_P(Compiling, StopsAWorkerAtItsDeadline) {
   EXPECT_THAT(bench.compile_error(GetParam()), mentions("stopped after 0.001 s", "KILN_COMPILE_TIMEOUT"));
 }
 
-INSTANTIATE_TEST_SUITE_P(For, Compiling, ::testing::Values("cpu", "sm_90a"), [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(For, Compiling, ::testing::Values("cpu", "sm_90a"),
+                         [](const auto& info) { return info.param; });
 
 TEST(Rendering, IsAPreludeAndThenTheUntouchedSource) {
   const TranslationUnit unit = Workbench().render("sm_80");
-  EXPECT_THAT(unit.source, mentions("using T = float;\n", "constexpr int THREADS = 128;\n", std::string("#line 1 \"scale.cu\"\n") + kScaleSource));
-  EXPECT_THAT(names_of(unit.headers), ElementsAre("kiln/floats.cuh", "kiln/prelude.cuh", "kiln/signature.cuh", "offset.h"));
+  EXPECT_THAT(unit.source, mentions("using T = float;\n", "constexpr int THREADS = 128;\n",
+                                    std::string("#line 1 \"scale.cu\"\n") + kScaleSource));
+  EXPECT_THAT(names_of(unit.headers),
+              ElementsAre("kiln/floats.cuh", "kiln/prelude.cuh", "kiln/signature.cuh", "offset.h"));
 }
 
 TEST(CacheKey, ChangesWithEachThingThatIsCompiled) {
@@ -134,7 +145,8 @@ TEST(CacheKey, ChangesWithEachThingThatIsCompiled) {
 
 TEST(Nvrtc, NamesItselfAndItsTargetsWhenAskedForAnother) {
   KILN_NEEDS_NVRTC();
-  EXPECT_THAT(Workbench().compile_error("sm_990"), mentions("NVRTC 1", "libnvrtc.so", "cannot compile for sm_990", "sm_90"));
+  EXPECT_THAT(Workbench().compile_error("sm_990"),
+              mentions("NVRTC 1", "libnvrtc.so", "cannot compile for sm_990", "sm_90"));
 }
 
 TEST(Nvrtc, IsNeededOnlyOnAMissAndNamedWhenMissingOrFalse) {
@@ -158,14 +170,23 @@ TEST(Nvrtc, CompilesSampleForEveryGenerationWithoutSpills) {
   const TempDir cache;
   Runtime runtime({sizeof(kiln_runtime_options), cache.path().c_str(), "", nullptr, nullptr, nullptr});
   const Operator& op = runtime.open("sample");
-  for (const auto& [target, type] : {std::pair("sm_75", "f16"), {"sm_80", "bf16"}, {"sm_89", "f32"}, {"sm_90a", "f32"}, {"sm_90a", "f16"}, {"sm_90a", "bf16"}}) {
-    op.compile(placeholder_call(op.module(), Problem(op.module(), {{"T", type}, {"B", "1"}, {"V", "9"}}))->args(), Target::parse(target));
+  for (const auto& [target, type] : {std::pair("sm_75", "f16"),
+                                     {"sm_80", "bf16"},
+                                     {"sm_89", "f32"},
+                                     {"sm_90a", "f32"},
+                                     {"sm_90a", "f16"},
+                                     {"sm_90a", "bf16"}}) {
+    op.compile(
+        placeholder_call(op.module(), Problem(op.module(), {{"T", type}, {"B", "1"}, {"V", "9"}}))->args(),
+        Target::parse(target));
   }
   const std::vector<DiskCache::File> files = runtime.store().cache().list();
   ASSERT_EQ(files.size(), 6);
   for (const DiskCache::File& file : files) {
     const std::string metadata = DiskCache::read(file.path).value_or(Entry()).metadata;
-    EXPECT_THAT(metadata, AllOf(HasSubstr(" 0 bytes spill stores"), Not(::testing::ContainsRegex("[1-9][0-9]* bytes spill")), Not(HasSubstr("warning"))));
+    EXPECT_THAT(metadata,
+                AllOf(HasSubstr(" 0 bytes spill stores"),
+                      Not(::testing::ContainsRegex("[1-9][0-9]* bytes spill")), Not(HasSubstr("warning"))));
   }
 }
 

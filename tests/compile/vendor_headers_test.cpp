@@ -11,16 +11,19 @@
 namespace kiln::core {
 namespace {
 
-// Types that are passed alike: both integers of one size, or both pointers, and to like things where we say what to.
+// Types that are passed alike: both integers of one size, or both pointers, and to like things where we say
+// what to.
 template <class Ours, class Theirs>
 constexpr bool alike() {
   if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
     return false;
   } else if constexpr (std::is_pointer_v<Ours>) {
-    if constexpr (std::is_scalar_v<std::remove_pointer_t<Ours>>) return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+    if constexpr (std::is_scalar_v<std::remove_pointer_t<Ours>>)
+      return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
     return true;
   } else {
-    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
+    return sizeof(Ours) == sizeof(Theirs) &&
+           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
   }
 }
 
@@ -36,7 +39,8 @@ TEST(VendorHeaders, AgreeWithOurFunctions) {
   KILN_CUDA_FUNCTIONS(KILN_CHECK)
 #undef KILN_CHECK
   EXPECT_TRUE(same_call(Driver().get_proc_address, PFN_cuGetProcAddress_v12000{}));
-#define KILN_CHECK(member, symbol, signature) EXPECT_TRUE(same_call(nvrtc::Api().member, decltype(&(symbol)){})) << #symbol;
+#define KILN_CHECK(member, symbol, signature) \
+  EXPECT_TRUE(same_call(nvrtc::Api().member, decltype(&(symbol)){})) << #symbol;
   KILN_NVRTC_FUNCTIONS(KILN_CHECK)
 #undef KILN_CHECK
 }
@@ -76,6 +80,8 @@ TEST(VendorHeaders, AgreeWithOurConstantsAndLayouts) {
 
 #else
 
-TEST(VendorHeaders, AgreeWithOurDeclarations) { GTEST_SKIP() << "the CUDA toolkit's headers are not installed"; }
+TEST(VendorHeaders, AgreeWithOurDeclarations) {
+  GTEST_SKIP() << "the CUDA toolkit's headers are not installed";
+}
 
 #endif

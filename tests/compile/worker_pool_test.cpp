@@ -17,13 +17,15 @@ std::string error_from_script(const std::string& body, const std::string& source
 }
 
 TEST(WorkerPool, TurnsADeathIntoAMessage) {
-  EXPECT_THAT(error_from_script("echo last words >&2; kill -SEGV $$"), mentions("mock worker died", "signal 11", "last words"));
+  EXPECT_THAT(error_from_script("echo last words >&2; kill -SEGV $$"),
+              mentions("mock worker died", "signal 11", "last words"));
   // So much that the worker is gone before it has all been sent.
   EXPECT_THAT(error_from_script("exit 3", std::string(1 << 22, ' ')), mentions("exit status 3"));
 }
 
 TEST(WorkerPool, NoticesAWorkerThatIsAbsentOrSpeaksOtherwise) {
-  EXPECT_THAT(error_from_script("echo this is no reply >&0; exec sleep 20"), mentions("not from this release"));
+  EXPECT_THAT(error_from_script("echo this is no reply >&0; exec sleep 20"),
+              mentions("not from this release"));
   EXPECT_THAT(error_of([] { WorkerPool().compile({"mock", "/no/worker", "", {}}, {}, 1); }),
               mentions("cannot start the compile worker /no/worker", "No such file"));
 }

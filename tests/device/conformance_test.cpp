@@ -43,7 +43,8 @@ TEST_P(Conformance, RunsTheExampleModuleOnStridedRows) {
 }
 
 TEST_P(Conformance, GivesEveryThreadItsThreeDimensionalIndices) {
-  const Op op = module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [2, 3, 4], "block": [5, 3, 7]})", R"(
+  const Op op = module(
+      kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [2, 3, 4], "block": [5, 3, 7]})", R"(
     extern "C" __global__ void test(int* y) {
       const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
       const int index = ((block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
@@ -57,10 +58,12 @@ TEST_P(Conformance, GivesEveryThreadItsThreeDimensionalIndices) {
 }
 
 TEST_P(Conformance, PassesEveryKindOfScalar) {
-  const Op op = module(R"({"name": "y", "out": "f64[8]"}, {"name": "a", "scalar": "i8"}, {"name": "b", "scalar": "u64"},
+  const Op op = module(
+      R"({"name": "y", "out": "f64[8]"}, {"name": "a", "scalar": "i8"}, {"name": "b", "scalar": "u64"},
       {"name": "c", "scalar": "f64"}, {"name": "d", "scalar": "bool"}, {"name": "e", "choice": ["up", "down"]},
       {"name": "f", "scalar": "f32", "default": 0.25}, {"name": "g", "in": "i32[G]", "optional": true})",
-      R"j("entry": "test", "pass": ["y", "a", "b", "c", "d", "e", "f", "g", "a * 1000000000000"], "launch": {"grid": [1], "block": [1]})j", R"(
+      R"j("entry": "test", "pass": ["y", "a", "b", "c", "d", "e", "f", "g", "a * 1000000000000"], "launch": {"grid": [1], "block": [1]})j",
+      R"(
     extern "C" __global__ void test(double* y, signed char a, unsigned long long b, double c, bool d, int e, float f,
                                     const int* g, long long h) {
       y[0] = a, y[1] = b, y[2] = c, y[3] = d, y[4] = e == e_down, y[5] = f, y[6] = g == nullptr, y[7] = h;
@@ -71,7 +74,8 @@ TEST_P(Conformance, PassesEveryKindOfScalar) {
 }
 
 TEST_P(Conformance, ShufflesAndVotesAcrossTheWholeWave) {
-  const Op op = module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [128]})", R"(
+  const Op op =
+      module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [128]})", R"(
     extern "C" __global__ void test(int* y) {
       const int me = threadIdx.x;
       int* out = y + 8 * me;
@@ -87,8 +91,9 @@ TEST_P(Conformance, ShufflesAndVotesAcrossTheWholeWave) {
   const int wave = device.info().wave_size;
   Ints expected;
   for (int me = 0; me < 128; ++me) {
-    expected.insert(expected.end(), {me | (wave - 1), me ^ (wave / 2), me % wave < 3 ? me : me - 3, me % 8 < 5 ? me + 3 : me,
-                                     wave / 4, me < wave ? 2 : 1, 70, me % 32 < 2 ? me ^ 1 : 0});
+    expected.insert(expected.end(),
+                    {me | (wave - 1), me ^ (wave / 2), me % wave < 3 ? me : me - 3, me % 8 < 5 ? me + 3 : me,
+                     wave / 4, me < wave ? 2 : 1, 70, me % 32 < 2 ? me ^ 1 : 0});
   }
   const Buffer y = poisoned(i32, {std::ssize(expected)});
   op({y});
@@ -126,7 +131,8 @@ constexpr const char* kReverseInSharedMemory = R"(
     __syncthreads();
     for (int i = threadIdx.x; i < n; i += 256) y[i] = staged[n - 1 - i] + base[255 - threadIdx.x];
   })";
-constexpr const char* kSharedSizedByN = R"("entry": "test", "pass": ["y", "N"], "launch": {"grid": [1], "block": [256], "shared": "4 * N"})";
+constexpr const char* kSharedSizedByN =
+    R"("entry": "test", "pass": ["y", "N"], "launch": {"grid": [1], "block": [256], "shared": "4 * N"})";
 
 TEST_P(Conformance, GivesDynamicSharedMemoryOnBothSidesOfTheDefaultLimit) {
   const Op op = module(kOneOutput, kSharedSizedByN, kReverseInSharedMemory);
@@ -146,7 +152,8 @@ TEST_P(Conformance, GivesDynamicSharedMemoryOnBothSidesOfTheDefaultLimit) {
 TEST_P(Conformance, RunsStepsInOrderThroughAWorkspace) {
   const Op op = module(kOneOutput, R"("workspace": {"odd": "u8[3]", "squares": "i32[N]"}, "steps": [
       {"entry": "square", "pass": ["squares"], "launch": {"grid": ["N"], "block": [1]}},
-      {"entry": "mirror", "pass": ["squares", "y", "N"], "launch": {"grid": [1], "block": ["N"]}}])", R"(
+      {"entry": "mirror", "pass": ["squares", "y", "N"], "launch": {"grid": [1], "block": ["N"]}}])",
+                       R"(
     extern "C" __global__ void square(int* squares) { squares[blockIdx.x] = blockIdx.x * blockIdx.x; }
     extern "C" __global__ void mirror(const int* squares, int* y, long long n) { y[threadIdx.x] = squares[n - 1 - threadIdx.x]; })");
   const Buffer y = poisoned(i32, {4});
@@ -162,7 +169,8 @@ TEST_P(Conformance, RunsStepsInOrderThroughAWorkspace) {
 TEST_P(Conformance, CompilesOnceForManyThreadsAndRunsEachCallOnce) {
   const TempDir cache;
   runtime = Runtime({.cache_dir = cache.path()});
-  const Op op = module(R"({"name": "y", "inout": "i32[1]"})", R"("entry": "test", "pass": ["y"], "launch": {"grid": [3], "block": [1]})",
+  const Op op = module(R"({"name": "y", "inout": "i32[1]"})",
+                       R"("entry": "test", "pass": ["y"], "launch": {"grid": [3], "block": [1]})",
                        R"(extern "C" __global__ void test(int* y) { atomicAdd(y, 1); })");
   const Buffer y = upload(i32, Ints(1));
   {
@@ -184,8 +192,9 @@ INSTANTIATE_TEST_SUITE_P(On, Conformance, every_device(), name_of);
 using CpuFaults = OnDevice;
 
 TEST_P(CpuFaults, AreReportedAndLeaveTheDeviceUsable) {
-  const Op op = module(R"({"name": "y", "out": "i32[N]"}, {"name": "fault", "scalar": "i32"})",
-                       R"("entry": "test", "pass": ["y", "fault"], "launch": {"grid": [4], "block": [64]})", R"(
+  const Op op =
+      module(R"({"name": "y", "out": "i32[N]"}, {"name": "fault", "scalar": "i32"})",
+             R"("entry": "test", "pass": ["y", "fault"], "launch": {"grid": [4], "block": [64]})", R"(
     extern "C" __global__ void test(int* y, int fault) {
       const bool odd_one = blockIdx.x == 2 && threadIdx.x == 9;
       if (fault == 1 && odd_one) return;
@@ -197,7 +206,8 @@ TEST_P(CpuFaults, AreReportedAndLeaveTheDeviceUsable) {
     })");
   const Buffer y = poisoned(i32, {4});
   const auto fault = [&](int which) { return error_of([&] { op({y, which}); }); };
-  EXPECT_THAT(fault(1), mentions("divergent barrier in block (2, 0, 0)", "line 8", "thread (9, 0, 0) has exited"));
+  EXPECT_THAT(fault(1),
+              mentions("divergent barrier in block (2, 0, 0)", "line 8", "thread (9, 0, 0) has exited"));
   EXPECT_THAT(fault(2), mentions("divergent barrier", "line 8", "line 5"));
   EXPECT_THAT(fault(3), mentions("divergent barrier", "thread (9, 0, 0) waits at a shuffle"));
   EXPECT_THAT(fault(4), mentions("thread (9, 0, 0) trapped on line 7"));

@@ -35,7 +35,8 @@ class Gpu : public OnDevice {
 };
 
 TEST_P(Gpu, SamplesAfterASlowProducerOnTheCallersStream) {
-  const Op producer = module(R"({"name": "y", "out": "f32[1, 3]"})", R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})", R"(
+  const Op producer = module(R"({"name": "y", "out": "f32[1, 3]"})",
+                             R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})", R"(
     extern "C" __global__ void test(float* y) {
       for (const long long start = clock64(); clock64() - start < 100000000;) {}
       y[0] = 0, y[1] = 5, y[2] = 0;
@@ -74,9 +75,10 @@ TEST_P(Gpu, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIsGone) {
   for (int mode = cuda::kCaptureGlobal; mode <= cuda::kCaptureRelaxed; ++mode) {
     const TempDir cache;
     runtime = Runtime({.cache_dir = cache.path()});
-    const Op op = module(R"({"name": "y", "inout": "i32[1]"})",
-                         R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1], "shared": 60000})",
-                         fmt::format(R"(extern "C" __global__ void test(int* y) {{ *y += 1 << {}; }})", 4 * mode));
+    const Op op =
+        module(R"({"name": "y", "inout": "i32[1]"})",
+               R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1], "shared": 60000})",
+               fmt::format(R"(extern "C" __global__ void test(int* y) {{ *y += 1 << {}; }})", 4 * mode));
     ASSERT_EQ(driver().begin_capture(stream, mode), cuda::kSuccess);
     op({y}, stream);
     cuda::Graph graph = nullptr;
@@ -85,7 +87,8 @@ TEST_P(Gpu, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIsGone) {
     runtime = Runtime();
     cuda::GraphExec executable = nullptr;
     ASSERT_EQ(driver().instantiate(&executable, graph, 0), cuda::kSuccess);
-    for (int replay = 0; replay < 3; ++replay) ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
+    for (int replay = 0; replay < 3; ++replay)
+      ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
     device.synchronize(stream);
     driver().destroy_graph_exec(executable);
     driver().destroy_graph(graph);
@@ -121,8 +124,9 @@ TEST_P(Gpu, AReplayedSampleReadsItsOffsetAnew) {
 
 TEST_P(Gpu, LaunchesClustersOfEverySize) {
   if (!is_hopper()) GTEST_SKIP() << "not a Hopper GPU";
-  const Op op = module(R"({"name": "y", "out": "f32[2, N]"})",
-                       R"("entry": "test", "pass": ["y"], "launch": {"grid": ["2 * N"], "block": [32], "cluster": ["N"]})", R"(
+  const Op op = module(
+      R"({"name": "y", "out": "f32[2, N]"})",
+      R"("entry": "test", "pass": ["y"], "launch": {"grid": ["2 * N"], "block": [32], "cluster": ["N"]})", R"(
     #include "kiln/team.cuh"
     extern "C" __global__ void test(float* y) {
       using Team = kiln::Team<true>;
@@ -144,8 +148,10 @@ TEST_P(Gpu, LaunchesClustersOfEverySize) {
 TEST_P(Gpu, GivesSharedMemoryUpToTheDevicesLimitAndTheNumbersPastIt) {
   int limit = 0;
   driver().device_attribute(&limit, cuda::kDeviceSharedOptIn, 0);
-  const Op op = module(R"({"name": "y", "out": "i32[1]"}, {"name": "bytes", "scalar": "i32"})",
-                       R"("entry": "test", "pass": ["y", "bytes"], "launch": {"grid": [1], "block": [1], "shared": "bytes"})", R"(
+  const Op op = module(
+      R"({"name": "y", "out": "i32[1]"}, {"name": "bytes", "scalar": "i32"})",
+      R"("entry": "test", "pass": ["y", "bytes"], "launch": {"grid": [1], "block": [1], "shared": "bytes"})",
+      R"(
     extern "C" __global__ void test(int* y, int bytes) {
       extern __shared__ volatile char dynamic[];
       __shared__ volatile char fixed[1024];
@@ -155,11 +161,13 @@ TEST_P(Gpu, GivesSharedMemoryUpToTheDevicesLimitAndTheNumbersPastIt) {
   const Buffer y = poisoned(i32, {1});
   op({y, limit - 1024});
   EXPECT_THAT(y.download<int>(), ElementsAre(7));
-  EXPECT_THAT(error_of([&] { op({y, limit - 1023}); }), mentions(std::to_string(limit - 1023), "1024 static", std::to_string(limit)));
+  EXPECT_THAT(error_of([&] { op({y, limit - 1023}); }),
+              mentions(std::to_string(limit - 1023), "1024 static", std::to_string(limit)));
 }
 
 TEST_P(Gpu, SaysWhenAnEntryIsNotExternC) {
-  const Op op = module(R"({"name": "y", "out": "i32[1]"})", R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
+  const Op op = module(R"({"name": "y", "out": "i32[1]"})",
+                       R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
                        "__global__ void test(int* y) { *y = 1; }");
   EXPECT_THAT(error_of([&] { op({poisoned(i32, {1})}); }), mentions("no kernel 'test'", "extern \"C\""));
 }

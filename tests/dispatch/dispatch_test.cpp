@@ -41,15 +41,19 @@ TEST_F(Dispatch, TakesTheFirstVariantThatFits) {
 
 TEST_F(Dispatch, GivesEachVariantsReasonWhenNoneFits) {
   EXPECT_THAT(error_of([&] { render(5, 9); }),
-              mentions("pick: no variant", "hopper: it is for sm_90a", "tall: `M > 100` does not hold", "narrow: `N <= TILE` does not hold"));
-  EXPECT_THAT(error_of([&] { render(5, 9, {"narrow", {{"TILE", 12}}}); }), mentions("TILE is 12, and must be one of [8, 16]"));
+              mentions("pick: no variant", "hopper: it is for sm_90a", "tall: `M > 100` does not hold",
+                       "narrow: `N <= TILE` does not hold"));
+  EXPECT_THAT(error_of([&] { render(5, 9, {"narrow", {{"TILE", 12}}}); }),
+              mentions("TILE is 12, and must be one of [8, 16]"));
   EXPECT_THAT(error_of([&] { render(5, 9, {"narow", {}}); }), mentions("did you mean 'narrow'"));
   EXPECT_THAT(error_of([&] { render(5, 9, {"", {{"TILES", 8}}}); }), mentions("did you mean 'TILE'"));
 }
 
 TEST_F(Dispatch, CompilesInOnlyWhatIsSpecialised) {
   const TranslationUnit unit = render(3, 9, {"", {{"TILE", 16}}}, "cpu:wave64");
-  EXPECT_THAT(unit.source, AllOf(mentions("long long N = 9;", "int ROWS = 4;", "int TILE = 16;", "int HALF = 512;"), Not(HasSubstr("late"))));
+  EXPECT_THAT(unit.source,
+              AllOf(mentions("long long N = 9;", "int ROWS = 4;", "int TILE = 16;", "int HALF = 512;"),
+                    Not(HasSubstr("late"))));
   EXPECT_EQ(unit.options.max_registers, 128);
   EXPECT_EQ(cache_key(render(3, 8)), cache_key(render(99, 8)));
   EXPECT_NE(cache_key(render(2, 8)), cache_key(render(3, 8)));
@@ -63,11 +67,13 @@ TEST(HotTable, FindsEverythingWhileItGrows) {
       const kiln_device device{KILN_DEVICE_CUDA, static_cast<std::int32_t>(i % 2)};
       const Frame frame{0, i / 2 % 40, -i, i / 80};
       const std::int64_t* found = table.find(device, frame);
-      ASSERT_EQ(found != nullptr ? *found : table.insert(device, frame, std::make_unique<std::int64_t>(i)), i);
+      ASSERT_EQ(found != nullptr ? *found : table.insert(device, frame, std::make_unique<std::int64_t>(i)),
+                i);
       ASSERT_NE(table.find(device, frame), nullptr);
     }
   };
-  const std::array<std::jthread, 3> threads{std::jthread(visit_all), std::jthread(visit_all), std::jthread(visit_all)};
+  const std::array<std::jthread, 3> threads{std::jthread(visit_all), std::jthread(visit_all),
+                                            std::jthread(visit_all)};
 }
 
 }  // namespace

@@ -22,8 +22,12 @@ constexpr const char* kConfig = R"json({
 class RandomCall {
  public:
   explicit RandomCall(std::mt19937& random) : random_(random) {
-    args = {tensor(0, "f32", 2), tensor(1, "f32", 2), random() % 2 == 0 ? tensor(2, "f32", 1) : kiln_arg{}, scalar(KILN_ARG_INT),
-            random() % 2 == 0 ? tensor(3, "f32", 1) : scalar(KILN_ARG_FLOAT), random() % 2 == 0 ? tensor(4, "i64", 1) : scalar(KILN_ARG_UINT)};
+    args = {tensor(0, "f32", 2),
+            tensor(1, "f32", 2),
+            random() % 2 == 0 ? tensor(2, "f32", 1) : kiln_arg{},
+            scalar(KILN_ARG_INT),
+            random() % 2 == 0 ? tensor(3, "f32", 1) : scalar(KILN_ARG_FLOAT),
+            random() % 2 == 0 ? tensor(4, "i64", 1) : scalar(KILN_ARG_UINT)};
     if (random() % 10 == 0) args[random() % args.size()] = args[random() % args.size()];
     args.resize(usually<std::size_t>({6, 3, 4, 7}));
   }
@@ -37,7 +41,8 @@ class RandomCall {
   }
 
   kiln_arg scalar(std::int32_t usual_kind) {
-    const auto kind = usually<std::int32_t>({usual_kind, KILN_ARG_INT, KILN_ARG_UINT, KILN_ARG_FLOAT, KILN_ARG_DEFAULT, 9});
+    const auto kind =
+        usually<std::int32_t>({usual_kind, KILN_ARG_INT, KILN_ARG_UINT, KILN_ARG_FLOAT, KILN_ARG_DEFAULT, 9});
     if (kind == KILN_ARG_FLOAT) return {kind, {.f = usually({0.5, -1.0, std::nan(""), HUGE_VAL})}};
     return {kind, {.i = usually<std::int64_t>({5, 3, -1, -3, 128, INT64_MIN})}};
   }
@@ -46,7 +51,8 @@ class RandomCall {
     shapes_[i] = {usually<std::int64_t>({2, 0, 1, 3, -1}), usually<std::int64_t>({4, 0, 1, INT64_MAX})};
     strides_[i] = {usually<std::int64_t>({8, 0, 2, -8}), usually<std::int64_t>({1, 2})};
     tensors_[i] = {usually<void*>({&shapes_, nullptr}),
-                   {usually<std::int32_t>({KILN_DEVICE_CUDA, KILN_DEVICE_CPU, KILN_DEVICE_CUDA_MANAGED, 0}), usually({0, 1})},
+                   {usually<std::int32_t>({KILN_DEVICE_CUDA, KILN_DEVICE_CPU, KILN_DEVICE_CUDA_MANAGED, 0}),
+                    usually({0, 1})},
                    usually({rank, 0, 1, 2, -1}),
                    dtype_named(usually({type, "f16", "u64", "i8"})).dlpack,
                    usually<const std::int64_t*>({shapes_[i].data(), nullptr}),
@@ -64,7 +70,7 @@ class RandomCall {
 TEST(QuickBinder, AcceptsOnlyWhatBindCallDoesAndBindsItAlike) {
   const auto module = parse_config(kConfig, "", {});
   const QuickBinder binder(*module);
-  std::mt19937 random(5);  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::mt19937 random(5);
   int accepted = 0;
   for (int i = 0; i < 50000; ++i) {
     const RandomCall call(random);
@@ -73,7 +79,8 @@ TEST(QuickBinder, AcceptsOnlyWhatBindCallDoesAndBindsItAlike) {
     if (!binder.bind(call.args, quick, device)) continue;
     ++accepted;
     Frame thorough{};
-    ASSERT_EQ(std::bit_cast<std::uint64_t>(bind_call(*module, call.args, thorough)), std::bit_cast<std::uint64_t>(device));
+    ASSERT_EQ(std::bit_cast<std::uint64_t>(bind_call(*module, call.args, thorough)),
+              std::bit_cast<std::uint64_t>(device));
     ASSERT_EQ(quick, thorough);
   }
   EXPECT_GT(accepted, 10000);

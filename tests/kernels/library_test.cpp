@@ -12,33 +12,41 @@ using Library = OnDevice;
 using Words = std::vector<std::uint64_t>;
 
 constexpr const char* kWordsInAndOut = R"({"name": "x", "in": "u64[N]"}, {"name": "y", "out": "u64[M]"})";
-constexpr const char* kOneBlock = R"("entry": "test", "pass": ["x", "y", "N"], "launch": {"grid": [1], "block": [256]})";
+constexpr const char* kOneBlock =
+    R"("entry": "test", "pass": ["x", "y", "N"], "launch": {"grid": [1], "block": [256]})";
 
 TEST_P(Library, ConvertsEverySixteenBitFloatAndRoundsEveryTie) {
   for (const auto& [name, dtype] : {std::pair("f16", f16), std::pair("bf16", bf16)}) {
     const core::DType& narrow = core::dtype_named(name);
     const Op op = module(
-        fmt::format(R"({{"name": "x", "in": "f32[N]"}}, {{"name": "y", "out": "{}[N]"}}, {{"name": "z", "out": "f32[N]"}})", name),
+        fmt::format(
+            R"({{"name": "x", "in": "f32[N]"}}, {{"name": "y", "out": "{}[N]"}}, {{"name": "z", "out": "f32[N]"}})",
+            name),
         R"j("entry": "test", "pass": ["x", "y", "z", "N"], "launch": {"grid": [16], "block": [64]})j",
         fmt::format(R"(extern "C" __global__ void test(const float* x, kiln::{0}* y, float* z, long long n) {{
           for (int i = blockIdx.x * 64 + threadIdx.x; i < n; i += 1024) z[i] = y[i] = kiln::{0}(x[i]);
-        }})", name));
+        }})",
+                    name));
     std::vector<std::uint16_t> patterns(65536);
     std::iota(patterns.begin(), patterns.end(), 0);
-    const std::vector<double> exact = core::decode_floats({reinterpret_cast<char*>(patterns.data()), 131072}, narrow);
+    const std::vector<double> exact =
+        core::decode_floats({reinterpret_cast<char*>(patterns.data()), 131072}, narrow);
     std::vector<float> x{65519.996F, 65520.0F, 3.4e38F, 1e-45F};
     for (std::size_t i = 0; i + 1 < exact.size(); ++i) {
       const auto tie = static_cast<float>((exact[i] + exact[i + 1]) / 2);
-      x.insert(x.end(), {static_cast<float>(exact[i]), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
+      x.insert(x.end(),
+               {static_cast<float>(exact[i]), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
     }
     const Buffer y = poisoned(dtype, {std::ssize(x)});
     const Buffer z = poisoned(f32, {std::ssize(x)});
     op({upload(f32, x), y, z});
-    const std::vector<double> expected = core::decode_floats(core::encode_floats(std::vector<double>(x.begin(), x.end()), narrow), narrow);
+    const std::vector<double> expected =
+        core::decode_floats(core::encode_floats(std::vector<double>(x.begin(), x.end()), narrow), narrow);
     const std::vector<float> got = z.download<float>();
     for (std::size_t i = 0; i < x.size(); ++i) {
       const bool same = got[i] == expected[i] && std::signbit(got[i]) == std::signbit(expected[i]);
-      ASSERT_TRUE(same || (std::isnan(got[i]) && std::isnan(x[i]))) << name << ' ' << x[i] << " became " << got[i];
+      ASSERT_TRUE(same || (std::isnan(got[i]) && std::isnan(x[i])))
+          << name << ' ' << x[i] << " became " << got[i];
     }
   }
 }
@@ -54,9 +62,12 @@ TEST_P(Library, PhiloxGivesItsKnownAnswers) {
       y[2 * i + 1] = bits.high();
     })");
   const Buffer y = poisoned(u64, {6});
-  op({upload(u64, Words{0, 0, 0, ~0ULL, ~0ULL, ~0ULL, 0x299f31d0a4093822, 0x85a308d3243f6a88, 0x0370734413198a2e}), y});
-  EXPECT_THAT(y.download<std::uint64_t>(), ElementsAre(0xe169c58d6627e8d5, 0x9b00dbd8bc57ac4c, 0x41c83b0e408f276d,
-                                                       0x6d5451fda20bc7c6, 0x94fdccebd16cfe09, 0x24126ea15001e420));
+  op({upload(u64,
+             Words{0, 0, 0, ~0ULL, ~0ULL, ~0ULL, 0x299f31d0a4093822, 0x85a308d3243f6a88, 0x0370734413198a2e}),
+      y});
+  EXPECT_THAT(y.download<std::uint64_t>(),
+              ElementsAre(0xe169c58d6627e8d5, 0x9b00dbd8bc57ac4c, 0x41c83b0e408f276d, 0x6d5451fda20bc7c6,
+                          0x94fdccebd16cfe09, 0x24126ea15001e420));
 }
 
 TEST_P(Library, ExponentialsAreAccurateAndPositiveToBothEnds) {
@@ -64,7 +75,8 @@ TEST_P(Library, ExponentialsAreAccurateAndPositiveToBothEnds) {
                        R"("entry": "test", "pass": ["x", "y"], "launch": {"grid": [1], "block": ["N"]})",
                        R"(#include "kiln/random.cuh"
     extern "C" __global__ void test(const unsigned* x, float* y) { y[threadIdx.x] = kiln::exponential(x[threadIdx.x]); })");
-  const std::vector<std::uint32_t> bits{0, 1, 1000, (1U << 27) - 9, (1U << 27) + 9, 1U << 31, 0xff000000, 0xffffffff};
+  const std::vector<std::uint32_t> bits{0,        1,          1000,      (1U << 27) - 9, (1U << 27) + 9,
+                                        1U << 31, 0xff000000, 0xffffffff};
   const Buffer y = poisoned(f32, {std::ssize(bits)});
   op({upload(u32, bits), y});
   const std::vector<float> got = y.download<float>();
@@ -88,12 +100,13 @@ TEST_P(Library, ReducesAndScansABlock) {
       out[4] = block_reduce<256>(static_cast<u32>(mine), Min{}, ~0u);
     })");
   Words x(256);
-  std::ranges::generate(x, std::mt19937_64(1));  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::ranges::generate(x, std::mt19937_64(1));
   const auto low_half = [](std::uint64_t word) { return static_cast<std::uint32_t>(word); };
   const std::uint64_t total = std::reduce(x.begin(), x.end());
   Words expected;
   for (auto mine = x.begin(); mine != x.end(); ++mine) {
-    expected.insert(expected.end(), {std::reduce(x.begin(), mine), total, total, std::ranges::max(x), low_half(std::ranges::min(x, {}, low_half))});
+    expected.insert(expected.end(), {std::reduce(x.begin(), mine), total, total, std::ranges::max(x),
+                                     low_half(std::ranges::min(x, {}, low_half))});
   }
   const Buffer y = poisoned(u64, {std::ssize(expected)});
   op({upload(u64, x), y});
@@ -111,7 +124,7 @@ TEST_P(Library, SelectsTheKeyWhereAWeightIsReached) {
       });
       if (threadIdx.x == 0) y[0] = cut.key, y[1] = cut.weight;
     })");
-  std::mt19937_64 random(2);  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::mt19937_64 random(2);
   for (const std::uint64_t spread : {1ULL, 700ULL, 1ULL << 21, 1ULL << 32}) {
     Words x{0};
     std::map<std::uint64_t, std::uint64_t, std::greater<>> weights;

@@ -39,7 +39,8 @@ TEST_P(Sample, KeepsTheSetsOfTheWorkedExamples) {
 
 TEST_P(Sample, FollowsTheSoftmaxAtEveryTemperature) {
   const Logits logits = normal(300, 2);
-  for (const float temperature : {0.3F, 1.0F, 4.0F, HUGE_VALF}) EXPECT_TRUE(draws_right(logits, {.temperature = temperature}, 5000));
+  for (const float temperature : {0.3F, 1.0F, 4.0F, HUGE_VALF})
+    EXPECT_TRUE(draws_right(logits, {.temperature = temperature}, 5000));
 }
 
 TEST_P(Sample, FollowsTopKInBothOrders) {
@@ -91,7 +92,8 @@ TEST_P(Sample, PutsEachBoundaryExactlyWhateverTheNumberAboveIt) {
     const double two_levels = top + (above * std::exp(1.25));
     std::ranges::shuffle(logits, random);
     const auto reaches_the_ties = [&](const SampleParams& params) {
-      return std::ranges::any_of(draw_many(logits, params, 60), [&](int token) { return logits.at(token) == 1.25; });
+      return std::ranges::any_of(draw_many(logits, params, 60),
+                                 [&](int token) { return logits.at(token) == 1.25; });
     };
     for (const bool in : {false, true}) {
       SCOPED_TRACE(fmt::format("{} above, expected in: {}", above, in));
@@ -118,7 +120,8 @@ TEST_P(Sample, FollowsRowsWhoseSegmentsHaveSeveralTiles) {
 }
 
 TEST_P(Sample, FollowsGpt2) {
-  const core::HostTensor captured = core::SafetensorsFile(source_dir() / "tests/data/gpt2_logits.safetensors").read("logits");
+  const core::HostTensor captured =
+      core::SafetensorsFile(source_dir() / "tests/data/gpt2_logits.safetensors").read("logits");
   const Logits all = core::decode_floats(captured.bytes, *captured.layout.dtype);
   const std::int64_t size = captured.layout.shape[1];
   for (auto row = all.begin(); row != all.end(); row += size) {
@@ -137,7 +140,8 @@ TEST_P(Sample, DrawsUniformlyOverSuccessiveOffsets) {
   std::iota(counting.begin(), counting.end(), 0);
   const Buffer offsets = upload(u64, counting);
   const Buffer tokens = poisoned(i32, {kDraws});
-  sample(open(), Tensor(row.data(), device, f32, {kDraws, 4096}, {0, 1}), tokens, {.seed = seeds, .offset = offsets});
+  sample(open(), Tensor(row.data(), device, f32, {kDraws, 4096}, {0, 1}), tokens,
+         {.seed = seeds, .offset = offsets});
   const Tokens drawn = tokens.download<std::int32_t>();
   EXPECT_TRUE(follows(drawn, SampleReference(Logits(4096), {})));
 

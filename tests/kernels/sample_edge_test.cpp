@@ -17,7 +17,8 @@ TEST_P(Sample, MixedBatchTakesEveryPath) {
 }
 
 TEST_P(Sample, TakesRealVocabulariesInEveryType) {
-  for (const auto& [size, dtype] : {std::pair(50257, f16), std::pair(128256, f32), std::pair(151936, bf16), std::pair(262144, f32)}) {
+  for (const auto& [size, dtype] :
+       {std::pair(50257, f16), std::pair(128256, f32), std::pair(151936, bf16), std::pair(262144, f32)}) {
     std::vector<SampleRow> rows = mixed_rows(size, false);
     std::ranges::shuffle(rows, random);
     rows.resize(12);
@@ -47,7 +48,9 @@ TEST_P(Sample, GreedyTakesTheFirstLargestAndIgnoresFilters) {
 
 TEST_P(Sample, FlagsRowsWithNothingToDraw) {
   const SampleParams params{.top_p = 0.9F};
-  const Draws draws = draw_batch({{Logits(4, kNan), params}, {Logits(4, -kInf), params}, {logs_of({0, 0, 1, 0}), params},
+  const Draws draws = draw_batch({{Logits(4, kNan), params},
+                                  {Logits(4, -kInf), params},
+                                  {logs_of({0, 0, 1, 0}), params},
                                   {Logits(4, kNan), {.temperature = 0}}});
   EXPECT_THAT(draws.tokens, ElementsAre(0, 0, 2, 0));
   EXPECT_THAT(draws.valid, ElementsAre(0, 0, 1, 0));
@@ -55,14 +58,20 @@ TEST_P(Sample, FlagsRowsWithNothingToDraw) {
 
 TEST_P(Sample, FlagsRowsWithIllegalParametersAndSparesTheirNeighbours) {
   const Logits logits{0, 50, 0};
-  const Draws draws = draw_batch({{logits, {.temperature = -1}}, {logits}, {logits, {.temperature = NAN}},
-                                  {logits, {.top_p = NAN}}, {logits, {.min_p = NAN}}, {logits}});
+  const Draws draws = draw_batch({{logits, {.temperature = -1}},
+                                  {logits},
+                                  {logits, {.temperature = NAN}},
+                                  {logits, {.top_p = NAN}},
+                                  {logits, {.min_p = NAN}},
+                                  {logits}});
   EXPECT_THAT(draws.tokens, ElementsAre(0, 1, 0, 0, 0, 1));
   EXPECT_THAT(draws.valid, ElementsAre(0, 1, 0, 0, 0, 1));
 }
 
 TEST_P(Sample, RefusesIllegalScalars) {
-  const auto refusal = [&](const SampleParams& params) { return error_of([&] { draw_many({1, 2}, params, 1); }); };
+  const auto refusal = [&](const SampleParams& params) {
+    return error_of([&] { draw_many({1, 2}, params, 1); });
+  };
   EXPECT_THAT(refusal({.temperature = -1}), mentions("sample", "'temperature'", "-1", "at least 0"));
   EXPECT_THAT(refusal({.temperature = NAN}), mentions("'temperature'", "nan"));
   EXPECT_THAT(refusal({.top_p = NAN}), mentions("'top_p'", "nan"));
@@ -72,12 +81,14 @@ TEST_P(Sample, RefusesIllegalScalars) {
 TEST_P(Sample, SwitchesFiltersOffOrClampsThemAtTheirEnds) {
   const Logits logits = normal(200, 1);
   const Tokens unfiltered = draw_many(logits, {}, 100);
-  for (const int k : {-1, 200, INT32_MAX, INT32_MIN}) EXPECT_EQ(draw_many(logits, {.top_k = k}, 100), unfiltered);
+  for (const int k : {-1, 200, INT32_MAX, INT32_MIN})
+    EXPECT_EQ(draw_many(logits, {.top_k = k}, 100), unfiltered);
   EXPECT_EQ(draw_many(logits, {.top_p = 7, .min_p = -1}, 100), unfiltered);
 
   const Logits tied{1, 3, 2.9, 3};
-  for (const SampleParams& only_the_top : {SampleParams{.top_p = 0}, SampleParams{.top_p = -1}, SampleParams{.min_p = 2},
-                                           SampleParams{.top_k = 3, .top_p = 0}, SampleParams{.temperature = 1e-44F}}) {
+  for (const SampleParams& only_the_top :
+       {SampleParams{.top_p = 0}, SampleParams{.top_p = -1}, SampleParams{.min_p = 2},
+        SampleParams{.top_k = 3, .top_p = 0}, SampleParams{.temperature = 1e-44F}}) {
     const Tokens tokens = draw_many(tied, only_the_top, 100);
     EXPECT_THAT(std::set(tokens.begin(), tokens.end()), ElementsAre(1, 3));
   }
@@ -125,7 +136,8 @@ TEST_P(Sample, SurvivesArbitraryBits) {
   const auto any_float = [&] { return std::bit_cast<float>(static_cast<std::uint32_t>(random())); };
   for (SampleRow& row : rows) {
     for (double& logit : row.logits) logit = any_float();
-    if (random() % 2 == 0) row.params = {std::abs(any_float()), static_cast<int>(random() % 4000), any_float(), any_float()};
+    if (random() % 2 == 0)
+      row.params = {std::abs(any_float()), static_cast<int>(random() % 4000), any_float(), any_float()};
   }
   const Draws draws = draw_batch(rows);
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -139,7 +151,8 @@ TEST_P(Sample, GivesARowTheSameTokenInAnyBatch) {
   std::vector<SampleRow> rows = mixed_rows(70000, false);
   const Tokens together = draw_batch(rows).tokens;
   EXPECT_EQ(draw_batch(rows).tokens, together);
-  for (std::size_t i = 0; i < rows.size(); ++i) EXPECT_THAT(draw_batch({rows[i]}).tokens, ElementsAre(together[i])) << i;
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    EXPECT_THAT(draw_batch({rows[i]}).tokens, ElementsAre(together[i])) << i;
   std::ranges::reverse(rows);
   EXPECT_TRUE(std::ranges::equal(draw_batch(rows).tokens | std::views::reverse, together));
 }
@@ -147,14 +160,20 @@ TEST_P(Sample, GivesARowTheSameTokenInAnyBatch) {
 TEST_P(Sample, GivesTheSameTokensInEveryConfiguration) {
   const std::vector<SampleRow> rows = mixed_rows(70000, true);
   const Draws expected = draw_batch(rows, {}, runtime.op("sample", {.variant = "portable"}));
-  for (const int threads : {256, 1024}) EXPECT_EQ(draw_batch(rows, {}, open({{"THREADS", threads}})), expected) << threads;
+  for (const int threads : {256, 1024})
+    EXPECT_EQ(draw_batch(rows, {}, open({{"THREADS", threads}})), expected) << threads;
 }
 
 TEST_P(Sample, UsesAllSixtyFourBitsOfEachRowsSeedAndOffset) {
   const Logits flat(100000);
   const std::uint64_t high = std::uint64_t{1} << 63;
-  const Tokens tokens = draw_batch({{flat, {}, 1111}, {flat, {}, 2222}, {flat, {}, 1111 + high}, {flat, {}, 1111, high},
-                                    {flat, {}, 1111, 1}, {flat, {}, 1111}}).tokens;
+  const Tokens tokens = draw_batch({{flat, {}, 1111},
+                                    {flat, {}, 2222},
+                                    {flat, {}, 1111 + high},
+                                    {flat, {}, 1111, high},
+                                    {flat, {}, 1111, 1},
+                                    {flat, {}, 1111}})
+                            .tokens;
   EXPECT_EQ(std::set(tokens.begin(), tokens.end()).size(), 5);
   EXPECT_EQ(tokens.back(), tokens.front());
 }
@@ -179,7 +198,9 @@ TEST_P(Sample, ReachesRowsPastFourGibibytes) {
   const Buffer memory(device, bf16, {kStride + 4});
   const std::array<std::uint16_t, 8> rows{0, 0x4000, 0, 0, 0, 0, 0, 0x4000};
   for (std::int64_t row = 0; row < 2; ++row) {
-    ASSERT_EQ(kiln_device_copy(device, static_cast<std::uint16_t*>(memory.data()) + (row * kStride), &rows[4 * row], 8, nullptr), KILN_OK);
+    ASSERT_EQ(kiln_device_copy(device, static_cast<std::uint16_t*>(memory.data()) + (row * kStride),
+                               &rows[4 * row], 8, nullptr),
+              KILN_OK);
   }
   const Buffer tokens = poisoned(i32, {2});
   sample(open(), Tensor(memory.data(), device, bf16, {2, 4}, {kStride, 1}), tokens, {.temperature = 0});
@@ -190,7 +211,8 @@ TEST_P(Sample, DoesNothingForNoRowsAndRefusesEmptyOnes) {
   sample(open(), Tensor(nullptr, device, f32, {0, 100}), Tensor(nullptr, device, i32, {0}));
   EXPECT_EQ(runtime.stats().compiles + runtime.stats().disk_hits, 0);
   const Buffer tokens = poisoned(i32, {2});
-  EXPECT_THAT(error_of([&] { sample(open(), Tensor(nullptr, device, f32, {2, 0}), tokens); }), mentions("V >= 1", "V = 0"));
+  EXPECT_THAT(error_of([&] { sample(open(), Tensor(nullptr, device, f32, {2, 0}), tokens); }),
+              mentions("V >= 1", "V = 0"));
 }
 
 }  // namespace

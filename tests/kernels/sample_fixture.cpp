@@ -7,7 +7,9 @@ namespace {
 
 const core::DType& known(DType dtype) { return core::dtype_with_id(core::DType::id_of(dtype)); }
 
-FilterOrder order_of(const SampleParams& params) { return params.joint ? FilterOrder::kJoint : FilterOrder::kTopKFirst; }
+FilterOrder order_of(const SampleParams& params) {
+  return params.joint ? FilterOrder::kJoint : FilterOrder::kTopKFirst;
+}
 
 template <class Project>
 auto column(const std::vector<SampleRow>& rows, Project project) {
@@ -21,7 +23,8 @@ auto column(const std::vector<SampleRow>& rows, Project project) {
 void Sample::SetUp() {
   OnDevice::SetUp();
   if (IsSkipped()) return;
-  if (GetParam().variant == "hopper" && std::string_view(device.info().target) != "sm_90a") GTEST_SKIP() << "not a Hopper GPU";
+  if (GetParam().variant == "hopper" && std::string_view(device.info().target) != "sm_90a")
+    GTEST_SKIP() << "not a Hopper GPU";
 }
 
 Op Sample::open(std::vector<kiln_param> params) const {
@@ -45,7 +48,8 @@ Logits Sample::rounded(const Logits& logits, DType dtype) {
   return core::decode_floats(core::encode_floats(logits, known(dtype)), known(dtype));
 }
 
-Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout, std::optional<Op> op) const {
+Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout,
+                         std::optional<Op> op) const {
   const std::int64_t batch = std::ssize(rows);
   const std::int64_t size = std::ssize(rows.front().logits);
   Logits all(layout.lead, HUGE_VAL);
@@ -56,8 +60,8 @@ Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& 
   const std::string bytes = core::encode_floats(all, known(layout.dtype));
   Buffer memory(device, u8, {std::ssize(bytes)});
   memory.upload(bytes);
-  const Tensor logits(static_cast<char*>(memory.data()) + (layout.lead * layout.dtype.bits / 8), device, layout.dtype,
-                      {batch, size}, {size + layout.padding, 1});
+  const Tensor logits(static_cast<char*>(memory.data()) + (layout.lead * layout.dtype.bits / 8), device,
+                      layout.dtype, {batch, size}, {size + layout.padding, 1});
 
   const Buffer temperature = upload(f32, column(rows, [](auto& row) { return row.params.temperature; }));
   const Buffer top_k = upload(i32, column(rows, [](auto& row) { return row.params.top_k; }));
@@ -81,7 +85,8 @@ Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& 
   return draws;
 }
 
-Tokens Sample::draw_many(const Logits& logits, const SampleParams& params, std::int64_t count, DType dtype) const {
+Tokens Sample::draw_many(const Logits& logits, const SampleParams& params, std::int64_t count,
+                         DType dtype) const {
   Buffer row(device, dtype, {std::ssize(logits)});
   row.upload(core::encode_floats(logits, known(dtype)));
   const Buffer tokens = poisoned(i32, {count});
@@ -90,31 +95,41 @@ Tokens Sample::draw_many(const Logits& logits, const SampleParams& params, std::
   return tokens.download<std::int32_t>();
 }
 
-::testing::AssertionResult Sample::draws_right(const Logits& logits, const SampleParams& params, std::int64_t count, DType dtype) const {
+::testing::AssertionResult Sample::draws_right(const Logits& logits, const SampleParams& params,
+                                               std::int64_t count, DType dtype) const {
   // A GPU has time for a far more sensitive test.
   const Tokens tokens = draw_many(logits, params, on_gpu() ? 20 * count : count, dtype);
   return follows(tokens, SampleReference(rounded(logits, dtype), params))
-         << fmt::format(" (V = {}, temperature {}, k {}, p {}, min_p {}, joint {})", logits.size(), params.temperature,
-                        params.top_k, params.top_p, params.min_p, params.joint);
+         << fmt::format(" (V = {}, temperature {}, k {}, p {}, min_p {}, joint {})", logits.size(),
+                        params.temperature, params.top_k, params.top_p, params.min_p, params.joint);
 }
 
-::testing::AssertionResult Sample::allowed(const std::vector<SampleRow>& rows, const Draws& draws, DType dtype) {
+::testing::AssertionResult Sample::allowed(const std::vector<SampleRow>& rows, const Draws& draws,
+                                           DType dtype) {
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const SampleReference reference(rounded(rows[i].logits, dtype), rows[i].params);
-    if (draws.valid[i] != (reference.valid ? 1 : 0)) return ::testing::AssertionFailure() << "row " << i << " has the wrong flag";
-    if (::testing::AssertionResult result = follows({draws.tokens[i]}, reference); !result) return result << " in row " << i;
+    if (draws.valid[i] != (reference.valid ? 1 : 0))
+      return ::testing::AssertionFailure() << "row " << i << " has the wrong flag";
+    if (::testing::AssertionResult result = follows({draws.tokens[i]}, reference); !result)
+      return result << " in row " << i;
   }
   return ::testing::AssertionSuccess();
 }
 
 std::vector<SampleRow> Sample::mixed_rows(std::size_t size, bool joint) {
   const std::vector<SampleParams> settings{
-      {.temperature = 0},           {},
-      {.top_k = 1},                 {.temperature = 0.8F, .top_k = 20, .top_p = 0.9F},
-      {.top_k = 50, .top_p = 0.9F}, {.top_k = 700, .top_p = 0.5F},
-      {.top_k = 5000, .top_p = 0.95F}, {.top_p = 0.9F},
-      {.top_p = 0.3F},              {.top_p = 0.001F},
-      {.min_p = 0.2F},              {.top_k = 100, .top_p = 0.99F, .min_p = 0.05F},
+      {.temperature = 0},
+      {},
+      {.top_k = 1},
+      {.temperature = 0.8F, .top_k = 20, .top_p = 0.9F},
+      {.top_k = 50, .top_p = 0.9F},
+      {.top_k = 700, .top_p = 0.5F},
+      {.top_k = 5000, .top_p = 0.95F},
+      {.top_p = 0.9F},
+      {.top_p = 0.3F},
+      {.top_p = 0.001F},
+      {.min_p = 0.2F},
+      {.top_k = 100, .top_p = 0.99F, .min_p = 0.05F},
   };
   Logits masked = normal(size, 2);
   for (double& logit : masked) logit = random() % 100 == 0 ? logit : -HUGE_VAL;

@@ -42,21 +42,24 @@ class Sample : public OnDevice {
   static Logits rounded(const Logits& logits, DType dtype);
 
   // One launch with every parameter given per row. Checks that nothing but the outputs is written.
-  Draws draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout = {}, std::optional<Op> op = {}) const;
+  Draws draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout = {},
+                   std::optional<Op> op = {}) const;
 
   // Many draws from one row, with scalar parameters.
-  Tokens draw_many(const Logits& logits, const SampleParams& params, std::int64_t count, DType dtype = f32) const;
+  Tokens draw_many(const Logits& logits, const SampleParams& params, std::int64_t count,
+                   DType dtype = f32) const;
 
-  ::testing::AssertionResult draws_right(const Logits& logits, const SampleParams& params, std::int64_t count = 2000,
-                                         DType dtype = f32) const;
+  ::testing::AssertionResult draws_right(const Logits& logits, const SampleParams& params,
+                                         std::int64_t count = 2000, DType dtype = f32) const;
 
   // Whether each row's token and flag are ones that the reference allows.
-  static ::testing::AssertionResult allowed(const std::vector<SampleRow>& rows, const Draws& draws, DType dtype = f32);
+  static ::testing::AssertionResult allowed(const std::vector<SampleRow>& rows, const Draws& draws,
+                                            DType dtype = f32);
 
   // Rows that between them take every path through the kernel.
   std::vector<SampleRow> mixed_rows(std::size_t size, bool joint);
 
-  std::mt19937_64 random{2026};  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::mt19937_64 random{2026};
 };
 
 }  // namespace kiln::test

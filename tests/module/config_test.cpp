@@ -19,7 +19,8 @@ std::string mistake(const std::string& from, const std::string& to) {
 }
 
 TEST(Config, LoadsAsPeopleSaveIt) {
-  const std::string commented = "// Scales.\n" + replaced(kScaleConfig, "\"args\"", "/* the signature */ \"args\"") + " // end";
+  const std::string commented =
+      "// Scales.\n" + replaced(kScaleConfig, "\"args\"", "/* the signature */ \"args\"") + " // end";
   const std::string crlf = std::regex_replace(commented, std::regex("\n"), "\r\n");
   std::string utf16 = "\xff\xfe";
   for (const char c : crlf) utf16 += {c, '\0'};
@@ -31,26 +32,32 @@ TEST(Config, LoadsAsPeopleSaveIt) {
 }
 
 TEST(Config, NamesTheFileThePointerAndTheNearestKey) {
-  EXPECT_EQ(mistake("\"launch\"", "\"lanch\""), "my.json: /variants/0/lanch: unknown key 'lanch'; did you mean 'launch'?");
+  EXPECT_EQ(mistake("\"launch\"", "\"lanch\""),
+            "my.json: /variants/0/lanch: unknown key 'lanch'; did you mean 'launch'?");
   EXPECT_THAT(mistake("\"default\": 2.0", "\"defualt\": 2"), mentions("/args/2/defualt", "'default'?"));
   EXPECT_THAT(mistake("\"entry\": \"scale\",", ""), mentions("/variants/0", "'entry' is missing"));
   EXPECT_THAT(mistake("\"f16\"", "\"fp16\""), mentions("/types/T/1", "did you mean 'f16'"));
-  EXPECT_THAT(mistake("cdiv(N, THREADS)", "cdiv(N, THREAD)"), mentions("/variants/0/launch/grid/0", "'THREADS'?"));
+  EXPECT_THAT(mistake("cdiv(N, THREADS)", "cdiv(N, THREAD)"),
+              mentions("/variants/0/launch/grid/0", "'THREADS'?"));
   EXPECT_THAT(mistake("\"a\", \"N\"]", "\"a\", \"n\"]"), mentions("/variants/0/pass/3", "unknown name 'n'"));
-  EXPECT_THAT(mistake("[\"THREADS\"]", "\"THREADS\""), mentions("/variants/0/launch/block", "expected an array, found a string"));
-  EXPECT_THAT(mistake("\"default\": 128", "\"default\": 100"), mentions("/tune/THREADS/default", "not among the values"));
+  EXPECT_THAT(mistake("[\"THREADS\"]", "\"THREADS\""),
+              mentions("/variants/0/launch/block", "expected an array, found a string"));
+  EXPECT_THAT(mistake("\"default\": 128", "\"default\": 100"),
+              mentions("/tune/THREADS/default", "not among the values"));
   EXPECT_THAT(mistake("2.0", "\"two\""), mentions("/args/2/default", "must be a number"));
   EXPECT_THAT(mistake("T[N]", "T(N)"), mentions("/args/0/in", "not a tensor type"));
   EXPECT_THAT(mistake("T[N]", "T[N, Q + 1]"), mentions("/args/0/in", "unknown name 'Q'"));
   EXPECT_THAT(mistake("\"name\": \"y\"", "\"name\": \"x\""), mentions("/args/1", "'x' is already in use"));
   EXPECT_THAT(mistake("[1000]", "[-1]"), mentions("/cases/0/N/0", "whole number"));
-  EXPECT_THAT(mistake("\"schema\": 1", "\"schema\": 2, \"novel\": 1"), mentions("/schema", "reads schema 1, not 2"));
+  EXPECT_THAT(mistake("\"schema\": 1", "\"schema\": 2, \"novel\": 1"),
+              mentions("/schema", "reads schema 1, not 2"));
   EXPECT_THAT(mistake("\"schema\": 1", "\"schema\": 1, \"schema\": 1"), mentions("'schema' appears twice"));
   EXPECT_THAT(mistake("\"schema\": 1,", "\"schema\": 1"), mentions("my.json", "line 3"));
 }
 
 TEST(Config, LetsNoTextIntoKernelSource) {
-  EXPECT_THAT(mistake("\"entry\": \"scale\"", "\"entry\": \"scale(); int x\""), mentions("/entry", "not a name"));
+  EXPECT_THAT(mistake("\"entry\": \"scale\"", "\"entry\": \"scale(); int x\""),
+              mentions("/entry", "not a name"));
   EXPECT_THAT(mistake("\"portable\"", "\"a\\n#error\""), mentions("/name", "not a name"));
   EXPECT_THAT(mistake("{\"THREADS\":", "{\"A = 1; int B\":"), mentions("not a name"));
   EXPECT_THAT(mistake("scale.cu", "a\\\"\\n#error"), mentions("/source", "without quotes"));
@@ -58,7 +65,8 @@ TEST(Config, LetsNoTextIntoKernelSource) {
 
 TEST(Config, KeepsCallsAndDevicesOutOfCompileTime) {
   const auto with = [](const std::string& key) { return mistake("\"entry\"", key + ", \"entry\""); };
-  EXPECT_THAT(with(R"("options": {"max_registers": "N"})"), mentions("/options/max_registers", "`specialize`"));
+  EXPECT_THAT(with(R"("options": {"max_registers": "N"})"),
+              mentions("/options/max_registers", "`specialize`"));
   EXPECT_THAT(with(R"("when": "device.multiprocessors > 4")"), mentions("/when", "only launch"));
   EXPECT_THAT(with(R"("when": "N")"), mentions("/when", "a condition is needed"));
   EXPECT_THAT(with(R"("let": {"A": "B", "B": "A + 1"})"), mentions("/let/A", "in a circle"));
@@ -82,7 +90,7 @@ TEST(Config, RefusesWhatIsPastALimit) {
 
 TEST(Config, EveryMutationLoadsOrIsAConfigError) {
   const std::string original(embedded_configs().front().text);
-  std::mt19937 random(4);  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::mt19937 random(4);
   int refused = 0;
   for (int i = 0; i < 1500; ++i) {
     std::string text = original;
@@ -101,8 +109,10 @@ TEST(Registry, PrefersEarlierFoldersAndThePathToBuiltIns) {
   const TempDir folders;
   const std::string first = folders.write("first/scale.json", kScaleConfig);
   folders.write("second/scale.json", kScaleConfig);
-  const std::string own_sample = folders.write("second/sample.json", replaced(kScaleConfig, "\"scale\"", "\"sample\""));
-  const std::string misnamed = folders.write("second/v2 (copy).json", replaced(kScaleConfig, "\"scale\"", "\"shift\""));
+  const std::string own_sample =
+      folders.write("second/sample.json", replaced(kScaleConfig, "\"scale\"", "\"sample\""));
+  const std::string misnamed =
+      folders.write("second/v2 (copy).json", replaced(kScaleConfig, "\"scale\"", "\"shift\""));
   Registry registry(folders / "first" + "::" + folders / "second");
   EXPECT_EQ(registry.find("scale").origin, first);
   EXPECT_EQ(registry.find("sample").origin, own_sample);
@@ -117,7 +127,8 @@ TEST(Registry, ABrokenConfigHarmsOnlyItself) {
   Registry registry(folder.path().native() + ":/no/such/folder");
   EXPECT_EQ(registry.find("scale").name, "scale");
   EXPECT_THAT(error_of([&] { registry.find("broken"); }), mentions(broken, "not JSON"));
-  EXPECT_THAT(error_of([&] { registry.find("smaple"); }), mentions("did you mean 'sample'", broken, "/no/such/folder"));
+  EXPECT_THAT(error_of([&] { registry.find("smaple"); }),
+              mentions("did you mean 'sample'", broken, "/no/such/folder"));
   EXPECT_THAT(error_of([&] { registry.find("../scale"); }), mentions("unknown module"));
 }
 

@@ -70,8 +70,9 @@ TEST_F(Expression, HasItsFunctions) {
 TEST_F(Expression, ChecksArithmeticOnlyWhereItIsReached) {
   EXPECT_EQ(value("M == 10 ? 7 : 1 / (M - 10)"), 7);
   EXPECT_EQ(value("M == 10 || N / 0 > 1"), 1);
-  for (const char* text : {"M / (N - 3)", "M % 0", "cdiv(M, 0)", "9223372036854775807 + M", "4611686018427387904 * M",
-                           "(-9223372036854775807 - 1) / (9 - M)", "next_pow2(4611686018427387904 + M)"}) {
+  for (const char* text :
+       {"M / (N - 3)", "M % 0", "cdiv(M, 0)", "9223372036854775807 + M", "4611686018427387904 * M",
+        "(-9223372036854775807 - 1) / (9 - M)", "next_pow2(4611686018427387904 + M)"}) {
     EXPECT_THAT(error_of([&] { by_tree(text); }), mentions(text, "divides by zero or overflows"));
     EXPECT_THAT(error_of([&] { by_program(text); }), mentions(text, "divides by zero or overflows"));
   }
@@ -96,15 +97,22 @@ TEST_F(Expression, NamesEachMistake) {
 std::string random_expression(std::mt19937& random, int depth) {
   constexpr std::array kLeaves{"M", "N", "0", "1", "7", "3037000500"};
   if (depth == 0) return kLeaves[random() % kLeaves.size()];
-  constexpr std::array kForms{"({0} + {1})", "({0} - {1})", "({0} * {1})", "({0} / {1})", "cdiv({0}, {1})", "min({0}, {1})",
-                              "({0} < {1} ? {1} : {2})", "({0} == {1} || {2} > {1} ? {0} : {2})", "next_pow2({0})"};
+  constexpr std::array kForms{"({0} + {1})",
+                              "({0} - {1})",
+                              "({0} * {1})",
+                              "({0} / {1})",
+                              "cdiv({0}, {1})",
+                              "min({0}, {1})",
+                              "({0} < {1} ? {1} : {2})",
+                              "({0} == {1} || {2} > {1} ? {0} : {2})",
+                              "next_pow2({0})"};
   std::array<std::string, 3> parts;
   for (std::string& part : parts) part = random_expression(random, static_cast<int>(random() % depth));
   return fmt::format(fmt::runtime(kForms[random() % kForms.size()]), parts[0], parts[1], parts[2]);
 }
 
 TEST_F(Expression, FoldingAndFlatteningChangeNoResultAndNoFailure) {
-  std::mt19937 random(3);  // NOLINT(cert-msc51-cpp): tests are repeatable
+  std::mt19937 random(3);
   const auto outcome = [](const auto& compute) -> std::string {
     try {
       return std::to_string(compute());

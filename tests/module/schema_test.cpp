@@ -41,7 +41,8 @@ bool is_valid(const json& config) {
 }
 
 TEST(Schema, AcceptsEveryConfigInTheProject) {
-  for (const EmbeddedFile& config : embedded_configs()) EXPECT_TRUE(is_valid(json::parse(config.text))) << config.name;
+  for (const EmbeddedFile& config : embedded_configs())
+    EXPECT_TRUE(is_valid(json::parse(config.text))) << config.name;
   EXPECT_TRUE(is_valid(json::parse(contents_of(source_dir() / "examples/row_sum/row_sum.json"))));
   EXPECT_TRUE(is_valid(json::parse(kEveryKey)));
   EXPECT_EQ(parse_config(kEveryKey, "", {})->variants.size(), 2);
@@ -65,8 +66,10 @@ TEST(Schema, HasExactlyTheParsersKeys) {
     EXPECT_FALSE(is_valid(config)) << in_config;
     const std::string message = error_of([&] { parse_config(config.dump(), "", {}); });
     std::vector<std::string> keys;
-    for (const auto& property : schema.at(json::json_pointer(in_schema + "/properties")).items()) keys.push_back(' ' + property.key());
-    EXPECT_THAT(split(message.substr(message.find("choices are") + 11), ','), ::testing::UnorderedElementsAreArray(keys));
+    for (const auto& property : schema.at(json::json_pointer(in_schema + "/properties")).items())
+      keys.push_back(' ' + property.key());
+    EXPECT_THAT(split(message.substr(message.find("choices are") + 11), ','),
+                ::testing::UnorderedElementsAreArray(keys));
   }
   EXPECT_EQ(schema["definitions"]["element_type"]["enum"], json(names_of(all_dtypes())));
 }

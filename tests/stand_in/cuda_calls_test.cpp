@@ -18,7 +18,7 @@ thread_local long allocations_and_locks = 0;
 // These stand in front of the C library's for the whole process, as a sanitizer's own would have to.
 #ifndef KILN_SANITIZED
 extern "C" {
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-*,cert-dcl*): the C library's names
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-*): the C library's names
 void* __libc_malloc(std::size_t);
 
 [[gnu::visibility("default")]] void* malloc(std::size_t bytes) noexcept {
@@ -27,11 +27,12 @@ void* __libc_malloc(std::size_t);
 }
 
 [[gnu::visibility("default")]] int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
-  static const auto real = reinterpret_cast<int (*)(pthread_mutex_t*)>(::dlsym(RTLD_NEXT, "pthread_mutex_lock"));
+  static const auto real =
+      reinterpret_cast<int (*)(pthread_mutex_t*)>(::dlsym(RTLD_NEXT, "pthread_mutex_lock"));
   ++allocations_and_locks;
   return real(mutex);
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-*,cert-dcl*)
+// NOLINTEND(bugprone-reserved-identifier,readability-*)
 }
 #endif
 
@@ -49,9 +50,13 @@ class CudaCalls : public ::testing::Test {
 
   static const StandInLaunch& last() { return *stand_in_last_launch(); }
 
-  Tensor on(int gpu, DType dtype, const Dims& shape) { return {memory.data(), Device::cuda(gpu), dtype, shape}; }
+  Tensor on(int gpu, DType dtype, const Dims& shape) {
+    return {memory.data(), Device::cuda(gpu), dtype, shape};
+  }
 
-  void scale_on(int gpu, Stream stream = nullptr) { runtime.op("scale")({on(gpu, f32, {300}), on(gpu, f32, {300})}, stream); }
+  void scale_on(int gpu, Stream stream = nullptr) {
+    runtime.op("scale")({on(gpu, f32, {300}), on(gpu, f32, {300})}, stream);
+  }
 
   alignas(16) std::array<char, 16> memory{};
   TempDir folder;
@@ -88,7 +93,8 @@ TEST_F(CudaCalls, UsesTheCallersStreamAndContext) {
     scale_on(0);
     EXPECT_EQ(last().ordinal, 0);
     EXPECT_EQ(OwnContext::current(), context.get());
-    EXPECT_THAT(error_of([&] { scale_on(0, stream); }), mentions("on cuda:0", "stream belongs to another GPU"));
+    EXPECT_THAT(error_of([&] { scale_on(0, stream); }),
+                mentions("on cuda:0", "stream belongs to another GPU"));
   }
   EXPECT_EQ(runtime.stats().compiles, 2);
 }
@@ -98,7 +104,8 @@ TEST_F(CudaCalls, SampleIsOneLaunchOfOneKernelWhoseClustersShrinkAsTheBatchGrows
   EXPECT_STREQ(shared.op("sample").query({on(1, f32, {1, 9}), on(1, i32, {1})}).variant, "portable");
   for (const auto& [batch, cluster] : {std::pair(1, 8U), std::pair(64, 3U), std::pair(256, 0U)}) {
     const long before = last().launches;
-    sample(shared, on(0, f32, {batch, 128256}), on(0, i32, {batch}), {.top_k = batch, .seed = static_cast<unsigned>(batch)});
+    sample(shared, on(0, f32, {batch, 128256}), on(0, i32, {batch}),
+           {.top_k = batch, .seed = static_cast<unsigned>(batch)});
     EXPECT_EQ(last().launches, before + 1);
     EXPECT_EQ(last().cluster[0], cluster);
     EXPECT_EQ(last().config.grid[0], batch * std::max(cluster, 1U));

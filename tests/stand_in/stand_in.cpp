@@ -117,7 +117,8 @@ Result load(Module* module, const void* image) {
 }
 
 Result find_function(Function* function, Module module, const char* name) {
-  if (module->section_names.find(std::string(".text.") + name + '\0') == std::string::npos) return kErrorNotFound;
+  if (module->section_names.find(std::string(".text.") + name + '\0') == std::string::npos)
+    return kErrorNotFound;
   return give(function, &module->functions.try_emplace(name, OpaqueFunction{module->context}).first->second);
 }
 
@@ -152,7 +153,8 @@ void succeed(Result (*&function)(Parameters...)) {
 
 Driver implement() {
   Driver driver;
-#define KILN_REFUSE(member, symbol, version, signature) driver.member = Answer<kNotSupported, signature>::call;
+#define KILN_REFUSE(member, symbol, version, signature) \
+  driver.member = Answer<kNotSupported, signature>::call;
   KILN_CUDA_FUNCTIONS(KILN_REFUSE)
 #undef KILN_REFUSE
   driver.init = [](unsigned) { return state().gpus.empty() ? kNoDevice : kSuccess; };
@@ -162,10 +164,16 @@ Driver implement() {
   };
   driver.device_count = [](int* count) { return give(count, static_cast<int>(state().gpus.size())); };
   driver.device_at = give<Ordinal, int>;
-  driver.device_name = [](char* name, int size, Ordinal) { return std::strncpy(name, "stand-in GPU", size), kSuccess; };
+  driver.device_name = [](char* name, int size, Ordinal) {
+    return std::strncpy(name, "stand-in GPU", size), kSuccess;
+  };
   driver.device_attribute = device_attribute;
-  driver.retain_primary = [](Context* context, Ordinal ordinal) { return give(context, &state().primaries.at(ordinal)); };
-  driver.current_device = [](Ordinal* ordinal) { return current() != nullptr ? give(ordinal, current()->ordinal) : kInvalidContext; };
+  driver.retain_primary = [](Context* context, Ordinal ordinal) {
+    return give(context, &state().primaries.at(ordinal));
+  };
+  driver.current_device = [](Ordinal* ordinal) {
+    return current() != nullptr ? give(ordinal, current()->ordinal) : kInvalidContext;
+  };
   driver.push_context = push;
   driver.pop_context = [](Context* context) { return give(context, thread.stack[thread.depth--]); };
   driver.context_id = context_id;
@@ -185,7 +193,9 @@ Driver implement() {
     return std::memcpy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), bytes), kSuccess;
   };
   driver.create_stream = [](StreamHandle* stream, unsigned) { return give(stream, current()); };
-  driver.stream_context = [](StreamHandle stream, Context* context) { return give(context, context_of(stream)); };
+  driver.stream_context = [](StreamHandle stream, Context* context) {
+    return give(context, context_of(stream));
+  };
   succeed(driver.unload_module);
   succeed(driver.destroy_stream);
   succeed(driver.synchronize);
@@ -211,9 +221,15 @@ std::vector<Export> list_exports() {
       KILN_CUDA_FUNCTIONS(KILN_EXPORT)
 #undef KILN_EXPORT
       // What tests call besides.
-      exported("cuCtxGetCurrent", 4000, +[](Context* context) { return give(context, current()); }),
-      exported("cuCtxCreate", 3020, +[](Context* context, unsigned, Ordinal ordinal) { return push(*context = new OpaqueContext{ordinal, ++state().contexts}); }),
-      exported("cuCtxDestroy", 4000, +[](Context context) { return delete context, --thread.depth, kSuccess; }),
+      exported(
+          "cuCtxGetCurrent", 4000, +[](Context* context) { return give(context, current()); }),
+      exported(
+          "cuCtxCreate", 3020,
+          +[](Context* context, unsigned, Ordinal ordinal) {
+            return push(*context = new OpaqueContext{ordinal, ++state().contexts});
+          }),
+      exported(
+          "cuCtxDestroy", 4000, +[](Context context) { return delete context, --thread.depth, kSuccess; }),
   };
 }
 
@@ -222,11 +238,13 @@ std::vector<Export> list_exports() {
 
 // A symbol is known only at the version of its signature, so asking at any other fails.
 // NOLINTNEXTLINE(readability-identifier-naming): the driver's name
-extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version, unsigned long long /*flags*/, int* /*status*/) {
+extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version,
+                                   unsigned long long /*flags*/, int* /*status*/) {
   using namespace kiln::core::cuda;
   static const auto* const exports = new std::vector(list_exports());
   if (version > setting("STAND_IN_VERSION", 13000)) return kErrorInvalidValue;
-  const auto found = std::ranges::find_if(*exports, [&](const Export& each) { return each.symbol == symbol && each.version == version; });
+  const auto found = std::ranges::find_if(
+      *exports, [&](const Export& each) { return each.symbol == symbol && each.version == version; });
   return give(function, found != exports->end() ? found->function : nullptr);
 }
 

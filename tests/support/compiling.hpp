@@ -15,7 +15,8 @@ class Workbench {
   template <class Use>
   auto with_scale(const Use& use) {
     const std::string cache = folder / "cache";
-    core::Runtime runtime({sizeof(kiln_runtime_options), cache.c_str(), folder.path().c_str(), nullptr, nvrtc, timeout});
+    core::Runtime runtime(
+        {sizeof(kiln_runtime_options), cache.c_str(), folder.path().c_str(), nullptr, nvrtc, timeout});
     core::Operator& op = runtime.open("scale");
     auto result = use(op, placeholder_call(op.module(), core::Problem(op.module(), {{"N", "8"}}))->args());
     stats = runtime.store().stats();
@@ -23,11 +24,13 @@ class Workbench {
   }
 
   core::TranslationUnit render(const std::string& target) {
-    return with_scale([&](core::Operator& op, auto args) { return op.render(args, core::Target::parse(target)); });
+    return with_scale(
+        [&](core::Operator& op, auto args) { return op.render(args, core::Target::parse(target)); });
   }
 
   std::string compile(const std::string& target) {
-    return with_scale([&](core::Operator& op, auto args) { return op.compile(args, core::Target::parse(target)); });
+    return with_scale(
+        [&](core::Operator& op, auto args) { return op.compile(args, core::Target::parse(target)); });
   }
 
   std::string compile_error(const std::string& target) {

@@ -31,7 +31,8 @@ class OnDevice : public ::testing::TestWithParam<Place> {
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
-    if (!(on_gpu() ? can_compile_for_cuda() : can_compile_for_cpu())) GTEST_SKIP() << "its compiler is not installed";
+    if (!(on_gpu() ? can_compile_for_cuda() : can_compile_for_cpu()))
+      GTEST_SKIP() << "its compiler is not installed";
   }
 
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
@@ -53,9 +54,11 @@ class OnDevice : public ::testing::TestWithParam<Place> {
   // A module of one variant, from its `args`, the variant's keys but for name and source, and the source.
   Op module(const std::string& args, const std::string& variant, const std::string& source) {
     const std::string name = fmt::format("test_{}", modules_++);
-    runtime.add_module(fmt::format(R"({{"schema": 1, "name": "{}", "args": [{}], "variants": [{{"name": "only",
-                                       "source": "test.cu", {}}}]}})", name, args, variant),
-                       {{"test.cu", source.c_str()}});
+    runtime.add_module(
+        fmt::format(R"({{"schema": 1, "name": "{}", "args": [{}], "variants": [{{"name": "only",
+                                       "source": "test.cu", {}}}]}})",
+                    name, args, variant),
+        {{"test.cu", source.c_str()}});
     return runtime.op(name);
   }
 

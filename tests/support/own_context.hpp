@@ -24,7 +24,8 @@ class OwnContext {
   using Context = core::cuda::Context;
 
   const core::cuda::Driver& driver_ = core::cuda::Driver::get();
-  int (*create_)(Context*, unsigned, int) = reinterpret_cast<decltype(create_)>(driver_.resolve("cuCtxCreate", 3020));
+  int (*create_)(Context*, unsigned,
+                 int) = reinterpret_cast<decltype(create_)>(driver_.resolve("cuCtxCreate", 3020));
   int (*destroy_)(Context) = reinterpret_cast<decltype(destroy_)>(driver_.resolve("cuCtxDestroy", 4000));
   Context context_ = nullptr;
 };

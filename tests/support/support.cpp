@@ -93,7 +93,8 @@ Outcome run_program(const std::vector<std::string>& argv, const Environment& cha
   posix_spawn_file_actions_adddup2(&actions, err.get(), STDERR_FILENO);
   std::vector<std::string> arguments = argv;
   pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, argv[0].c_str(), &actions, nullptr, c_strings(arguments).data(), c_strings(variables).data());
+  const int error = ::posix_spawnp(&pid, argv[0].c_str(), &actions, nullptr, c_strings(arguments).data(),
+                                   c_strings(variables).data());
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::runtime_error("cannot run " + argv[0]);
   int status = 0;

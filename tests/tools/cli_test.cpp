@@ -12,7 +12,8 @@ using namespace test;
 using nlohmann::json;
 using Words = std::vector<std::string>;
 
-HostTensor floats(std::vector<std::int64_t> shape, const std::vector<double>& values, const char* type = "f32") {
+HostTensor floats(std::vector<std::int64_t> shape, const std::vector<double>& values,
+                  const char* type = "f32") {
   return {{&dtype_named(type), std::move(shape)}, encode_floats(values, dtype_named(type))};
 }
 
@@ -20,7 +21,8 @@ class Cli : public ::testing::Test {
  protected:
   Cli() {
     write_scale_module(folder);
-    write_safetensors(input, {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
+    write_safetensors(input,
+                      {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
   }
 
   Outcome run(Words words, const std::string& program = "kiln") const {
@@ -62,12 +64,14 @@ class Cli : public ::testing::Test {
   std::string input = folder / "in.safetensors";
   std::string output = folder / "out.safetensors";
   std::string device = "cpu";
-  Environment environment{{"KILN_CACHE_DIR", folder / "cache"}, {"KILN_MODULE_PATH", folder.path()}, {"KILN_LOG", ""}};
+  Environment environment{
+      {"KILN_CACHE_DIR", folder / "cache"}, {"KILN_MODULE_PATH", folder.path()}, {"KILN_LOG", ""}};
 };
 
 TEST_F(Cli, RunsCachesAndRecompilesOnlyWhatAHeaderReaches) {
   KILN_NEEDS_CPU_COMPILER();
-  folder.write("plain.json", replaced(replaced(kScaleConfig, "\"scale\"", "\"plain\""), "scale.cu", "plain.cu"));
+  folder.write("plain.json",
+               replaced(replaced(kScaleConfig, "\"scale\"", "\"plain\""), "scale.cu", "plain.cu"));
   folder.write("plain.cu", replaced(kScaleSource, "#include \"offset.h\"", "#define kOffset 0"));
   const json first = report(running("scale"));
   EXPECT_EQ(first["compiles"], 1);
@@ -96,8 +100,10 @@ TEST_F(Cli, RunsTheReferenceScaleModuleUnchanged) {
 TEST_F(Cli, SamplesWithParametersFromTheFileAndTheCommandLine) {
   KILN_NEEDS_CPU_COMPILER();
   environment["KILN_CACHE_DIR"] = shared_cache();
-  write_safetensors(input, {{"logits", floats({2, 3}, {0, 1, 0, 0, 0, 1})}, {"temperature", floats({2}, {1, -1})}});
-  report(running("sample", {"--set", "top_k=1", "--set", "order=joint", "--set", "seed=18446744073709551615"}));
+  write_safetensors(input,
+                    {{"logits", floats({2, 3}, {0, 1, 0, 0, 0, 1})}, {"temperature", floats({2}, {1, -1})}});
+  report(
+      running("sample", {"--set", "top_k=1", "--set", "order=joint", "--set", "seed=18446744073709551615"}));
   EXPECT_EQ(SafetensorsFile(output).read("tokens").bytes, std::string("\1\0\0\0\0\0\0\0", 8));
   EXPECT_EQ(SafetensorsFile(output).read("valid").bytes, std::string("\1\0", 2));
 }
@@ -149,18 +155,21 @@ TEST_F(Cli, BenchTimesEachCaseBesideItsFloor) {
   const json results = report({"bench", "scale", "--device", "cpu", "--set", "N=64"})["results"];
   ASSERT_EQ(results.size(), 2);
   EXPECT_EQ(results[1]["case"], json({{"T", "bf16"}, {"N", "64"}}));
-  EXPECT_DOUBLE_EQ(results[1]["over_floor"], results[1]["us"].get<double>() / results[1]["floor_us"].get<double>());
+  EXPECT_DOUBLE_EQ(results[1]["over_floor"],
+                   results[1]["us"].get<double>() / results[1]["floor_us"].get<double>());
 }
 
 TEST_F(Cli, DescribesModulesAndSettings) {
   EXPECT_THAT(run({"ops"}).out, mentions("sample", "built in", "scale", folder / "scale.json"));
   EXPECT_THAT(run({"ops", "sample"}).out, mentions("f32 or f32[B] = 1", "hopper"));
   EXPECT_EQ(report({"ops", "scale"})["variants"][0]["tune"]["THREADS"], json({64, 128, 256}));
-  EXPECT_THAT(run({"render", "sample", "--arch", "sm_90a", "--set", "T=bf16"}).out, mentions("variant hopper", "kiln::bf16"));
+  EXPECT_THAT(run({"render", "sample", "--arch", "sm_90a", "--set", "T=bf16"}).out,
+              mentions("variant hopper", "kiln::bf16"));
   environment["KILN_CACHE_DIR"] = "";
   environment["XDG_CACHE_HOME"] = "/somewhere";
   const json settings = report({"info"})["settings"];
-  EXPECT_EQ(settings[0], json({{"name", "KILN_CACHE_DIR"}, {"value", "/somewhere/kiln"}, {"origin", "default"}}));
+  EXPECT_EQ(settings[0],
+            json({{"name", "KILN_CACHE_DIR"}, {"value", "/somewhere/kiln"}, {"origin", "default"}}));
   EXPECT_EQ(settings[1]["origin"], "environment");
 }
 
@@ -175,7 +184,8 @@ TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
   EXPECT_THAT(refusal(running("sample")), mentions(input, "no tensor 'logits'"));
   EXPECT_THAT(refusal({"run", "scale", "--in", input, "--out", input}), mentions("--out is the input"));
   EXPECT_THAT(refusal({"render", "scale", "--arch", "hopper"}), mentions("unknown target 'hopper'"));
-  EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(), mentions("unknown module"));
+  EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(),
+              mentions("unknown module"));
   folder.write("in.safetensors", contents_of(input).substr(0, 100));
   EXPECT_THAT(refusal(running("scale")), mentions(input, "damaged"));
   EXPECT_FALSE(fs::exists(output));
@@ -191,7 +201,8 @@ TEST_F(Cli, DetectsEachGpusArchitectureOrSaysWhyThereIsNone) {
   EXPECT_EQ(info["default_device"], "cuda:0");
   EXPECT_EQ(info["devices"][0]["target"], "sm_80");
   EXPECT_EQ(info["devices"][1]["target"], "sm_90a");
-  EXPECT_THAT(refusal({"bench", "scale", "--device", "cuda:2"}), mentions("no device cuda:2, only cuda:0, cuda:1"));
+  EXPECT_THAT(refusal({"bench", "scale", "--device", "cuda:2"}),
+              mentions("no device cuda:2, only cuda:0, cuda:1"));
   environment["STAND_IN_VERSION"] = "11080";
   EXPECT_THAT(refusal(running("scale"), 1), mentions("too old", "525"));
   environment["STAND_IN_VERSION"] = "14000";

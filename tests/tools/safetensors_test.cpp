@@ -15,8 +15,9 @@ std::string file_of(const std::string& header, const std::string& data) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header + data;
 }
 
-const char* const kHeader = R"({"__metadata__":{"by":"me"},"a":{"dtype":"I16","shape":[2,1],"data_offsets":[0,4]},)"
-                            R"("b":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[4,7]}}  )";
+const char* const kHeader =
+    R"({"__metadata__":{"by":"me"},"a":{"dtype":"I16","shape":[2,1],"data_offsets":[0,4]},)"
+    R"("b":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[4,7]}}  )";
 
 TEST(Safetensors, ReadsWhatItKnowsAndPassesOverTheRest) {
   const TempDir folder;
@@ -30,17 +31,26 @@ TEST(Safetensors, ReadsWhatItKnowsAndPassesOverTheRest) {
 TEST(Safetensors, WritesAlignedTensorsThroughALink) {
   const TempDir folder;
   fs::create_symlink(folder.write("real", ""), folder / "link");
-  write_safetensors(folder / "link", {{"a", {{&dtype_named("u8"), {1}}, "x"}}, {"b", {{&dtype_named("bf16"), {}}, "yz"}}});
-  EXPECT_EQ(contents_of(folder / "real"),
-            file_of(R"({"b":{"dtype":"BF16","shape":[],"data_offsets":[0,2]},"a":{"dtype":"U8","shape":[1],"data_offsets":[2,3]}}      )", "yzx"));
+  write_safetensors(folder / "link",
+                    {{"a", {{&dtype_named("u8"), {1}}, "x"}}, {"b", {{&dtype_named("bf16"), {}}, "yz"}}});
+  EXPECT_EQ(
+      contents_of(folder / "real"),
+      file_of(
+          R"({"b":{"dtype":"BF16","shape":[],"data_offsets":[0,2]},"a":{"dtype":"U8","shape":[1],"data_offsets":[2,3]}}      )",
+          "yzx"));
 }
 
 TEST(Safetensors, NamesEachKindOfDamage) {
   const TempDir folder;
-  const auto damage = [&](const std::string& bytes) { return error_of([&] { SafetensorsFile(folder.write("f", bytes)); }); };
-  const auto edited = [&](const std::string& from, const std::string& to) { return damage(file_of(replaced(kHeader, from, to), "1234567")); };
+  const auto damage = [&](const std::string& bytes) {
+    return error_of([&] { SafetensorsFile(folder.write("f", bytes)); });
+  };
+  const auto edited = [&](const std::string& from, const std::string& to) {
+    return damage(file_of(replaced(kHeader, from, to), "1234567"));
+  };
   const std::string good = file_of(kHeader, "1234567");
-  for (std::size_t size = 0; size < good.size(); ++size) EXPECT_THAT(damage(good.substr(0, size)), mentions(folder / "f", "damaged"));
+  for (std::size_t size = 0; size < good.size(); ++size)
+    EXPECT_THAT(damage(good.substr(0, size)), mentions(folder / "f", "damaged"));
   EXPECT_THAT(damage(good + "8"), mentions("take 7 bytes, and it holds 8"));
   EXPECT_THAT(damage("version https://git-lfs"), mentions("header claims"));
   EXPECT_THAT(edited("[2,1]", "[2,2]"), mentions("/a/data_offsets", "do not fit"));

@@ -1,7 +1,7 @@
 // kiln-overhead: what libkiln.so adds to the CUDA driver's own time and memory.
 //
-// Each measurement runs in a new process, and is set against the same cubins loaded and launched by bare driver
-// calls. Run it with the stand-in driver on the library path to see Kiln's share alone.
+// Each measurement runs in a new process, and is set against the same cubins loaded and launched by bare
+// driver calls. Run it with the stand-in driver on the library path to see Kiln's share alone.
 #include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 using core::median;
 
 constexpr int kSpecializations = 20;
-constexpr int kProcesses = 9;
+constexpr int kProcesses = 15;
 constexpr std::int64_t kVocabulary = 128256;
 
 constexpr const char* kAddConfig = R"json({
@@ -48,7 +48,7 @@ double resident_bytes() {
   return pages * static_cast<double>(::sysconf(_SC_PAGESIZE));
 }
 
-using Figures = std::array<double, 4>;
+using Figures = std::array<double, 5>;
 
 // This process never starts the driver, so its children can.
 template <class Measure>
@@ -68,7 +68,8 @@ Figures in_new_process(const Measure& measure) {
   }
   ::waitpid(child, nullptr, 0);
   Figures figures{};
-  if (::pread(result.get(), &figures, sizeof(figures), 0) <= 0) throw std::runtime_error("a measurement failed");
+  if (::pread(result.get(), &figures, sizeof(figures), 0) <= 0)
+    throw std::runtime_error("a measurement failed");
   return figures;
 }
 
@@ -93,7 +94,8 @@ class Bench {
   void add(const kiln::Op& op, int amount) const { op({x_, amount}, stream_); }
 
   void sample(const kiln::Runtime& runtime) const {
-    kiln::sample(runtime, logits_, tokens_, {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1}, stream_);
+    kiln::sample(runtime, logits_, tokens_, {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1},
+                 stream_);
   }
 
   // The cubin of the one entry whose metadata holds that text.
@@ -113,6 +115,14 @@ class Bench {
     driver_.check(driver_.load_module(&module, cubin.data()), "load a module");
     driver_.check(driver_.find_function(&function, module, name), "find a function");
     return function;
+  }
+
+  // What any launcher must ask the driver, if it is to follow the caller's context.
+  void identify_context() const {
+    cuda::Context context = nullptr;
+    cuda::ContextId id = 0;
+    driver_.stream_context(stream_, &context);
+    driver_.context_id(context, &id);
   }
 
   void bare_add(cuda::Function function) {
@@ -144,9 +154,18 @@ class Bench {
   kiln::Buffer x_{device_, kiln::f32, {128}};
   kiln::Buffer logits_{device_, kiln::f32, {1, kVocabulary}};
   kiln::Buffer tokens_{device_, kiln::i32, {1}};
-  std::array<Words, 12> sample_values_{word(logits_.data()), Words{kVocabulary}, Words{kVocabulary}, word(tokens_.data()),
-                                       Words{}, per_row(std::bit_cast<std::uint32_t>(0.8F)), per_row(50),
-                                       per_row(std::bit_cast<std::uint32_t>(0.9F)), per_row(0), per_row(1), per_row(0), Words{}};
+  std::array<Words, 12> sample_values_{word(logits_.data()),
+                                       Words{kVocabulary},
+                                       Words{kVocabulary},
+                                       word(tokens_.data()),
+                                       Words{},
+                                       per_row(std::bit_cast<std::uint32_t>(0.8F)),
+                                       per_row(50),
+                                       per_row(std::bit_cast<std::uint32_t>(0.9F)),
+                                       per_row(0),
+                                       per_row(1),
+                                       per_row(0),
+                                       Words{}};
   std::array<void*, 12> sample_parameters_ = [this] {
     std::array<void*, 12> pointers{};
     std::ranges::transform(sample_values_, pointers.begin(), [](Words& value) { return value.data(); });
@@ -164,8 +183,8 @@ void report_warm_call(const char* name, const Bench& bench, const Bare& bare, co
     bench.wait();
     call();
     return 1e9 / kBurst * seconds_for([&] {
-      for (int i = 0; i < kBurst; ++i) call();
-    });
+             for (int i = 0; i < kBurst; ++i) call();
+           });
   };
   std::vector<double> bare_times;
   std::vector<double> excess;
@@ -175,7 +194,8 @@ void report_warm_call(const char* name, const Bench& bench, const Bare& bare, co
     bare_times.push_back((first + per_call(bare)) / 2);
     excess.push_back((kiln_times / 2) - bare_times.back());
   }
-  fmt::print("warm call, {:<22} bare {:7.0f} ns   Kiln {:+5.0f} ns\n", name, median(bare_times), median(excess));
+  fmt::print("warm call, {:<22} bare {:7.0f} ns   Kiln {:+5.0f} ns\n", name, median(bare_times),
+             median(excess));
 }
 
 Figures fill_cache(const fs::path& cache) {
@@ -198,6 +218,9 @@ Figures warm_calls(const fs::path& cache) {
   cuda::Function add = bench.bare_load(bench.add_cubin(1), "add");
   cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
   report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
+  report_warm_call(
+      "context look-up alone", bench, [&] { bench.bare_add(add); },
+      [&] { bench.identify_context(), bench.bare_add(add); });
   report_warm_call("sample", bench, [&] { bench.bare_sample(sample); }, [&] { bench.sample(runtime); });
   const auto resident_after_calls = [&] {
     for (int i = 0; i < 200000; ++i) bench.add(op, 1);
@@ -210,9 +233,10 @@ Figures warm_calls(const fs::path& cache) {
   return {};
 }
 
-enum Figure : std::uint8_t { kSetUp, kSample, kOneLine, kMemory };
+enum Figure : std::uint8_t { kSetUp, kSample, kBareOneLine, kOneLine, kMemory };
 
-// Both sides first load and launch another kernel by bare calls, which takes the driver's own start out of it.
+// Both sides first load and launch another kernel by bare calls, which takes the driver's own start out of
+// it.
 Figures first_launches(const fs::path& cache, bool with_kiln) {
   Bench bench(cache);
   std::vector<std::string> cubins;
@@ -225,36 +249,46 @@ Figures first_launches(const fs::path& cache, bool with_kiln) {
   figures[kMemory] = -resident_bytes();
   std::optional<kiln::Runtime> runtime;
   if (with_kiln) figures[kSetUp] = seconds_for([&] { runtime.emplace(bench.runtime()).op("sample"); });
-  figures[kSample] = seconds_for([&] { runtime ? bench.sample(*runtime) : bench.bare_sample(bench.bare_load(sample_cubin, "sample")); });
-  const kiln::Op op = runtime ? Bench::open_add(*runtime) : kiln::Op(nullptr);
-  std::vector<double> each;
-  for (int amount = 1; amount <= kSpecializations; ++amount) {
-    bench.wait();
-    each.push_back(seconds_for([&] { runtime ? bench.add(op, amount) : bench.bare_add(bench.bare_load(cubins[amount], "add")); }));
-  }
-  figures[kOneLine] = median(each);
+  figures[kSample] = seconds_for(
+      [&] { runtime ? bench.sample(*runtime) : bench.bare_sample(bench.bare_load(sample_cubin, "sample")); });
   figures[kMemory] += resident_bytes();
-  if (runtime && runtime->stats().compiles != 0) throw std::runtime_error("a kernel was not found on disk");
+
+  // The driver's speed varies from process to process, so here the two sides take turns within one.
+  const kiln::Op op = Bench::open_add(runtime ? *runtime : runtime.emplace(bench.runtime()));
+  std::array<std::vector<double>, 2> each;
+  for (int amount = 1; amount <= kSpecializations; ++amount) {
+    const bool kilns_turn = (amount % 2 == 0) == with_kiln;
+    bench.wait();
+    each[kilns_turn ? 1 : 0].push_back(seconds_for([&] {
+      kilns_turn ? bench.add(op, amount) : bench.bare_add(bench.bare_load(cubins[amount], "add"));
+    }));
+  }
+  figures[kBareOneLine] = median(each[0]);
+  figures[kOneLine] = median(each[1]);
+  if (runtime->stats().compiles != 0) throw std::runtime_error("a kernel was not found on disk");
   return figures;
 }
 
 void report_first_launches(const fs::path& cache) {
-  std::array<std::array<std::vector<double>, 4>, 2> runs;
+  std::array<std::array<std::vector<double>, 5>, 2> runs;
   for (int process = 0; process < 2 * kProcesses; ++process) {
     const Figures figures = in_new_process([&] { return first_launches(cache, process % 2 == 1); });
     for (std::size_t i = 0; i < figures.size(); ++i) runs[process % 2][i].push_back(figures[i]);
   }
   const auto& [bare, with_kiln] = runs;
   fmt::print("making a runtime, opening sample  {:.0f} us\n", 1e6 * median(with_kiln[kSetUp]));
-  for (const auto& [name, figure] : {std::pair("sample, first kernel", kSample), std::pair("one-line kernel", kOneLine)}) {
-    fmt::print("from disk, {:<22} bare {:7.0f} us   Kiln {:5.0f} us   {:.2f}x\n", name, 1e6 * median(bare[figure]),
-               1e6 * median(with_kiln[figure]), median(with_kiln[figure]) / median(bare[figure]));
-  }
+  const auto compare = [](const char* name, double bare_time, double kiln_time) {
+    fmt::print("from disk, {:<22} bare {:7.0f} us   Kiln {:5.0f} us   {:.2f}x\n", name, 1e6 * bare_time,
+               1e6 * kiln_time, kiln_time / bare_time);
+  };
+  compare("sample, first kernel", median(bare[kSample]), median(with_kiln[kSample]));
+  compare("one-line kernel", median(with_kiln[kBareOneLine]), median(with_kiln[kOneLine]));
   // The library is mapped on both sides, so all of its file is added.
   Dl_info library{};
   ::dladdr(::dlsym(RTLD_DEFAULT, "kiln_op_call"), &library);
   const auto file_bytes = static_cast<double>(fs::file_size(library.dli_fname));
-  fmt::print("memory added, at most             {:.1f} MB\n", (median(with_kiln[kMemory]) - median(bare[kMemory]) + file_bytes) / 1e6);
+  fmt::print("memory added, at most             {:.1f} MB\n",
+             (median(with_kiln[kMemory]) - median(bare[kMemory]) + file_bytes) / 1e6);
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ std::span<const EmbeddedFile> embedded_floor();
 
 namespace {
 
-// Calls rotate through copies of their tensors, several times an L2 cache in all, so that they read from memory.
+// Calls rotate through copies of their tensors, several times an L2 cache in all, so that they read from
+// memory.
 constexpr std::size_t kRotationBytes = 200'000'000;
 constexpr std::size_t kFewestCopies = 4;
 constexpr std::size_t kMostCopies = 1024;
@@ -25,7 +26,8 @@ constexpr int kReplays = 21;
 
 bool is_cpu(const Device& device) { return device.facts().target.backend == Backend::kCpu; }
 
-// Normal floats, or zeros for integers, since those may be indices. Tensors are filled from random places in it.
+// Normal floats, or zeros for integers, since those may be indices. Tensors are filled from random places in
+// it.
 class InputPool {
  public:
   InputPool(const Argument& argument, const DType& dtype, std::size_t bytes_needed) : element_(dtype.size()) {
@@ -46,7 +48,7 @@ class InputPool {
 
  private:
   std::size_t element_;
-  std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp): every run times the same data
+  std::mt19937_64 random_{1};
   std::string bytes_;
 };
 
@@ -76,7 +78,8 @@ class Benchmark {
       bytes_ += bytes;
       if (argument.kind != Argument::Kind::kOut) largest_input_ = std::max(largest_input_, {bytes, i});
     }
-    const std::size_t copies = is_cpu(device) ? 1 : std::clamp((kRotationBytes / (bytes_ + 1)) + 1, kFewestCopies, kMostCopies);
+    const std::size_t copies =
+        is_cpu(device) ? 1 : std::clamp((kRotationBytes / (bytes_ + 1)) + 1, kFewestCopies, kMostCopies);
     for (std::size_t copy = 0; copy < copies; ++copy) calls_.emplace_back(problem);
     for (const auto& [position, layout] : layouts) {
       for (OwnedCall& call : calls_) call.add_tensor(position, layout, device);
@@ -91,7 +94,8 @@ class Benchmark {
   std::size_t bytes() const { return bytes_; }
 
   double seconds() const {
-    return time_calls(device_, calls_.size(), [&](std::size_t copy, Stream stream) { calls_[copy].run(op_, stream); });
+    return time_calls(device_, calls_.size(),
+                      [&](std::size_t copy, Stream stream) { calls_[copy].run(op_, stream); });
   }
 
   // The time to read the largest input once; 0 if there is nothing to read.
@@ -103,7 +107,13 @@ class Benchmark {
     OwnedCall sink(problem);
     sink.add_tensor(1, {&word, {}}, device_);
     return time_calls(device_, calls_.size(), [&](std::size_t copy, Stream stream) {
-      const kiln_tensor x{calls_[copy].data(largest_input_.second), device_.facts().id, 2, word.dlpack, shape.data(), nullptr, 0};
+      const kiln_tensor x{calls_[copy].data(largest_input_.second),
+                          device_.facts().id,
+                          2,
+                          word.dlpack,
+                          shape.data(),
+                          nullptr,
+                          0};
       const std::array args{kiln_arg{KILN_ARG_TENSOR, {.tensor = &x}}, sink.args()[1]};
       read_floor.call(args, {sizeof(kiln_call_options), stream, nullptr, 0});
     });
@@ -119,7 +129,8 @@ class Benchmark {
 
 Operator& open_read_floor(Runtime& runtime) {
   const auto files = embedded_floor();
-  return runtime.open(runtime.modules().add(std::string(find_named(files, "read_floor.json")->text), SourceTree(files)).name);
+  return runtime.open(
+      runtime.modules().add(std::string(find_named(files, "read_floor.json")->text), SourceTree(files)).name);
 }
 
 // The module's cases with --set applied to each, less those that this makes the same.
@@ -158,7 +169,8 @@ int run_bench(Runtime& runtime, const Invocation& invocation) {
   }
   const DeviceFacts& facts = device.facts();
   if (invocation.json) {
-    print_json({{"module", op.module().name}, {"device", facts.name}, {"model", facts.model}, {"results", rows}});
+    print_json(
+        {{"module", op.module().name}, {"device", facts.name}, {"model", facts.model}, {"results", rows}});
     return 0;
   }
   fmt::print("{} on {} ({})\n", op.module().name, facts.name, facts.model);

@@ -11,8 +11,12 @@ namespace {
 Report describe(const DiskCache::File& file) {
   const std::optional<Entry> entry = DiskCache::read(file.path);
   const Report metadata = entry ? Report::parse(entry->metadata, nullptr, false) : Report();
-  if (!entry || !metadata.is_object()) fail(KILN_IO_ERROR, "the cache entry {} is gone or unreadable", file.path.native());
-  Report report{{"key", file.key}, {"path", file.path}, {"bytes", file.bytes()}, {"binary_bytes", entry->binary.size()}};
+  if (!entry || !metadata.is_object())
+    fail(KILN_IO_ERROR, "the cache entry {} is gone or unreadable", file.path.native());
+  Report report{{"key", file.key},
+                {"path", file.path},
+                {"bytes", file.bytes()},
+                {"binary_bytes", entry->binary.size()}};
   report.update(metadata);
   return report;
 }
@@ -22,10 +26,12 @@ Report describe(const DiskCache::File& file) {
 int run_cache_ls(Runtime& runtime, const Invocation& invocation) {
   Report rows = Report::array();
   for (const DiskCache::File& file : runtime.store().cache().list()) {
-    Report row{{"key", file.key}, {"module", nullptr}, {"variant", nullptr}, {"target", nullptr}, {"path", file.path}, {"bytes", file.bytes()}};
+    Report row{{"key", file.key},   {"module", nullptr}, {"variant", nullptr},
+               {"target", nullptr}, {"path", file.path}, {"bytes", file.bytes()}};
     try {
       const Report whole = describe(file);
-      for (const char* field : {"module", "variant", "target", "constants"}) row[field] = whole.value(field, Report());
+      for (const char* field : {"module", "variant", "target", "constants"})
+        row[field] = whole.value(field, Report());
     } catch (const Error& error) {
       row["problem"] = error.what();
       fmt::print(stderr, "kiln: {}; the next call that needs it replaces it\n", error.what());
@@ -44,11 +50,12 @@ int run_cache_show(Runtime& runtime, const Invocation& invocation) {
   const DiskCache& cache = runtime.store().cache();
   const std::vector<DiskCache::File> files = cache.list(lower_case(invocation.key));
   if (files.empty()) {
-    fail(KILN_NOT_FOUND, "no key in {} begins with '{}'; `kiln cache ls` lists them", cache.root().native(), invocation.key);
+    fail(KILN_NOT_FOUND, "no key in {} begins with '{}'; `kiln cache ls` lists them", cache.root().native(),
+         invocation.key);
   }
   if (files.size() > 1) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' fits {} entries, such as {} and {}; give more of one", invocation.key, files.size(),
-         files[0].path.stem().native(), files[1].path.stem().native());
+    fail(KILN_INVALID_ARGUMENT, "'{}' fits {} entries, such as {} and {}; give more of one", invocation.key,
+         files.size(), files[0].path.stem().native(), files[1].path.stem().native());
   }
   const Report report = describe(files.front());
   if (invocation.json) {
@@ -58,7 +65,8 @@ int run_cache_show(Runtime& runtime, const Invocation& invocation) {
   for (const auto& field : report.items()) {
     if (field.key() == "headers") {
       fmt::print("\n[headers]\n");
-      for (const auto& header : field.value().items()) fmt::print("{}  {}\n", plain_text(header.value()), header.key());
+      for (const auto& header : field.value().items())
+        fmt::print("{}  {}\n", plain_text(header.value()), header.key());
     } else if (field.key() == "log" || field.key() == "source") {
       fmt::print("\n[{}]\n{}", field.key(), plain_text(field.value()));
     } else {

@@ -14,7 +14,8 @@ Report describe_compiler(const Runtime& runtime, Backend backend, int driver_maj
     report["available"] = has_worker;
     report["library"] = compiler.library;
     report["identity"] = compiler.identity.hex();
-    report["note"] = has_worker ? compiler.library.native() : compiler.worker.native() + " is missing; install Kiln again";
+    report["note"] =
+        has_worker ? compiler.library.native() : compiler.worker.native() + " is missing; install Kiln again";
   } catch (const Error& error) {
     report["available"] = false;
     report["note"] = error.what();
@@ -26,7 +27,10 @@ Report describe_cache(const DiskCache& cache) {
   const std::vector<DiskCache::File> files = cache.list();
   std::uintmax_t bytes = 0;
   for (const DiskCache::File& file : files) bytes += file.bytes();
-  return {{"layer", "disk"}, {"path", cache.root().empty() ? Report() : Report(cache.root())}, {"entries", files.size()}, {"bytes", bytes}};
+  return {{"layer", "disk"},
+          {"path", cache.root().empty() ? Report() : Report(cache.root())},
+          {"entries", files.size()},
+          {"bytes", bytes}};
 }
 
 }  // namespace
@@ -35,7 +39,8 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
   Report report{{"version", KILN_VERSION}, {"default_device", device_named(invocation.device).facts().name}};
   for (const BackendEntry& backend : backends()) {
     const Discovery& found = backend.discover();
-    report["backends"].push_back({{"name", backend.name}, {"devices", found.devices.size()}, {"note", found.note}});
+    report["backends"].push_back(
+        {{"name", backend.name}, {"devices", found.devices.size()}, {"note", found.note}});
     int driver_major = 0;
     for (const Device* device : found.devices) {
       const DeviceFacts& facts = device->facts();
@@ -50,7 +55,8 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
   }
   report["cache"].push_back(describe_cache(runtime.store().cache()));
   for (const Setting* setting : runtime.settings().all()) {
-    report["settings"].push_back({{"name", setting->variable}, {"value", setting->value}, {"origin", setting->origin}});
+    report["settings"].push_back(
+        {{"name", setting->variable}, {"value", setting->value}, {"origin", setting->origin}});
   }
 
   if (invocation.json) {

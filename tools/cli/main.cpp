@@ -20,9 +20,13 @@ void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
   const auto operator_command = [&](const char* name, const char* help, Command run) -> CLI::App& {
     CLI::App& added = command(app, name, help, run);
     added.add_option("module", given.module, "The module's name")->required();
-    added.add_option("--set", given.settings, "A scalar, a type or a dimension")->type_name("NAME=VALUE")->allow_extra_args(false);
+    added.add_option("--set", given.settings, "A scalar, a type or a dimension")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
     added.add_option("--variant", given.variant, "Use this variant, or fail");
-    added.add_option("--param", given.params, "A tuning parameter")->type_name("NAME=VALUE")->allow_extra_args(false);
+    added.add_option("--param", given.params, "A tuning parameter")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
     return added;
   };
   const auto add_device = [&](CLI::App& to) {
@@ -30,11 +34,14 @@ void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
   };
 
   add_device(command(app, "info", "Show devices, compilers, the cache and the settings", run_info));
-  command(app, "ops", "List the modules, or describe one", run_ops).add_option("module", given.module, "The module's name");
+  command(app, "ops", "List the modules, or describe one", run_ops)
+      .add_option("module", given.module, "The module's name");
 
   CLI::App& run = operator_command("run", "Run an operator on tensors in a safetensors file", run_run);
   run.add_option("--in", given.input, "Tensors are taken from here by name")->required()->type_name("FILE");
-  run.add_option("--out", given.output, "The out and inout tensors are written here")->required()->type_name("FILE");
+  run.add_option("--out", given.output, "The out and inout tensors are written here")
+      ->required()
+      ->type_name("FILE");
   add_device(run);
 
   CLI::App& render = operator_command("render", "Print a kernel's source as it is compiled", run_render);
@@ -46,7 +53,9 @@ void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
   CLI::App& cache = *app.add_subcommand("cache", "Inspect the disk cache")->require_subcommand(1);
   cache.add_flag("--json", given.json, "Print JSON");
   command(cache, "ls", "List the entries", run_cache_ls);
-  command(cache, "show", "Describe one entry", run_cache_show).add_option("key", given.key, "A key, or its beginning")->required();
+  command(cache, "show", "Describe one entry", run_cache_show)
+      .add_option("key", given.key, "A key, or its beginning")
+      ->required();
 }
 
 int report(const Invocation& given, const char* message, int status) {
@@ -88,7 +97,8 @@ int main(int argc, char** argv) {
     return run_command_line(argc, argv, given);
   } catch (const Error& error) {
     const kiln_status status = error.status();
-    const bool bad_input = status == KILN_INVALID_ARGUMENT || status == KILN_NOT_FOUND || status == KILN_INVALID_CONFIG;
+    const bool bad_input =
+        status == KILN_INVALID_ARGUMENT || status == KILN_NOT_FOUND || status == KILN_INVALID_CONFIG;
     return report(given, error.what(), bad_input ? kExitBadInput : kExitFailed);
   } catch (const std::exception& error) {
     return report(given, error.what(), kExitFailed);

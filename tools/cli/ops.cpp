@@ -11,7 +11,10 @@ int list_modules(Runtime& runtime, bool json) {
   const Registry::Survey survey = runtime.modules().survey();
   Report report = Report::array();
   for (const Module* module : survey.modules) {
-    report.push_back({{"name", module->name}, {"variants", names_of(module->variants)}, {"origin", module->origin}, {"doc", module->doc}});
+    report.push_back({{"name", module->name},
+                      {"variants", names_of(module->variants)},
+                      {"origin", module->origin},
+                      {"doc", module->doc}});
   }
   if (json) {
     print_json(report);
@@ -23,7 +26,8 @@ int list_modules(Runtime& runtime, bool json) {
 }
 
 Report describe(const Module& module) {
-  Report report{{"name", module.name}, {"doc", module.doc}, {"origin", module.origin}, {"types", Report::object()}};
+  Report report{
+      {"name", module.name}, {"doc", module.doc}, {"origin", module.origin}, {"types", Report::object()}};
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) report["types"][type.name].push_back(dtype->name);
   }
@@ -54,7 +58,8 @@ int run_ops(Runtime& runtime, const Invocation& invocation) {
     return 0;
   }
   fmt::print("{} ({}): {}\n", module.name, module.origin, module.doc);
-  for (const TypeVariable& type : module.types) fmt::print("{} is one of {}\n", type.name, type.describe_allowed());
+  for (const TypeVariable& type : module.types)
+    fmt::print("{} is one of {}\n", type.name, type.describe_allowed());
   fmt::print("\n[args]\n");
   print_table(report["args"], {"name", "type", "doc"});
   fmt::print("\n[variants]\n");

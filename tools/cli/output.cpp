@@ -8,7 +8,9 @@
 
 namespace kiln::core {
 
-void print_json(const Report& report) { fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace)); }
+void print_json(const Report& report) {
+  fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace));
+}
 
 std::string plain_text(const Report& value) {
   if (value.is_string()) return value.get<std::string>();
@@ -16,7 +18,8 @@ std::string plain_text(const Report& value) {
   if (value.is_number_float()) return fmt::format("{:.2f}", value.get<double>());
   if (value.is_primitive()) return value.dump();
   std::vector<std::string> pieces;
-  for (const auto& item : value.items()) pieces.push_back((value.is_object() ? item.key() + '=' : "") + plain_text(item.value()));
+  for (const auto& item : value.items())
+    pieces.push_back((value.is_object() ? item.key() + '=' : "") + plain_text(item.value()));
   return join(pieces, value.is_object() ? " " : ", ");
 }
 
@@ -34,7 +37,8 @@ void print_table(const Report& rows, const std::vector<std::string>& columns) {
     std::string text;
     for (std::size_t i = 0; i < line.size(); ++i) {
       const bool numbers = !rows.empty() && rows.front().value(columns[i], Report()).is_number();
-      text += numbers ? fmt::format("{:>{}}  ", line[i], widths[i]) : fmt::format("{:<{}}  ", line[i], widths[i]);
+      text +=
+          numbers ? fmt::format("{:>{}}  ", line[i], widths[i]) : fmt::format("{:<{}}  ", line[i], widths[i]);
     }
     fmt::print("{}\n", text.substr(0, text.find_last_not_of(' ') + 1));
   }

@@ -12,7 +12,8 @@ int run_render(Runtime& runtime, const Invocation& invocation) {
   const Operator& op = runtime.open(invocation.module, invocation.overrides());
   const Module& module = op.module();
   const bool native = invocation.arch.empty() || invocation.arch == "native";
-  const Target target = native ? device_named(invocation.device).facts().target : Target::parse(invocation.arch);
+  const Target target =
+      native ? device_named(invocation.device).facts().target : Target::parse(invocation.arch);
 
   Assignments assignments = module.cases.empty() ? Assignments() : module.cases.front();
   std::ranges::copy(invocation.assignments(), std::back_inserter(assignments));

@@ -16,7 +16,8 @@ Tensors read_inputs(const Module& module, const SafetensorsFile& file, Problem& 
     const Argument& argument = module.args[i];
     const bool set_instead = !argument.per_row && problem.scalars()[i].kind != KILN_ARG_DEFAULT;
     const bool needed = argument.is_tensor() && !argument.optional;
-    if (argument.kind == Argument::Kind::kOut || set_instead || !(needed || file.contains(argument.name))) continue;
+    if (argument.kind == Argument::Kind::kOut || set_instead || !(needed || file.contains(argument.name)))
+      continue;
     problem.learn(i, inputs.emplace(i, file.read(argument.name)).first->second.layout);
   }
   return inputs;
@@ -52,7 +53,8 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
     const Argument& argument = module.args[position];
     if (!argument.is_written()) continue;
     device.copy(tensor.bytes.data(), call.data(position), tensor.bytes.size(), nullptr);
-    outputs.push_back({{"name", argument.name}, {"dtype", tensor.layout.dtype->name}, {"shape", tensor.layout.shape}});
+    outputs.push_back(
+        {{"name", argument.name}, {"dtype", tensor.layout.dtype->name}, {"shape", tensor.layout.shape}});
     results[argument.name] = std::move(tensor);
   }
   write_safetensors(invocation.output, results);

@@ -19,11 +19,14 @@ class Format {
 
   std::uint64_t encode(double value) const {
     const std::uint64_t sign = std::signbit(value) ? std::uint64_t{1} << (bits_ - 1) : 0;
-    if (!std::isfinite(value)) return sign | infinity_ | (std::isnan(value) ? std::uint64_t{1} << (fraction_bits_ - 1) : 0);
+    if (!std::isfinite(value))
+      return sign | infinity_ | (std::isnan(value) ? std::uint64_t{1} << (fraction_bits_ - 1) : 0);
     const int exponent = std::max(std::ilogb(value), 1 - bias_);
     // The significand's leading one, and any carry from rounding, add themselves to the exponent field.
-    const auto significand = static_cast<std::uint64_t>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits_ - exponent)));
-    return sign | std::min((static_cast<std::uint64_t>(exponent + bias_ - 1) << fraction_bits_) + significand, infinity_);
+    const auto significand =
+        static_cast<std::uint64_t>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits_ - exponent)));
+    return sign | std::min((static_cast<std::uint64_t>(exponent + bias_ - 1) << fraction_bits_) + significand,
+                           infinity_);
   }
 
   double decode(std::uint64_t word) const {

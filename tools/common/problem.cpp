@@ -14,16 +14,24 @@ void* placeholder_address() {
 }
 
 kiln_tensor view_of(const Layout& layout, void* data, kiln_device device) {
-  return {data, device, static_cast<std::int32_t>(layout.shape.size()), layout.dtype->dlpack, layout.shape.data(), nullptr, 0};
+  return {data,
+          device,
+          static_cast<std::int32_t>(layout.shape.size()),
+          layout.dtype->dlpack,
+          layout.shape.data(),
+          nullptr,
+          0};
 }
 
 }  // namespace
 
-Problem::Problem(const Module& module, const Assignments& assignments) : module_(module), scalars_(module.args.size()) {
+Problem::Problem(const Module& module, const Assignments& assignments)
+    : module_(module), scalars_(module.args.size()) {
   reset_frame(module, frame_);
   for (const auto& [name, text] : assignments) {
     module.assign(name, text, frame_);
-    if (const Argument* scalar = find_named(module.args, name)) scalars_[module.position_of(name)] = scalar->parse(text);
+    if (const Argument* scalar = find_named(module.args, name))
+      scalars_[module.position_of(name)] = scalar->parse(text);
   }
 }
 
@@ -51,20 +59,25 @@ Layout Problem::layout_of(std::size_t position) const {
     if (frame[dimension.slot] != kUnbound) continue;
     const auto has_it = [&](const Axis& axis) { return axis.slot == dimension.slot; };
     const auto set_by_optional = [&](const auto& fallback) { return fallback.first == dimension.slot; };
-    if (std::ranges::any_of(argument.axes, has_it) || std::ranges::none_of(module_.if_unbound, set_by_optional)) {
-      fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE", dimension.name);
+    if (std::ranges::any_of(argument.axes, has_it) ||
+        std::ranges::none_of(module_.if_unbound, set_by_optional)) {
+      fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE",
+           dimension.name);
     }
     frame[dimension.slot] = 0;
   }
   // For the specialised lets. A requirement that fails here fails the call too, which reports it.
   module_.checks.run(frame);
-  Layout layout{argument.dtype != nullptr ? argument.dtype : &dtype_with_id(frame[module_.types[argument.type_variable].slot]), {}};
+  Layout layout{argument.dtype != nullptr ? argument.dtype
+                                          : &dtype_with_id(frame[module_.types[argument.type_variable].slot]),
+                {}};
   for (const Axis& axis : argument.axes) layout.shape.push_back(evaluate(axis.extent, frame));
   return layout;
 }
 
 void* OwnedCall::allocate(Device& device, std::size_t bytes) {
-  return memory_.emplace_back(device.allocate(bytes), [&device](void* memory) { device.release(memory); }).get();
+  return memory_.emplace_back(device.allocate(bytes), [&device](void* memory) { device.release(memory); })
+      .get();
 }
 
 void OwnedCall::add_view(std::size_t position, const Layout& layout, void* data, kiln_device device) {
@@ -90,7 +103,8 @@ void OwnedCall::add_workspace(Operator& op, Device& device) {
 std::unique_ptr<OwnedCall> placeholder_call(const Module& module, const Problem& problem) {
   auto call = std::make_unique<OwnedCall>(problem);
   for (std::size_t i = 0; i < module.args.size(); ++i) {
-    if (module.args[i].is_tensor() && !module.args[i].optional) call->add_placeholder(i, problem.layout_of(i));
+    if (module.args[i].is_tensor() && !module.args[i].optional)
+      call->add_placeholder(i, problem.layout_of(i));
   }
   return call;
 }

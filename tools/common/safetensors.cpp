@@ -30,7 +30,8 @@ const DType* dtype_called(std::string_view name) {
 
 std::string name_in_file(const DType& dtype) {
   std::string name(dtype.name);
-  std::ranges::transform(name, name.begin(), [](char c) { return c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c; });
+  std::ranges::transform(name, name.begin(),
+                         [](char c) { return c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c; });
   return name;
 }
 
@@ -50,7 +51,8 @@ SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(open
   try {
     read_header();
   } catch (const Error& error) {
-    fail(KILN_INVALID_ARGUMENT, "{} is damaged, or not a safetensors file: {}. Save or copy it again", path.native(), error.what());
+    fail(KILN_INVALID_ARGUMENT, "{} is damaged, or not a safetensors file: {}. Save or copy it again",
+         path.native(), error.what());
   }
 }
 
@@ -59,7 +61,8 @@ void SafetensorsFile::read_header() {
   std::uint64_t length = 0;
   std::memcpy(&length, file_.read(0, kLengthBytes).data(), kLengthBytes);
   if (length > std::min(file_.size() - kLengthBytes, kMaxHeaderBytes)) {
-    fail(KILN_INVALID_ARGUMENT, "its header claims {} bytes; the file has {}, and the limit is {}", length, file_.size(), kMaxHeaderBytes);
+    fail(KILN_INVALID_ARGUMENT, "its header claims {} bytes; the file has {}, and the limit is {}", length,
+         file_.size(), kMaxHeaderBytes);
   }
   data_offset_ = kLengthBytes + length;
 
@@ -77,10 +80,15 @@ void SafetensorsFile::read_header() {
       offsets.refuse("expected a beginning and an end");
     }
     const std::string& dtype = node.at("dtype").string();
-    Stored stored{dtype, {dtype_called(dtype), {}}, static_cast<std::size_t>(ends[0].integer()), static_cast<std::size_t>(ends[1].integer())};
+    Stored stored{dtype,
+                  {dtype_called(dtype), {}},
+                  static_cast<std::size_t>(ends[0].integer()),
+                  static_cast<std::size_t>(ends[1].integer())};
     for (const Json& extent : node.at("shape").items()) stored.layout.shape.push_back(extent.integer());
-    if (stored.layout.dtype != nullptr && node.blame([&] { return stored.layout.bytes(); }) != stored.end - stored.begin) {
-      offsets.refuse(fmt::format("{} bytes do not fit {} of shape {}", stored.end - stored.begin, dtype, stored.layout.shape));
+    if (stored.layout.dtype != nullptr &&
+        node.blame([&] { return stored.layout.bytes(); }) != stored.end - stored.begin) {
+      offsets.refuse(fmt::format("{} bytes do not fit {} of shape {}", stored.end - stored.begin, dtype,
+                                 stored.layout.shape));
     }
     spans.emplace_back(stored.begin, stored.end);
     tensors_.emplace(node.key(), std::move(stored));
@@ -89,11 +97,13 @@ void SafetensorsFile::read_header() {
   std::ranges::sort(spans);
   std::size_t covered = 0;
   for (const auto& [begin, end] : spans) {
-    if (begin != covered) fail(KILN_INVALID_ARGUMENT, "its tensors overlap or leave a gap at byte {} of the data", covered);
+    if (begin != covered)
+      fail(KILN_INVALID_ARGUMENT, "its tensors overlap or leave a gap at byte {} of the data", covered);
     covered = end;
   }
   if (covered != file_.size() - data_offset_) {
-    fail(KILN_INVALID_ARGUMENT, "its tensors take {} bytes, and it holds {}", covered, file_.size() - data_offset_);
+    fail(KILN_INVALID_ARGUMENT, "its tensors take {} bytes, and it holds {}", covered,
+         file_.size() - data_offset_);
   }
 }
 
@@ -106,10 +116,12 @@ std::vector<std::string> SafetensorsFile::names() const {
 
 HostTensor SafetensorsFile::read(const std::string& name) const {
   const auto found = tensors_.find(name);
-  if (found == tensors_.end()) fail(KILN_NOT_FOUND, "{} has no tensor '{}'; {}", path_.native(), name, suggest(name, names()));
+  if (found == tensors_.end())
+    fail(KILN_NOT_FOUND, "{} has no tensor '{}'; {}", path_.native(), name, suggest(name, names()));
   const Stored& stored = found->second;
   if (stored.layout.dtype == nullptr) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' in {} has type {}, which Kiln does not know", name, path_.native(), stored.dtype_name);
+    fail(KILN_INVALID_ARGUMENT, "'{}' in {} has type {}, which Kiln does not know", name, path_.native(),
+         stored.dtype_name);
   }
   return {stored.layout, file_.read(data_offset_ + stored.begin, stored.end - stored.begin)};
 }

@@ -27,7 +27,8 @@ std::vector<std::string> read_vocabulary(const SafetensorsFile& fixture) {
 
 std::string printable(const std::string& word) {
   std::string text;
-  for (const char c : word.substr(word.starts_with(' ') ? 1 : 0)) text += c == '\n' ? "\\n" : std::string(1, c);
+  for (const char c : word.substr(word.starts_with(' ') ? 1 : 0))
+    text += c == '\n' ? "\\n" : std::string(1, c);
   return text;
 }
 
@@ -49,21 +50,25 @@ void run_demo(const SafetensorsFile& fixture, bool first_call_only) {
                runtime.op("sample").query({logits, tokens}).variant);
   }
   fmt::print("{} process's first call: {:.1f} ms (compiles: {}, taking {:.2f} s; cache hits: {})\n",
-             first_call_only ? "A second" : "This", first_call.count(), stats.compiles, stats.compile_seconds, stats.disk_hits);
+             first_call_only ? "A second" : "This", first_call.count(), stats.compiles, stats.compile_seconds,
+             stats.disk_hits);
   if (first_call_only) return;
 
   const std::vector<std::string> words = read_vocabulary(fixture);
   const std::vector<std::int32_t> greedy = tokens.download<std::int32_t>();
   std::vector<std::string> drawn(greedy.size());
   for (std::uint64_t offset = 0; offset < 6; ++offset) {
-    kiln::sample(runtime, logits, tokens, {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1, .offset = offset});
+    kiln::sample(runtime, logits, tokens,
+                 {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1, .offset = offset});
     const std::vector<std::int32_t> draws = tokens.download<std::int32_t>();
-    for (std::size_t row = 0; row < draws.size(); ++row) drawn[row] += (offset > 0 ? " | " : "") + printable(words.at(draws[row]));
+    for (std::size_t row = 0; row < draws.size(); ++row)
+      drawn[row] += (offset > 0 ? " | " : "") + printable(words.at(draws[row]));
   }
   const Json prompts = Json::parse(fixture.metadata().at("prompts"), {.depth = 1, .values = 100});
   fmt::print("\nGPT-2's next word: greedy, then six draws at temperature 0.8, top-k 50, top-p 0.9\n");
   for (std::size_t row = 0; row < greedy.size(); ++row) {
-    fmt::print("  {} ...\n      {:<10} {}\n", prompts.items().at(row).string(), printable(words.at(greedy[row])), drawn[row]);
+    fmt::print("  {} ...\n      {:<10} {}\n", prompts.items().at(row).string(),
+               printable(words.at(greedy[row])), drawn[row]);
   }
   fmt::print("\n");
 }

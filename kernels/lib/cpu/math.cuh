@@ -20,7 +20,7 @@ KILN_CPU_BINARY(pow) KILN_CPU_BINARY(atan2) KILN_CPU_BINARY(fmod) KILN_CPU_BINAR
 #undef KILN_CPU_UNARY
 #undef KILN_CPU_BINARY
 
-extern "C" float fmaf(float, float, float) noexcept;
+                            extern "C" float fmaf(float, float, float) noexcept;
 extern "C" double fma(double, double, double) noexcept;
 
 // A NaN loses to any number, as on the GPU. libm's would let a signalling NaN win.

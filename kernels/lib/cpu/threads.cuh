@@ -33,7 +33,8 @@ inline const Thread& exchange(unsigned mask, unsigned long long offer) {
   return wait(State::kAtExchange, 0);
 }
 
-// `pick` maps a lane's place in its group of `width` to the place it reads; outside the group it reads itself.
+// `pick` maps a lane's place in its group of `width` to the place it reads; outside the group it reads
+// itself.
 template <class Value, class Pick>
 inline Value shuffle(unsigned mask, Value value, int width, Pick pick) {
   static_assert(sizeof(Value) <= 8, "a shuffle moves at most 64 bits");
@@ -42,7 +43,8 @@ inline Value shuffle(unsigned mask, Value value, int width, Pick pick) {
   const Thread& thread = exchange(mask, offer);
   const int place = static_cast<int>(thread.lane) & (width - 1);
   const int source = pick(place);
-  if (source >= 0 && source < width) memcpy(&value, &thread.offers[thread.lane - place + source], sizeof(Value));
+  if (source >= 0 && source < width)
+    memcpy(&value, &thread.offers[thread.lane - place + source], sizeof(Value));
   return value;
 }
 
@@ -65,9 +67,9 @@ inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
 
 }  // namespace kiln::cpu
 
-#define KILN_CPU_EXPORT(entry)                                                                            \
+#define KILN_CPU_EXPORT(entry)                                                                           \
   extern "C" __attribute__((visibility("default"))) void kiln_fiber_##entry(kiln::cpu::Transfer start) { \
-    kiln::cpu::run_thread(start, &::entry);                                                               \
+    kiln::cpu::run_thread(start, &::entry);                                                              \
   }
 
 #define threadIdx (::kiln::cpu::self->index)

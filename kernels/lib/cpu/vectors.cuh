@@ -1,14 +1,10 @@
 // CUDA's short vector types on the CPU.
 #pragma once
 
-#define KILN_CPU_VECTORS(name, Element)                                                            \
-  struct alignas(8) name##2 {                                                                      \
-    Element x, y;                                                                                  \
-  };                                                                                               \
-  struct alignas(16) name##4 {                                                                     \
-    Element x, y, z, w;                                                                            \
-  };                                                                                               \
-  inline name##2 make_##name##2(Element x, Element y) { return {x, y}; }                           \
+#define KILN_CPU_VECTORS(name, Element)                                  \
+  struct alignas(8) name##2 { Element x, y; };                           \
+  struct alignas(16) name##4 { Element x, y, z, w; };                    \
+  inline name##2 make_##name##2(Element x, Element y) { return {x, y}; } \
   inline name##4 make_##name##4(Element x, Element y, Element z, Element w) { return {x, y, z, w}; }
 KILN_CPU_VECTORS(float, float)
 KILN_CPU_VECTORS(int, int)

@@ -1,4 +1,5 @@
-// kiln-worker-llvm: compiles a kernel with Clang, and links it with LLD into a shared object for the CPU back end.
+// kiln-worker-llvm: compiles a kernel with Clang, and links it with LLD into a shared object for the CPU back
+// end.
 #include <clang/Basic/Version.h>
 #include <clang/CodeGen/CodeGenAction.h>
 #include <clang/Frontend/CompilerInstance.h>
@@ -33,7 +34,8 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_of(const CompileRequ
   return files;
 }
 
-bool compile_to_object(const CompileRequest& request, llvm::SmallVectorImpl<char>& object, llvm::raw_ostream& log) {
+bool compile_to_object(const CompileRequest& request, llvm::SmallVectorImpl<char>& object,
+                       llvm::raw_ostream& log) {
   std::vector<const char*> arguments{"clang++", "-x", "c++", "-c", "-I.", "--no-default-config", kMainFile};
   for (const std::string& flag : request.flags) arguments.push_back(flag.c_str());
   clang::CreateInvocationOptions options;
@@ -69,12 +71,14 @@ std::vector<std::string> dynamic_shared_aliases(llvm::StringRef object) {
   return aliases;
 }
 
-// LLD replaces a named output by renaming, which a file in memory does not allow, so it writes to standard output.
+// LLD replaces a named output by renaming, which a file in memory does not allow, so it writes to standard
+// output.
 bool link(llvm::StringRef object, std::string& binary, llvm::raw_ostream& log) {
   const FileDescriptor input = memory_file(object);
   const std::string input_path = path_of(input);
   const std::vector<std::string> aliases = dynamic_shared_aliases(object);
-  std::vector<const char*> arguments{"ld.lld", "-shared", "-Bsymbolic", "--gc-sections", "--threads=1", "-o", "-", input_path.c_str()};
+  std::vector<const char*> arguments{"ld.lld",      "-shared", "-Bsymbolic", "--gc-sections",
+                                     "--threads=1", "-o",      "-",          input_path.c_str()};
   for (const std::string& alias : aliases) arguments.push_back(alias.c_str());
 
   const FileDescriptor output = memory_file();
@@ -92,7 +96,8 @@ CompileReply compile(const CompileRequest& request) {
   reply.compiler_version = CLANG_VERSION_STRING;
   llvm::raw_string_ostream log(reply.log);
   llvm::SmallString<0> object;
-  if (!compile_to_object(request, object, log) || !link(object, reply.binary, log)) reply.status = KILN_COMPILE_FAILED;
+  if (!compile_to_object(request, object, log) || !link(object, reply.binary, log))
+    reply.status = KILN_COMPILE_FAILED;
   return reply;
 }
 

@@ -12,18 +12,18 @@ using Program = struct OpaqueProgram*;
 constexpr Result kSuccess = 0;
 
 // X(member, symbol, signature)
-#define KILN_NVRTC_FUNCTIONS(X)                                                                   \
-  X(version, nvrtcVersion, Result(int*, int*))                                                    \
-  X(error_string, nvrtcGetErrorString, const char*(Result))                                       \
-  X(count_architectures, nvrtcGetNumSupportedArchs, Result(int*))                                 \
-  X(list_architectures, nvrtcGetSupportedArchs, Result(int*))                                     \
-  X(create, nvrtcCreateProgram,                                                                   \
-    Result(Program*, const char*, const char*, int, const char* const*, const char* const*))      \
-  X(destroy, nvrtcDestroyProgram, Result(Program*))                                               \
-  X(compile, nvrtcCompileProgram, Result(Program, int, const char* const*))                       \
-  X(log_size, nvrtcGetProgramLogSize, Result(Program, std::size_t*))                              \
-  X(log, nvrtcGetProgramLog, Result(Program, char*))                                              \
-  X(cubin_size, nvrtcGetCUBINSize, Result(Program, std::size_t*))                                 \
+#define KILN_NVRTC_FUNCTIONS(X)                                                              \
+  X(version, nvrtcVersion, Result(int*, int*))                                               \
+  X(error_string, nvrtcGetErrorString, const char*(Result))                                  \
+  X(count_architectures, nvrtcGetNumSupportedArchs, Result(int*))                            \
+  X(list_architectures, nvrtcGetSupportedArchs, Result(int*))                                \
+  X(create, nvrtcCreateProgram,                                                              \
+    Result(Program*, const char*, const char*, int, const char* const*, const char* const*)) \
+  X(destroy, nvrtcDestroyProgram, Result(Program*))                                          \
+  X(compile, nvrtcCompileProgram, Result(Program, int, const char* const*))                  \
+  X(log_size, nvrtcGetProgramLogSize, Result(Program, std::size_t*))                         \
+  X(log, nvrtcGetProgramLog, Result(Program, char*))                                         \
+  X(cubin_size, nvrtcGetCUBINSize, Result(Program, std::size_t*))                            \
   X(cubin, nvrtcGetCUBIN, Result(Program, char*))
 
 struct Api {

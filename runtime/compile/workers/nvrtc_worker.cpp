@@ -28,7 +28,8 @@ class Nvrtc {
 
     // NVRTC opens this by bare name, which finds it only on the library path, or already loaded.
     std::error_code ignored;
-    const fs::path builtins = fs::canonical(library, ignored).parent_path() / ("libnvrtc-builtins.so." + version_);
+    const fs::path builtins =
+        fs::canonical(library, ignored).parent_path() / ("libnvrtc-builtins.so." + version_);
     ::dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);
 
     // NVRTC's own cache initialises the driver, and can lose the log.
@@ -47,10 +48,13 @@ class Nvrtc {
     for (const std::string& flag : request.flags) flags.push_back(flag.c_str());
 
     nvrtc::Program program = nullptr;
-    check(api_.create(&program, request.source.c_str(), "kiln-prelude", static_cast<int>(names.size()), texts.data(),
-                      names.data()));
+    check(api_.create(&program, request.source.c_str(), "kiln-prelude", static_cast<int>(names.size()),
+                      texts.data(), names.data()));
     const nvrtc::Result result = api_.compile(program, static_cast<int>(flags.size()), flags.data());
-    CompileReply reply{.status = KILN_OK, .binary = {}, .log = fetch(program, api_.log_size, api_.log), .compiler_version = version_};
+    CompileReply reply{.status = KILN_OK,
+                       .binary = {},
+                       .log = fetch(program, api_.log_size, api_.log),
+                       .compiler_version = version_};
     if (reply.log.ends_with('\0')) reply.log.pop_back();
     if (result == nvrtc::kSuccess) {
       reply.binary = fetch(program, api_.cubin_size, api_.cubin);
@@ -67,7 +71,8 @@ class Nvrtc {
   void resolve(void* handle, const char* symbol, Function*& function) const {
     function = reinterpret_cast<Function*>(::dlsym(handle, symbol));
     if (function == nullptr) {
-      fail(KILN_UNAVAILABLE, "{} has no {}, so it is not NVRTC 12 or later; check KILN_NVRTC", library_.native(), symbol);
+      fail(KILN_UNAVAILABLE, "{} has no {}, so it is not NVRTC 12 or later; check KILN_NVRTC",
+           library_.native(), symbol);
     }
   }
 
@@ -94,7 +99,8 @@ class Nvrtc {
       if (!flag.starts_with(kFlag)) continue;
       const Target target = Target::parse(flag.substr(kFlag.size()));
       if (std::ranges::count(supported, target.sm) > 0) continue;
-      fail(KILN_UNAVAILABLE, "NVRTC {} ({}) cannot compile for {}, only for sm_{}; set KILN_NVRTC to a release that can",
+      fail(KILN_UNAVAILABLE,
+           "NVRTC {} ({}) cannot compile for {}, only for sm_{}; set KILN_NVRTC to a release that can",
            version_, library_.native(), target.name, fmt::join(supported, ", sm_"));
     }
   }

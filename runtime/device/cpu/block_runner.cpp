@@ -19,7 +19,9 @@ using cpu::State;
 constexpr std::size_t kStackBytes = std::size_t{640} << 10;
 constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
 
-std::string describe(const cpu::Dim3& index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
+std::string describe(const cpu::Dim3& index) {
+  return fmt::format("({}, {}, {})", index.x, index.y, index.z);
+}
 
 std::string describe(const cpu::Thread& thread) {
   const std::string who = "thread " + describe(thread.index);
@@ -38,8 +40,10 @@ void BlockRunner::Unmap::operator()(char* stack) const noexcept { ::munmap(stack
 void BlockRunner::start_fibers(FiberEntry entry, const cpu::Block& block, unsigned wave_size) {
   const unsigned count = block.size.x * block.size.y * block.size.z;
   while (stacks_.size() < count) {
-    void* stack = ::mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (stack == MAP_FAILED) fail(KILN_DEVICE_ERROR, "cannot map a thread's stack: {}", describe_errno(errno));
+    void* stack = ::mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED)
+      fail(KILN_DEVICE_ERROR, "cannot map a thread's stack: {}", describe_errno(errno));
     ::mprotect(stack, kGuardBytes, PROT_NONE);
     stacks_.emplace_back(static_cast<char*>(stack));
   }
@@ -71,7 +75,8 @@ bool BlockRunner::complete_exchanges(std::span<cpu::Thread> wave) {
   while (waiting != 0) {
     const std::uint64_t named = wave[static_cast<std::size_t>(std::countr_zero(waiting))].lanes;
     std::uint64_t arrived = 0;
-    for (const cpu::Thread& thread : wave) arrived |= (thread.lanes == named ? 1ULL << thread.lane : 0) & waiting;
+    for (const cpu::Thread& thread : wave)
+      arrived |= (thread.lanes == named ? 1ULL << thread.lane : 0) & waiting;
     waiting &= ~arrived;
     if ((named & alive & ~arrived) != 0) continue;
     any = true;
@@ -87,24 +92,29 @@ bool BlockRunner::complete_exchanges(std::span<cpu::Thread> wave) {
 void BlockRunner::run_wave(std::size_t first, std::size_t lanes) {
   do {
     for (std::size_t i = first; i < first + lanes; ++i) {
-      if (threads_[i].state == State::kRunnable) contexts_[i] = fcontext::jump_fcontext(contexts_[i], &threads_[i]).fctx;
+      if (threads_[i].state == State::kRunnable)
+        contexts_[i] = fcontext::jump_fcontext(contexts_[i], &threads_[i]).fctx;
     }
   } while (complete_exchanges(std::span(threads_).subspan(first, lanes)));
 }
 
 // No thread can run. False if that is because all have exited.
 bool BlockRunner::complete_barrier(cpu::Block& block) {
-  if (const auto trapped = std::ranges::find(threads_, State::kTrapped, &cpu::Thread::state); trapped != threads_.end()) {
+  if (const auto trapped = std::ranges::find(threads_, State::kTrapped, &cpu::Thread::state);
+      trapped != threads_.end()) {
     fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*trapped));
   }
   const cpu::Thread first = threads_.front();
-  const auto other = std::ranges::find_if(
-      threads_, [&](const cpu::Thread& thread) { return thread.state != first.state || thread.line != first.line; });
+  const auto other = std::ranges::find_if(threads_, [&](const cpu::Thread& thread) {
+    return thread.state != first.state || thread.line != first.line;
+  });
   if (other != threads_.end() || first.state == State::kAtExchange) {
     fail(KILN_DEVICE_ERROR,
-         "divergent barrier in block {}: {}, while {}. Every thread of a block must reach the same __syncthreads, and "
+         "divergent barrier in block {}: {}, while {}. Every thread of a block must reach the same "
+         "__syncthreads, and "
          "every lane in a mask the same shuffle",
-         describe(block.index), describe(first), other != threads_.end() ? describe(*other) : "others use another mask");
+         describe(block.index), describe(first),
+         other != threads_.end() ? describe(*other) : "others use another mask");
   }
   block.barrier_votes = 0;
   for (cpu::Thread& thread : threads_) {

@@ -13,7 +13,8 @@ namespace kiln::core {
 using FiberEntry = void (*)(cpu::Transfer);
 
 // Runs blocks on the calling thread, one at a time, with a fiber for each of a block's threads.
-// No host code runs on a fiber's stack: a fiber says what it waits for and jumps back (kernels/lib/cpu/abi.h).
+// No host code runs on a fiber's stack: a fiber says what it waits for and jumps back
+// (kernels/lib/cpu/abi.h).
 class BlockRunner {
  public:
   // Throws if a thread traps, or if threads wait for others that will never come.

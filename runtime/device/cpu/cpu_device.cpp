@@ -16,7 +16,9 @@
 namespace kiln::core {
 namespace {
 
-cpu::Dim3 to_dim3(const std::array<std::uint32_t, 3>& extents) { return {extents[0], extents[1], extents[2]}; }
+cpu::Dim3 to_dim3(const std::array<std::uint32_t, 3>& extents) {
+  return {extents[0], extents[1], extents[2]};
+}
 
 // One launch: threads take blocks until none are left or one fails.
 class GridRun {
@@ -42,7 +44,8 @@ class GridRun {
     try {
       cpu::Block block = block_;
       for (std::uint64_t i = next_++; i < count_ && !failed_; i = next_++) {
-        block.index = {static_cast<unsigned>(i % block.grid.x), static_cast<unsigned>(i / block.grid.x % block.grid.y),
+        block.index = {static_cast<unsigned>(i % block.grid.x),
+                       static_cast<unsigned>(i / block.grid.x % block.grid.y),
                        static_cast<unsigned>(i / block.grid.x / block.grid.y)};
         runner.run(entry_, block, wave_size_);
       }
@@ -99,7 +102,8 @@ void* open_shared_object(const std::string& binary) {
   void* library = ::dlopen((path + path_of(file)).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string_view reason = ::dlerror();
-    fail(KILN_DEVICE_ERROR, "cannot load the kernel: {}", reason.substr(reason.starts_with(path) ? path.size() : 0));
+    fail(KILN_DEVICE_ERROR, "cannot load the kernel: {}",
+         reason.substr(reason.starts_with(path) ? path.size() : 0));
   }
   return library;
 }
@@ -135,7 +139,8 @@ class CpuDevice final : public Device {
     for (const EntryPoint& entry : entries) {
       void* symbol = ::dlsym(library, ("kiln_fiber_" + entry.name).c_str());
       if (symbol == nullptr) fail(KILN_DEVICE_ERROR, "the binary has no kernel '{}'", entry.name);
-      kernels.push_back(std::make_unique<CpuKernel>(reinterpret_cast<FiberEntry>(symbol), facts().target.wave_size));
+      kernels.push_back(
+          std::make_unique<CpuKernel>(reinterpret_cast<FiberEntry>(symbol), facts().target.wave_size));
     }
     return kernels;
   }
@@ -150,7 +155,8 @@ Device* make_device(int index) {
 }  // namespace
 
 const Discovery& discover_cpu() {
-  static const Discovery* const found = new Discovery{{make_device(0), make_device(1)}, "kernels run as fibers"};
+  static const Discovery* const found =
+      new Discovery{{make_device(0), make_device(1)}, "kernels run as fibers"};
   return *found;
 }
 

@@ -41,7 +41,8 @@ class ContextScope {
   }
 
   // The caller's own context if that is on this GPU, else the primary one.
-  explicit ContextScope(const Gpu& gpu) : ContextScope(gpu.driver, gpu.is_current() ? nullptr : gpu.primary()) {}
+  explicit ContextScope(const Gpu& gpu)
+      : ContextScope(gpu.driver, gpu.is_current() ? nullptr : gpu.primary()) {}
 
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;

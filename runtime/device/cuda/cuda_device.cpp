@@ -14,7 +14,8 @@ template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>;
 
 template <class Handle, class Create>
-Owned<Handle> create_owned(const Driver& driver, Result (*destroy)(Handle), std::string_view action, Create create) {
+Owned<Handle> create_owned(const Driver& driver, Result (*destroy)(Handle), std::string_view action,
+                           Create create) {
   Handle handle = nullptr;
   driver.check(create(&handle), action);
   return {handle, destroy};
@@ -26,8 +27,9 @@ class CudaRecording final : public Recording {
   CudaRecording(const Gpu& gpu, const std::function<void(Stream)>& enqueue)
       : gpu_(gpu),
         driver_(gpu.driver),
-        stream_(create_owned(driver_, driver_.destroy_stream, "create a stream",
-                             [&](StreamHandle* made) { return driver_.create_stream(made, kStreamNonBlocking); })),
+        stream_(create_owned(
+            driver_, driver_.destroy_stream, "create a stream",
+            [&](StreamHandle* made) { return driver_.create_stream(made, kStreamNonBlocking); })),
         start_(make_event()),
         stop_(make_event()),
         graph_(capture(enqueue)) {}
@@ -84,7 +86,8 @@ class CudaDevice final : public Device {
   void* allocate(std::size_t bytes) override {
     const ContextScope scope(gpu_);
     Address address = 0;
-    driver_.check(driver_.allocate(&address, std::max<std::size_t>(bytes, 1)), fmt::format("allocate {} bytes", bytes));
+    driver_.check(driver_.allocate(&address, std::max<std::size_t>(bytes, 1)),
+                  fmt::format("allocate {} bytes", bytes));
     return std::bit_cast<void*>(address);
   }
 
@@ -96,7 +99,8 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
     const ContextScope scope(gpu_);
     if (bytes > 0) {
-      driver_.check(driver_.copy(std::bit_cast<Address>(to), std::bit_cast<Address>(from), bytes, stream), "copy memory");
+      driver_.check(driver_.copy(std::bit_cast<Address>(to), std::bit_cast<Address>(from), bytes, stream),
+                    "copy memory");
     }
     synchronize(stream);
   }
@@ -129,7 +133,8 @@ Device* detect(const Driver& driver, int index) {
     return value;
   };
   std::array<char, 256> model{};
-  driver.check(driver.device_name(model.data(), static_cast<int>(model.size()) - 1, ordinal), "read a device's name");
+  driver.check(driver.device_name(model.data(), static_cast<int>(model.size()) - 1, ordinal),
+               "read a device's name");
   DeviceFacts facts{.id = {KILN_DEVICE_CUDA, index},
                     .name = fmt::format("cuda:{}", index),
                     .model = model.data(),
@@ -146,7 +151,8 @@ Discovery discover() {
     int count = 0;
     driver.check(driver.device_count(&count), "count its devices");
     for (int index = 0; index < count; ++index) found.devices.push_back(detect(driver, index));
-    found.note = fmt::format("driver for CUDA {}.{}, {} devices", driver.version / 1000, driver.version % 1000 / 10, count);
+    found.note = fmt::format("driver for CUDA {}.{}, {} devices", driver.version / 1000,
+                             driver.version % 1000 / 10, count);
   } catch (const Error& error) {
     found.note = error.what();
   }

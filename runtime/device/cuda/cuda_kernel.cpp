@@ -25,7 +25,8 @@ class RelaxedCapture {
   int mode_ = kCaptureRelaxed;
 };
 
-// A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are reused.
+// A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are
+// reused.
 class Cubin {
  public:
   struct InContext {
@@ -58,8 +59,10 @@ class Cubin {
   // The function's static shared memory, and the device's limit on static and dynamic together.
   std::pair<int, int> shared_memory(Function function) const {
     std::pair<int, int> bytes;
-    driver_.check(driver_.function_attribute(&bytes.first, kFunctionStaticShared, function), "read a kernel's attribute");
-    driver_.check(driver_.device_attribute(&bytes.second, kDeviceSharedOptIn, gpu_.ordinal), "read a device's attribute");
+    driver_.check(driver_.function_attribute(&bytes.first, kFunctionStaticShared, function),
+                  "read a kernel's attribute");
+    driver_.check(driver_.device_attribute(&bytes.second, kDeviceSharedOptIn, gpu_.ordinal),
+                  "read a device's attribute");
     return bytes;
   }
 
@@ -68,11 +71,13 @@ class Cubin {
     const RelaxedCapture relaxed(driver_);
     Module module = nullptr;
     if (const Result result = driver_.load_module(&module, binary_->data()); result != kSuccess) {
-      driver_.raise(result, fmt::format("load the binary (it supports CUDA {}; NVRTC must be no newer)", driver_.version / 1000));
+      driver_.raise(result, fmt::format("load the binary (it supports CUDA {}; NVRTC must be no newer)",
+                                        driver_.version / 1000));
     }
     try {
       std::vector<Function> functions(entries_.size());
-      std::ranges::transform(entries_, functions.begin(), [&](const EntryPoint& entry) { return prepare(module, entry); });
+      std::ranges::transform(entries_, functions.begin(),
+                             [&](const EntryPoint& entry) { return prepare(module, entry); });
       return functions;
     } catch (const Error&) {
       driver_.unload_module(module);
@@ -85,12 +90,14 @@ class Cubin {
     Function function = nullptr;
     const Result found = driver_.find_function(&function, module, entry.name.c_str());
     if (found == kErrorNotFound) {
-      fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__", entry.name);
+      fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__",
+           entry.name);
     }
     driver_.check(found, "load a kernel");
     if (entry.uses_dynamic_shared) {
       const auto [fixed, limit] = shared_memory(function);
-      driver_.check(driver_.set_function_attribute(function, kFunctionMaxDynamicShared, limit - fixed), "allow shared memory");
+      driver_.check(driver_.set_function_attribute(function, kFunctionMaxDynamicShared, limit - fixed),
+                    "allow shared memory");
     }
     return function;
   }
@@ -109,23 +116,28 @@ class CudaKernel final : public Kernel {
   CudaKernel(const Gpu& gpu, std::shared_ptr<Cubin> cubin, std::size_t entry)
       : driver_(gpu.driver), cubin_(std::move(cubin)), entry_(entry), gpu_(gpu) {}
 
-  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const override {
+  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void** arguments,
+                           Stream stream) const override {
     Context context = nullptr;  // for a default stream, the current one
     if (reinterpret_cast<Address>(stream) > kLastDefaultStream) {
       driver_.check(driver_.stream_context(stream, &context), "find the stream's context");
     }
     ContextId id = 0;
-    const Cubin::InContext* loaded = driver_.context_id(context, &id) == kSuccess ? cubin_->find(id) : nullptr;
-    if (loaded == nullptr) [[unlikely]] return launch_in_new_context(context, geometry, arguments, stream);
+    const Cubin::InContext* loaded =
+        driver_.context_id(context, &id) == kSuccess ? cubin_->find(id) : nullptr;
+    if (loaded == nullptr) [[unlikely]]
+      return launch_in_new_context(context, geometry, arguments, stream);
     submit(*loaded, geometry, arguments, stream);
   }
 
  private:
   // A stream's context is the caller's choice. The current one may just be there for another GPU, or absent.
-  [[gnu::noinline]] void launch_in_new_context(Context of_stream, const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const {
+  [[gnu::noinline]] void launch_in_new_context(Context of_stream, const Geometry<std::uint32_t>& geometry,
+                                               void** arguments, Stream stream) const {
     const ContextScope scope = of_stream != nullptr ? ContextScope(driver_, of_stream) : ContextScope(gpu_);
     if (!gpu_.is_current()) {
-      fail(KILN_INVALID_ARGUMENT, "the tensors are on cuda:{}, but the stream belongs to another GPU", gpu_.ordinal);
+      fail(KILN_INVALID_ARGUMENT, "the tensors are on cuda:{}, but the stream belongs to another GPU",
+           gpu_.ordinal);
     }
     submit(cubin_->in_current_context(), geometry, arguments, stream);
   }
@@ -133,23 +145,31 @@ class CudaKernel final : public Kernel {
   [[gnu::always_inline]] void submit(const Cubin::InContext& loaded, const Geometry<std::uint32_t>& geometry,
                                      void** arguments, Stream stream) const {
     const auto& [x, y, z] = geometry.cluster;
-    if (x * y * z > kPortableClusterSize) [[unlikely]] driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
+    if (x * y * z > kPortableClusterSize) [[unlikely]]
+      driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
     LaunchAttribute cluster{kLaunchClusterDimension, {x, y, z}};
-    const LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, &cluster, (x | y | z) > 1 ? 1U : 0U};
+    const LaunchConfig config{geometry.grid, geometry.block, geometry.shared,
+                              stream,        &cluster,       (x | y | z) > 1 ? 1U : 0U};
     const Result result = driver_.launch(&config, loaded.functions[entry_], arguments, nullptr);
-    if (result != kSuccess) [[unlikely]] fail_launch(result, loaded.functions[entry_], geometry);
+    if (result != kSuccess) [[unlikely]]
+      fail_launch(result, loaded.functions[entry_], geometry);
   }
 
-  [[noreturn]] void fail_launch(Result result, Function function, const Geometry<std::uint32_t>& geometry) const {
+  [[noreturn]] void fail_launch(Result result, Function function,
+                                const Geometry<std::uint32_t>& geometry) const {
     const std::string& name = cubin_->name(entry_);
     if (result == kErrorInvalidValue) {
-      if (const auto [fixed, limit] = cubin_->shared_memory(function); std::cmp_greater(geometry.shared, limit - fixed)) {
-        fail(KILN_INVALID_ARGUMENT, "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all",
+      if (const auto [fixed, limit] = cubin_->shared_memory(function);
+          std::cmp_greater(geometry.shared, limit - fixed)) {
+        fail(KILN_INVALID_ARGUMENT,
+             "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all",
              name, geometry.shared, fixed, limit);
       }
     }
-    driver_.raise(result, fmt::format("launch {} with grid {}, block {}, cluster {} and {} bytes of dynamic shared memory",
-                                      name, geometry.grid, geometry.block, geometry.cluster, geometry.shared));
+    driver_.raise(
+        result,
+        fmt::format("launch {} with grid {}, block {}, cluster {} and {} bytes of dynamic shared memory",
+                    name, geometry.grid, geometry.block, geometry.cluster, geometry.shared));
   }
 
   const Driver& driver_;
@@ -165,7 +185,8 @@ Kernels load_kernels(const Gpu& gpu, const Binary& binary, const std::vector<Ent
   const ContextScope scope(gpu);
   cubin->in_current_context();
   Kernels kernels;
-  for (std::size_t i = 0; i < entries.size(); ++i) kernels.push_back(std::make_unique<CudaKernel>(gpu, cubin, i));
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    kernels.push_back(std::make_unique<CudaKernel>(gpu, cubin, i));
   return kernels;
 }
 

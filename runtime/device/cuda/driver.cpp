@@ -13,7 +13,8 @@ Driver open_driver() {
     fail(KILN_UNAVAILABLE, "the NVIDIA driver did not load ({}); install release 525 or later", ::dlerror());
   }
   Driver driver;
-  driver.get_proc_address = reinterpret_cast<decltype(driver.get_proc_address)>(::dlsym(library, "cuGetProcAddress_v2"));
+  driver.get_proc_address =
+      reinterpret_cast<decltype(driver.get_proc_address)>(::dlsym(library, "cuGetProcAddress_v2"));
   if (driver.get_proc_address == nullptr) {
     fail(KILN_UNAVAILABLE, "the NVIDIA driver is older than CUDA 12; install release 525 or later");
   }
@@ -38,9 +39,11 @@ const Driver& Driver::get() {
 
 void* Driver::resolve(const char* symbol, int symbol_version) const {
   void* function = nullptr;
-  const Result result = get_proc_address(symbol, &function, symbol_version, kLegacyDefaultStreamSymbols, nullptr);
+  const Result result =
+      get_proc_address(symbol, &function, symbol_version, kLegacyDefaultStreamSymbols, nullptr);
   if (result != kSuccess || function == nullptr) {
-    fail(KILN_UNAVAILABLE, "libcuda.so.1 has no {} (error {}): it is a stub, or too old; install driver release 525 or later",
+    fail(KILN_UNAVAILABLE,
+         "libcuda.so.1 has no {} (error {}): it is a stub, or too old; install driver release 525 or later",
          symbol, result);
   }
   return function;

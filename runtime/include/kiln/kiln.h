@@ -85,7 +85,8 @@ KILN_API kiln_status kiln_device_describe(kiln_device device, kiln_device_info* 
 KILN_API kiln_status kiln_device_allocate(kiln_device device, size_t bytes, void** memory);
 KILN_API void kiln_device_free(kiln_device device, void* memory);
 /* To or from the host. Ordered after earlier work on `stream`, and complete on return. */
-KILN_API kiln_status kiln_device_copy(kiln_device device, void* to, const void* from, size_t bytes, void* stream);
+KILN_API kiln_status kiln_device_copy(kiln_device device, void* to, const void* from, size_t bytes,
+                                      void* stream);
 KILN_API kiln_status kiln_device_synchronize(kiln_device device, void* stream);
 
 /* ---- The runtime: modules, compilers and the cache ---- */
@@ -114,8 +115,8 @@ typedef struct kiln_source {
 } kiln_source;
 
 /* Adds a module from its JSON config and the files that names or includes. All are copied. */
-KILN_API kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, const kiln_source* sources,
-                                             size_t source_count);
+KILN_API kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config,
+                                             const kiln_source* sources, size_t source_count);
 
 typedef struct kiln_stats {
   size_t size;
@@ -148,7 +149,8 @@ KILN_API kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, con
 
 /* An argument's position, and the number that stands for one of a `choice` argument's words. */
 KILN_API kiln_status kiln_op_find_arg(const kiln_op* op, const char* name, size_t* position);
-KILN_API kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char* word, int64_t* value);
+KILN_API kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char* word,
+                                         int64_t* value);
 
 enum { KILN_ARG_DEFAULT = 0, KILN_ARG_TENSOR = 1, KILN_ARG_INT = 2, KILN_ARG_UINT = 3, KILN_ARG_FLOAT = 4 };
 
@@ -170,12 +172,13 @@ typedef struct kiln_call_options {
   size_t workspace_bytes;
 } kiln_call_options;
 
-/* Queues the operator on its tensors' device; on the CPU it runs before this returns. `args` are in the config's
- * order, and those past `count` take their defaults. `options` may be NULL.
+/* Queues the operator on its tensors' device; on the CPU it runs before this returns. `args` are in the
+ * config's order, and those past `count` take their defaults. `options` may be NULL.
  *
  * A call never synchronises or allocates device memory, and may be captured in a graph. The first one for a
  * kernel compiles or reads it; later ones take no lock and allocate nothing. */
-KILN_API kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options);
+KILN_API kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count,
+                                  const kiln_call_options* options);
 
 /* Compiles and loads what that call would run, without running it. */
 KILN_API kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count);

@@ -97,7 +97,9 @@ namespace detail {
 /// Where a Runtime remembers each built-in operator, so that the typed functions look up no name.
 enum class Builtin : std::uint8_t { kSample };
 
-inline const char* c_str(const std::optional<std::string>& text) noexcept { return text ? text->c_str() : nullptr; }
+inline const char* c_str(const std::optional<std::string>& text) noexcept {
+  return text ? text->c_str() : nullptr;
+}
 
 }  // namespace detail
 
@@ -106,8 +108,9 @@ class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {}) {
     using detail::c_str;
-    const kiln_runtime_options plain{sizeof(plain),      c_str(options.cache_dir), c_str(options.module_path),
-                                     c_str(options.log), c_str(options.nvrtc),     c_str(options.compile_timeout)};
+    const kiln_runtime_options plain{
+        sizeof(plain),      c_str(options.cache_dir), c_str(options.module_path),
+        c_str(options.log), c_str(options.nvrtc),     c_str(options.compile_timeout)};
     kiln_runtime* handle = nullptr;
     detail::check(kiln_runtime_create(&plain, &handle));
     handle_.reset(handle);
@@ -130,7 +133,8 @@ class Runtime {
   /// For the typed functions in kiln/ops.
   Op builtin(detail::Builtin which, const char* module) const {
     std::atomic<kiln_op*>& known = (*builtins_)[static_cast<std::size_t>(which)];
-    if (known.load(std::memory_order_acquire) == nullptr) known.store(op(module).handle(), std::memory_order_release);
+    if (known.load(std::memory_order_acquire) == nullptr)
+      known.store(op(module).handle(), std::memory_order_release);
     return Op(known.load(std::memory_order_acquire));
   }
 

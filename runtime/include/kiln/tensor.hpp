@@ -22,7 +22,8 @@ using DType = kiln_dtype;
 inline constexpr DType f16{KILN_FLOAT, 16, 1}, bf16{KILN_BFLOAT, 16, 1};
 inline constexpr DType f32{KILN_FLOAT, 32, 1}, f64{KILN_FLOAT, 64, 1};
 inline constexpr DType i8{KILN_INT, 8, 1}, i16{KILN_INT, 16, 1}, i32{KILN_INT, 32, 1}, i64{KILN_INT, 64, 1};
-inline constexpr DType u8{KILN_UINT, 8, 1}, u16{KILN_UINT, 16, 1}, u32{KILN_UINT, 32, 1}, u64{KILN_UINT, 64, 1};
+inline constexpr DType u8{KILN_UINT, 8, 1}, u16{KILN_UINT, 16, 1}, u32{KILN_UINT, 32, 1},
+    u64{KILN_UINT, 64, 1};
 inline constexpr DType boolean{KILN_BOOL, 8, 1};
 // NOLINTEND(readability-identifier-naming)
 

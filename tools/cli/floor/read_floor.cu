@@ -1,7 +1,8 @@
 // Each block reads one contiguous piece of x, with LOADS independent 16-byte loads a thread.
 #include "kiln/vector.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) read_floor(const unsigned* x, long long n, unsigned* sink) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    read_floor(const unsigned* x, long long n, unsigned* sink) {
   const long long first = static_cast<long long>(blockIdx.x) * THREADS * LOADS + threadIdx.x;
   unsigned mixed = 0;
 #pragma unroll

@@ -20,10 +20,11 @@ struct SampleOptions {
 };
 
 /// With an operator opened by hand, say to name a variant.
-inline void sample(const Op& op, const Tensor& logits, const Tensor& tokens, const SampleOptions& options = {},
-                   Stream stream = nullptr) {
-  op({logits, tokens, options.valid != nullptr ? Arg(*options.valid) : Arg(), options.temperature, options.top_k,
-      options.top_p, options.min_p, options.seed, options.offset, static_cast<int>(options.order)},
+inline void sample(const Op& op, const Tensor& logits, const Tensor& tokens,
+                   const SampleOptions& options = {}, Stream stream = nullptr) {
+  op({logits, tokens, options.valid != nullptr ? Arg(*options.valid) : Arg(), options.temperature,
+      options.top_k, options.top_p, options.min_p, options.seed, options.offset,
+      static_cast<int>(options.order)},
      stream);
 }
 
