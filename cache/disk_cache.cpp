@@ -13,7 +13,7 @@ constexpr std::size_t kFanOutDigits = 2;
 constexpr std::string_view kExtension = ".kiln";
 
 std::string file_name(const Digest& key, const Digest& compiler) {
-  return fmt::format("{}-{}{}", key.hex(), compiler.hex().substr(0, kCompilerDigits), kExtension);
+  return (key.hex() + '-').append(compiler.hex(), 0, kCompilerDigits).append(kExtension);
 }
 
 bool is_entry_name(std::string_view name) {
@@ -21,9 +21,7 @@ bool is_entry_name(std::string_view name) {
          name.find_first_not_of("0123456789abcdef") == kKeyDigits;
 }
 
-fs::path entries_folder(const fs::path& root) { return root / fmt::format("v{}", kEntryFormatVersion); }
-
-std::optional<Entry> read_or_miss(const fs::path& path) {
+std::optional<Entry> read_or_miss(const std::string& path) {
   try {
     return DiskCache::read(path);
   } catch (const Error& error) {
@@ -43,23 +41,23 @@ std::uintmax_t DiskCache::File::bytes() const {
 DiskCache::DiskCache(const fs::path& root) {
   std::error_code ignored;
   root_ = fs::absolute(root, ignored);
+  entries_ = root_ / fmt::format("v{}", kEntryFormatVersion);
 }
 
-fs::path DiskCache::path_for(const Digest& key, const Digest& compiler) const {
+std::string DiskCache::path_for(const Digest& key, const Digest& compiler) const {
   const std::string name = file_name(key, compiler);
-  return entries_folder(root_) / name.substr(0, kFanOutDigits) / name;
+  return entries_ + '/' + name.substr(0, kFanOutDigits) + '/' + name;
 }
 
-std::optional<Entry> DiskCache::read(const fs::path& path) {
+std::optional<Entry> DiskCache::read(const std::string& path) {
   std::optional<std::string> bytes = read_file(path, kMaxEntryBytes);
   if (!bytes) return std::nullopt;
   try {
     Entry entry = decode_entry(std::move(*bytes));
-    if (path.filename() != file_name(entry.key, entry.compiler))
-      fail(KILN_IO_ERROR, "it holds another entry");
+    if (!path.ends_with(file_name(entry.key, entry.compiler))) fail(KILN_IO_ERROR, "it holds another entry");
     return entry;
   } catch (const Error& error) {
-    fail(KILN_IO_ERROR, "the cache entry {} is unusable: {}", path.native(), error.what());
+    fail(KILN_IO_ERROR, "the cache entry {} is unusable: {}", path, error.what());
   }
 }
 
@@ -84,7 +82,7 @@ void DiskCache::publish(const Entry& entry) const {
 std::vector<DiskCache::File> DiskCache::list(std::string_view key_prefix) const {
   std::vector<File> files;
   if (root_.empty()) return files;
-  for (const fs::path& folder : list_folder(entries_folder(root_))) {
+  for (const fs::path& folder : list_folder(entries_)) {
     if (!folder.filename().native().starts_with(key_prefix.substr(0, kFanOutDigits))) continue;
     for (fs::path& path : list_folder(folder)) {
       const std::string name = path.filename();

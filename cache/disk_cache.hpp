@@ -36,12 +36,13 @@ class DiskCache {
   std::vector<File> list(std::string_view key_prefix = {}) const;
 
   // Throws if the file is damaged, or is not the entry that its name says. Empty if it is gone.
-  static std::optional<Entry> read(const fs::path& path);
+  static std::optional<Entry> read(const std::string& path);
 
  private:
-  fs::path path_for(const Digest& key, const Digest& compiler) const;
+  std::string path_for(const Digest& key, const Digest& compiler) const;
 
   fs::path root_;
+  std::string entries_;  // the folder of this format's version
 };
 
 }  // namespace kiln::core

@@ -55,6 +55,7 @@ class Candidates {
     });
     __syncthreads();
     count_ = scratch_.list_count;
+    __syncthreads();  // before another try resets it
   }
 
   template <class Visit>

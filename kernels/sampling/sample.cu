@@ -6,8 +6,8 @@
 // 3. With top-k, or after 32 refusals, it finds the filters' exact threshold (filters.cuh) and holds an
 //    exponential race among the tokens from there up (race.cuh).
 //
-// Sums are in fixed point and noise belongs to tokens, so a row's token does not depend on THREADS, DEPTH,
-// the size of the team or the row's place in the batch.
+// Sums are in fixed point or a fixed order, and noise belongs to tokens, so a row's token does not depend on
+// THREADS, DEPTH, the size of the team or the row's place in the batch.
 #include "proposals.cuh"
 
 namespace kiln::sampling {
@@ -70,7 +70,7 @@ KILN_DEVICE int draw(const Row<T>& row, bool greedy, float sharpness, const Filt
 
 }  // namespace kiln::sampling
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     sample(const T* logits, long long row_stride, long long vocabulary, int* tokens, unsigned char* valid,
            kiln::PerRow<float> temperatures, kiln::PerRow<int> top_ks, kiln::PerRow<float> top_ps,
            kiln::PerRow<float> min_ps, kiln::PerRow<kiln::u64> seeds, kiln::PerRow<kiln::u64> offsets,

@@ -176,6 +176,21 @@ kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char*
   return guarded([&] { unwrap(op).call(array_of(args, count, "args"), read_sized(options)); });
 }
 
+kiln_status kiln_op_bind(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options,
+                         kiln_bound_call** call) {
+  return guarded([&] {
+    non_null(call, "call");
+    *call = reinterpret_cast<kiln_bound_call*>(
+        unwrap(op).bind(array_of(args, count, "args"), read_sized(options)).release());
+  });
+}
+
+[[gnu::hot]] kiln_status kiln_bound_call_launch(const kiln_bound_call* call, void* stream) {
+  return guarded([&] { reinterpret_cast<const BoundCall*>(non_null(call, "call"))->launch(stream); });
+}
+
+void kiln_bound_call_destroy(kiln_bound_call* call) { delete reinterpret_cast<BoundCall*>(call); }
+
 kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count) {
   return guarded([&] { unwrap(op).prepare(array_of(args, count, "args")); });
 }

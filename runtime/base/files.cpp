@@ -44,16 +44,16 @@ FileDescriptor::~FileDescriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-std::optional<InputFile> InputFile::open(const fs::path& path) {
+std::optional<InputFile> InputFile::open(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe waits for a writer.
   FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) {
-    fail(KILN_IO_ERROR, "cannot open {}: {}", path.native(), describe_errno(errno));
+    fail(KILN_IO_ERROR, "cannot open {}: {}", path, describe_errno(errno));
   }
-  if (!S_ISREG(status.st_mode)) fail(KILN_INVALID_ARGUMENT, "{} is not a regular file", path.native());
-  return InputFile(std::move(file), static_cast<std::size_t>(status.st_size), path.native());
+  if (!S_ISREG(status.st_mode)) fail(KILN_INVALID_ARGUMENT, "{} is not a regular file", path);
+  return InputFile(std::move(file), static_cast<std::size_t>(status.st_size), path);
 }
 
 std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
@@ -68,11 +68,11 @@ std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
   return contents;
 }
 
-std::optional<std::string> read_file(const fs::path& path, std::size_t limit) {
+std::optional<std::string> read_file(const std::string& path, std::size_t limit) {
   const std::optional<InputFile> file = InputFile::open(path);
   if (!file) return std::nullopt;
   if (file->size() > limit) {
-    fail(KILN_INVALID_ARGUMENT, "{} has {} bytes; the limit is {}", path.native(), file->size(), limit);
+    fail(KILN_INVALID_ARGUMENT, "{} has {} bytes; the limit is {}", path, file->size(), limit);
   }
   return file->read(0, file->size());
 }

@@ -33,7 +33,7 @@ class FileDescriptor {
 class InputFile {
  public:
   // Empty if nothing is there. Throws if what is there cannot be opened, or is no regular file.
-  static std::optional<InputFile> open(const fs::path& path);
+  static std::optional<InputFile> open(const std::string& path);
 
   std::size_t size() const noexcept { return size_; }
   std::string read(std::size_t offset, std::size_t bytes) const;
@@ -48,7 +48,7 @@ class InputFile {
 };
 
 // Empty if nothing is there. A file over `limit` bytes is refused unread.
-std::optional<std::string> read_file(const fs::path& path, std::size_t limit);
+std::optional<std::string> read_file(const std::string& path, std::size_t limit);
 
 // What a folder holds, in order of name; nothing if it cannot be read.
 std::vector<fs::path> list_folder(const fs::path& folder);

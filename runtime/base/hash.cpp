@@ -17,11 +17,8 @@ Digest Digest::of(std::string_view data) {
 
 std::string Digest::hex() const {
   constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const std::uint8_t byte : bytes) {
-    text += kDigits[byte >> 4];
-    text += kDigits[byte & 15];
-  }
+  std::string text(2 * bytes.size(), '0');
+  for (std::size_t i = 0; i < text.size(); ++i) text[i] = kDigits[bytes[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15];
   return text;
 }
 

@@ -22,6 +22,8 @@ struct Digest {
 // The digest of a sequence of fields. Moving a character from one field to the next changes it.
 class FieldHasher {
  public:
+  FieldHasher() { digests_.reserve(32 * sizeof(Digest)); }
+
   FieldHasher& add(std::string_view field) {
     digests_ += Digest::of(field).raw();
     return *this;

@@ -133,8 +133,13 @@ Json Json::parse(std::string_view text, JsonLimits limits) {
 }
 
 void Json::refuse(const std::string& problem) const {
-  throw JsonError(KILN_INVALID_ARGUMENT,
-                  fmt::format("{}: {}", pointer_.empty() ? "top level" : pointer_, problem));
+  // The message quotes the file, whose control characters must not reach a terminal or end a C string.
+  std::string message;
+  for (const char c : (pointer_.empty() ? "top level" : pointer_) + ": " + problem) {
+    const auto code = static_cast<unsigned char>(c);
+    message += code < ' ' ? fmt::format("\\x{:02x}", code) : std::string(1, c);
+  }
+  throw JsonError(KILN_INVALID_ARGUMENT, message);
 }
 
 void Json::expect(Kind kind) const {

@@ -91,18 +91,13 @@ std::vector<std::string> nvrtc_flags(const TranslationUnit& unit) {
 // For the architecture's baseline, so that hosts can share a cache. The CPU has no use for the unit's
 // options.
 std::vector<std::string> clang_flags(const TranslationUnit& /*unit*/) {
-  return {"--target=" KILN_HOST_TRIPLE,
-          "-std=c++20",
-          "-O2",
-          "-fPIC",
-          "-nostdinc",
-          "-fno-exceptions",
-          "-fno-rtti",
-          "-fno-strict-aliasing",
-          "-ffp-contract=off",
-          "-fno-math-errno",
-          "-fvisibility=hidden",
-          "-fdata-sections"};
+  return {std::string("--target=") + KILN_HOST_TRIPLE, "-std=c++20", "-O2", "-fPIC", "-nostdinc",
+          "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno",
+          "-fvisibility=hidden", "-fdata-sections",
+          // What would otherwise kill the process: a division that traps, and more locals than a GPU thread
+          // may have.
+          "-fsanitize=integer-divide-by-zero", "-fsanitize-minimal-runtime", "-fno-sanitize-recover=all",
+          "-Wframe-larger-than=524288", "-Werror=frame-larger-than"};
 }
 
 struct Toolchain {

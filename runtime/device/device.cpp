@@ -9,17 +9,13 @@
 
 namespace kiln::core {
 
-const Kernels& Device::load(const Binary& binary, const std::vector<EntryPoint>& entries) {
-  FieldHasher request;
-  request.add(*binary);
-  for (const EntryPoint& entry : entries) {
-    request.add(entry.name + (entry.uses_dynamic_shared ? " shared" : ""));
-  }
-  const Digest key = request.digest();
+const Kernels& Device::load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries) {
+  std::string request(key.raw());
+  for (const EntryPoint& entry : entries) request += entry.name + (entry.uses_dynamic_shared ? '+' : '-');
   const std::scoped_lock lock(mutex_);
-  const auto known = loaded_.find(key);
+  const auto known = loaded_.find(request);
   return known != loaded_.end() ? known->second
-                                : loaded_.emplace(key, load_anew(binary, entries)).first->second;
+                                : loaded_.emplace(request, load_anew(binary, entries)).first->second;
 }
 
 const std::vector<BackendEntry>& backends() {

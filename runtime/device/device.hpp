@@ -24,7 +24,8 @@ class Kernel {
   virtual ~Kernel() = default;
 
   // `arguments` points at each parameter's value, and is not kept.
-  virtual void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream stream) const = 0;
+  virtual void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
+                      Stream stream) const = 0;
 };
 
 using Kernels = std::vector<std::unique_ptr<const Kernel>>;
@@ -61,8 +62,8 @@ class Device {
 
   const DeviceFacts& facts() const { return facts_; }
 
-  // A kernel for each entry point. The same request gives the same kernels again.
-  const Kernels& load(const Binary& binary, const std::vector<EntryPoint>& entries);
+  // A kernel for each entry point. `key` stands for the binary, which is loaded once.
+  const Kernels& load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries);
 
   // Aligned to 256 bytes.
   virtual void* allocate(std::size_t bytes) = 0;
@@ -79,7 +80,7 @@ class Device {
 
   DeviceFacts facts_;
   std::mutex mutex_;
-  std::map<Digest, Kernels> loaded_;
+  std::map<std::string, Kernels> loaded_;
 };
 
 // What a back end found when it first looked.

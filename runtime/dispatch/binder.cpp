@@ -119,7 +119,7 @@ void reset_frame(const Module& module, Frame& frame) {
 void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame) {
   if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
-  if (rank != argument.axes.size() && !(argument.per_row && rank == 0)) fail_rank(argument, tensor);
+  if (rank != argument.axes.size() && (!argument.per_row || rank != 0)) fail_rank(argument, tensor);
   if (tensor.shape == nullptr && rank != 0) fail_rank(argument, tensor);
 
   std::int64_t count = 1;
@@ -165,8 +165,7 @@ kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Fram
     const Argument& argument = declared[i];
     const kiln_arg& given = args[i];
     if (given.kind == KILN_ARG_TENSOR) {
-      if (given.value.tensor == nullptr || !(argument.is_tensor() || argument.per_row))
-        fail_kind(argument, given);
+      if (given.value.tensor == nullptr || !argument.may_be_tensor()) fail_kind(argument, given);
       bind_tensor(module, argument, *given.value.tensor, frame);
     } else if (given.kind == KILN_ARG_DEFAULT
                    ? !argument.optional

@@ -22,6 +22,15 @@ std::string describe(const KernelRequest& request) {
                      request.variant.name, request.unit.target.name);
 }
 
+std::string_view hint_for(std::string_view log) {
+  const bool lacks_header = log.find("file not found") != std::string_view::npos ||
+                            log.find("open source file") != std::string_view::npos;
+  return lacks_header ? "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and "
+                        "their kin need none. "
+                        "Your own are looked for beside the source and the config."
+                      : "";
+}
+
 }  // namespace
 
 Digest cache_key(const TranslationUnit& unit) {
@@ -79,7 +88,7 @@ void KernelStore::compile(const KernelRequest& request, const Digest& key, int d
                              settings_.compile_timeout_seconds);
     if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
   } catch (const Error& error) {
-    fail(error.status(), "cannot compile {}:\n{}", describe(request), error.what());
+    fail(error.status(), "cannot compile {}:\n{}{}", describe(request), error.what(), hint_for(reply.log));
   }
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", describe(request), seconds));
@@ -118,14 +127,14 @@ const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
   fetch(request, key, device.facts().driver_major, stored);
   const std::vector<EntryPoint> entries = entry_points(request);
   try {
-    return device.load(stored.binary, entries);
+    return device.load(key, stored.binary, entries);
   } catch (const Error& error) {
     if (stored.compiled_here || error.status() != KILN_DEVICE_ERROR) throw;
     log(LogLevel::kWarn, fmt::format("compiling {} again, since its cached binary failed: {}",
                                      describe(request), error.what()));
   }
   compile(request, key, device.facts().driver_major, stored);
-  return device.load(stored.binary, entries);
+  return device.load(key, stored.binary, entries);
 }
 
 }  // namespace kiln::core

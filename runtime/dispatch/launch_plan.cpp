@@ -4,7 +4,7 @@
 
 namespace kiln::core {
 
-// NVIDIA's limits hold on the CPU too, so that what runs there runs on a GPU.
+// NVIDIA's limits hold on the CPU too, so that a launch that passes there passes on a GPU.
 LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& known, Program& program) {
   const auto plan = [&](std::uint32_t& place, const char* name, const Formula& formula, std::int64_t lowest,
                         std::int64_t highest) {

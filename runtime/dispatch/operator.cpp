@@ -65,10 +65,9 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   return {entry.device, plan};
 }
 
-// The driver's launch evicts all of this from the instruction cache, so its size counts for more than its
-// steps.
-[[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
-  Frame frame;
+template <class Launch>
+[[gnu::always_inline]] inline void Operator::for_each_launch(Args args, const kiln_call_options& options,
+                                                             Frame& frame, const Launch& launch) {
   const Resolved resolved = resolve(args, options.workspace, frame);
   const Plan& plan = resolved.plan;
   if (const std::int64_t needed = plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
@@ -85,11 +84,31 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
     const Kernels* kernels = plan.kernels.load(std::memory_order_acquire);
     if (kernels == nullptr) [[unlikely]]
       kernels = &load(resolved);
+    const std::vector<Slot>& slots = plan.launches[step].parameters();
     std::array<void*, kMaxPassed> parameters;
-    std::ranges::transform(plan.launches[step].parameters(), parameters.begin(),
-                           [&](Slot slot) { return &frame[slot]; });
-    (*kernels)[step]->launch(geometries[step], parameters.data(), options.stream);
+    std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
+    launch(*(*kernels)[step], geometries[step], std::span(parameters.data(), slots.size()));
   }
+}
+
+[[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
+  Frame frame;
+  for_each_launch(args, options, frame,
+                  [&](const Kernel& kernel, const auto& geometry, std::span<void*> parameters) {
+                    kernel.launch(geometry, parameters.data(), options.stream);
+                  });
+} catch (const Error& error) {
+  fail_in(module_, error);
+}
+
+std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& options) try {
+  auto bound = std::make_unique<BoundCall>();
+  bound->module_name = module_.name;
+  for_each_launch(args, options, bound->frame,
+                  [&](const Kernel& kernel, const auto& geometry, std::span<void*> parameters) {
+                    bound->launches.push_back({&kernel, geometry, {parameters.begin(), parameters.end()}});
+                  });
+  return bound;
 } catch (const Error& error) {
   fail_in(module_, error);
 }

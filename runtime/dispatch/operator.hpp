@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "runtime/dispatch/bound_call.hpp"
 #include "runtime/dispatch/hot_table.hpp"
 #include "runtime/dispatch/kernel_store.hpp"
 #include "runtime/dispatch/plan.hpp"
@@ -24,6 +25,7 @@ class Operator {
   const Module& module() const { return module_; }
 
   void call(Args args, const kiln_call_options& options);
+  std::unique_ptr<BoundCall> bind(Args args, const kiln_call_options& options);
   void prepare(Args args);
   Outlook query(Args args);
 
@@ -45,6 +47,9 @@ class Operator {
   Resolved resolve(Args args, void* workspace, Frame& frame);
   OnDevice& specialize(kiln_device id, const Frame& frame);
   const Kernels& load(const Resolved& resolved);
+
+  template <class Launch>
+  void for_each_launch(Args args, const kiln_call_options& options, Frame& frame, const Launch& launch);
 
   template <class Use>
   auto with_request(Args args, const Target& target, Use use) const;

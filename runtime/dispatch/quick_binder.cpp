@@ -24,7 +24,7 @@ QuickBinder::QuickBinder(const Module& module) : if_unbound_(module.if_unbound),
           std::min<WideInteger>(argument.highest, std::numeric_limits<std::int64_t>::max()));
     }
 
-    if (!(argument.is_tensor() || argument.per_row) || argument.axes.size() > kRank) continue;
+    if (!argument.may_be_tensor() || argument.axes.size() > kRank) continue;
     rule.rank = static_cast<std::int8_t>(argument.axes.size());
     for (std::size_t i = 0; i < argument.axes.size(); ++i) {
       rule.extent_slots[i] = argument.axes[i].slot;

@@ -25,6 +25,7 @@ struct Argument {
   enum class Kind : std::uint8_t { kIn, kOut, kInOut, kScalar };
 
   bool is_tensor() const { return kind != Kind::kScalar; }
+  bool may_be_tensor() const { return is_tensor() || per_row; }
   bool is_written() const { return kind == Kind::kOut || kind == Kind::kInOut; }
   // Frameworks keep 64-bit seeds as signed integers.
   bool takes_signed_rows() const { return per_row && type_name == "u64"; }

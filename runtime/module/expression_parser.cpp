@@ -11,6 +11,12 @@ using enum ValueType;
 constexpr std::size_t kMaxLength = 1000;
 constexpr int kMaxNesting = 32;
 
+// Those that someone might choose as a name. The compiler reports the rest.
+constexpr std::string_view kKeywords =
+    " auto break case char class const default do double else enum float for if inline int long new "
+    "operator register return short signed size_t static switch template this union unsigned using void "
+    "while ";
+
 struct BinaryOperator {
   std::string_view name;
   int precedence;
@@ -217,7 +223,12 @@ void Scope::add(const std::string& name, Meaning meaning) {
   names_.emplace(name, std::move(meaning));
 }
 
-void Scope::define(const std::string& name, Expr value) { add(name, {std::move(value), nullptr}); }
+void Scope::define(const std::string& name, Expr value) {
+  if (kKeywords.find(' ' + name + ' ') != std::string_view::npos) {
+    fail(KILN_INVALID_CONFIG, "'{}' is a keyword of C++, and so no name for a kernel's constant", name);
+  }
+  add(name, {std::move(value), nullptr});
+}
 
 void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nullptr, std::move(pointer)}); }
 

@@ -80,6 +80,7 @@ void scan_directive(std::string_view text, std::size_t word, Directives& found) 
   }
   if (!text.substr(word).starts_with("define")) return;
   for (std::size_t at = word; at < text.size(); ++at) {
+    if (text[at] != '"' && text[at] != '<') continue;
     if (std::optional<Mention> mention = mention_at(text, at))
       found.macro_values.push_back(std::move(mention->name));
   }
@@ -151,10 +152,17 @@ class Resolver {
 
   std::optional<std::string> load(std::string name) {
     if (headers_.contains(name)) return name;
-    std::optional<std::string> text = name.starts_with(kLibraryPrefix)
-                                          ? library_.read("lib/" + name.substr(kLibraryPrefix.size()))
-                                          : tree_.read(name.starts_with('/') ? name : source_folder_ + name);
+    const bool in_library = name.starts_with(kLibraryPrefix);
+    const std::string path = in_library              ? "lib/" + name.substr(kLibraryPrefix.size())
+                             : name.starts_with('/') ? name
+                                                     : source_folder_ + name;
+    std::optional<std::string> text = (in_library ? library_ : tree_).read(path);
     if (!text) return std::nullopt;
+    // A file keeps the first name it was reached by, or `#pragma once` would take it for two.
+    if (!in_library) {
+      const auto [first, is_new] = names_by_identity_.emplace(tree_.identity(path), name);
+      if (!is_new) return first->second;
+    }
     if (headers_.size() == kMaxHeaders)
       fail(KILN_COMPILE_FAILED, "the source reaches over {} headers", kMaxHeaders);
     unfollowed_.push_back(headers_.emplace(name, std::move(*text)).first);
@@ -175,6 +183,7 @@ class Resolver {
   std::string source_folder_;
   std::string up_to_config_;
   Headers headers_;
+  std::map<std::string, std::string> names_by_identity_;
   std::vector<Headers::iterator> unfollowed_;
   std::vector<std::pair<std::string, std::string>> macro_values_;
   bool includes_by_macro_ = false;

@@ -10,7 +10,7 @@ using enum ValueType;
 constexpr unsigned kMayVaryFreely = kVariesWithCall | kVariesWithDevice;
 
 std::string parameter_type(const Argument& argument) {
-  const std::string element =
+  std::string element =
       argument.dtype != nullptr ? std::string(argument.dtype->in_kernels) : argument.type_name;
   if (argument.per_row) return "kiln::PerRow<" + element + '>';
   if (!argument.is_tensor()) return element;

@@ -1,7 +1,5 @@
 #include "runtime/module/render.hpp"
 
-#include <iterator>
-
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/includes.hpp"
@@ -18,20 +16,24 @@ std::string declaration(const Constant& constant, bool is_dimension) {
   return fmt::format("[[maybe_unused]] constexpr {} {} = {};\n", type, constant.name, constant.text());
 }
 
+template <class... Pieces>
+void append(std::string& source, const Pieces&... pieces) {
+  ((source += pieces), ...);
+}
+
 void append_checks(std::string& source, const Step& step) {
-  const auto out = std::back_inserter(source);
-  fmt::format_to(out,
-                 "static_assert(kiln::signature::Of<decltype(&::{0})>::kCount == {1}, "
-                 "\"{0} must take the {1} parameters that `pass` lists\");\n",
-                 step.entry, step.pass.size());
+  const std::string assertion = "static_assert(kiln::signature::Of<decltype(&::" + step.entry + ")>::";
+  const std::string count = std::to_string(step.pass.size());
+  append(source, assertion, "kCount == ", count, ", \"", step.entry, " must take the ", count,
+         " parameters that `pass` lists\");\n");
   for (std::size_t i = 0; i < step.pass.size(); ++i) {
+    const auto& [type, value] = step.pass[i];
     // A formula holds no quote or backslash, but may hold a line break.
-    std::string text = step.pass[i].value.text;
+    std::string text = value.text;
     std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-    fmt::format_to(out,
-                   "static_assert(kiln::signature::Of<decltype(&::{0})>::kAccepts<{1}, {2}>, "
-                   "\"parameter {3} of {0} receives `{4}`: declare it as {2}\");\n",
-                   step.entry, i, step.pass[i].type, i + 1, text);
+    append(source, assertion, "kAccepts<", std::to_string(i), ", ", type, ">, \"parameter ",
+           std::to_string(i + 1), " of ", step.entry, " receives `", text, "`: declare it as ", type,
+           "\");\n");
   }
 }
 
@@ -60,10 +62,12 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   if (on_cpu) library.insert(library.begin(), "kiln/cpu/builtins.cuh");
   ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
 
-  std::string source =
-      fmt::format("// {}, variant {}, for {}\n#define {} 1\n#define KILN_WAVE_SIZE {}\n", module.name,
-                  variant.name, target.name, on_cpu ? "KILN_CPU" : "KILN_CUDA", target.wave_size);
-  for (const std::string& header : library) source += "#include \"" + header + "\"\n";
+  std::string source;
+  source.reserve(resolved.text.size() + 4096);
+  append(source, "// ", module.name, ", variant ", variant.name, ", for ", target.name, "\n");
+  append(source, on_cpu ? "#define KILN_CPU 1\n" : "#define KILN_CUDA 1\n");
+  append(source, "#define KILN_WAVE_SIZE ", std::to_string(target.wave_size), "\n");
+  for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
   for (const Constant& constant : constants_of(module, variant, frame)) {
     source += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
   }

@@ -29,12 +29,21 @@ SourceTree::SourceTree(std::vector<SourceFile> files) {
 
 std::optional<std::string> SourceTree::read(const std::string& path) const {
   if (const auto* folder = std::get_if<fs::path>(&place_)) {
-    std::optional<std::string> bytes = read_file(*folder / path, kMaxSourceBytes);
+    // Names that are only guesses at a header may well be a folder's.
+    const fs::path file = *folder / path;
+    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return std::nullopt;
+    std::optional<std::string> bytes = read_file(file, kMaxSourceBytes);
     return bytes ? std::optional(decode_text(std::move(*bytes))) : std::nullopt;
   }
   if (const auto* files = std::get_if<std::vector<SourceFile>>(&place_))
     return text_of(*files, normal_path(path));
   return text_of(std::get<std::span<const EmbeddedFile>>(place_), normal_path(path));
+}
+
+std::string SourceTree::identity(const std::string& path) const {
+  const auto* folder = std::get_if<fs::path>(&place_);
+  std::error_code ignored;
+  return folder != nullptr ? fs::canonical(*folder / path, ignored).native() : normal_path(path);
 }
 
 std::string SourceTree::describe(const std::string& path) const {

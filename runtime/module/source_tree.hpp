@@ -32,6 +32,9 @@ class SourceTree {
   // The file as it is now, in UTF-8. Empty if there is none.
   std::optional<std::string> read(const std::string& path) const;
 
+  // The same for every path that leads to one file.
+  std::string identity(const std::string& path) const;
+
   // What to call that file in a message.
   std::string describe(const std::string& path) const;
 

@@ -31,7 +31,8 @@ class Compiling : public ::testing::TestWithParam<std::string> {
 
 TEST_P(Compiling, EditingAnyHeaderThatIsReachedRecompilesAndNoOtherDoes) {
   write_source(
-      "#include \"sub/a.h\"\n#define CHOSEN \"chosen.h\"\n#include CHOSEN\n// #include \"unused.h\"");
+      "#include \"sub/a.h\"\n#define FOLDER \"sub\"\n#define CHOSEN \"chosen.h\"\n#include CHOSEN\n// "
+      "#include \"unused.h\"");
   bench.folder.write("sub/a.h", "  #  include \"b.h\"\n");
   bench.folder.write("sub/b.h", "#include <deep.h>\n");
   bench.folder.write("deep.h", "constexpr float kDeep = 1;\n");
@@ -55,6 +56,7 @@ TEST_P(Compiling, TellsHeadersOfOneNameApartAndKnowsOneHeaderByTwoNames) {
     #include "./util.h"
     #include "../offset.h"
     #include "offset.h"
+    #include "../src/util.h"
     #if __has_include("absent.h") || !__has_include("util.h")
     #include "absent.h"
     #endif
@@ -73,7 +75,7 @@ TEST_P(Compiling, ReportsErrorsAtTheUsersFileAndLine) {
   bench.folder.write("offset.h", "\n\nnonsense here;\n");
   EXPECT_THAT(bench.compile_error(GetParam()), ::testing::ContainsRegex("offset.h[:(]3"));
   write_source("#include <cstdint>");
-  EXPECT_THAT(bench.compile_error(GetParam()), mentions("cstdint"));
+  EXPECT_THAT(bench.compile_error(GetParam()), mentions("cstdint", "no standard or vendor headers"));
   fs::remove(bench.folder / "scale.cu");
   EXPECT_THAT(bench.compile_error(GetParam()), mentions("no source file", bench.folder / "scale.cu"));
 }

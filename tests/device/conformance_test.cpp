@@ -166,6 +166,20 @@ TEST_P(Conformance, RunsStepsInOrderThroughAWorkspace) {
   EXPECT_THAT(y.download<std::int32_t>(), ElementsAre(9, 4, 1, 0));
 }
 
+TEST_P(Conformance, ABoundCallRunsAtEachLaunchAndOutlivesItsRuntime) {
+  const Op op = module(R"({"name": "y", "inout": "i32[N]"}, {"name": "a", "scalar": "i32"})",
+                       R"("entry": "test", "pass": ["y", "a"], "launch": {"grid": ["N"], "block": [1]})",
+                       R"(extern "C" __global__ void test(int* y, int a) { y[blockIdx.x] += a; })");
+  const Buffer y = upload(i32, Ints(2));
+  EXPECT_THAT(error_of([&] { op.bind({y}); }), mentions("'a'", "is missing"));
+  const BoundCall add_five = op.bind({y, 5});
+  op({y, 100});
+  runtime = Runtime();
+  add_five();
+  add_five();
+  EXPECT_THAT(y.download<std::int32_t>(), ElementsAre(110, 110));
+}
+
 TEST_P(Conformance, CompilesOnceForManyThreadsAndRunsEachCallOnce) {
   const TempDir cache;
   runtime = Runtime({.cache_dir = cache.path()});
@@ -202,7 +216,7 @@ TEST_P(CpuFaults, AreReportedAndLeaveTheDeviceUsable) {
       if (fault == 3 && odd_one) __shfl_sync(~0u, 0, 0);
       if (fault == 4 && odd_one) __trap();
       __syncthreads();
-      y[blockIdx.x] = 7;
+      y[blockIdx.x] = 35 / (5 - fault);
     })");
   const Buffer y = poisoned(i32, {4});
   const auto fault = [&](int which) { return error_of([&] { op({y, which}); }); };
@@ -211,8 +225,23 @@ TEST_P(CpuFaults, AreReportedAndLeaveTheDeviceUsable) {
   EXPECT_THAT(fault(2), mentions("divergent barrier", "line 8", "line 5"));
   EXPECT_THAT(fault(3), mentions("divergent barrier", "thread (9, 0, 0) waits at a shuffle"));
   EXPECT_THAT(fault(4), mentions("thread (9, 0, 0) trapped on line 7"));
+  EXPECT_THAT(fault(5), mentions("divided an integer by zero"));
   op({y, 0});
   EXPECT_THAT(y.download<std::int32_t>(), Each(7));
+}
+
+TEST_P(CpuFaults, IncludeWhatAGpuWouldRefuseToLoad) {
+  const Buffer y = poisoned(i32, {1});
+  const auto refusal = [&](const char* source) {
+    return error_of([&] {
+      module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
+             source)({y});
+    });
+  };
+  EXPECT_THAT(refusal("__global__ void test(int*) {}"), mentions("language linkage"));
+  EXPECT_THAT(
+      refusal(R"(extern "C" __global__ void test(int* y) { volatile int big[200000]; big[*y] = 1; })"),
+      mentions("stack frame size"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CpuFaults, ::testing::Values(Place{"cpu"}, Place{"cpu:wave64"}), name_of);

@@ -56,6 +56,8 @@ TEST(Config, NamesTheFileThePointerAndTheNearestKey) {
 }
 
 TEST(Config, LetsNoTextIntoKernelSource) {
+  EXPECT_THAT(mistake("\"portable\"", R"("a\u0000b")"), mentions(R"('a\x00b' is not a name)"));
+  EXPECT_THAT(mistake("\"args\"", R"("let": {"int": 1}, "args")"), mentions("/let/int", "keyword"));
   EXPECT_THAT(mistake("\"entry\": \"scale\"", "\"entry\": \"scale(); int x\""),
               mentions("/entry", "not a name"));
   EXPECT_THAT(mistake("\"portable\"", "\"a\\n#error\""), mentions("/name", "not a name"));

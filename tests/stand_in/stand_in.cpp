@@ -174,6 +174,7 @@ Driver implement() {
   driver.current_device = [](Ordinal* ordinal) {
     return current() != nullptr ? give(ordinal, current()->ordinal) : kInvalidContext;
   };
+  driver.current_context = [](Context* context) { return give(context, current()); };
   driver.push_context = push;
   driver.pop_context = [](Context* context) { return give(context, thread.stack[thread.depth--]); };
   driver.context_id = context_id;
@@ -221,8 +222,7 @@ std::vector<Export> list_exports() {
       KILN_CUDA_FUNCTIONS(KILN_EXPORT)
 #undef KILN_EXPORT
       // What tests call besides.
-      exported(
-          "cuCtxGetCurrent", 4000, +[](Context* context) { return give(context, current()); }),
+
       exported(
           "cuCtxCreate", 3020,
           +[](Context* context, unsigned, Ordinal ordinal) {

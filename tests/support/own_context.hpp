@@ -14,11 +14,7 @@ class OwnContext {
 
   core::cuda::Context get() const { return context_; }
 
-  static core::cuda::Context current() {
-    Context context = nullptr;
-    reinterpret_cast<int (*)(Context*)>(core::cuda::Driver::get().resolve("cuCtxGetCurrent", 4000))(&context);
-    return context;
-  }
+  static core::cuda::Context current() { return core::cuda::Driver::get().current(); }
 
  private:
   using Context = core::cuda::Context;

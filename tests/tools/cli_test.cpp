@@ -186,6 +186,7 @@ TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
   EXPECT_THAT(refusal({"render", "scale", "--arch", "hopper"}), mentions("unknown target 'hopper'"));
   EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(),
               mentions("unknown module"));
+  EXPECT_THAT(json::parse(run({"run", "--json"}).out)["error"].get<std::string>(), mentions("required"));
   folder.write("in.safetensors", contents_of(input).substr(0, 100));
   EXPECT_THAT(refusal(running("scale")), mentions(input, "damaged"));
   EXPECT_FALSE(fs::exists(output));

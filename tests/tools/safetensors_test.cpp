@@ -30,7 +30,8 @@ TEST(Safetensors, ReadsWhatItKnowsAndPassesOverTheRest) {
 
 TEST(Safetensors, WritesAlignedTensorsThroughALink) {
   const TempDir folder;
-  fs::create_symlink(folder.write("real", ""), folder / "link");
+  fs::create_symlink(folder / "real", folder / "link");
+  write_safetensors(folder / "link", {});
   write_safetensors(folder / "link",
                     {{"a", {{&dtype_named("u8"), {1}}, "x"}}, {"b", {{&dtype_named("bf16"), {}}, "yz"}}});
   EXPECT_EQ(

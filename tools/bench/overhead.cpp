@@ -98,6 +98,12 @@ class Bench {
                  stream_);
   }
 
+  kiln::BoundCall bind_sample(const kiln::Runtime& runtime) const {
+    return runtime.op("sample").bind({logits_, tokens_, {}, 0.8F, 50, 0.9F, {}, 1});
+  }
+
+  kiln::Stream stream() const { return stream_; }
+
   // The cubin of the one entry whose metadata holds that text.
   std::string cubin(std::string_view mark) const {
     for (const core::DiskCache::File& file : core::DiskCache(cache_).list()) {
@@ -222,6 +228,9 @@ Figures warm_calls(const fs::path& cache) {
       "context look-up alone", bench, [&] { bench.bare_add(add); },
       [&] { bench.identify_context(), bench.bare_add(add); });
   report_warm_call("sample", bench, [&] { bench.bare_sample(sample); }, [&] { bench.sample(runtime); });
+  const kiln::BoundCall bound = bench.bind_sample(runtime);
+  report_warm_call(
+      "sample, bound", bench, [&] { bench.bare_sample(sample); }, [&] { bound(bench.stream()); });
   const auto resident_after_calls = [&] {
     for (int i = 0; i < 200000; ++i) bench.add(op, 1);
     bench.wait();

@@ -35,7 +35,7 @@ def softmaxes() -> dict[str, Callable[[torch.Tensor], torch.Tensor]]:
 
 
 def routes(top_k: int) -> dict[str, Route]:
-    """Every way to a token that runs on Hopper, with a host seed so that none pays for a generator."""
+    """Every route that runs on Hopper, with a host seed so that none pays for a generator."""
     sampling = flashinfer.sampling
     fast = {"deterministic": False, "seed": 1, "offset": 0}
     from_probs: dict[str, Route]

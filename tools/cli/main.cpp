@@ -74,7 +74,9 @@ int run_command_line(int argc, char** argv, Invocation& given) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kExitBadInput;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    given.json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
+    fail(KILN_INVALID_ARGUMENT, "{}; see --help", error.what());
   }
   if (chosen == nullptr) {
     fmt::print(stderr, "{}", app.help());

@@ -16,7 +16,7 @@ Tensors read_inputs(const Module& module, const SafetensorsFile& file, Problem& 
     const Argument& argument = module.args[i];
     const bool set_instead = !argument.per_row && problem.scalars()[i].kind != KILN_ARG_DEFAULT;
     const bool needed = argument.is_tensor() && !argument.optional;
-    if (argument.kind == Argument::Kind::kOut || set_instead || !(needed || file.contains(argument.name)))
+    if (argument.kind == Argument::Kind::kOut || set_instead || (!needed && !file.contains(argument.name)))
       continue;
     problem.learn(i, inputs.emplace(i, file.read(argument.name)).first->second.layout);
   }

@@ -37,7 +37,7 @@ Problem::Problem(const Module& module, const Assignments& assignments)
 
 void Problem::learn(std::size_t position, const Layout& layout) {
   const Argument& argument = module_.args[position];
-  if (!argument.is_tensor() && !argument.per_row) {
+  if (!argument.may_be_tensor()) {
     fail(KILN_INVALID_ARGUMENT, "'{0}' is a scalar, not a tensor; give it as --set {0}=VALUE", argument.name);
   }
   bind_tensor(module_, argument, view_of(layout, placeholder_address(), {}), frame_);
@@ -71,7 +71,11 @@ Layout Problem::layout_of(std::size_t position) const {
   Layout layout{argument.dtype != nullptr ? argument.dtype
                                           : &dtype_with_id(frame[module_.types[argument.type_variable].slot]),
                 {}};
-  for (const Axis& axis : argument.axes) layout.shape.push_back(evaluate(axis.extent, frame));
+  for (const Axis& axis : argument.axes) {
+    if (layout.shape.emplace_back(evaluate(axis.extent, frame)) >= 0) continue;
+    fail(KILN_INVALID_ARGUMENT, "{}: '{}' is declared `{}`, and {} is {}", module_.name, argument.name,
+         argument.describe(), axis.extent.text, layout.shape.back());
+  }
   return layout;
 }
 

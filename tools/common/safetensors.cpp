@@ -147,9 +147,8 @@ void write_safetensors(const fs::path& path, const std::map<std::string, HostTen
   // Renaming would put a file in the place of a device, a pipe or a link.
   std::error_code missing;
   const fs::path existing = fs::canonical(path, missing);
-  if (!fs::exists(path, missing) || fs::is_regular_file(path, missing)) {
-    return write_file_atomically(existing.empty() ? path : existing, data);
-  }
+  if (fs::is_regular_file(existing, missing)) return write_file_atomically(existing, data);
+  if (!fs::exists(fs::symlink_status(path, missing))) return write_file_atomically(path, data);
   if (!(std::ofstream(path, std::ios::binary) << data << std::flush)) {
     fail(KILN_IO_ERROR, "cannot write {}: {}", path.native(), describe_errno(errno));
   }

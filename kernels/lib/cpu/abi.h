@@ -26,7 +26,7 @@ struct Block {
   unsigned barrier_votes;  // how many threads brought a non-zero offer to the last barrier
 };
 
-enum class State : unsigned char { kRunnable, kAtBarrier, kAtExchange, kExited, kTrapped };
+enum class State : unsigned char { kRunnable, kAtBarrier, kAtExchange, kExited, kTrapped, kDividedByZero };
 
 struct Thread {
   Dim3 index;

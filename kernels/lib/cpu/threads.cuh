@@ -67,7 +67,14 @@ inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
 
 }  // namespace kiln::cpu
 
+// Clang calls this in place of an integer division by zero.
+extern "C" void __ubsan_handle_divrem_overflow_minimal_abort() {
+  kiln::cpu::wait(kiln::cpu::State::kDividedByZero, 0);
+}
+
+// The first line refuses an entry that is not extern "C", as a GPU would.
 #define KILN_CPU_EXPORT(entry)                                                                           \
+  extern "C" decltype(::entry) entry;                                                                    \
   extern "C" __attribute__((visibility("default"))) void kiln_fiber_##entry(kiln::cpu::Transfer start) { \
     kiln::cpu::run_thread(start, &::entry);                                                              \
   }
@@ -76,6 +83,7 @@ inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
 #define blockIdx (::kiln::cpu::self->block->index)
 #define blockDim (::kiln::cpu::self->block->size)
 #define gridDim (::kiln::cpu::self->block->grid)
+using dim3 = kiln::cpu::Dim3;
 constexpr int warpSize = KILN_WAVE_SIZE;
 
 inline void __syncthreads(int line = __builtin_LINE()) { kiln::cpu::barrier(false, line); }

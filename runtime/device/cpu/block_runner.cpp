@@ -29,6 +29,7 @@ std::string describe(const cpu::Thread& thread) {
     case State::kAtBarrier: return fmt::format("{} waits at the barrier on line {}", who, thread.line);
     case State::kAtExchange: return who + " waits at a shuffle or vote";
     case State::kTrapped: return fmt::format("{} trapped on line {}", who, thread.line);
+    case State::kDividedByZero: return who + " divided an integer by zero";
     default: return who + " has exited";
   }
 }
@@ -100,10 +101,10 @@ void BlockRunner::run_wave(std::size_t first, std::size_t lanes) {
 
 // No thread can run. False if that is because all have exited.
 bool BlockRunner::complete_barrier(cpu::Block& block) {
-  if (const auto trapped = std::ranges::find(threads_, State::kTrapped, &cpu::Thread::state);
-      trapped != threads_.end()) {
-    fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*trapped));
-  }
+  const auto faulted = std::ranges::find_if(
+      threads_, [](const cpu::Thread& thread) { return thread.state >= State::kTrapped; });
+  if (faulted != threads_.end())
+    fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*faulted));
   const cpu::Thread first = threads_.front();
   const auto other = std::ranges::find_if(threads_, [&](const cpu::Thread& thread) {
     return thread.state != first.state || thread.line != first.line;

@@ -23,7 +23,8 @@ cpu::Dim3 to_dim3(const std::array<std::uint32_t, 3>& extents) {
 // One launch: threads take blocks until none are left or one fails.
 class GridRun {
  public:
-  GridRun(FiberEntry entry, const Geometry<std::uint32_t>& geometry, void** arguments, unsigned wave_size)
+  GridRun(FiberEntry entry, const Geometry<std::uint32_t>& geometry, void* const* arguments,
+          unsigned wave_size)
       : entry_(entry),
         wave_size_(wave_size),
         block_{{}, to_dim3(geometry.block), to_dim3(geometry.grid), arguments, nullptr, 0},
@@ -67,7 +68,8 @@ class CpuKernel final : public Kernel {
  public:
   CpuKernel(FiberEntry entry, int wave_size) : entry_(entry), wave_size_(static_cast<unsigned>(wave_size)) {}
 
-  void launch(const Geometry<std::uint32_t>& geometry, void** arguments, Stream /*stream*/) const override {
+  void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
+              Stream /*stream*/) const override {
     GridRun(entry_, geometry, arguments, wave_size_).run();
   }
 

@@ -13,7 +13,7 @@ class Gpu {
 
   bool is_current() const {
     Ordinal current = -1;
-    return driver.current_device(&current) == kSuccess && current == ordinal;
+    return driver.current() != nullptr && driver.current_device(&current) == kSuccess && current == ordinal;
   }
 
   // Retained on first use, and for good: it is the context that the CUDA runtime API uses too.

@@ -116,24 +116,24 @@ class CudaKernel final : public Kernel {
   CudaKernel(const Gpu& gpu, std::shared_ptr<Cubin> cubin, std::size_t entry)
       : driver_(gpu.driver), cubin_(std::move(cubin)), entry_(entry), gpu_(gpu) {}
 
-  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void** arguments,
+  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
                            Stream stream) const override {
-    Context context = nullptr;  // for a default stream, the current one
-    if (reinterpret_cast<Address>(stream) > kLastDefaultStream) {
-      driver_.check(driver_.stream_context(stream, &context), "find the stream's context");
-    }
+    const bool is_default = reinterpret_cast<Address>(stream) <= kLastDefaultStream;
+    Context context = nullptr;
+    driver_.check(is_default ? driver_.current_context(&context) : driver_.stream_context(stream, &context),
+                  "find the stream's context");
     ContextId id = 0;
-    const Cubin::InContext* loaded =
-        driver_.context_id(context, &id) == kSuccess ? cubin_->find(id) : nullptr;
+    const bool known = context != nullptr && driver_.context_id(context, &id) == kSuccess;
+    const Cubin::InContext* loaded = known ? cubin_->find(id) : nullptr;
     if (loaded == nullptr) [[unlikely]]
-      return launch_in_new_context(context, geometry, arguments, stream);
+      return launch_in_new_context(is_default ? nullptr : context, geometry, arguments, stream);
     submit(*loaded, geometry, arguments, stream);
   }
 
  private:
   // A stream's context is the caller's choice. The current one may just be there for another GPU, or absent.
   [[gnu::noinline]] void launch_in_new_context(Context of_stream, const Geometry<std::uint32_t>& geometry,
-                                               void** arguments, Stream stream) const {
+                                               void* const* arguments, Stream stream) const {
     const ContextScope scope = of_stream != nullptr ? ContextScope(driver_, of_stream) : ContextScope(gpu_);
     if (!gpu_.is_current()) {
       fail(KILN_INVALID_ARGUMENT, "the tensors are on cuda:{}, but the stream belongs to another GPU",
@@ -143,14 +143,15 @@ class CudaKernel final : public Kernel {
   }
 
   [[gnu::always_inline]] void submit(const Cubin::InContext& loaded, const Geometry<std::uint32_t>& geometry,
-                                     void** arguments, Stream stream) const {
+                                     void* const* arguments, Stream stream) const {
     const auto& [x, y, z] = geometry.cluster;
     if (x * y * z > kPortableClusterSize) [[unlikely]]
       driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
     LaunchAttribute cluster{kLaunchClusterDimension, {x, y, z}};
     const LaunchConfig config{geometry.grid, geometry.block, geometry.shared,
                               stream,        &cluster,       (x | y | z) > 1 ? 1U : 0U};
-    const Result result = driver_.launch(&config, loaded.functions[entry_], arguments, nullptr);
+    const Result result =
+        driver_.launch(&config, loaded.functions[entry_], const_cast<void**>(arguments), nullptr);
     if (result != kSuccess) [[unlikely]]
       fail_launch(result, loaded.functions[entry_], geometry);
   }

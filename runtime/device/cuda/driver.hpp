@@ -66,6 +66,7 @@ struct LaunchConfig {
   X(device_name, cuDeviceGetName, 2000, Result(char*, int, Ordinal))                                \
   X(device_attribute, cuDeviceGetAttribute, 2000, Result(int*, int, Ordinal))                       \
   X(retain_primary, cuDevicePrimaryCtxRetain, 7000, Result(Context*, Ordinal))                      \
+  X(current_context, cuCtxGetCurrent, 4000, Result(Context*))                                       \
   X(current_device, cuCtxGetDevice, 2000, Result(Ordinal*))                                         \
   X(push_context, cuCtxPushCurrent, 4000, Result(Context))                                          \
   X(pop_context, cuCtxPopCurrent, 4000, Result(Context*))                                           \
@@ -98,6 +99,13 @@ struct LaunchConfig {
 struct Driver {
   // Opened and initialised on first use. Throws, saying what to install, if there is none.
   static const Driver& get();
+
+  // Null if there is none. Any other question would be an error then, which debugging tools report.
+  Context current() const {
+    Context context = nullptr;
+    current_context(&context);
+    return context;
+  }
 
   // For a function that is not in the table.
   void* resolve(const char* symbol, int version) const;

@@ -180,7 +180,17 @@ typedef struct kiln_call_options {
 KILN_API kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count,
                                   const kiln_call_options* options);
 
-/* Compiles and loads what that call would run, without running it. */
+/* A call that is checked, compiled and loaded once, for loops that repeat it on the same memory. It keeps the
+ * tensors' addresses, the scalars and the workspace; the stream is each launch's. It may outlive its runtime.
+ */
+typedef struct kiln_bound_call kiln_bound_call;
+
+KILN_API kiln_status kiln_op_bind(kiln_op* op, const kiln_arg* args, size_t count,
+                                  const kiln_call_options* options, kiln_bound_call** call);
+KILN_API kiln_status kiln_bound_call_launch(const kiln_bound_call* call, void* stream);
+KILN_API void kiln_bound_call_destroy(kiln_bound_call* call);
+
+/* Compiles and loads what a call would run, without running it. */
 KILN_API kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count);
 
 typedef struct kiln_call_info {
@@ -189,7 +199,7 @@ typedef struct kiln_call_info {
   size_t workspace_bytes;
 } kiln_call_info;
 
-/* Says what that call would run and need. Compiles nothing. */
+/* Says what a call would run and need. Compiles nothing. */
 KILN_API kiln_status kiln_op_query(kiln_op* op, const kiln_arg* args, size_t count, kiln_call_info* info);
 
 #ifdef __cplusplus

@@ -38,6 +38,19 @@ struct Args : std::span<const Arg> {
   Args(const Range& args) noexcept : span(args) {}
 };
 
+/// A call that was checked once, and costs least to repeat. See kiln_op_bind.
+class BoundCall {
+ public:
+  explicit BoundCall(kiln_bound_call* handle) noexcept : handle_(handle, kiln_bound_call_destroy) {}
+
+  void operator()(Stream stream = nullptr) const {
+    detail::check(kiln_bound_call_launch(handle_.get(), stream));
+  }
+
+ private:
+  std::unique_ptr<kiln_bound_call, void (*)(kiln_bound_call*)> handle_;
+};
+
 /// A module ready to call, from any number of threads. Valid as long as its Runtime.
 class Op {
  public:
@@ -47,6 +60,13 @@ class Op {
   void operator()(Args args, Stream stream = nullptr, std::span<std::byte> workspace = {}) const {
     const kiln_call_options options{sizeof(options), stream, workspace.data(), workspace.size()};
     detail::check(kiln_op_call(handle_, args.data(), args.size(), &options));
+  }
+
+  BoundCall bind(Args args, std::span<std::byte> workspace = {}) const {
+    const kiln_call_options options{sizeof(options), nullptr, workspace.data(), workspace.size()};
+    kiln_bound_call* call = nullptr;
+    detail::check(kiln_op_bind(handle_, args.data(), args.size(), &options, &call));
+    return BoundCall(call);
   }
 
   /// Compiles and loads what that call would run.
