@@ -122,6 +122,7 @@ TEST_P(Sample, KeepsAllOfMoreTiesThanFitOnChip) {
 TEST_P(Sample, GivesEachRowItsOwnK) {
   const Logits logits = normal(1000, 0.01);
   std::vector<SampleRow> rows;
+  rows.reserve(200);
   for (std::uint64_t i = 0; i < 200; ++i) rows.push_back({logits, {.top_k = i % 2 == 0 ? 5 : 1000}, i});
   const Draws draws = draw_batch(rows);
   EXPECT_TRUE(allowed(rows, draws));

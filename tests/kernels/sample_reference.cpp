@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
 
 namespace kiln::test {
@@ -24,7 +23,7 @@ std::vector<Ranked> rank(std::span<const double> logits, double temperature) {
   for (std::size_t token = 0; token < logits.size(); ++token) {
     if (logits[token] > -HUGE_VAL) ranked.push_back({token, logits[token]});
   }
-  std::ranges::stable_sort(ranked, std::greater(), &Ranked::logit);
+  std::ranges::sort(ranked, {}, [](const Ranked& entry) { return std::pair(-entry.logit, entry.token); });
   while (!ranked.empty() && ranked.front().logit == HUGE_VAL && ranked.back().logit < HUGE_VAL)
     ranked.pop_back();
   double so_far = 0;
@@ -84,8 +83,8 @@ SampleReference::SampleReference(std::span<const double> logits, const SamplePar
   std::vector<std::size_t> by_position(counts.size());
   std::iota(by_position.begin(), by_position.end(), 0);
   std::vector<std::size_t> by_probability = by_position;
-  std::ranges::stable_sort(by_probability, {},
-                           [&](std::size_t token) { return reference.probability[token]; });
+  std::ranges::sort(by_probability, {},
+                    [&](std::size_t token) { return std::pair(reference.probability[token], token); });
   const auto draws = static_cast<double>(tokens.size());
   for (const auto& order : {by_probability, by_position}) {
     std::vector<std::pair<double, double>> cells(1);  // expected and seen

@@ -76,7 +76,7 @@ Figures in_new_process(const Measure& measure) {
 // A context, a stream and tensors: all that is not under measurement.
 class Bench {
  public:
-  explicit Bench(const fs::path& cache) : cache_(cache) {
+  explicit Bench(fs::path cache) : cache_(std::move(cache)) {
     driver_.check(driver_.create_stream(&stream_, cuda::kStreamNonBlocking), "create a stream");
     std::vector<float> values(kVocabulary);
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * 7919 % 100003) / 5000;

@@ -26,7 +26,7 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_of(const CompileRequ
   auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
   std::string folder;
   for (int depth = 0; depth < 32; ++depth) folder += "/~";
-  static_cast<void>(files->setCurrentWorkingDirectory(folder));
+  llvm::cantFail(llvm::errorCodeToError(files->setCurrentWorkingDirectory(folder)));
   files->addFile(kMainFile, 0, llvm::MemoryBuffer::getMemBuffer(request.source));
   for (const SourceFile& header : request.headers) {
     files->addFile(header.name, 0, llvm::MemoryBuffer::getMemBuffer(header.text));
