@@ -34,13 +34,14 @@ target_compile_definitions(kiln_base PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(kiln_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
-kiln_sources(sources ../cache module compile device device/cpu device/cuda dispatch)
+kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip dispatch)
 list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
 target_link_libraries(kiln_core PUBLIC kiln_base PRIVATE "${KILN_BOOST_CONTEXT}")
+set_source_files_properties(compile/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "KILN_CLANG_LIBRARY=\"${clang_library}\"")
 set_source_files_properties(compile/compiler.cpp PROPERTIES COMPILE_DEFINITIONS
-  "KILN_CLANG_LIBRARY=\"${clang_library}\";KILN_HOST_TRIPLE=\"${CMAKE_SYSTEM_PROCESSOR}-linux-gnu\"")
+  "KILN_HOST_TRIPLE=\"${CMAKE_SYSTEM_PROCESSOR}-linux-gnu\"")
 kiln_embed(kiln_core embedded_kernels "${PROJECT_SOURCE_DIR}/kernels" *.cu *.cuh *.h)
 kiln_embed(kiln_core embedded_configs "${PROJECT_SOURCE_DIR}/configs/modules" *.json)
 
@@ -65,6 +66,8 @@ function(kiln_add_worker compiler)
 endfunction()
 
 kiln_add_worker(nvrtc)
+kiln_add_worker(hiprtc)
+target_sources(kiln-worker-hiprtc PRIVATE compile/workers/staged_sources.cpp)
 if(clang_library)
   kiln_add_worker(llvm "${KILN_LLD_ELF}" "${KILN_LLD_COMMON}" "${KILN_CLANG_CPP}" LLVM z zstd)
   target_include_directories(kiln-worker-llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -8,37 +8,54 @@ target_link_libraries(kiln_test_support PUBLIC kiln_tools GTest::gmock GTest::gt
 # Tests spend their time in kernels and compilers, so optimising them would only slow the build.
 target_compile_options(kiln_test_support PUBLIC -O1)
 
-add_library(stand_in_cuda SHARED stand_in/stand_in.cpp)
-target_include_directories(stand_in_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
-set_target_properties(stand_in_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
-                                               LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
+function(kiln_add_stand_in name file_name version)
+  add_library(stand_in_${name} SHARED stand_in/${name}.cpp)
+  target_include_directories(stand_in_${name} PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
+  target_link_libraries(stand_in_${name} PUBLIC ${ARGN})
+  set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${file_name} SOVERSION ${version} CXX_VISIBILITY_PRESET default
+                                                    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
+endfunction()
+
+kiln_add_stand_in(machine stand_in_machine 1)
+kiln_add_stand_in(cuda cuda 1 stand_in_machine)
+kiln_add_stand_in(hip amdhip64 6 stand_in_machine)
 
 function(kiln_add_tests label)
   add_executable(kiln-test-${label} ${ARGN})
   target_link_libraries(kiln-test-${label} PRIVATE kiln kiln_test_support GTest::gtest_main)
-  add_dependencies(kiln-test-${label} kiln_cli stand_in_cuda)
-  gtest_discover_tests(kiln-test-${label} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  add_dependencies(kiln-test-${label} kiln_cli stand_in_cuda stand_in_hip)
+  gtest_discover_tests(kiln-test-${label} TEST_PREFIX ${label}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS ${label} TIMEOUT 600)
 endfunction()
 
+# What every back end must pass. Both the machine's devices and the stand-in drivers run it.
+kiln_sources(sources conformance)
+add_library(kiln_conformance OBJECT ${sources})
+target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
+
 # Kernels, run on every device there is.
 kiln_sources(sources kernels)
-kiln_add_tests(kernels ${sources})
+kiln_add_tests(kernels ${sources} support/real_devices.cpp)
 kiln_sources(sources device)
-kiln_add_tests(devices ${sources})
+kiln_add_tests(devices ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_conformance>)
 
 # Host code, which needs no GPU.
 kiln_sources(sources base cache module compile dispatch api tools)
 kiln_add_tests(host ${sources} api/from_c.c)
 add_dependencies(kiln-test-host kiln-demo sample_token)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
-if(KILN_CUDA_INCLUDE)
-  target_include_directories(kiln-test-host SYSTEM PRIVATE "${KILN_CUDA_INCLUDE}")
-endif()
+find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
+find_path(KILN_COMGR_INCLUDE amd_comgr/amd_comgr.h
+          HINTS ENV ROCM_PATH /opt/rocm "${PROJECT_SOURCE_DIR}/build/hiprtc" PATH_SUFFIXES include)
+foreach(headers KILN_CUDA_INCLUDE KILN_HIP_INCLUDE KILN_COMGR_INCLUDE)
+  if(${headers})
+    set_property(SOURCE compile/vendor_headers_test.cpp APPEND PROPERTY COMPILE_OPTIONS "-idirafter${${headers}}")
+  endif()
+endforeach()
 
-# Linking the stand-in makes it the libcuda.so.1 that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
-kiln_add_tests(driver stand_in/cuda_calls_test.cpp)
-target_link_libraries(kiln-test-driver PRIVATE stand_in_cuda)
+# Linking the stand-ins makes them the drivers that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
+kiln_add_tests(driver stand_in/calls_test.cpp stand_in/twins.cpp $<TARGET_OBJECTS:kiln_conformance>)
+target_link_libraries(kiln-test-driver PRIVATE stand_in_cuda stand_in_hip)
 target_link_options(kiln-test-driver PRIVATE LINKER:--disable-new-dtags)
 if(KILN_SANITIZE)
   target_compile_definitions(kiln-test-driver PRIVATE KILN_SANITIZED)

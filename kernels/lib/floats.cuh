@@ -25,6 +25,9 @@ struct f16 {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
   }
+#elif KILN_HIP
+  KILN_DEVICE explicit f16(float value) : bits(bit_cast<u16>(static_cast<_Float16>(value))) {}
+  KILN_DEVICE operator float() const { return bit_cast<_Float16>(bits); }
 #else
   // Bit operations, because _Float16 calls routines that the host's C runtime may lack.
   KILN_DEVICE explicit f16(float value) {

@@ -21,6 +21,8 @@ KILN_DEVICE float fast_exp2(float x) {
 #if KILN_CUDA
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
+#elif KILN_HIP
+  return __builtin_amdgcn_exp2f(x);
 #else
   return exp2f(x);
 #endif
@@ -32,7 +34,7 @@ KILN_DEVICE float fast_log2(float x) {
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
-  return log2f(x);
+  return __log2f(x);
 #endif
 }
 

@@ -2,8 +2,13 @@
 #pragma once
 
 #define KILN_DEVICE __device__ __forceinline__
-// For a large piece with many callers: a first call's wait grows with the kernel's size.
+// For a large piece with many callers: a first call's wait grows with the kernel's size. On AMD a call saves
+// registers in scratch memory, which costs more.
+#if KILN_HIP
+#define KILN_OUTLINED KILN_DEVICE
+#else
 #define KILN_OUTLINED __device__ __attribute__((noinline))
+#endif
 
 namespace kiln {
 
@@ -42,4 +47,5 @@ struct PerRow {
 }  // namespace kiln
 
 #include "kiln/floats.cuh"
+#include "kiln/fp8.cuh"
 #include "kiln/signature.cuh"

@@ -41,6 +41,9 @@ KILN_DEVICE Value shuffle_xor(Value value, int mask) {
   return __shfl_xor_sync(0xffffffffu, value, mask);
 }
 
+// Bit i is lane i's vote.
+KILN_DEVICE u64 ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+
 // Reduces each aligned group of LANES lanes in a fixed order, and gives all of them the result.
 template <int LANES = kWaveSize, class Value, class Op>
 KILN_DEVICE Value wave_reduce(Value value, Op op) {

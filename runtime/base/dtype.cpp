@@ -10,6 +10,10 @@ namespace kiln::core {
 namespace {
 
 constexpr auto kDTypes = std::to_array<DType>({
+    {"f8_e4m3", {KILN_F8_E4M3, 8, 1}, "kiln::f8_e4m3"},
+    {"f8_e5m2", {KILN_F8_E5M2, 8, 1}, "kiln::f8_e5m2"},
+    {"f8_e4m3fnuz", {KILN_F8_E4M3FNUZ, 8, 1}, "kiln::f8_e4m3fnuz"},
+    {"f8_e5m2fnuz", {KILN_F8_E5M2FNUZ, 8, 1}, "kiln::f8_e5m2fnuz"},
     {"f16", {KILN_FLOAT, 16, 1}, "kiln::f16"},
     {"bf16", {KILN_BFLOAT, 16, 1}, "kiln::bf16"},
     {"f32", {KILN_FLOAT, 32, 1}, "float"},

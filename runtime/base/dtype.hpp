@@ -23,7 +23,9 @@ struct DType {
 
   constexpr std::int64_t id() const { return id_of(dlpack); }
   constexpr int size() const { return dlpack.bits / 8; }
-  constexpr bool is_float() const { return dlpack.code == KILN_FLOAT || dlpack.code == KILN_BFLOAT; }
+  constexpr bool is_float() const {
+    return dlpack.code != KILN_INT && dlpack.code != KILN_UINT && dlpack.code != KILN_BOOL;
+  }
 };
 
 std::span<const DType> all_dtypes();

@@ -28,6 +28,11 @@ template <class... Args>
   throw Error(status, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// The same error, said of something.
+[[noreturn]] inline void fail_in(std::string_view subject, const Error& error) {
+  fail(error.status(), "{}: {}", subject, error.what());
+}
+
 inline std::string describe_errno(int number) { return std::generic_category().message(number); }
 
 }  // namespace kiln::core

@@ -68,6 +68,18 @@ std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
   return contents;
 }
 
+TemporaryFolder::TemporaryFolder(const fs::path& parent, std::string_view prefix) {
+  std::string pattern = fs::absolute(parent) / (std::string(prefix) + "XXXXXX");
+  if (::mkdtemp(pattern.data()) == nullptr)
+    fail(KILN_IO_ERROR, "cannot make a temporary folder in {}: {}", parent.native(), describe_errno(errno));
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
 std::optional<std::string> read_file(const std::string& path, std::size_t limit) {
   const std::optional<InputFile> file = InputFile::open(path);
   if (!file) return std::nullopt;

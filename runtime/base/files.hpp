@@ -47,6 +47,20 @@ class InputFile {
   std::string name_;
 };
 
+// A new folder that only this user can enter. It is removed with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder(const fs::path& parent, std::string_view prefix);
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
 // Empty if nothing is there. A file over `limit` bytes is refused unread.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit);
 

@@ -42,6 +42,7 @@ Settings::Settings(const kiln_runtime_options& options)
       module_path(resolve("KILN_MODULE_PATH", options.module_path, "")),
       log(resolve("KILN_LOG", options.log, "warn")),
       nvrtc(resolve("KILN_NVRTC", options.nvrtc, "")),
+      hiprtc(resolve("KILN_HIPRTC", options.hiprtc, "")),
       compile_timeout(resolve("KILN_COMPILE_TIMEOUT", options.compile_timeout, "300")),
       compile_timeout_seconds(to_seconds(compile_timeout)) {}
 

@@ -18,14 +18,15 @@ struct Setting {
 struct Settings {
   explicit Settings(const kiln_runtime_options& options = {});
 
-  std::array<const Setting*, 5> all() const {
-    return {&cache_dir, &module_path, &log, &nvrtc, &compile_timeout};
+  std::array<const Setting*, 6> all() const {
+    return {&cache_dir, &module_path, &log, &nvrtc, &hiprtc, &compile_timeout};
   }
 
   Setting cache_dir;  // empty when there is nowhere to keep a cache
   Setting module_path;
   Setting log;
   Setting nvrtc;
+  Setting hiprtc;
   Setting compile_timeout;
   double compile_timeout_seconds;
 };

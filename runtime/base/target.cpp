@@ -1,5 +1,8 @@
 #include "runtime/base/target.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 
@@ -29,36 +32,136 @@ std::int64_t cuda_shared_limit(int sm) {
   }
 }
 
-}  // namespace
+constexpr std::array kCudaArchitectures{50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120, 121};
 
-Target Target::parse(std::string_view name) {
-  if (name == "cpu" || name == "cpu:wave64") {
-    return {
-        .name = std::string(name), .wave_size = name == "cpu" ? 32 : 64, .shared_limit = kHopperSharedLimit};
-  }
+// NVIDIA promises no binary compatibility to or from its Tegra parts.
+bool is_tegra(int sm) { return std::ranges::count(std::array{53, 62, 72, 87, 88, 101, 110}, sm) > 0; }
+
+// The first of the GPUs that share `f` code with this one. The guide lists them; the digits do not tell.
+int cuda_family(int sm) {
+  if (sm == 103 || sm == 107) return 100;
+  return sm == 121 ? 120 : sm;
+}
+
+bool cubin_runs_on(const Target& code, const Target& device) {
+  if (code.sm == device.sm) return true;
+  if (code.suffix == 'a' || code.sm > device.sm) return false;
+  if (code.suffix == 'f') return cuda_family(code.sm) == cuda_family(device.sm);
+  return code.sm / 10 == device.sm / 10 && !is_tegra(code.sm) && !is_tegra(device.sm);
+}
+
+bool mode_runs_on(Mode code, Mode device) { return code == Mode::kAny || code == device; }
+
+[[noreturn]] void fail_unknown(std::string_view name) {
+  fail(KILN_INVALID_ARGUMENT,
+       "unknown target '{}'; use a name such as sm_80, sm_90a, gfx942, gfx90a:xnack-, cpu or cpu:wave64",
+       name);
+}
+
+Target parse_cuda(std::string_view name) {
   const char suffix = name.ends_with('a') || name.ends_with('f') ? name.back() : '\0';
   const std::string_view stem = name.substr(0, name.size() - (suffix != '\0' ? 1 : 0));
-  const int sm = stem.starts_with("sm_") ? parse_number<int>(stem.substr(3)).value_or(0) : 0;
-  if (sm < 10 || sm > 999 || stem != fmt::format("sm_{}", sm)) {
-    fail(KILN_INVALID_ARGUMENT, "unknown target '{}'; use a name such as sm_80, sm_90a, cpu or cpu:wave64",
-         name);
-  }
+  const int sm = parse_number<int>(stem.substr(3)).value_or(0);
+  if (sm < 10 || sm > 999 || stem != fmt::format("sm_{}", sm)) fail_unknown(name);
   if ((suffix == 'a' && sm < 90) || (suffix == 'f' && sm < 100)) {
     fail(KILN_INVALID_ARGUMENT, "there is no target '{}': the suffix a begins at sm_90, and f at sm_100",
          name);
   }
-  return {std::string(name), Backend::kCuda, sm, suffix, 32, cuda_shared_limit(sm)};
+  return {.name = std::string(name),
+          .processor = std::string(stem),
+          .backend = Backend::kCuda,
+          .sm = sm,
+          .suffix = suffix,
+          .shared_limit = cuda_shared_limit(sm)};
+}
+
+// After "gfx" come the major version, and a hexadecimal digit each for the minor and the stepping.
+Target hip_target(const std::string& processor, Mode sramecc, Mode xnack) {
+  const bool well_formed = processor.starts_with("gfx") && (processor.size() == 6 || processor.size() == 7) &&
+                           processor[3] != '0' &&
+                           processor.find_first_not_of("0123456789abcdef", 3) == std::string::npos;
+  const int major =
+      well_formed ? parse_number<int>(processor.substr(3, processor.size() - 5)).value_or(0) : 0;
+  if (major == 0) fail_unknown(processor);
+  const auto spelled = [](const char* feature, Mode mode) {
+    return mode == Mode::kAny ? "" : fmt::format(":{}{}", feature, mode == Mode::kOn ? '+' : '-');
+  };
+  return {.name = processor + spelled("sramecc", sramecc) + spelled("xnack", xnack),
+          .processor = processor,
+          .backend = Backend::kHip,
+          .sramecc = sramecc,
+          .xnack = xnack,
+          .wave_size = major >= 10 ? 32 : 64,
+          .shared_limit = (processor == "gfx950" ? 160 : 64) * kKiB};
+}
+
+Mode mode_in(const std::vector<std::string>& pieces, const std::string& feature) {
+  if (std::ranges::count(pieces, feature + '+') > 0) return Mode::kOn;
+  return std::ranges::count(pieces, feature + '-') > 0 ? Mode::kOff : Mode::kAny;
+}
+
+}  // namespace
+
+Target Target::parse(std::string_view name) {
+  if (name == "cpu" || name == "cpu:wave64") {
+    return {.name = std::string(name),
+            .processor = std::string(name),
+            .wave_size = name == "cpu" ? 32 : 64,
+            .shared_limit = kHopperSharedLimit};
+  }
+  if (name.starts_with("sm_")) return parse_cuda(name);
+  if (!name.starts_with("gfx")) fail_unknown(name);
+  Target target = of_hip_device(name);
+  if (target.name.size() != name.size()) {
+    fail(
+        KILN_INVALID_ARGUMENT,
+        "there is no target '{}': a processor may be followed by :sramecc and :xnack, once each, with + or -",
+        name);
+  }
+  return target;
 }
 
 Target Target::of_cuda_device(int major, int minor) {
   return parse(fmt::format("sm_{}{}{}", major, minor, major >= 9 ? "a" : ""));
 }
 
+Target Target::of_hip_device(std::string_view id) {
+  const std::vector<std::string> pieces = split(id, ':');
+  return hip_target(std::string(id.substr(0, id.find(':'))), mode_in(pieces, "sramecc"),
+                    mode_in(pieces, "xnack"));
+}
+
+bool Target::runs_on(const Target& device) const {
+  if (backend != device.backend) return false;
+  if (backend == Backend::kCuda) return cubin_runs_on(*this, device);
+  return processor == device.processor && mode_runs_on(sramecc, device.sramecc) &&
+         mode_runs_on(xnack, device.xnack);
+}
+
+std::vector<Target> Target::substitutes() const {
+  std::vector<Target> found;
+  const auto consider = [&](Target other) {
+    if (other.name != name && other.runs_on(*this) && find_named(found, other.name) == nullptr)
+      found.push_back(std::move(other));
+  };
+  if (backend == Backend::kHip) {
+    consider(hip_target(processor, Mode::kAny, xnack));
+    consider(hip_target(processor, sramecc, Mode::kAny));
+    consider(hip_target(processor, Mode::kAny, Mode::kAny));
+  }
+  for (int older = sm; older > 0 && older / 10 == sm / 10; --older) {
+    if (older != sm && std::ranges::count(kCudaArchitectures, older) == 0) continue;
+    if (older >= 100) consider(parse(fmt::format("sm_{}f", older)));
+    consider(parse(fmt::format("sm_{}", older)));
+  }
+  return found;
+}
+
 TargetPattern::TargetPattern(std::string_view text) : text_(text) {
-  if (text == "cpu" || text == "cuda") {
+  if (text == "cpu" || text == "cuda" || text == "hip") {
     reach_ = Reach::kWholeBackend;
-    base_.backend = text == "cpu" ? Backend::kCpu : Backend::kCuda;
-  } else if (text.ends_with('+')) {
+    if (text != "cpu") base_.backend = text == "cuda" ? Backend::kCuda : Backend::kHip;
+  } else if (text.ends_with('+') && text.find(':') == std::string_view::npos) {
     reach_ = Reach::kAndLater;
     base_ = Target::parse(text.substr(0, text.size() - 1));
     if (base_.backend != Backend::kCuda || base_.suffix != '\0') {
@@ -74,9 +177,10 @@ bool TargetPattern::matches(const Target& target) const {
   if (target.backend != base_.backend) return false;
   if (reach_ == Reach::kWholeBackend) return true;
   if (reach_ == Reach::kAndLater) return target.sm >= base_.sm;
-  // Features nest: plain, then f, then a.
-  const bool has_features = base_.suffix == '\0' || target.suffix == base_.suffix || target.suffix == 'a';
-  return target.sm == base_.sm && target.wave_size == base_.wave_size && has_features;
+  // NVIDIA's features nest: plain, then f, then a. A plain name stands for that one GPU.
+  const bool has_features = base_.suffix == '\0' ? target.processor == base_.processor
+                                                 : target.suffix == base_.suffix || target.suffix == 'a';
+  return has_features && base_.runs_on(target);
 }
 
 }  // namespace kiln::core

@@ -1,34 +1,51 @@
+// What code is compiled for, and which code runs where. All matching of targets is here.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln::core {
 
-enum class Backend : std::uint8_t { kCpu, kCuda };
+enum class Backend : std::uint8_t { kCpu, kCuda, kHip };
 
-// What code is compiled for. Every fact follows from the name, so compiling needs no device.
+// An AMD processor's mode. Code that leaves one open runs either way.
+enum class Mode : std::uint8_t { kAny, kOn, kOff };
+
+// Every fact follows from the name, so compiling needs no device.
 struct Target {
-  std::string name;
+  std::string name;       // with AMD's features in their canonical order
+  std::string processor;  // "sm_90", "gfx942": the name without suffix or features
   Backend backend = Backend::kCpu;
   int sm = 0;          // 10 x major + minor on NVIDIA, else 0
   char suffix = '\0';  // 'a' or 'f' on NVIDIA
+  Mode sramecc = Mode::kAny;
+  Mode xnack = Mode::kAny;
   int wave_size = 32;
   std::int64_t shared_limit = 0;  // bytes a block may use, static and dynamic together
 
   bool has_clusters() const { return sm >= 90; }
 
-  // "cpu", "cpu:wave64", "sm_80", "sm_90a", "sm_100f".
+  // Whether a binary for this target runs on a device whose own target is that one.
+  bool runs_on(const Target& device) const;
+
+  // For a device's target: the others whose binaries it runs, the best first.
+  std::vector<Target> substitutes() const;
+
+  // "cpu", "cpu:wave64", "sm_80", "sm_90a", "sm_100f", "gfx942", "gfx90a:sramecc+:xnack-".
   static Target parse(std::string_view name);
 
   // The target with all the features of that compute capability.
   static Target of_cuda_device(int major, int minor);
+
+  // From HIP's gcnArchName. A feature that Kiln does not know is left open.
+  static Target of_hip_device(std::string_view id);
 };
 
 constexpr std::int64_t kMaxBlockThreads = 1024;
 
-// An entry of a variant's `targets`: "cpu", "cuda", "sm_90" (any suffix), "sm_90a" or "sm_80+".
+// An entry of a variant's `targets`: "cpu", "cuda", "hip", "sm_80+", or a target whose features it needs.
 class TargetPattern {
  public:
   explicit TargetPattern(std::string_view text);

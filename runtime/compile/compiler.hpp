@@ -15,8 +15,8 @@ namespace kiln::core {
 struct Compiler {
   std::string_view name;
   fs::path worker;
-  fs::path library;
-  Digest identity;  // tells builds apart, wherever they are installed
+  std::vector<fs::path> libraries;  // the one that is called, and any that does its work
+  Digest identity;                  // tells builds apart, wherever they are installed
 };
 
 std::string_view compiler_name(Backend backend);

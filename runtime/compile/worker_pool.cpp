@@ -28,10 +28,10 @@ class WorkerPool::Worker {
     posix_spawn_file_actions_adddup2(&actions, workers_end.get(), STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output_.get(), STDERR_FILENO);
-    std::string program = compiler.worker;
-    std::string library = compiler.library;
-    std::array<char*, 3> argv{program.data(), library.data(), nullptr};
-    const int error = ::posix_spawn(&pid_, program.c_str(), &actions, nullptr, argv.data(), environ);
+    std::vector<char*> argv{const_cast<char*>(compiler.worker.c_str())};
+    for (const fs::path& library : compiler.libraries) argv.push_back(const_cast<char*>(library.c_str()));
+    argv.push_back(nullptr);
+    const int error = ::posix_spawn(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     if (error != 0) fail_to_start(error);
   }
@@ -124,7 +124,7 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
            "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of "
            "memory: "
            "simplify the kernel, or try another release than {}",
-           compiler.name, worker->post_mortem(), compiler.library.native());
+           compiler.name, worker->post_mortem(), compiler.libraries.front().native());
     case Transmission::kTimedOut:
       fail(KILN_COMPILE_FAILED,
            "the {} worker was stopped after {} s; simplify the kernel, or raise KILN_COMPILE_TIMEOUT",

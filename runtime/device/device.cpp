@@ -6,8 +6,19 @@
 #include "runtime/base/text.hpp"
 #include "runtime/device/cpu/cpu_device.hpp"
 #include "runtime/device/cuda/cuda_device.hpp"
+#include "runtime/device/hip/hip_device.hpp"
 
 namespace kiln::core {
+
+void fail_no_entry(const EntryPoint& entry) {
+  fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__", entry.name);
+}
+
+void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixed, int limit) {
+  fail(KILN_INVALID_ARGUMENT,
+       "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all", kernel,
+       dynamic, fixed, limit);
+}
 
 const Kernels& Device::load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries) {
   std::string request(key.raw());
@@ -21,6 +32,7 @@ const Kernels& Device::load(const Digest& key, const Binary& binary, const std::
 const std::vector<BackendEntry>& backends() {
   static const auto* const table = new std::vector<BackendEntry>{
       {"cuda", Backend::kCuda, KILN_DEVICE_CUDA, discover_cuda},
+      {"hip", Backend::kHip, KILN_DEVICE_HIP, discover_hip},
       {"cpu", Backend::kCpu, KILN_DEVICE_CPU, discover_cpu},
   };
   return *table;
@@ -61,7 +73,7 @@ Device& device_named(std::string_view name) {
         colon == std::string_view::npos ? 0 : parse_number<int>(name.substr(colon + 1)).value_or(-1);
     if (index >= 0) return device_with_id({backend.device_type, index});
   }
-  fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, cpu or cpu:wave64", name);
+  fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, hip:N, cpu or cpu:wave64", name);
 }
 
 }  // namespace kiln::core

@@ -35,6 +35,10 @@ struct EntryPoint {
   bool uses_dynamic_shared = false;
 };
 
+// The refusals that every GPU words alike.
+[[noreturn]] void fail_no_entry(const EntryPoint& entry);
+[[noreturn]] void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixed, int limit);
+
 // Work that was recorded once, and can be run many times.
 class Recording {
  public:

@@ -97,7 +97,7 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
   for (std::size_t i = 0; i < args.size(); ++i) {
     if (args[i].kind != KILN_ARG_TENSOR) continue;
     kiln_device own = args[i].value.tensor->device;
-    if (own.type == KILN_DEVICE_CUDA_HOST) continue;
+    if (own.type == KILN_DEVICE_CUDA_HOST || own.type == KILN_DEVICE_HIP_HOST) continue;
     if (own.type == KILN_DEVICE_CUDA_MANAGED) own.type = KILN_DEVICE_CUDA;
     if (decider == nullptr) {
       device = own;

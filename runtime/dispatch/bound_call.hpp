@@ -25,7 +25,7 @@ struct BoundCall {
   void launch(Stream stream) const try {
     for (const Launch& each : launches) each.kernel->launch(each.geometry, each.parameters.data(), stream);
   } catch (const Error& error) {
-    fail(error.status(), "{}: {}", module_name, error.what());
+    fail_in(module_name, error);
   }
 
   std::vector<Launch> launches;

@@ -4,17 +4,9 @@
 
 #include "runtime/compile/compiler.hpp"
 #include "runtime/compile/protocol.hpp"
-#include "runtime/module/module.hpp"
+#include "runtime/dispatch/kernel_request.hpp"
 
 namespace kiln::core {
-
-// One variant of a module, rendered for one target.
-struct KernelRequest {
-  const Module& module;
-  const Variant& variant;
-  const Frame& frame;
-  TranslationUnit unit;
-};
 
 // The JSON stored beside a binary, for people and tools. Loading a kernel never reads it.
 std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply,

@@ -17,11 +17,6 @@ std::vector<EntryPoint> entry_points(const KernelRequest& request) {
   return entries;
 }
 
-std::string describe(const KernelRequest& request) {
-  return fmt::format("{} (variant {}) for {}", request.module.sources.describe(request.variant.source),
-                     request.variant.name, request.unit.target.name);
-}
-
 std::string_view hint_for(std::string_view log) {
   const bool lacks_header = log.find("file not found") != std::string_view::npos ||
                             log.find("open source file") != std::string_view::npos;
@@ -32,18 +27,6 @@ std::string_view hint_for(std::string_view log) {
 }
 
 }  // namespace
-
-Digest cache_key(const TranslationUnit& unit) {
-  const std::vector<std::string> flags = compiler_flags(unit);
-  FieldHasher hasher;
-  hasher.add(std::to_string(kEntryFormatVersion))
-      .add(unit.target.name)
-      .add(unit.source)
-      .add(std::to_string(flags.size()));
-  for (const std::string& flag : flags) hasher.add(flag);
-  for (const SourceFile& header : unit.headers) hasher.add(header.name).add(header.text);
-  return hasher.digest();
-}
 
 KernelStore::Stored& KernelStore::stored_under(const Digest& key) {
   const std::scoped_lock lock(mutex_);
@@ -61,23 +44,33 @@ kiln_stats KernelStore::stats() const {
   return stats_;
 }
 
-void KernelStore::fetch(const KernelRequest& request, const Digest& key, int driver_major, Stored& stored) {
-  if (stored.binary) return;
-  std::optional<Digest> identity;
-  try {
-    identity = compiler_for(request.unit.target.backend, driver_major).identity;
-  } catch (const Error& error) {
-    // With no compiler here, another's entry is better than none. If there is none, compiling reports this.
-    log(LogLevel::kDebug, error.what());
+std::optional<Digest> KernelStore::identity_of_compiler(Backend backend, int driver_major) try {
+  return compiler_for(backend, driver_major).identity;
+} catch (const Error& error) {
+  // With no compiler here, another's entry is better than none. If there is none, compiling reports this.
+  log(LogLevel::kDebug, error.what());
+  return std::nullopt;
+}
+
+// Precompiling for gfx942 must serve a gfx942:sramecc+:xnack-. An older GPU's code may be slower, so that is
+// taken only when there is nothing to compile with.
+std::optional<Entry> KernelStore::find_for_device(const KernelRequest& request, int driver_major) {
+  const Target& target = request.unit.target;
+  const std::optional<Digest> compiler = identity_of_compiler(target.backend, driver_major);
+  if (std::optional<Entry> entry = cache_.find(request.key, compiler)) return entry;
+  for (const Target& other : target.substitutes()) {
+    if (compiler && other.processor != target.processor) continue;
+    if (std::optional<Entry> entry = cache_.find(request.retargeted(other).key, compiler)) return entry;
   }
-  std::optional<Entry> entry = cache_.find(key, identity);
-  if (!entry) return compile(request, key, driver_major, stored);
-  stored.binary = std::make_shared<std::string>(std::move(entry->binary));
+  return std::nullopt;
+}
+
+void KernelStore::count_disk_hit() {
   const std::scoped_lock lock(mutex_);
   ++stats_.disk_hits;
 }
 
-void KernelStore::compile(const KernelRequest& request, const Digest& key, int driver_major, Stored& stored) {
+Entry KernelStore::compile(const KernelRequest& request, int driver_major) {
   const TranslationUnit& unit = request.unit;
   const auto start = std::chrono::steady_clock::now();
   const Compiler* compiler = nullptr;
@@ -88,16 +81,15 @@ void KernelStore::compile(const KernelRequest& request, const Digest& key, int d
                              settings_.compile_timeout_seconds);
     if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
   } catch (const Error& error) {
-    fail(error.status(), "cannot compile {}:\n{}{}", describe(request), error.what(), hint_for(reply.log));
+    fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(), hint_for(reply.log));
   }
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", describe(request), seconds));
-  publish({key, compiler->identity, entry_metadata(request, *compiler, reply, seconds), reply.binary});
-  stored.binary = std::make_shared<std::string>(std::move(reply.binary));
-  stored.compiled_here = true;
+  log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", request.describe(), seconds));
+  std::string metadata = entry_metadata(request, *compiler, reply, seconds);
   const std::scoped_lock lock(mutex_);
   ++stats_.compiles;
   stats_.compile_seconds += seconds;
+  return {request.key, compiler->identity, std::move(metadata), std::move(reply.binary)};
 }
 
 void KernelStore::publish(const Entry& entry) {
@@ -112,29 +104,51 @@ void KernelStore::publish(const Entry& entry) {
   }
 }
 
-std::string KernelStore::binary(const KernelRequest& request) {
-  const Digest key = cache_key(request.unit);
-  Stored& stored = stored_under(key);
-  const std::scoped_lock lock(stored.mutex);
-  fetch(request, key, 0, stored);
-  return *stored.binary;
+KernelStore::Precompiled KernelStore::precompile(const KernelRequest& request) {
+  if (std::optional<Entry> entry =
+          cache_.find(request.key, identity_of_compiler(request.unit.target.backend, 0))) {
+    count_disk_hit();
+    return {std::move(*entry), false};
+  }
+  Entry entry = compile(request, 0);
+  cache_.publish(entry);
+  return {std::move(entry), true};
 }
 
 const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
-  const Digest key = cache_key(request.unit);
-  Stored& stored = stored_under(key);
+  const int driver_major = device.facts().driver_major;
+  Stored& stored = stored_under(request.key);
   const std::scoped_lock lock(stored.mutex);
-  fetch(request, key, device.facts().driver_major, stored);
-  const std::vector<EntryPoint> entries = entry_points(request);
+  const auto compile_here = [&] {
+    Entry entry = compile(request, driver_major);
+    publish(entry);
+    stored.binary = std::make_shared<std::string>(std::move(entry.binary));
+    stored.compiled_here = true;
+  };
+  const auto load_stored = [&]() -> const Kernels& {
+    try {
+      return device.load(request.key, stored.binary, entry_points(request));
+    } catch (const Error& error) {
+      fail_in(fmt::format("on {} ({})", device.facts().name, device.facts().target.name), error);
+    }
+  };
+  if (!stored.binary) {
+    if (std::optional<Entry> entry = find_for_device(request, driver_major)) {
+      stored.binary = std::make_shared<std::string>(std::move(entry->binary));
+      count_disk_hit();
+    } else {
+      compile_here();
+    }
+  }
   try {
-    return device.load(key, stored.binary, entries);
+    return load_stored();
   } catch (const Error& error) {
     if (stored.compiled_here || error.status() != KILN_DEVICE_ERROR) throw;
-    log(LogLevel::kWarn, fmt::format("compiling {} again, since its cached binary failed: {}",
-                                     describe(request), error.what()));
+    log(LogLevel::kWarn, fmt::format("compiling {} again, since its cached binary failed {}",
+                                     request.describe(), error.what()));
   }
-  compile(request, key, device.facts().driver_major, stored);
-  return device.load(key, stored.binary, entries);
+  compile_here();
+  return load_stored();
 }
 
 }  // namespace kiln::core

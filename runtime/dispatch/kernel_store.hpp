@@ -14,9 +14,6 @@
 
 namespace kiln::core {
 
-// Covers all that a compiler is given, and nothing else: no path, no time, and not which compiler it is.
-Digest cache_key(const TranslationUnit& unit);
-
 // The miss path: memory, then the disk cache, then a compiler. Thread-safe; threads that want the same key
 // wait for one compile, and delay no others.
 class KernelStore {
@@ -26,8 +23,13 @@ class KernelStore {
   // A kernel for each of the variant's steps.
   const Kernels& load(const KernelRequest& request, Device& device);
 
-  // The binary alone, which needs no device.
-  std::string binary(const KernelRequest& request);
+  struct Precompiled {
+    Entry entry;
+    bool compiled;  // rather than found
+  };
+
+  // Sees that the cache holds the kernel, which needs no device. Throws if the cache cannot take it.
+  Precompiled precompile(const KernelRequest& request);
 
   const DiskCache& cache() const { return cache_; }
   kiln_stats stats() const;
@@ -41,8 +43,10 @@ class KernelStore {
 
   Stored& stored_under(const Digest& key);
   const Compiler& compiler_for(Backend backend, int driver_major);
-  void fetch(const KernelRequest& request, const Digest& key, int driver_major, Stored& stored);
-  void compile(const KernelRequest& request, const Digest& key, int driver_major, Stored& stored);
+  std::optional<Digest> identity_of_compiler(Backend backend, int driver_major);
+  std::optional<Entry> find_for_device(const KernelRequest& request, int driver_major);
+  void count_disk_hit();
+  Entry compile(const KernelRequest& request, int driver_major);
   void publish(const Entry& entry);
 
   const Settings& settings_;

@@ -2,14 +2,9 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/binder.hpp"
-#include "runtime/module/render.hpp"
 
 namespace kiln::core {
 namespace {
-
-[[noreturn]] void fail_in(const Module& module, const Error& error) {
-  fail(error.status(), "{}: {}", module.name, error.what());
-}
 
 [[gnu::noinline]] void check_workspace(std::int64_t needed, const kiln_call_options& options) {
   if (options.workspace == nullptr || std::cmp_less(options.workspace_bytes, needed)) {
@@ -45,10 +40,9 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   Plan& plan = resolved.plan;
   const std::scoped_lock lock(plan.loading);
   if (plan.kernels.load() == nullptr) {
-    const Frame frame = compile_time_frame(plan);
-    const Target& target = resolved.device.facts().target;
-    plan.kernels = &store_.load(
-        {module_, plan.variant, frame, core::render(module_, plan.variant, target, frame)}, resolved.device);
+    const KernelRequest request(module_, plan.variant, compile_time_frame(plan),
+                                resolved.device.facts().target);
+    plan.kernels = &store_.load(request, resolved.device);
   }
   return *plan.kernels;
 }
@@ -98,7 +92,7 @@ template <class Launch>
                     kernel.launch(geometry, parameters.data(), options.stream);
                   });
 } catch (const Error& error) {
-  fail_in(module_, error);
+  fail_in(module_.name, error);
 }
 
 std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& options) try {
@@ -110,14 +104,14 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
                   });
   return bound;
 } catch (const Error& error) {
-  fail_in(module_, error);
+  fail_in(module_.name, error);
 }
 
 void Operator::prepare(Args args) try {
   Frame frame;
   load(resolve(args, nullptr, frame));
 } catch (const Error& error) {
-  fail_in(module_, error);
+  fail_in(module_.name, error);
 }
 
 Operator::Outlook Operator::query(Args args) try {
@@ -125,28 +119,18 @@ Operator::Outlook Operator::query(Args args) try {
   const Plan& plan = resolve(args, nullptr, frame).plan;
   return {plan.variant, static_cast<std::size_t>(plan.workspace_bytes.read(frame))};
 } catch (const Error& error) {
-  fail_in(module_, error);
+  fail_in(module_.name, error);
 }
 
-template <class Use>
-auto Operator::with_request(Args args, const Target& target, Use use) const try {
+KernelRequest Operator::request(Args args, const Target& target) const try {
   Frame call;
   bind_call(module_, args, call);
   // The multiprocessor count reaches only the launch, so any will do.
   Specialization specialization(module_, overrides_, target, 1, call);
   const Plan& plan = specialization.choose(call);
-  const Frame frame = compile_time_frame(plan);
-  return use(KernelRequest{module_, plan.variant, frame, core::render(module_, plan.variant, target, frame)});
+  return {module_, plan.variant, compile_time_frame(plan), target};
 } catch (const Error& error) {
-  fail_in(module_, error);
-}
-
-TranslationUnit Operator::render(Args args, const Target& target) const {
-  return with_request(args, target, [](KernelRequest request) { return std::move(request.unit); });
-}
-
-std::string Operator::compile(Args args, const Target& target) const {
-  return with_request(args, target, [&](const KernelRequest& request) { return store_.binary(request); });
+  fail_in(module_.name, error);
 }
 
 }  // namespace kiln::core

@@ -29,9 +29,8 @@ class Operator {
   void prepare(Args args);
   Outlook query(Args args);
 
-  // The source that such a call would compile on any target, and the binary. Neither needs a device.
-  TranslationUnit render(Args args, const Target& target) const;
-  std::string compile(Args args, const Target& target) const;
+  // The kernel that such a call would need on any target. It takes no device.
+  KernelRequest request(Args args, const Target& target) const;
 
  private:
   struct OnDevice {
@@ -50,9 +49,6 @@ class Operator {
 
   template <class Launch>
   void for_each_launch(Args args, const kiln_call_options& options, Frame& frame, const Launch& launch);
-
-  template <class Use>
-  auto with_request(Args args, const Target& target, Use use) const;
 
   const Module& module_;
   QuickBinder binder_;

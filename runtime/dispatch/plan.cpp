@@ -10,10 +10,7 @@ namespace {
 
 // Puts the variant's tuned values in the frame. Returns why it can never run here, or nothing if it may.
 std::string rule_out(const Variant& variant, const Overrides& overrides, const Target& target, Frame& known) {
-  const auto serves_target = [&](const TargetPattern& pattern) { return pattern.matches(target); };
-  if (!variant.targets.empty() && std::ranges::none_of(variant.targets, serves_target)) {
-    return "it is for " + variant.describe_targets();
-  }
+  if (!variant.serves(target)) return "it is for " + variant.describe_targets();
   for (const TuneParameter& parameter : variant.tune) {
     const auto given = overrides.params.find(parameter.name);
     const std::int64_t value =
@@ -69,6 +66,7 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
   Frame known{};
   for (const Slot slot : module.key_slots) known[slot] = call[slot];
   known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
+  known[kIsHipSlot] = target.backend == Backend::kHip ? 1 : 0;
   known[kSmSlot] = target.sm;
   known[kWaveSizeSlot] = target.wave_size;
   known[kSharedLimitSlot] = target.shared_limit;

@@ -30,7 +30,8 @@ class QuickBinder {
       if (frame[slot] == kUnbound) frame[slot] = fallback;
     }
     device = std::bit_cast<kiln_device>(device_bits);
-    return (device.type == KILN_DEVICE_CPU || device.type == KILN_DEVICE_CUDA) &&
+    return (device.type == KILN_DEVICE_CUDA || device.type == KILN_DEVICE_HIP ||
+            device.type == KILN_DEVICE_CPU) &&
            (module_.checks.empty() || module_.checks.run(frame) == nullptr);
   }
 

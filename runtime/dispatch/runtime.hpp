@@ -20,6 +20,7 @@ class Runtime {
 
   const Settings& settings() const { return settings_; }
   Registry& modules() { return modules_; }
+  KernelStore& store() { return store_; }
   const KernelStore& store() const { return store_; }
 
   // The operator lives as long as the runtime.

@@ -49,6 +49,11 @@ std::string TypeVariable::describe_allowed() const {
   return join(names);
 }
 
+bool Variant::serves(const Target& target) const {
+  return targets.empty() ||
+         std::ranges::any_of(targets, [&](const TargetPattern& each) { return each.matches(target); });
+}
+
 std::string Variant::describe_targets() const {
   std::vector<std::string> names;
   names.reserve(targets.size());

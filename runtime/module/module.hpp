@@ -20,6 +20,7 @@ enum FixedSlot : std::uint8_t {
   kZeroSlot,
   kWorkspaceSlot,
   kIsCpuSlot,
+  kIsHipSlot,
   kSmSlot,
   kWaveSizeSlot,
   kSharedLimitSlot,
@@ -73,6 +74,7 @@ constexpr std::size_t kMaxSteps = 8;
 constexpr std::int64_t kWorkspaceAlignment = 256;
 
 struct Variant {
+  bool serves(const Target& target) const;
   std::string describe_targets() const;
 
   std::string name;

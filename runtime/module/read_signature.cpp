@@ -147,8 +147,8 @@ class SignatureReader {
     } else {
       node.allow_keys({"name", "doc", "scalar", "default", "per", "min", "max", "allow_nan"});
       argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); });
-      if (argument.dtype->is_float() && argument.dtype->size() == 2)
-        kind.refuse("a scalar cannot be 16-bit; use f32");
+      if (argument.dtype->is_float() && argument.dtype->size() < 4)
+        kind.refuse("a scalar cannot be an 8-bit or 16-bit float; use f32");
       read_bounds(node, argument);
     }
     argument.type_name = argument.dtype->name;

@@ -25,6 +25,7 @@ class VariantReader {
         scope_(&module_scope),
         slots_(static_cast<Slot>(module.initial_frame.size())) {
     scope_.define("device.is_cpu", make_slot(kIsCpuSlot, 0, kBoolean));
+    scope_.define("device.is_hip", make_slot(kIsHipSlot, 0, kBoolean));
     scope_.define("device.sm", make_slot(kSmSlot, 0));
     scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
     scope_.define("device.shared_limit", make_slot(kSharedLimitSlot, 0));

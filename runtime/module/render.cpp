@@ -7,6 +7,16 @@
 namespace kiln::core {
 namespace {
 
+// Kernels are written in CUDA C++. Another compiler learns that dialect from a header.
+struct Dialect {
+  std::string_view macro;
+  std::string_view builtins;
+};
+
+// In Backend's order.
+constexpr std::array<Dialect, 3> kDialects{
+    {{"KILN_CPU", "kiln/cpu/builtins.cuh"}, {"KILN_CUDA", ""}, {"KILN_HIP", "kiln/hip/builtins.cuh"}}};
+
 std::string declaration(const Constant& constant, bool is_dimension) {
   if (constant.type == ValueType::kDType) {
     return fmt::format("using {} = {};\n", constant.name, dtype_with_id(constant.value).in_kernels);
@@ -58,14 +68,15 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
 TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
                        const Frame& frame) {
   const bool on_cpu = target.backend == Backend::kCpu;
+  const Dialect& dialect = kDialects[static_cast<std::size_t>(target.backend)];
   std::vector<std::string> library{"kiln/prelude.cuh"};
-  if (on_cpu) library.insert(library.begin(), "kiln/cpu/builtins.cuh");
+  if (!dialect.builtins.empty()) library.emplace(library.begin(), dialect.builtins);
   ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
 
   std::string source;
   source.reserve(resolved.text.size() + 4096);
   append(source, "// ", module.name, ", variant ", variant.name, ", for ", target.name, "\n");
-  append(source, on_cpu ? "#define KILN_CPU 1\n" : "#define KILN_CUDA 1\n");
+  append(source, "#define ", dialect.macro, " 1\n");
   append(source, "#define KILN_WAVE_SIZE ", std::to_string(target.wave_size), "\n");
   for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
   for (const Constant& constant : constants_of(module, variant, frame)) {

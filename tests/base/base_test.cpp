@@ -2,7 +2,6 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/hash.hpp"
-#include "runtime/base/target.hpp"
 #include "runtime/base/text.hpp"
 #include "tests/support/support.hpp"
 
@@ -10,38 +9,6 @@ namespace kiln::core {
 namespace {
 
 using namespace test;
-
-TEST(Target, FollowsFromItsName) {
-  EXPECT_EQ(Target::of_cuda_device(9, 0).name, "sm_90a");
-  EXPECT_EQ(Target::of_cuda_device(8, 6).name, "sm_86");
-  EXPECT_EQ(Target::of_cuda_device(12, 0).name, "sm_120a");
-  EXPECT_EQ(Target::parse("sm_90a").shared_limit, 232448);
-  EXPECT_EQ(Target::parse("sm_100f").sm, 100);
-  EXPECT_EQ(Target::parse("cpu:wave64").wave_size, 64);
-  for (const char* bad :
-       {"", "a", "sm_", "sm_9", "sm_090", "sm_+90", "sm_90 ", "sm_90f", "sm_80a", "SM_90", "cpu:wave16"}) {
-    EXPECT_THAT(error_of([&] { Target::parse(bad); }), mentions("target", bad));
-  }
-}
-
-TEST(TargetPattern, MatchesByBackendArchitectureAndFeatures) {
-  const auto matching = [](const char* pattern) {
-    std::vector<std::string> names;
-    for (const char* name :
-         {"cpu", "cpu:wave64", "sm_75", "sm_90", "sm_90a", "sm_100f", "sm_100a", "sm_103a"}) {
-      if (TargetPattern(pattern).matches(Target::parse(name))) names.emplace_back(name);
-    }
-    return join(names, " ");
-  };
-  EXPECT_EQ(matching("cpu"), "cpu cpu:wave64");
-  EXPECT_EQ(matching("cpu:wave64"), "cpu:wave64");
-  EXPECT_EQ(matching("cuda"), "sm_75 sm_90 sm_90a sm_100f sm_100a sm_103a");
-  EXPECT_EQ(matching("sm_90"), "sm_90 sm_90a");
-  EXPECT_EQ(matching("sm_90a"), "sm_90a");
-  EXPECT_EQ(matching("sm_100a"), "sm_100a");
-  EXPECT_EQ(matching("sm_100+"), "sm_100f sm_100a sm_103a");
-  EXPECT_THAT(error_of([] { TargetPattern("sm_90a+"); }), mentions("no later targets"));
-}
 
 TEST(Text, SuggestsANearNameOrListsThemAll) {
   const std::vector<std::string> known{"variants", "name", "types"};

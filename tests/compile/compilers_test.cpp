@@ -1,7 +1,9 @@
-// Rendering and compiling, with both real compilers. No device is involved.
+// Rendering and compiling, with the real compilers. No device is involved.
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/compile/resources.hpp"
 #include "tests/support/compiling.hpp"
 
 namespace kiln::core {
@@ -11,10 +13,7 @@ using namespace test;
 
 class Compiling : public ::testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override {
-    if (!(GetParam() == "cpu" ? can_compile_for_cpu() : can_compile_for_cuda()))
-      GTEST_SKIP() << "its compiler is not installed";
-  }
+  void SetUp() override { KILN_NEEDS_COMPILER_FOR(GetParam()); }
 
   void write_source(const std::string& top) const {
     bench.folder.write("scale.cu", replaced(kScaleSource, "#include \"offset.h\"", top));
@@ -95,8 +94,24 @@ TEST_P(Compiling, ChecksTheEntrysParametersAgainstPass) {
   EXPECT_TRUE(compiles());
 }
 
+TEST_P(Compiling, TakesHeadersByAnyPath) {
+  const TempDir elsewhere;
+  elsewhere.write("absolute.h", "#pragma once\nconstexpr int kAbsolute = 1;\n");
+  elsewhere.write("include/offset.h", "constexpr int kOutside = 2;\n");
+  write_source(
+      fmt::format("#include \"{0}\"\n#include \"../{1}/include/offset.h\"\n#include \"offset.h\"\n"
+                  "#include \"{0}\"\nstatic_assert(kAbsolute + kOutside == 3);",
+                  elsewhere / "absolute.h", elsewhere.path().filename().native()));
+  EXPECT_TRUE(compiles());
+}
+
 TEST_P(Compiling, GivesTheSameBytesFromAnyFolder) {
-  EXPECT_EQ(bench.compile(GetParam()), Workbench().compile(GetParam()));
+  Workbench other;
+  for (const Workbench* each : {&bench, &other}) {
+    each->folder.write("offset.h",
+                       "#define kOffset kName[threadIdx.x]\nconstexpr char kName[] = __FILE__;\n");
+  }
+  EXPECT_EQ(bench.compile(GetParam()), other.compile(GetParam()));
 }
 
 TEST_P(Compiling, ReplacesADamagedEntry) {
@@ -117,15 +132,15 @@ TEST_P(Compiling, StopsAWorkerAtItsDeadline) {
   EXPECT_THAT(bench.compile_error(GetParam()), mentions("stopped after 0.001 s", "KILN_COMPILE_TIMEOUT"));
 }
 
-INSTANTIATE_TEST_SUITE_P(For, Compiling, ::testing::Values("cpu", "sm_90a"),
+INSTANTIATE_TEST_SUITE_P(For, Compiling, ::testing::Values("cpu", "sm_90a", "gfx942"),
                          [](const auto& info) { return info.param; });
 
 TEST(Rendering, IsAPreludeAndThenTheUntouchedSource) {
   const TranslationUnit unit = Workbench().render("sm_80");
   EXPECT_THAT(unit.source, mentions("using T = float;\n", "constexpr int THREADS = 128;\n",
                                     std::string("#line 1 \"scale.cu\"\n") + kScaleSource));
-  EXPECT_THAT(names_of(unit.headers),
-              ElementsAre("kiln/floats.cuh", "kiln/prelude.cuh", "kiln/signature.cuh", "offset.h"));
+  EXPECT_THAT(names_of(unit.headers), ElementsAre("kiln/floats.cuh", "kiln/fp8.cuh", "kiln/prelude.cuh",
+                                                  "kiln/signature.cuh", "offset.h"));
 }
 
 TEST(CacheKey, ChangesWithEachThingThatIsCompiled) {
@@ -167,28 +182,79 @@ TEST(Nvrtc, IsNeededOnlyOnAMissAndNamedWhenMissingOrFalse) {
   EXPECT_THAT(bench.compile_error("sm_80"), mentions("has no nvrtcVersion"));
 }
 
-TEST(Nvrtc, CompilesSampleForEveryGenerationWithoutSpills) {
-  KILN_NEEDS_NVRTC();
-  const TempDir cache;
-  Runtime runtime({sizeof(kiln_runtime_options), cache.path().c_str(), "", nullptr, nullptr, nullptr});
-  const Operator& op = runtime.open("sample");
-  for (const auto& [target, type] : {std::pair("sm_75", "f16"),
-                                     {"sm_80", "bf16"},
-                                     {"sm_89", "f32"},
-                                     {"sm_90a", "f32"},
-                                     {"sm_90a", "f16"},
-                                     {"sm_90a", "bf16"}}) {
-    op.compile(
-        placeholder_call(op.module(), Problem(op.module(), {{"T", type}, {"B", "1"}, {"V", "9"}}))->args(),
-        Target::parse(target));
+TEST(Hiprtc, NamesItselfAndItsTargetsWhenAskedForAnother) {
+  KILN_NEEDS_HIPRTC();
+  EXPECT_THAT(Workbench().compile_error("gfx999"),
+              AllOf(::testing::ContainsRegex("hipRTC [67]\\."),
+                    mentions("libhiprtc.so", "cannot compile for gfx999", "gfx90a, ")));
+  EXPECT_THAT(Workbench().compile_error("gfx1100:sramecc+"),
+              mentions("knows gfx1100", "not with the features"));
+}
+
+TEST(Hiprtc, IsNamedWhenMissingOrFalse) {
+  Workbench bench;
+  bench.hiprtc = "/no/libhiprtc.so";
+  EXPECT_THAT(bench.compile_error("gfx942"), mentions("KILN_HIPRTC is /no/libhiprtc.so", "cannot be read"));
+  const std::string stranger = build_dir() / "tests/stand_in/libcuda.so.1";
+  bench.hiprtc = stranger.c_str();
+  EXPECT_THAT(bench.compile_error("gfx942"), mentions(stranger, "is not hipRTC", "KILN_HIPRTC"));
+}
+
+TEST(Hiprtc, IsAnotherCompilerWithAnotherComgr) {
+  const TempDir folder;
+  const std::string library = folder.write("libhiprtc.so.6", "the same");
+  Settings settings;
+  settings.hiprtc.value = library;
+  std::set<Digest> identities;
+  for (const char* comgr : {"one build", "another"}) {
+    folder.write("libamd_comgr.so.2", comgr);
+    identities.insert(find_compiler(Backend::kHip, settings).identity);
   }
-  const std::vector<DiskCache::File> files = runtime.store().cache().list();
-  ASSERT_EQ(files.size(), 6);
-  for (const DiskCache::File& file : files) {
-    const std::string metadata = DiskCache::read(file.path).value_or(Entry()).metadata;
-    EXPECT_THAT(metadata,
-                AllOf(HasSubstr(" 0 bytes spill stores"),
-                      Not(::testing::ContainsRegex("[1-9][0-9]* bytes spill")), Not(HasSubstr("warning"))));
+  EXPECT_EQ(identities.size(), 2);
+}
+
+class Resources : public Compiling {
+ protected:
+  // A kernel with 2 KiB of shared memory, and about a hundred values live at once.
+  KernelResources with_options(const std::string& options) {
+    bench.folder.write("scale.json",
+                       replaced(kScaleConfig, "\"entry\"", "\"options\": {" + options + "}, \"entry\""));
+    bench.folder.write("scale.cu", R"(extern "C" __global__ void scale(const T* x, T* y, float, long long n) {
+      __shared__ float staged[512];
+      float held[100];
+      _Pragma("unroll") for (int i = 0; i < 100; ++i) held[i] = x[i * n + threadIdx.x];
+      staged[threadIdx.x] = held[0];
+      _Pragma("unroll 1") for (int round = 0; round < n; ++round) {
+        __syncthreads();
+        _Pragma("unroll") for (int i = 0; i < 100; ++i) held[i] += held[(i + 1) % 100] * staged[round];
+      }
+      _Pragma("unroll") for (int i = 0; i < 100; ++i) y[i * n + threadIdx.x] = held[i];
+    })");
+    const Entry entry = bench.entry(GetParam());
+    const std::string log = nlohmann::json::parse(entry.metadata)["log"];
+    return resources_of(Target::parse(GetParam()).backend, entry.binary, log).at(0);
+  }
+};
+
+TEST_P(Resources, ShowRegistersSharedMemoryAndTheSpillsThatACapForces) {
+  const KernelResources capped = with_options(R"("max_registers": 64)");
+  EXPECT_EQ(capped.name, "scale");
+  EXPECT_EQ(capped.shared_bytes, 2048);
+  EXPECT_THAT(capped.registers, AllOf(::testing::Gt(48), ::testing::Le(64)));
+  EXPECT_GT(capped.spill_bytes, 100);
+  EXPECT_GT(capped.stack_bytes, 100);
+  EXPECT_GT(with_options("").registers, 100);
+}
+
+INSTANTIATE_TEST_SUITE_P(For, Resources, ::testing::Values("sm_90a", "gfx90a", "gfx942", "gfx1100"),
+                         [](const auto& info) { return info.param; });
+
+TEST(CodeObject, IsReadWithinItsBoundsHoweverItIsCut) {
+  KILN_NEEDS_HIPRTC();
+  const std::string binary = Workbench().compile("gfx942");
+  for (std::size_t size = 0; size < binary.size() / 2; size += 37) {
+    EXPECT_THAT(error_of([&] { resources_of(Backend::kHip, std::string(binary, 0, size), ""); }),
+                mentions("code object"));
   }
 }
 

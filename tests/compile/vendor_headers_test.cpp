@@ -1,12 +1,27 @@
-// Our declarations of the CUDA driver and NVRTC, against NVIDIA's headers.
+// Our declarations of the drivers and compilers, against the vendors' headers where those are installed.
 #include <gtest/gtest.h>
 
+#include "runtime/compile/workers/rtc_api.hpp"
+#include "runtime/device/capture.hpp"
+#include "runtime/device/cuda/driver.hpp"
+#include "runtime/device/hip/driver.hpp"
+
 #if __has_include(<cudaTypedefs.h>) && __has_include(<nvrtc.h>)
+#define KILN_HAS_CUDA_HEADERS
 #include <cudaTypedefs.h>
 #include <nvrtc.h>
-
-#include "runtime/compile/workers/nvrtc_api.hpp"
-#include "runtime/device/cuda/driver.hpp"
+#endif
+#if __has_include(<hip/hip_runtime_api.h>) && __has_include(<hip/hiprtc.h>)
+#define KILN_HAS_HIP_HEADERS
+#define __HIP_PLATFORM_AMD__           // NOLINT(bugprone-reserved-identifier): AMD's headers ask for it
+#define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT(bugprone-reserved-identifier): no overloads
+#include <hip/hip_runtime_api.h>
+#include <hip/hiprtc.h>
+#endif
+#if __has_include(<amd_comgr/amd_comgr.h>)
+#define KILN_HAS_COMGR_HEADER
+#include <amd_comgr/amd_comgr.h>
+#endif
 
 namespace kiln::core {
 namespace {
@@ -15,7 +30,9 @@ namespace {
 // what to.
 template <class Ours, class Theirs>
 constexpr bool alike() {
-  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
+  if constexpr (std::is_void_v<Ours> || std::is_void_v<Theirs>) {
+    return std::is_same_v<Ours, Theirs>;
+  } else if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
     return false;
   } else if constexpr (std::is_pointer_v<Ours>) {
     if constexpr (std::is_scalar_v<std::remove_pointer_t<Ours>>)
@@ -32,22 +49,28 @@ constexpr bool same_call(Result (*)(Ours...), TheirResult (*)(Theirs...)) {
   return alike<Result, TheirResult>() && (alike<Ours, Theirs>() && ...);
 }
 
-TEST(VendorHeaders, AgreeWithOurFunctions) {
+#define KILN_SAME_CALL(member, symbol, signature) \
+  EXPECT_TRUE(same_call(Ours().member, decltype(&::symbol){})) << #symbol;
+
+[[maybe_unused]] void expect_equal(const std::vector<std::pair<long long, long long>>& pairs) {
+  for (std::size_t i = 0; i < pairs.size(); ++i) EXPECT_EQ(pairs[i].first, pairs[i].second) << "pair " << i;
+}
+
+#ifdef KILN_HAS_CUDA_HEADERS
+TEST(CudaHeaders, AgreeWithOurFunctions) {
   using namespace cuda;
 #define KILN_CHECK(member, symbol, version, signature) \
   EXPECT_TRUE(same_call(Driver().member, PFN_##symbol##_v##version{})) << #symbol;
   KILN_CUDA_FUNCTIONS(KILN_CHECK)
 #undef KILN_CHECK
   EXPECT_TRUE(same_call(Driver().get_proc_address, PFN_cuGetProcAddress_v12000{}));
-#define KILN_CHECK(member, symbol, signature) \
-  EXPECT_TRUE(same_call(nvrtc::Api().member, decltype(&(symbol)){})) << #symbol;
-  KILN_NVRTC_FUNCTIONS(KILN_CHECK)
-#undef KILN_CHECK
+  using Ours = rtc::NvrtcApi;
+  KILN_NVRTC_FUNCTIONS(KILN_SAME_CALL)
 }
 
-TEST(VendorHeaders, AgreeWithOurConstantsAndLayouts) {
+TEST(CudaHeaders, AgreeWithOurConstantsAndLayouts) {
   using namespace cuda;
-  const std::vector<std::pair<long long, long long>> pairs{
+  expect_equal({
       {kErrorInvalidValue, CUDA_ERROR_INVALID_VALUE},
       {kErrorNotFound, CUDA_ERROR_NOT_FOUND},
       {kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
@@ -62,7 +85,7 @@ TEST(VendorHeaders, AgreeWithOurConstantsAndLayouts) {
       {kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
       {kStreamNonBlocking, CU_STREAM_NON_BLOCKING},
       {kLegacyDefaultStreamSymbols, CU_GET_PROC_ADDRESS_LEGACY_STREAM},
-      {kLastDefaultStream, reinterpret_cast<long long>(CU_STREAM_PER_THREAD)},
+      {is_default_stream(CU_STREAM_PER_THREAD), true},
       {sizeof(LaunchAttribute), sizeof(CUlaunchAttribute)},
       {offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value)},
       {sizeof(LaunchConfig), sizeof(CUlaunchConfig)},
@@ -71,17 +94,55 @@ TEST(VendorHeaders, AgreeWithOurConstantsAndLayouts) {
       {offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream)},
       {offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs)},
       {offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs)},
-  };
-  for (std::size_t i = 0; i < pairs.size(); ++i) EXPECT_EQ(pairs[i].first, pairs[i].second) << "pair " << i;
+  });
+}
+#else
+TEST(CudaHeaders, AgreeWithOurDeclarations) {
+  GTEST_SKIP() << "the CUDA toolkit's headers are not installed";
+}
+#endif
+
+#ifdef KILN_HAS_HIP_HEADERS
+TEST(HipHeaders, AgreeWithOurRuntimeFunctions) {
+  using namespace hip;
+  using Ours = Driver;
+  KILN_HIP_FUNCTIONS(KILN_SAME_CALL)
+}
+
+TEST(HipHeaders, AgreeWithOurCompilerFunctions) {
+  using Ours = rtc::HiprtcApi;
+  KILN_HIPRTC_FUNCTIONS(KILN_SAME_CALL)
+}
+
+TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
+  using namespace hip;
+  expect_equal({
+      {kErrorNotFound, hipErrorNotFound},
+      {kFunctionStaticShared, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES},
+      {kCopyByAddress, hipMemcpyDefault},
+      {kCaptureGlobal, hipStreamCaptureModeGlobal},
+      {kCaptureRelaxed, hipStreamCaptureModeRelaxed},
+      {kStreamNonBlocking, hipStreamNonBlocking},
+      {is_default_stream(hipStreamPerThread), true},
+      {sizeof(Properties), sizeof(hipDeviceProp_tR0600)},
+      {offsetof(Properties, shared_per_block), offsetof(hipDeviceProp_tR0600, sharedMemPerBlock)},
+      {offsetof(Properties, wave_size), offsetof(hipDeviceProp_tR0600, warpSize)},
+      {offsetof(Properties, compute_units), offsetof(hipDeviceProp_tR0600, multiProcessorCount)},
+      {offsetof(Properties, target_id), offsetof(hipDeviceProp_tR0600, gcnArchName)},
+  });
+}
+#else
+TEST(HipHeaders, AgreeWithOurDeclarations) { GTEST_SKIP() << "ROCm's headers are not installed"; }
+#endif
+
+TEST(ComgrHeader, AgreesWithOurFunctions) {
+#ifdef KILN_HAS_COMGR_HEADER
+  using Ours = rtc::ComgrApi;
+  KILN_COMGR_FUNCTIONS(KILN_SAME_CALL)
+#else
+  GTEST_SKIP() << "Comgr's header is not installed";
+#endif
 }
 
 }  // namespace
 }  // namespace kiln::core
-
-#else
-
-TEST(VendorHeaders, AgreeWithOurDeclarations) {
-  GTEST_SKIP() << "the CUDA toolkit's headers are not installed";
-}
-
-#endif

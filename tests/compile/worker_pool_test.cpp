@@ -13,7 +13,7 @@ std::string error_from_script(const std::string& body, const std::string& source
   const TempDir folder;
   const std::string worker = folder.write("worker", "#!/bin/sh\n" + body + "\n");
   fs::permissions(worker, fs::perms::owner_all);
-  return error_of([&] { WorkerPool().compile({"mock", worker, "libmock.so", {}}, {source, {}, {}}, 20); });
+  return error_of([&] { WorkerPool().compile({"mock", worker, {"libmock.so"}, {}}, {source, {}, {}}, 20); });
 }
 
 TEST(WorkerPool, TurnsADeathIntoAMessage) {
@@ -26,7 +26,7 @@ TEST(WorkerPool, TurnsADeathIntoAMessage) {
 TEST(WorkerPool, NoticesAWorkerThatIsAbsentOrSpeaksOtherwise) {
   EXPECT_THAT(error_from_script("echo this is no reply >&0; exec sleep 20"),
               mentions("not from this release"));
-  EXPECT_THAT(error_of([] { WorkerPool().compile({"mock", "/no/worker", "", {}}, {}, 1); }),
+  EXPECT_THAT(error_of([] { WorkerPool().compile({"mock", "/no/worker", {}, {}}, {}, 1); }),
               mentions("cannot start the compile worker /no/worker", "No such file"));
 }
 
@@ -35,7 +35,7 @@ TEST(WorkerPool, KeepsAWorkerAndReplacesOneThatDiedIdle) {
   const TempDir folder;
   Compiler compiler = find_compiler(Backend::kCpu, Settings());
   // The script notes its process id, and becomes the real worker, which it is given as the library.
-  compiler.library = compiler.worker;
+  compiler.libraries = {compiler.worker};
   compiler.worker = folder.write("worker", "#!/bin/sh\necho $$ >> \"$0.pids\"\nexec \"$1\"\n");
   fs::permissions(compiler.worker, fs::perms::owner_all);
   WorkerPool pool;

@@ -26,7 +26,7 @@ class Dispatch : public ::testing::Test {
   TranslationUnit render(int m, int n, const Overrides& overrides = {}, const char* target = "sm_80") {
     const Operator& op = runtime.open("pick", overrides);
     const Problem problem(op.module(), {{"M", std::to_string(m)}, {"N", std::to_string(n)}});
-    return op.render(placeholder_call(op.module(), problem)->args(), Target::parse(target));
+    return op.request(placeholder_call(op.module(), problem)->args(), Target::parse(target)).unit;
   }
 
   Runtime runtime;

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {
@@ -14,42 +13,6 @@ using Words = std::vector<std::uint64_t>;
 constexpr const char* kWordsInAndOut = R"({"name": "x", "in": "u64[N]"}, {"name": "y", "out": "u64[M]"})";
 constexpr const char* kOneBlock =
     R"("entry": "test", "pass": ["x", "y", "N"], "launch": {"grid": [1], "block": [256]})";
-
-TEST_P(Library, ConvertsEverySixteenBitFloatAndRoundsEveryTie) {
-  for (const auto& [name, dtype] : {std::pair("f16", f16), std::pair("bf16", bf16)}) {
-    const core::DType& narrow = core::dtype_named(name);
-    const Op op = module(
-        fmt::format(
-            R"({{"name": "x", "in": "f32[N]"}}, {{"name": "y", "out": "{}[N]"}}, {{"name": "z", "out": "f32[N]"}})",
-            name),
-        R"j("entry": "test", "pass": ["x", "y", "z", "N"], "launch": {"grid": [16], "block": [64]})j",
-        fmt::format(R"(extern "C" __global__ void test(const float* x, kiln::{0}* y, float* z, long long n) {{
-          for (int i = blockIdx.x * 64 + threadIdx.x; i < n; i += 1024) z[i] = y[i] = kiln::{0}(x[i]);
-        }})",
-                    name));
-    std::vector<std::uint16_t> patterns(65536);
-    std::iota(patterns.begin(), patterns.end(), 0);
-    const std::vector<double> exact =
-        core::decode_floats({reinterpret_cast<char*>(patterns.data()), 131072}, narrow);
-    std::vector<float> x{65519.996F, 65520.0F, 3.4e38F, 1e-45F};
-    for (std::size_t i = 0; i + 1 < exact.size(); ++i) {
-      const auto tie = static_cast<float>((exact[i] + exact[i + 1]) / 2);
-      x.insert(x.end(),
-               {static_cast<float>(exact[i]), tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
-    }
-    const Buffer y = poisoned(dtype, {std::ssize(x)});
-    const Buffer z = poisoned(f32, {std::ssize(x)});
-    op({upload(f32, x), y, z});
-    const std::vector<double> expected =
-        core::decode_floats(core::encode_floats(std::vector<double>(x.begin(), x.end()), narrow), narrow);
-    const std::vector<float> got = z.download<float>();
-    for (std::size_t i = 0; i < x.size(); ++i) {
-      const bool same = got[i] == expected[i] && std::signbit(got[i]) == std::signbit(expected[i]);
-      ASSERT_TRUE(same || (std::isnan(got[i]) && std::isnan(x[i])))
-          << name << ' ' << x[i] << " became " << got[i];
-    }
-  }
-}
 
 // The vectors are Random123's published known answers.
 TEST_P(Library, PhiloxGivesItsKnownAnswers) {
@@ -84,6 +47,17 @@ TEST_P(Library, ExponentialsAreAccurateAndPositiveToBothEnds) {
     const double expected = -std::log1p(-std::min(std::ldexp(bits[i] + 0.5, -32), 1 - 0x1p-24));
     EXPECT_NEAR(got[i] / expected, 1, 1e-5) << bits[i];
   }
+}
+
+TEST_P(Library, BallotsAtTheWavesOwnWidth) {
+  const Op op = module(kWordsInAndOut, kOneBlock, R"(#include "kiln/wave.cuh"
+    extern "C" __global__ void test(const kiln::u64* x, kiln::u64* y, long long) {
+      y[threadIdx.x] = kiln::ballot((*x >> kiln::lane_index() & 1) != 0);
+    })");
+  const Buffer y = poisoned(u64, {256});
+  op({upload(u64, Words{0x8123456789abcdef}), y});
+  EXPECT_THAT(y.download<std::uint64_t>(),
+              Each(device.info().wave_size == 64 ? 0x8123456789abcdef : 0x89abcdef));
 }
 
 TEST_P(Library, ReducesAndScansABlock) {

@@ -147,7 +147,8 @@ std::vector<SampleRow> Sample::mixed_rows(std::size_t size, bool joint) {
 
 INSTANTIATE_TEST_SUITE_P(On, Sample,
                          ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "portable"},
-                                           Place{"cuda", "hopper"}, Place{"cuda", "portable"}),
+                                           Place{"cuda", "hopper"}, Place{"cuda", "portable"},
+                                           Place{"hip", "portable"}),
                          name_of);
 
 }  // namespace kiln::test

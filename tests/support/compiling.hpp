@@ -11,27 +11,30 @@ class Workbench {
  public:
   Workbench() { write_scale_module(folder); }
 
-  // Runs `use` on a new runtime's operator, with a call's arguments.
+  // Runs `use` on a new runtime's store, with the request for the kernel on that target.
   template <class Use>
-  auto with_scale(const Use& use) {
+  auto with_scale(const std::string& target, const Use& use) {
     const std::string cache = folder / "cache";
-    core::Runtime runtime(
-        {sizeof(kiln_runtime_options), cache.c_str(), folder.path().c_str(), nullptr, nvrtc, timeout});
-    core::Operator& op = runtime.open("scale");
-    auto result = use(op, placeholder_call(op.module(), core::Problem(op.module(), {{"N", "8"}}))->args());
+    core::Runtime runtime({sizeof(kiln_runtime_options), cache.c_str(), folder.path().c_str(), nullptr, nvrtc,
+                           timeout, hiprtc});
+    const core::Operator& op = runtime.open("scale");
+    const auto call = placeholder_call(op.module(), core::Problem(op.module(), {{"N", "8"}}));
+    auto result = use(runtime.store(), op.request(call->args(), core::Target::parse(target)));
     stats = runtime.store().stats();
     return result;
   }
 
   core::TranslationUnit render(const std::string& target) {
-    return with_scale(
-        [&](core::Operator& op, auto args) { return op.render(args, core::Target::parse(target)); });
+    return with_scale(target, [](auto&, const core::KernelRequest& request) { return request.unit; });
   }
 
-  std::string compile(const std::string& target) {
-    return with_scale(
-        [&](core::Operator& op, auto args) { return op.compile(args, core::Target::parse(target)); });
+  core::Entry entry(const std::string& target) {
+    return with_scale(target, [](core::KernelStore& store, const auto& request) {
+      return store.precompile(request).entry;
+    });
   }
+
+  std::string compile(const std::string& target) { return entry(target).binary; }
 
   std::string compile_error(const std::string& target) {
     return error_of([&] { compile(target); });
@@ -39,6 +42,7 @@ class Workbench {
 
   TempDir folder;
   const char* nvrtc = nullptr;
+  const char* hiprtc = nullptr;
   const char* timeout = nullptr;
   kiln_stats stats{};  // of the last use
 };

@@ -31,8 +31,7 @@ class OnDevice : public ::testing::TestWithParam<Place> {
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
-    if (!(on_gpu() ? can_compile_for_cuda() : can_compile_for_cpu()))
-      GTEST_SKIP() << "its compiler is not installed";
+    if (!can_compile_for(device.info().target)) GTEST_SKIP() << "its compiler is not installed";
   }
 
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
@@ -49,6 +48,12 @@ class OnDevice : public ::testing::TestWithParam<Place> {
     Buffer buffer(device, dtype, shape);
     buffer.upload(std::string(buffer.bytes(), '\xff'));
     return buffer;
+  }
+
+  std::string bytes_of(const Buffer& buffer) const {
+    std::string bytes(buffer.bytes(), '\0');
+    EXPECT_EQ(kiln_device_copy(device, bytes.data(), buffer.data(), bytes.size(), nullptr), KILN_OK);
+    return bytes;
   }
 
   // A module of one variant, from its `args`, the variant's keys but for name and source, and the source.
@@ -69,6 +74,10 @@ class OnDevice : public ::testing::TestWithParam<Place> {
   int modules_ = 0;
 };
 
-inline auto every_device() { return ::testing::Values(Place{"cpu"}, Place{"cpu:wave64"}, Place{"cuda"}); }
+// The machine's own devices or the stand-ins', whichever the test program is linked with.
+std::vector<Place> gpus_under_test();
+std::vector<Place> devices_under_test();
+
+inline auto every_device() { return ::testing::ValuesIn(devices_under_test()); }
 
 }  // namespace kiln::test

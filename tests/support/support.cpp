@@ -12,15 +12,6 @@
 namespace kiln::test {
 namespace {
 
-bool can_compile_for(core::Backend backend) {
-  try {
-    core::find_compiler(backend, core::Settings());
-    return true;
-  } catch (const core::Error&) {
-    return false;
-  }
-}
-
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
   std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
@@ -33,23 +24,22 @@ fs::path build_dir() { return core::install_prefix(); }
 fs::path source_dir() { return fs::canonical(build_dir() / KILN_SOURCE_FROM_BUILD); }
 std::string shared_cache() { return build_dir() / "tests/kernel-cache"; }
 
-bool can_compile_for_cpu() { return can_compile_for(core::Backend::kCpu); }
-bool can_compile_for_cuda() { return can_compile_for(core::Backend::kCuda); }
-
-// Every test's paths have a space, a quote, a dollar sign and a letter outside ASCII in them.
-TempDir::TempDir() {
-  std::string pattern = fs::temp_directory_path() / "kiln 'é$-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
-  path_ = pattern;
+bool can_compile_for(const std::string& target) {
+  try {
+    core::find_compiler(core::Target::parse(target).backend, core::Settings());
+    return true;
+  } catch (const core::Error&) {
+    return false;
+  }
 }
 
-TempDir::~TempDir() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+const fs::path& scratch_dir() {
+  static const core::TemporaryFolder folder(fs::temp_directory_path(), "kiln-test-");
+  return folder.path();
 }
 
 std::string TempDir::write(const std::string& name, const std::string& contents) const {
-  const fs::path path = path_ / name;
+  const fs::path path = folder_.path() / name;
   fs::create_directories(path.parent_path());
   std::ofstream(path, std::ios::binary) << contents;
   return path;

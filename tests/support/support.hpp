@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/base/files.hpp"
+
 namespace kiln::test {
 
 namespace fs = std::filesystem;
@@ -25,24 +27,23 @@ fs::path source_dir();
 // A cache that all tests of this build share, so that they compile each kernel once.
 std::string shared_cache();
 
-bool can_compile_for_cpu();
-bool can_compile_for_cuda();
+// Whether that target's compiler is installed.
+bool can_compile_for(const std::string& target);
+
+// Holds this process's TempDirs.
+const fs::path& scratch_dir();
 
 class TempDir {
  public:
-  TempDir();
-  TempDir(const TempDir&) = delete;
-  TempDir& operator=(const TempDir&) = delete;
-  ~TempDir();
-
-  const fs::path& path() const { return path_; }
-  std::string operator/(const std::string& name) const { return path_ / name; }
+  const fs::path& path() const { return folder_.path(); }
+  std::string operator/(const std::string& name) const { return path() / name; }
 
   // Makes folders as needed, and returns the file's path.
   std::string write(const std::string& name, const std::string& contents) const;
 
  private:
-  fs::path path_;
+  // Every test's paths have a space, a quote, a dollar sign and a letter outside ASCII in them.
+  core::TemporaryFolder folder_{scratch_dir(), "kiln 'é$-"};
 };
 
 std::string contents_of(const fs::path& path);
@@ -78,7 +79,9 @@ void write_scale_module(const TempDir& folder);
 
 }  // namespace kiln::test
 
-#define KILN_NEEDS_CPU_COMPILER() \
-  if (!::kiln::test::can_compile_for_cpu()) GTEST_SKIP() << "built without LLVM"
-#define KILN_NEEDS_NVRTC() \
-  if (!::kiln::test::can_compile_for_cuda()) GTEST_SKIP() << "NVRTC is not installed"
+#define KILN_NEEDS_COMPILER_FOR(target)       \
+  if (!::kiln::test::can_compile_for(target)) \
+  GTEST_SKIP() << "the compiler for " << (target) << " is not installed"
+#define KILN_NEEDS_CPU_COMPILER() KILN_NEEDS_COMPILER_FOR("cpu")
+#define KILN_NEEDS_NVRTC() KILN_NEEDS_COMPILER_FOR("sm_90")
+#define KILN_NEEDS_HIPRTC() KILN_NEEDS_COMPILER_FOR("gfx942")

@@ -1,72 +1,8 @@
 // The `kiln` program, the demo and the example, as real processes.
-#include <nlohmann/json.hpp>
-
-#include "tests/support/support.hpp"
-#include "tools/common/host_floats.hpp"
-#include "tools/common/safetensors.hpp"
+#include "tests/tools/cli_fixture.hpp"
 
 namespace kiln::core {
 namespace {
-
-using namespace test;
-using nlohmann::json;
-using Words = std::vector<std::string>;
-
-HostTensor floats(std::vector<std::int64_t> shape, const std::vector<double>& values,
-                  const char* type = "f32") {
-  return {{&dtype_named(type), std::move(shape)}, encode_floats(values, dtype_named(type))};
-}
-
-class Cli : public ::testing::Test {
- protected:
-  Cli() {
-    write_scale_module(folder);
-    write_safetensors(input,
-                      {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
-  }
-
-  Outcome run(Words words, const std::string& program = "kiln") const {
-    words.insert(words.begin(), build_dir() / "bin" / program);
-    return run_program(words, environment);
-  }
-
-  json report(Words words) const {
-    words.emplace_back("--json");
-    const Outcome outcome = run(words);
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return json::parse(outcome.out);
-  }
-
-  Words running(const std::string& module, const Words& more = {}) const {
-    Words words{"run", module, "--in", input, "--out", output, "--device", device};
-    words.insert(words.end(), more.begin(), more.end());
-    return words;
-  }
-
-  std::vector<double> written(const std::string& name) const {
-    const HostTensor tensor = SafetensorsFile(output).read(name);
-    return decode_floats(tensor.bytes, *tensor.layout.dtype);
-  }
-
-  std::string refusal(const Words& words, int status = 2) const {
-    const Outcome outcome = run(words);
-    EXPECT_EQ(outcome.status, status) << outcome.err;
-    return outcome.err;
-  }
-
-  void use_stand_in(const std::string& gpus) {
-    environment["LD_LIBRARY_PATH"] = build_dir() / "tests/stand_in";
-    environment["STAND_IN_GPUS"] = gpus;
-    device = "cuda:0";
-  }
-
-  TempDir folder;
-  std::string input = folder / "in.safetensors";
-  std::string output = folder / "out.safetensors";
-  std::string device = "cpu";
-  Environment environment{
-      {"KILN_CACHE_DIR", folder / "cache"}, {"KILN_MODULE_PATH", folder.path()}, {"KILN_LOG", ""}};
-};
 
 TEST_F(Cli, RunsCachesAndRecompilesOnlyWhatAHeaderReaches) {
   KILN_NEEDS_CPU_COMPILER();
@@ -194,33 +130,6 @@ TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
   EXPECT_THAT(refusal({"ops"}), mentions(folder / "scale.json", "/variants/0/pas", "'pass'"));
   environment["KILN_LOG"] = "loud";
   EXPECT_THAT(refusal({"info"}), mentions("KILN_LOG is 'loud'"));
-}
-
-TEST_F(Cli, DetectsEachGpusArchitectureOrSaysWhyThereIsNone) {
-  use_stand_in("80,90");
-  const json info = report({"info"});
-  EXPECT_EQ(info["default_device"], "cuda:0");
-  EXPECT_EQ(info["devices"][0]["target"], "sm_80");
-  EXPECT_EQ(info["devices"][1]["target"], "sm_90a");
-  EXPECT_THAT(refusal({"bench", "scale", "--device", "cuda:2"}),
-              mentions("no device cuda:2, only cuda:0, cuda:1"));
-  environment["STAND_IN_VERSION"] = "11080";
-  EXPECT_THAT(refusal(running("scale"), 1), mentions("too old", "525"));
-  environment["STAND_IN_VERSION"] = "14000";
-  use_stand_in("");
-  EXPECT_EQ(report({"info"})["default_device"], "cpu");
-  EXPECT_THAT(refusal(running("scale"), 1), mentions("no device cuda:0", "did not start", "nvidia-smi"));
-}
-
-TEST_F(Cli, CompilesOnceMoreWhenTheDriverRefusesACachedBinary) {
-  KILN_NEEDS_NVRTC();
-  use_stand_in("90");
-  EXPECT_EQ(report(running("scale"))["compiles"], 1);
-  EXPECT_EQ(report(running("scale"))["compiles"], 0);
-  environment["STAND_IN_REFUSALS"] = "1";
-  EXPECT_EQ(report(running("scale"))["compiles"], 1);
-  environment["STAND_IN_REFUSALS"] = "2";
-  EXPECT_THAT(refusal(running("scale"), 1), mentions("could not load the binary"));
 }
 
 TEST_F(Cli, TheDemoAndTheExampleRun) {

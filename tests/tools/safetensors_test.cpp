@@ -17,7 +17,7 @@ std::string file_of(const std::string& header, const std::string& data) {
 
 const char* const kHeader =
     R"({"__metadata__":{"by":"me"},"a":{"dtype":"I16","shape":[2,1],"data_offsets":[0,4]},)"
-    R"("b":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[4,7]}}  )";
+    R"("b":{"dtype":"F8_E8M0","shape":[3],"data_offsets":[4,7]}}  )";
 
 TEST(Safetensors, ReadsWhatItKnowsAndPassesOverTheRest) {
   const TempDir folder;
@@ -25,7 +25,7 @@ TEST(Safetensors, ReadsWhatItKnowsAndPassesOverTheRest) {
   EXPECT_EQ(file.read("a").bytes, "1234");
   EXPECT_THAT(file.read("a").layout.shape, ElementsAre(2, 1));
   EXPECT_EQ(file.metadata().at("by"), "me");
-  EXPECT_THAT(error_of([&] { file.read("b"); }), mentions("F8_E4M3"));
+  EXPECT_THAT(error_of([&] { file.read("b"); }), mentions("F8_E8M0"));
 }
 
 TEST(Safetensors, WritesAlignedTensorsThroughALink) {

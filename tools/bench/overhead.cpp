@@ -6,41 +6,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <fstream>
-#include <kiln/ops/sample.hpp>
 
-#include "cache/disk_cache.hpp"
-#include "runtime/base/error.hpp"
+#include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/context.hpp"
-#include "tools/common/median.hpp"
+#include "tools/bench/warm_call.hpp"
 
 namespace {
 
 namespace core = kiln::core;
 namespace cuda = core::cuda;
 namespace fs = std::filesystem;
-using core::median;
+using namespace kiln::bench;
 
 constexpr int kSpecializations = 20;
 constexpr int kProcesses = 15;
-constexpr std::int64_t kVocabulary = 128256;
-
-constexpr const char* kAddConfig = R"json({
-  "schema": 1, "name": "add", "specialize": ["amount"],
-  "args": [{"name": "x", "inout": "f32[N]"}, {"name": "amount", "scalar": "i32"}],
-  "variants": [{"name": "portable", "source": "add.cu", "entry": "add", "pass": ["x", "N"],
-                "launch": {"grid": ["cdiv(N, 128)"], "block": [128]}}]})json";
-constexpr const char* kAddSource = R"(extern "C" __global__ void add(float* x, long long n) {
-  if (const long long i = blockIdx.x * 128ll + threadIdx.x; i < n) x[i] += amount;
-})";
-
-template <class Action>
-double seconds_for(const Action& action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 double resident_bytes() {
   double pages = 0;
@@ -77,7 +57,7 @@ Figures in_new_process(const Measure& measure) {
 class Bench {
  public:
   explicit Bench(fs::path cache) : cache_(std::move(cache)) {
-    driver_.check(driver_.create_stream(&stream_, cuda::kStreamNonBlocking), "create a stream");
+    driver_.check(driver_.create_stream(&stream_, core::kStreamNonBlocking), "create a stream");
     std::vector<float> values(kVocabulary);
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * 7919 % 100003) / 5000;
     logits_.upload(values);
@@ -86,34 +66,17 @@ class Bench {
   kiln::Runtime runtime() const { return kiln::Runtime({.cache_dir = cache_}); }
   void wait() const { device_.synchronize(stream_); }
 
-  static kiln::Op open_add(kiln::Runtime& runtime) {
-    runtime.add_module(kAddConfig, {{"add.cu", kAddSource}});
-    return runtime.op("add");
-  }
-
   void add(const kiln::Op& op, int amount) const { op({x_, amount}, stream_); }
 
-  void sample(const kiln::Runtime& runtime) const {
-    kiln::sample(runtime, logits_, tokens_, {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .seed = 1},
-                 stream_);
-  }
-
+  void sample(const kiln::Runtime& runtime) const { call_sample(runtime, logits_, tokens_, stream_); }
   kiln::BoundCall bind_sample(const kiln::Runtime& runtime) const {
-    return runtime.op("sample").bind({logits_, tokens_, {}, 0.8F, 50, 0.9F, {}, 1});
+    return bound_sample(runtime, logits_, tokens_);
   }
 
   kiln::Stream stream() const { return stream_; }
 
-  // The cubin of the one entry whose metadata holds that text.
-  std::string cubin(std::string_view mark) const {
-    for (const core::DiskCache::File& file : core::DiskCache(cache_).list()) {
-      const std::optional<core::Entry> entry = core::DiskCache::read(file.path);
-      if (entry && entry->metadata.find(mark) != std::string::npos) return entry->binary;
-    }
-    throw std::runtime_error("a kernel is missing from the cache");
-  }
-
-  std::string add_cubin(int amount) const { return cubin(fmt::format("amount = {};", amount)); }
+  std::string cubin(std::string_view mark) const { return binary_marked(cache_, mark); }
+  std::string add_cubin(int amount) const { return cubin(add_mark(amount)); }
 
   cuda::Function bare_load(const std::string& cubin, const char* name) const {
     cuda::Module module = nullptr;
@@ -147,11 +110,6 @@ class Bench {
   }
 
  private:
-  using Words = std::array<std::uint64_t, 4>;
-
-  static Words word(const void* pointer) { return {reinterpret_cast<std::uint64_t>(pointer)}; }
-  static Words per_row(std::uint64_t bits) { return {0, 0, bits, 1}; }
-
   fs::path cache_;
   const cuda::Driver& driver_ = cuda::Driver::get();
   cuda::ContextScope context_{driver_, cuda::Gpu(driver_, 0).primary()};
@@ -160,49 +118,8 @@ class Bench {
   kiln::Buffer x_{device_, kiln::f32, {128}};
   kiln::Buffer logits_{device_, kiln::f32, {1, kVocabulary}};
   kiln::Buffer tokens_{device_, kiln::i32, {1}};
-  std::array<Words, 12> sample_values_{word(logits_.data()),
-                                       Words{kVocabulary},
-                                       Words{kVocabulary},
-                                       word(tokens_.data()),
-                                       Words{},
-                                       per_row(std::bit_cast<std::uint32_t>(0.8F)),
-                                       per_row(50),
-                                       per_row(std::bit_cast<std::uint32_t>(0.9F)),
-                                       per_row(0),
-                                       per_row(1),
-                                       per_row(0),
-                                       Words{}};
-  std::array<void*, 12> sample_parameters_ = [this] {
-    std::array<void*, 12> pointers{};
-    std::ranges::transform(sample_values_, pointers.begin(), [](Words& value) { return value.data(); });
-    return pointers;
-  }();
+  SampleParameters sample_parameters_{logits_, tokens_};
 };
-
-constexpr std::string_view kSampleMark = R"("module":"sample")";
-
-// Short bursts, which the driver's queue takes without blocking, alternate in both orders.
-template <class Bare, class Kiln>
-void report_warm_call(const char* name, const Bench& bench, const Bare& bare, const Kiln& with_kiln) {
-  constexpr int kBurst = 100;
-  const auto per_call = [&](const auto& call) {
-    bench.wait();
-    call();
-    return 1e9 / kBurst * seconds_for([&] {
-             for (int i = 0; i < kBurst; ++i) call();
-           });
-  };
-  std::vector<double> bare_times;
-  std::vector<double> excess;
-  for (int round = 0; round < 500; ++round) {
-    const double first = per_call(bare);
-    const double kiln_times = per_call(with_kiln) + per_call(with_kiln);
-    bare_times.push_back((first + per_call(bare)) / 2);
-    excess.push_back((kiln_times / 2) - bare_times.back());
-  }
-  fmt::print("warm call, {:<22} bare {:7.0f} ns   Kiln {:+5.0f} ns\n", name, median(bare_times),
-             median(excess));
-}
 
 Figures fill_cache(const fs::path& cache) {
   const Bench bench(cache);
@@ -212,7 +129,7 @@ Figures fill_cache(const fs::path& cache) {
   });
   fmt::print("{}\nfirst sample call, empty cache    {:.2f} s\n", kiln::Device::cuda().info().model, cold);
   kiln::Runtime runtime = bench.runtime();
-  const kiln::Op op = Bench::open_add(runtime);
+  const kiln::Op op = open_add(runtime);
   for (int amount = 0; amount <= kSpecializations; ++amount) bench.add(op, amount);
   return {};
 }
@@ -220,7 +137,7 @@ Figures fill_cache(const fs::path& cache) {
 Figures warm_calls(const fs::path& cache) {
   Bench bench(cache);
   kiln::Runtime runtime = bench.runtime();
-  const kiln::Op op = Bench::open_add(runtime);
+  const kiln::Op op = open_add(runtime);
   cuda::Function add = bench.bare_load(bench.add_cubin(1), "add");
   cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
   report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
@@ -263,7 +180,7 @@ Figures first_launches(const fs::path& cache, bool with_kiln) {
   figures[kMemory] += resident_bytes();
 
   // The driver's speed varies from process to process, so here the two sides take turns within one.
-  const kiln::Op op = Bench::open_add(runtime ? *runtime : runtime.emplace(bench.runtime()));
+  const kiln::Op op = open_add(runtime ? *runtime : runtime.emplace(bench.runtime()));
   std::array<std::vector<double>, 2> each;
   for (int amount = 1; amount <= kSpecializations; ++amount) {
     const bool kilns_turn = (amount % 2 == 0) == with_kiln;
@@ -302,21 +219,12 @@ void report_first_launches(const fs::path& cache) {
 
 }  // namespace
 
-int main() {
-  int status = 0;
-  fs::path cache;
-  try {
-    std::string pattern = fs::temp_directory_path() / "kiln-overhead-XXXXXX";
-    if (::mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
-    cache = pattern;
-    in_new_process([&] { return fill_cache(cache); });
-    in_new_process([&] { return warm_calls(cache); });
-    report_first_launches(cache);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "kiln-overhead: %s\n", error.what());
-    status = 1;
-  }
-  std::error_code ignored;
-  fs::remove_all(cache, ignored);
-  return status;
+int main() try {
+  const core::TemporaryFolder cache(fs::temp_directory_path(), "kiln-overhead-");
+  in_new_process([&] { return fill_cache(cache.path()); });
+  in_new_process([&] { return warm_calls(cache.path()); });
+  report_first_launches(cache.path());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "kiln-overhead: %s\n", error.what());
+  return 1;
 }

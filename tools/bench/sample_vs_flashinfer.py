@@ -21,7 +21,7 @@ TOP_P = 0.9
 DEVIATION = 3
 ROTATION_BYTES = 200_000_000
 REPLAYS = 21
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 # A route's logits are already divided by the temperature, so that costs the peer nothing.
 Route = Callable[[torch.Tensor], object]

@@ -1,6 +1,5 @@
 // kiln bench MODULE
 #include <random>
-#include <set>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
@@ -133,20 +132,6 @@ Operator& open_read_floor(Runtime& runtime) {
       runtime.modules().add(std::string(find_named(files, "read_floor.json")->text), SourceTree(files)).name);
 }
 
-// The module's cases with --set applied to each, less those that this makes the same.
-std::vector<Assignments> cases_to_time(const Module& module, const Assignments& settings) {
-  std::vector<Assignments> cases;
-  std::set<Assignments> seen;
-  for (Assignments each : module.cases.empty() ? std::vector<Assignments>(1) : module.cases) {
-    for (const auto& setting : settings) {
-      const auto place = std::ranges::find(each, setting.first, &Assignments::value_type::first);
-      (place != each.end() ? *place : each.emplace_back()) = setting;
-    }
-    if (seen.insert(each).second) cases.push_back(std::move(each));
-  }
-  return cases;
-}
-
 }  // namespace
 
 int run_bench(Runtime& runtime, const Invocation& invocation) {
@@ -154,7 +139,7 @@ int run_bench(Runtime& runtime, const Invocation& invocation) {
   Operator& read_floor = open_read_floor(runtime);
   Device& device = device_named(invocation.device);
   Report rows = Report::array();
-  for (const Assignments& assignments : cases_to_time(op.module(), invocation.assignments())) {
+  for (const Assignments& assignments : cases_of(op.module(), invocation.assignments())) {
     const Benchmark benchmark(op, device, assignments);
     const double seconds = benchmark.seconds();
     const double floor = benchmark.floor_seconds(read_floor);

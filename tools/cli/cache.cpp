@@ -1,11 +1,29 @@
 // kiln cache ls, kiln cache show KEY
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/compile/resources.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
 namespace kiln::core {
 namespace {
+
+Report describe_kernels(const Entry& entry, const Report& metadata) {
+  const Backend backend = Target::parse(metadata.value("target", "")).backend;
+  Report rows = Report::array();
+  for (const KernelResources& kernel : resources_of(backend, entry.binary, metadata.value("log", ""))) {
+    Report& row = rows.emplace_back(Report{{"name", kernel.name},
+                                           {"registers", kernel.registers},
+                                           {"spill_bytes", kernel.spill_bytes},
+                                           {"stack_bytes", kernel.stack_bytes},
+                                           {"shared_bytes", kernel.shared_bytes}});
+    if (backend != Backend::kHip) continue;
+    row["accumulator_registers"] = kernel.accumulator_registers;
+    row["scalar_registers"] = kernel.scalar_registers;
+    row["scalar_spills"] = kernel.scalar_spills;
+  }
+  return rows;
+}
 
 // The file's facts, followed by its metadata. Throws if it is damaged or gone.
 Report describe(const DiskCache::File& file) {
@@ -16,7 +34,8 @@ Report describe(const DiskCache::File& file) {
   Report report{{"key", file.key},
                 {"path", file.path},
                 {"bytes", file.bytes()},
-                {"binary_bytes", entry->binary.size()}};
+                {"binary_bytes", entry->binary.size()},
+                {"kernels", describe_kernels(*entry, metadata)}};
   report.update(metadata);
   return report;
 }
@@ -63,7 +82,9 @@ int run_cache_show(Runtime& runtime, const Invocation& invocation) {
     return 0;
   }
   for (const auto& field : report.items()) {
-    if (field.key() == "headers") {
+    if (field.key() == "kernels") {
+      for (const Report& kernel : field.value()) fmt::print("{:<16} {}\n", "kernel", plain_text(kernel));
+    } else if (field.key() == "headers") {
       fmt::print("\n[headers]\n");
       for (const auto& header : field.value().items())
         fmt::print("{}  {}\n", plain_text(header.value()), header.key());

@@ -12,10 +12,10 @@ Report describe_compiler(const Runtime& runtime, Backend backend, int driver_maj
     const Compiler compiler = find_compiler(backend, runtime.settings(), driver_major);
     const bool has_worker = fs::exists(compiler.worker);
     report["available"] = has_worker;
-    report["library"] = compiler.library;
+    report["library"] = compiler.libraries.front();
     report["identity"] = compiler.identity.hex();
-    report["note"] =
-        has_worker ? compiler.library.native() : compiler.worker.native() + " is missing; install Kiln again";
+    report["note"] = has_worker ? compiler.libraries.front().native()
+                                : compiler.worker.native() + " is missing; install Kiln again";
   } catch (const Error& error) {
     report["available"] = false;
     report["note"] = error.what();

@@ -19,6 +19,10 @@ Assignments split_pairs(const std::vector<std::string>& pairs, std::string_view 
 
 Assignments Invocation::assignments() const { return split_pairs(settings, "--set"); }
 
+Target Invocation::target_named(const std::string& name) const {
+  return name.empty() || name == "native" ? device_named(device).facts().target : Target::parse(name);
+}
+
 Overrides Invocation::overrides() const {
   Overrides overrides{variant, {}};
   for (const auto& [name, text] : split_pairs(params, "--param")) {

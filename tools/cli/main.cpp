@@ -17,20 +17,24 @@ void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
     added.callback([&chosen, run] { chosen = run; });
     return added;
   };
+  const auto add_choices = [&](CLI::App& to) -> CLI::App& {
+    to.add_option("--set", given.settings, "A scalar, a type or a dimension")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
+    to.add_option("--variant", given.variant, "Use this variant, or fail");
+    to.add_option("--param", given.params, "A tuning parameter")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
+    return to;
+  };
   const auto operator_command = [&](const char* name, const char* help, Command run) -> CLI::App& {
     CLI::App& added = command(app, name, help, run);
     added.add_option("module", given.module, "The module's name")->required();
-    added.add_option("--set", given.settings, "A scalar, a type or a dimension")
-        ->type_name("NAME=VALUE")
-        ->allow_extra_args(false);
-    added.add_option("--variant", given.variant, "Use this variant, or fail");
-    added.add_option("--param", given.params, "A tuning parameter")
-        ->type_name("NAME=VALUE")
-        ->allow_extra_args(false);
-    return added;
+    return add_choices(added);
   };
   const auto add_device = [&](CLI::App& to) {
-    to.add_option("--device", given.device, "cuda:N, cpu or cpu:wave64 (default: the first GPU, else cpu)");
+    to.add_option("--device", given.device,
+                  "cuda:N, hip:N, cpu or cpu:wave64 (default: the first GPU, else cpu)");
   };
 
   add_device(command(app, "info", "Show devices, compilers, the cache and the settings", run_info));
@@ -45,10 +49,18 @@ void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
   add_device(run);
 
   CLI::App& render = operator_command("render", "Print a kernel's source as it is compiled", run_render);
-  render.add_option("--arch", given.arch, "sm_90a, cpu, ... (default: native, the device's)");
+  render.add_option("--arch", given.arch, "sm_90a, gfx942, cpu, ... (default: native, the device's)");
   add_device(render);
 
   add_device(operator_command("bench", "Time an operator on its module's cases", run_bench));
+
+  CLI::App& precompile =
+      add_choices(command(app, "precompile", "Fill the cache, with no GPU", run_precompile));
+  precompile.add_option("modules", given.modules, "Default: all");
+  precompile.add_option("--arch", given.archs, "sm_90a, gfx942, cpu, ... (default: native, the device's)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_device(precompile);
 
   CLI::App& cache = *app.add_subcommand("cache", "Inspect the disk cache")->require_subcommand(1);
   cache.add_flag("--json", given.json, "Print JSON");

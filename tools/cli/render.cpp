@@ -11,20 +11,19 @@ namespace kiln::core {
 int run_render(Runtime& runtime, const Invocation& invocation) {
   const Operator& op = runtime.open(invocation.module, invocation.overrides());
   const Module& module = op.module();
-  const bool native = invocation.arch.empty() || invocation.arch == "native";
-  const Target target =
-      native ? device_named(invocation.device).facts().target : Target::parse(invocation.arch);
+  const Target target = invocation.target_named(invocation.arch);
 
   Assignments assignments = module.cases.empty() ? Assignments() : module.cases.front();
   std::ranges::copy(invocation.assignments(), std::back_inserter(assignments));
   Problem problem(module, assignments);
   problem.assume_extent(1);
-  const TranslationUnit unit = op.render(placeholder_call(module, problem)->args(), target);
+  const KernelRequest request = op.request(placeholder_call(module, problem)->args(), target);
+  const TranslationUnit& unit = request.unit;
 
   if (invocation.json) {
     print_json({{"module", module.name},
                 {"target", target.name},
-                {"key", cache_key(unit).hex()},
+                {"key", request.key.hex()},
                 {"options", compiler_flags(unit)},
                 {"headers", names_of(unit.headers)},
                 {"source", unit.source}});

@@ -51,10 +51,52 @@ class Format {
   std::uint64_t infinity_;
 };
 
-}  // namespace
+// An 8-bit format, as the list of its non-negative values. It saturates, as kernels do.
+class ByteFormat {
+ public:
+  explicit ByteFormat(const DType& dtype) : code_(dtype.dlpack.code) {
+    const bool is_e4m3 = code_ == KILN_F8_E4M3 || code_ == KILN_F8_E4M3FNUZ;
+    const int steps = is_e4m3 ? 8 : 4;
+    const int bias = (is_e4m3 ? 7 : 15) + (is_fnuz() ? 1 : 0);
+    const int count = is_fnuz() ? 128 : is_e4m3 ? 127 : 124;
+    for (int word = 0; word < count; ++word) {
+      const int field = word / steps;
+      const double significand = (field > 0 ? 1 : 0) + (static_cast<double>(word % steps) / steps);
+      finite_.push_back(std::ldexp(significand, std::max(field, 1) - bias));
+    }
+  }
 
-std::string encode_floats(std::span<const double> values, const DType& dtype) {
-  const Format format(dtype);
+  std::uint64_t encode(double value) const {
+    if (std::isnan(value)) return is_fnuz() ? 0x80 : 0x7f;
+    const double size = std::min(std::abs(value), finite_.back());
+    auto word = static_cast<std::uint64_t>(std::ranges::lower_bound(finite_, size) - finite_.begin());
+    if (word > 0) {
+      const double middle = (finite_[word - 1] + finite_[word]) / 2;
+      if (size < middle || (size == middle && word % 2 == 1)) --word;
+    }
+    return std::signbit(value) && (word != 0 || !is_fnuz()) ? word | 0x80 : word;
+  }
+
+  double decode(std::uint64_t word) const {
+    const std::uint64_t magnitude = word & 0x7f;
+    const double sign = magnitude == word ? 1 : -1;
+    if (code_ == KILN_F8_E5M2 && magnitude == finite_.size())
+      return sign * std::numeric_limits<double>::infinity();
+    if (magnitude >= finite_.size() || (is_fnuz() && word == 0x80))
+      return std::numeric_limits<double>::quiet_NaN();
+    return sign * finite_[magnitude];
+  }
+
+ private:
+  bool is_fnuz() const { return code_ == KILN_F8_E4M3FNUZ || code_ == KILN_F8_E5M2FNUZ; }
+
+  int code_;
+  std::vector<double> finite_;
+};
+
+template <class AnyFormat>
+std::string encode_all(std::span<const double> values, const DType& dtype) {
+  const AnyFormat format(dtype);
   std::string bytes(values.size() * dtype.size(), '\0');
   for (std::size_t i = 0; i < values.size(); ++i) {
     const std::uint64_t word = format.encode(values[i]);
@@ -63,8 +105,9 @@ std::string encode_floats(std::span<const double> values, const DType& dtype) {
   return bytes;
 }
 
-std::vector<double> decode_floats(std::string_view bytes, const DType& dtype) {
-  const Format format(dtype);
+template <class AnyFormat>
+std::vector<double> decode_all(std::string_view bytes, const DType& dtype) {
+  const AnyFormat format(dtype);
   std::vector<double> values(bytes.size() / dtype.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint64_t word = 0;
@@ -72,6 +115,16 @@ std::vector<double> decode_floats(std::string_view bytes, const DType& dtype) {
     values[i] = format.decode(word);
   }
   return values;
+}
+
+}  // namespace
+
+std::string encode_floats(std::span<const double> values, const DType& dtype) {
+  return dtype.size() == 1 ? encode_all<ByteFormat>(values, dtype) : encode_all<Format>(values, dtype);
+}
+
+std::vector<double> decode_floats(std::string_view bytes, const DType& dtype) {
+  return dtype.size() == 1 ? decode_all<ByteFormat>(bytes, dtype) : decode_all<Format>(bytes, dtype);
 }
 
 }  // namespace kiln::core

@@ -1,5 +1,7 @@
 #include "tools/common/problem.hpp"
 
+#include <set>
+
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
@@ -102,6 +104,19 @@ void OwnedCall::add_placeholder(std::size_t position, const Layout& layout) {
 void OwnedCall::add_workspace(Operator& op, Device& device) {
   workspace_bytes_ = op.query(args_).workspace_bytes;
   if (workspace_bytes_ > 0) workspace_ = allocate(device, workspace_bytes_);
+}
+
+std::vector<Assignments> cases_of(const Module& module, const Assignments& settings) {
+  std::vector<Assignments> cases;
+  std::set<Assignments> seen;
+  for (Assignments each : module.cases.empty() ? std::vector<Assignments>(1) : module.cases) {
+    for (const auto& setting : settings) {
+      const auto place = std::ranges::find(each, setting.first, &Assignments::value_type::first);
+      (place != each.end() ? *place : each.emplace_back()) = setting;
+    }
+    if (seen.insert(each).second) cases.push_back(std::move(each));
+  }
+  return cases;
 }
 
 std::unique_ptr<OwnedCall> placeholder_call(const Module& module, const Problem& problem) {

@@ -65,6 +65,9 @@ class OwnedCall {
   std::size_t workspace_bytes_ = 0;
 };
 
+// The module's cases with those settings applied to each, less any that this makes the same.
+std::vector<Assignments> cases_of(const Module& module, const Assignments& settings);
+
 // A call with a placeholder for every tensor that is not optional.
 std::unique_ptr<OwnedCall> placeholder_call(const Module& module, const Problem& problem);
 

@@ -20,7 +20,10 @@ void* memset(void*, int, size_t) noexcept;
 int printf(const char*, ...);
 }
 
-#include "kiln/cpu/atomics.cuh"
-#include "kiln/cpu/math.cuh"
 #include "kiln/cpu/threads.cuh"
-#include "kiln/cpu/vectors.cuh"
+// These build on it.
+#include "kiln/dialect/atomics.cuh"
+#include "kiln/dialect/bits.cuh"
+#include "kiln/dialect/math.cuh"
+#include "kiln/dialect/shuffles.cuh"
+#include "kiln/dialect/vectors.cuh"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/cpu/abi.h"
+#include "kiln/dialect/lane_mask.cuh"
 
 // The linker points every `extern __shared__` array here.
 extern "C" {
@@ -26,26 +27,19 @@ inline unsigned barrier(bool vote, int line) {
   return wait(State::kAtBarrier, line).block->barrier_votes;
 }
 
-// CUDA's masks have 32 bits; in a wave of 64 they apply to both halves.
-inline const Thread& exchange(unsigned mask, unsigned long long offer) {
-  self->lanes = mask * 0x100000001ull;
+inline const Thread& exchange(dialect::LaneMask mask, unsigned long long offer) {
+  self->lanes = mask.lanes;
   self->offer = offer;
   return wait(State::kAtExchange, 0);
 }
 
-// `pick` maps a lane's place in its group of `width` to the place it reads; outside the group it reads
-// itself.
-template <class Value, class Pick>
-inline Value shuffle(unsigned mask, Value value, int width, Pick pick) {
-  static_assert(sizeof(Value) <= 8, "a shuffle moves at most 64 bits");
+// Gives every lane all the lanes' values, which is what emulating a matrix instruction takes.
+template <class Value>
+inline void gather_wave(Value mine, Value (&all)[KILN_WAVE_SIZE]) {
   unsigned long long offer = 0;
-  memcpy(&offer, &value, sizeof(Value));
-  const Thread& thread = exchange(mask, offer);
-  const int place = static_cast<int>(thread.lane) & (width - 1);
-  const int source = pick(place);
-  if (source >= 0 && source < width)
-    memcpy(&value, &thread.offers[thread.lane - place + source], sizeof(Value));
-  return value;
+  memcpy(&offer, &mine, sizeof(Value));
+  const Thread& thread = exchange(~0u, offer);
+  for (int lane = 0; lane < KILN_WAVE_SIZE; ++lane) memcpy(&all[lane], &thread.offers[lane], sizeof(Value));
 }
 
 template <class Index, Index... Indices>
@@ -67,6 +61,27 @@ inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
 
 }  // namespace kiln::cpu
 
+namespace kiln::dialect {
+
+inline int wave_lane() { return static_cast<int>(cpu::self->lane); }
+
+template <class Value>
+inline Value wave_read(LaneMask mask, Value value, int lane) {
+  unsigned long long offer = 0;
+  memcpy(&offer, &value, sizeof(Value));
+  memcpy(&value, &cpu::exchange(mask, offer).offers[lane], sizeof(Value));
+  return value;
+}
+
+inline unsigned long long wave_ballot(LaneMask mask, bool vote) {
+  const cpu::Thread& thread = cpu::exchange(mask, vote);
+  unsigned long long votes = 0;
+  for (int lane = 0; lane < KILN_WAVE_SIZE; ++lane) votes |= (thread.offers[lane] & 1) << lane;
+  return votes & thread.lanes;
+}
+
+}  // namespace kiln::dialect
+
 // Clang calls this in place of an integer division by zero.
 extern "C" void __ubsan_handle_divrem_overflow_minimal_abort() {
   kiln::cpu::wait(kiln::cpu::State::kDividedByZero, 0);
@@ -84,7 +99,6 @@ extern "C" void __ubsan_handle_divrem_overflow_minimal_abort() {
 #define blockDim (::kiln::cpu::self->block->size)
 #define gridDim (::kiln::cpu::self->block->grid)
 using dim3 = kiln::cpu::Dim3;
-constexpr int warpSize = KILN_WAVE_SIZE;
 
 inline void __syncthreads(int line = __builtin_LINE()) { kiln::cpu::barrier(false, line); }
 inline int __syncthreads_count(int vote, int line = __builtin_LINE()) {
@@ -96,31 +110,6 @@ inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
 inline int __syncthreads_and(int vote, int line = __builtin_LINE()) {
   return kiln::cpu::barrier(vote == 0, line) == 0;
 }
-inline void __syncwarp(unsigned mask = ~0u) { kiln::cpu::exchange(mask, 0); }
+inline void __syncwarp(kiln::dialect::LaneMask mask = ~0u) { kiln::cpu::exchange(mask, 0); }
 inline void __trap(int line = __builtin_LINE()) { kiln::cpu::wait(kiln::cpu::State::kTrapped, line); }
-
-template <class Value>
-inline Value __shfl_sync(unsigned mask, Value value, int lane, int width = warpSize) {
-  return kiln::cpu::shuffle(mask, value, width, [&](int) { return lane & (width - 1); });
-}
-template <class Value>
-inline Value __shfl_xor_sync(unsigned mask, Value value, int flip, int width = warpSize) {
-  return kiln::cpu::shuffle(mask, value, width, [&](int place) { return place ^ flip; });
-}
-template <class Value>
-inline Value __shfl_up_sync(unsigned mask, Value value, int distance, int width = warpSize) {
-  return kiln::cpu::shuffle(mask, value, width, [&](int place) { return place - distance; });
-}
-template <class Value>
-inline Value __shfl_down_sync(unsigned mask, Value value, int distance, int width = warpSize) {
-  return kiln::cpu::shuffle(mask, value, width, [&](int place) { return place + distance; });
-}
-
-inline unsigned long long __ballot_sync(unsigned mask, int vote) {
-  const kiln::cpu::Thread& thread = kiln::cpu::exchange(mask, vote != 0);
-  unsigned long long votes = 0;
-  for (int lane = 0; lane < warpSize; ++lane) votes |= (thread.offers[lane] & 1) << lane;
-  return votes & thread.lanes;
-}
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote == 0) == 0; }
+inline long long clock64() { return __builtin_readcyclecounter(); }

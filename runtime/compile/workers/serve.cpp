@@ -31,4 +31,11 @@ int serve(const std::function<CompileReply(const CompileRequest&)>& compile) {
   return 1;
 }
 
+Target target_in(const CompileRequest& request, std::string_view flag) {
+  for (const std::string& each : request.flags) {
+    if (each.starts_with(flag)) return Target::parse(each.substr(flag.size()));
+  }
+  fail(KILN_INTERNAL_ERROR, "the request has no {}", flag);
+}
+
 }  // namespace kiln::core

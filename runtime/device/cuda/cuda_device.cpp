@@ -3,80 +3,13 @@
 #include <bit>
 
 #include "runtime/base/error.hpp"
+#include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/cuda_kernel.hpp"
 
 namespace kiln::core {
 namespace {
 
 using namespace cuda;
-
-template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>;
-
-template <class Handle, class Create>
-Owned<Handle> create_owned(const Driver& driver, Result (*destroy)(Handle), std::string_view action,
-                           Create create) {
-  Handle handle = nullptr;
-  driver.check(create(&handle), action);
-  return {handle, destroy};
-}
-
-// A graph, timed by events on a stream of its own.
-class CudaRecording final : public Recording {
- public:
-  CudaRecording(const Gpu& gpu, const std::function<void(Stream)>& enqueue)
-      : gpu_(gpu),
-        driver_(gpu.driver),
-        stream_(create_owned(
-            driver_, driver_.destroy_stream, "create a stream",
-            [&](StreamHandle* made) { return driver_.create_stream(made, kStreamNonBlocking); })),
-        start_(make_event()),
-        stop_(make_event()),
-        graph_(capture(enqueue)) {}
-
-  // The untimed run keeps the GPU busy while the timed one is submitted, so the events bracket no idle time.
-  double replay() override {
-    const ContextScope scope(gpu_);
-    driver_.check(driver_.launch_graph(graph_.get(), stream_.get()), "launch a graph");
-    driver_.check(driver_.record_event(start_.get(), stream_.get()), "record an event");
-    driver_.check(driver_.launch_graph(graph_.get(), stream_.get()), "launch a graph");
-    driver_.check(driver_.record_event(stop_.get(), stream_.get()), "record an event");
-    driver_.check(driver_.synchronize(stream_.get()), "run a graph");
-    float milliseconds = 0;
-    driver_.check(driver_.elapsed_milliseconds(&milliseconds, start_.get(), stop_.get()), "time a graph");
-    return milliseconds / 1e3;
-  }
-
- private:
-  Owned<Event> make_event() const {
-    return create_owned(driver_, driver_.destroy_event, "create an event",
-                        [&](Event* made) { return driver_.create_event(made, 0); });
-  }
-
-  Owned<GraphExec> capture(const std::function<void(Stream)>& enqueue) const {
-    const auto end_capture = [&] {
-      return create_owned(driver_, driver_.destroy_graph, "end a capture",
-                          [&](Graph* made) { return driver_.end_capture(stream_.get(), made); });
-    };
-    driver_.check(driver_.begin_capture(stream_.get(), kCaptureGlobal), "begin a capture");
-    try {
-      enqueue(stream_.get());
-    } catch (...) {
-      end_capture();
-      throw;
-    }
-    const Owned<Graph> graph = end_capture();
-    return create_owned(driver_, driver_.destroy_graph_exec, "instantiate a graph",
-                        [&](GraphExec* made) { return driver_.instantiate(made, graph.get(), 0); });
-  }
-
-  const Gpu& gpu_;
-  const Driver& driver_;
-  Owned<StreamHandle> stream_;
-  Owned<Event> start_;
-  Owned<Event> stop_;
-  Owned<GraphExec> graph_;
-};
 
 class CudaDevice final : public Device {
  public:
@@ -112,7 +45,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) override {
     const ContextScope scope(gpu_);
-    return std::make_unique<CudaRecording>(gpu_, enqueue);
+    return std::make_unique<GraphRecording<Gpu, ContextScope>>(gpu_, enqueue);
   }
 
  private:

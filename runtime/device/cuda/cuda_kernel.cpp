@@ -6,24 +6,12 @@
 #include <list>
 
 #include "runtime/base/error.hpp"
+#include "runtime/device/capture.hpp"
 
 namespace kiln::core::cuda {
 namespace {
 
 constexpr unsigned kPortableClusterSize = 8;
-
-// Loading may allocate, which a capture under way on any thread would otherwise forbid.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { driver_.exchange_capture_mode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
-
- private:
-  const Driver& driver_;
-  int mode_ = kCaptureRelaxed;
-};
 
 // A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are
 // reused.
@@ -89,10 +77,7 @@ class Cubin {
   Function prepare(Module module, const EntryPoint& entry) const {
     Function function = nullptr;
     const Result found = driver_.find_function(&function, module, entry.name.c_str());
-    if (found == kErrorNotFound) {
-      fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__",
-           entry.name);
-    }
+    if (found == kErrorNotFound) fail_no_entry(entry);
     driver_.check(found, "load a kernel");
     if (entry.uses_dynamic_shared) {
       const auto [fixed, limit] = shared_memory(function);
@@ -118,7 +103,7 @@ class CudaKernel final : public Kernel {
 
   [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
                            Stream stream) const override {
-    const bool is_default = reinterpret_cast<Address>(stream) <= kLastDefaultStream;
+    const bool is_default = is_default_stream(stream);
     Context context = nullptr;
     driver_.check(is_default ? driver_.current_context(&context) : driver_.stream_context(stream, &context),
                   "find the stream's context");
@@ -161,11 +146,8 @@ class CudaKernel final : public Kernel {
     const std::string& name = cubin_->name(entry_);
     if (result == kErrorInvalidValue) {
       if (const auto [fixed, limit] = cubin_->shared_memory(function);
-          std::cmp_greater(geometry.shared, limit - fixed)) {
-        fail(KILN_INVALID_ARGUMENT,
-             "{} asks for {} bytes of dynamic shared memory beside {} static; this GPU allows {} in all",
-             name, geometry.shared, fixed, limit);
-      }
+          std::cmp_greater(geometry.shared, limit - fixed))
+        fail_shared_memory(name, geometry.shared, fixed, limit);
     }
     driver_.raise(
         result,

@@ -16,9 +16,9 @@ using Context = struct OpaqueContext*;
 using ContextId = unsigned long long;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
-using Event = struct OpaqueEvent*;
-using Graph = struct OpaqueGraph*;
-using GraphExec = struct OpaqueGraphExec*;
+using Event = void*;
+using Graph = void*;
+using GraphExec = void*;
 using StreamHandle = void*;
 
 constexpr Result kSuccess = 0;
@@ -33,12 +33,7 @@ constexpr int kFunctionStaticShared = 1;
 constexpr int kFunctionMaxDynamicShared = 8;
 constexpr int kFunctionAllowLargeClusters = 14;
 constexpr int kLaunchClusterDimension = 4;
-constexpr int kCaptureGlobal = 0;
-constexpr int kCaptureRelaxed = 2;
-constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned long long kLegacyDefaultStreamSymbols = 1;
-// The handles up to this one name the current context's default streams.
-constexpr unsigned long long kLastDefaultStream = 2;
 
 struct LaunchAttribute {
   int id;

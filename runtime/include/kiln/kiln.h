@@ -35,7 +35,14 @@ KILN_API const char* kiln_last_error(void);
 
 /* ---- Tensors: the layouts and codes are DLPack's, so a DLTensor* may be cast to a kiln_tensor*. ---- */
 
-enum { KILN_DEVICE_CPU = 1, KILN_DEVICE_CUDA = 2, KILN_DEVICE_CUDA_HOST = 3, KILN_DEVICE_CUDA_MANAGED = 13 };
+enum {
+  KILN_DEVICE_CPU = 1,
+  KILN_DEVICE_CUDA = 2,
+  KILN_DEVICE_CUDA_HOST = 3,
+  KILN_DEVICE_HIP = 10, /* DLPack's kDLROCM */
+  KILN_DEVICE_HIP_HOST = 11,
+  KILN_DEVICE_CUDA_MANAGED = 13
+};
 
 /* The CPU has two indices: 0 runs kernels in waves of 32, and 1 in waves of 64. */
 typedef struct kiln_device {
@@ -43,7 +50,17 @@ typedef struct kiln_device {
   int32_t index;
 } kiln_device;
 
-enum { KILN_INT = 0, KILN_UINT = 1, KILN_FLOAT = 2, KILN_BFLOAT = 4, KILN_BOOL = 6 };
+enum {
+  KILN_INT = 0,
+  KILN_UINT = 1,
+  KILN_FLOAT = 2,
+  KILN_BFLOAT = 4,
+  KILN_BOOL = 6,
+  KILN_F8_E4M3 = 10, /* the OCP encoding, which DLPack and PyTorch call e4m3fn */
+  KILN_F8_E4M3FNUZ = 11,
+  KILN_F8_E5M2 = 12,
+  KILN_F8_E5M2FNUZ = 13
+};
 
 typedef struct kiln_dtype {
   uint8_t code;
@@ -66,7 +83,7 @@ typedef struct kiln_tensor {
 
 /* ---- Devices ---- */
 
-/* `name` is "cuda:N", "cpu" or "cpu:wave64". NULL or "" means the first GPU, else the CPU. */
+/* `name` is "cuda:N", "hip:N", "cpu" or "cpu:wave64". NULL or "" means the first GPU, else the CPU. */
 KILN_API kiln_status kiln_device_find(const char* name, kiln_device* device);
 
 /* The strings last as long as the process. */
@@ -74,7 +91,7 @@ typedef struct kiln_device_info {
   size_t size;
   const char* name;   /* "cuda:0" */
   const char* model;  /* "NVIDIA H200" */
-  const char* target; /* "sm_90a" */
+  const char* target; /* "sm_90a", "gfx942:sramecc+:xnack-" */
   int32_t multiprocessors;
   int32_t wave_size;
 } kiln_device_info;
@@ -101,6 +118,7 @@ typedef struct kiln_runtime_options {
   const char* log;             /* KILN_LOG; the level is the whole process's */
   const char* nvrtc;           /* KILN_NVRTC */
   const char* compile_timeout; /* KILN_COMPILE_TIMEOUT */
+  const char* hiprtc;          /* KILN_HIPRTC */
 } kiln_runtime_options;
 
 /* `options` may be NULL. Touches no driver and no compiler. */
@@ -167,7 +185,7 @@ typedef struct kiln_arg {
 
 typedef struct kiln_call_options {
   size_t size;
-  void* stream;    /* a CUstream or cudaStream_t; NULL is the legacy default stream. The CPU ignores it */
+  void* stream;    /* a cudaStream_t or hipStream_t; NULL is the legacy default stream. The CPU ignores it */
   void* workspace; /* device memory aligned to 256 bytes, if kiln_op_query asks for any */
   size_t workspace_bytes;
 } kiln_call_options;

@@ -105,6 +105,7 @@ struct RuntimeOptions {
   std::optional<std::string> log{};
   std::optional<std::string> nvrtc{};
   std::optional<std::string> compile_timeout{};
+  std::optional<std::string> hiprtc{};
 };
 
 struct OpOptions {
@@ -129,8 +130,8 @@ class Runtime {
   explicit Runtime(const RuntimeOptions& options = {}) {
     using detail::c_str;
     const kiln_runtime_options plain{
-        sizeof(plain),      c_str(options.cache_dir), c_str(options.module_path),
-        c_str(options.log), c_str(options.nvrtc),     c_str(options.compile_timeout)};
+        sizeof(plain),        c_str(options.cache_dir),       c_str(options.module_path), c_str(options.log),
+        c_str(options.nvrtc), c_str(options.compile_timeout), c_str(options.hiprtc)};
     kiln_runtime* handle = nullptr;
     detail::check(kiln_runtime_create(&plain, &handle));
     handle_.reset(handle);

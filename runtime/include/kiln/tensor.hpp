@@ -19,6 +19,8 @@ namespace kiln {
 using DType = kiln_dtype;
 
 // NOLINTBEGIN(readability-identifier-naming): spelled as in module configs.
+inline constexpr DType f8_e4m3{KILN_F8_E4M3, 8, 1}, f8_e4m3fnuz{KILN_F8_E4M3FNUZ, 8, 1};
+inline constexpr DType f8_e5m2{KILN_F8_E5M2, 8, 1}, f8_e5m2fnuz{KILN_F8_E5M2FNUZ, 8, 1};
 inline constexpr DType f16{KILN_FLOAT, 16, 1}, bf16{KILN_BFLOAT, 16, 1};
 inline constexpr DType f32{KILN_FLOAT, 32, 1}, f64{KILN_FLOAT, 64, 1};
 inline constexpr DType i8{KILN_INT, 8, 1}, i16{KILN_INT, 16, 1}, i32{KILN_INT, 32, 1}, i64{KILN_INT, 64, 1};
@@ -27,14 +29,15 @@ inline constexpr DType u8{KILN_UINT, 8, 1}, u16{KILN_UINT, 16, 1}, u32{KILN_UINT
 inline constexpr DType boolean{KILN_BOOL, 8, 1};
 // NOLINTEND(readability-identifier-naming)
 
-/// A CUstream or cudaStream_t. Null is the legacy default stream.
+/// A CUstream, cudaStream_t or hipStream_t. Null is the legacy default stream.
 using Stream = void*;
 
 struct Device : kiln_device {
   static constexpr Device cpu() noexcept { return {{KILN_DEVICE_CPU, 0}}; }
   static constexpr Device cuda(int index = 0) noexcept { return {{KILN_DEVICE_CUDA, index}}; }
+  static constexpr Device hip(int index = 0) noexcept { return {{KILN_DEVICE_HIP, index}}; }
 
-  /// "cuda:N", "cpu" or "cpu:wave64"; without a name, the first GPU, else the CPU.
+  /// "cuda:N", "hip:N", "cpu" or "cpu:wave64"; without a name, the first GPU, else the CPU.
   static Device find(const std::string& name = {}) {
     Device device{};
     detail::check(kiln_device_find(name.c_str(), &device));

@@ -2,6 +2,7 @@
 #include <kiln/ops/sample.hpp>
 #include <thread>
 
+#include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/context.hpp"
 #include "tests/support/on_device.hpp"
 #include "tests/support/own_context.hpp"
@@ -11,13 +12,13 @@ namespace {
 
 namespace cuda = core::cuda;
 
-class Gpu : public OnDevice {
+class Cuda : public OnDevice {
  protected:
   static const cuda::Driver& driver() { return cuda::Driver::get(); }
 
   static Stream non_blocking_stream() {
     Stream stream = nullptr;
-    driver().check(driver().create_stream(&stream, cuda::kStreamNonBlocking), "create a stream");
+    driver().check(driver().create_stream(&stream, core::kStreamNonBlocking), "create a stream");
     return stream;
   }
 
@@ -34,7 +35,7 @@ class Gpu : public OnDevice {
   }
 };
 
-TEST_P(Gpu, SamplesAfterASlowProducerOnTheCallersStream) {
+TEST_P(Cuda, SamplesAfterASlowProducerOnTheCallersStream) {
   const Op producer = module(R"({"name": "y", "out": "f32[1, 3]"})",
                              R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})", R"(
     extern "C" __global__ void test(float* y) {
@@ -53,7 +54,7 @@ TEST_P(Gpu, SamplesAfterASlowProducerOnTheCallersStream) {
   driver().destroy_stream(stream);
 }
 
-TEST_P(Gpu, RunsInTheCallersContextsAndLeavesThemCurrent) {
+TEST_P(Cuda, RunsInTheCallersContextsAndLeavesThemCurrent) {
   for (int round = 0; round < 2; ++round) {
     const OwnContext context(0);
     Stream stream = non_blocking_stream();
@@ -68,43 +69,14 @@ TEST_P(Gpu, RunsInTheCallersContextsAndLeavesThemCurrent) {
   });
 }
 
-TEST_P(Gpu, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIsGone) {
-  const cuda::ContextScope scope(driver(), primary_context());
-  Stream stream = non_blocking_stream();
-  const Buffer y = upload(i32, std::vector<int>(1));
-  for (int mode = cuda::kCaptureGlobal; mode <= cuda::kCaptureRelaxed; ++mode) {
-    const TempDir cache;
-    runtime = Runtime({.cache_dir = cache.path()});
-    const Op op =
-        module(R"({"name": "y", "inout": "i32[1]"})",
-               R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1], "shared": 60000})",
-               fmt::format(R"(extern "C" __global__ void test(int* y) {{ *y += 1 << {}; }})", 4 * mode));
-    ASSERT_EQ(driver().begin_capture(stream, mode), cuda::kSuccess);
-    op({y}, stream);
-    cuda::Graph graph = nullptr;
-    ASSERT_EQ(driver().end_capture(stream, &graph), cuda::kSuccess);
-    EXPECT_EQ(runtime.stats().compiles, 1);
-    runtime = Runtime();
-    cuda::GraphExec executable = nullptr;
-    ASSERT_EQ(driver().instantiate(&executable, graph, 0), cuda::kSuccess);
-    for (int replay = 0; replay < 3; ++replay)
-      ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
-    device.synchronize(stream);
-    driver().destroy_graph_exec(executable);
-    driver().destroy_graph(graph);
-  }
-  EXPECT_THAT(y.download<int>(stream), ElementsAre(0x333));
-  driver().destroy_stream(stream);
-}
-
-TEST_P(Gpu, AReplayedSampleReadsItsOffsetAnew) {
+TEST_P(Cuda, AReplayedSampleReadsItsOffsetAnew) {
   const cuda::ContextScope scope(driver(), primary_context());
   Stream stream = non_blocking_stream();
   Buffer logits(device, f32, {1, 100000});
   logits.upload(std::vector<float>(100000));
   Buffer offset(device, u64, {});
   const Buffer tokens = poisoned(i32, {1});
-  ASSERT_EQ(driver().begin_capture(stream, cuda::kCaptureGlobal), cuda::kSuccess);
+  ASSERT_EQ(driver().begin_capture(stream, core::kCaptureGlobal), cuda::kSuccess);
   sample(runtime, logits, tokens, {.top_p = 0.9F, .offset = offset}, stream);
   cuda::Graph graph = nullptr;
   cuda::GraphExec executable = nullptr;
@@ -122,7 +94,7 @@ TEST_P(Gpu, AReplayedSampleReadsItsOffsetAnew) {
   driver().destroy_stream(stream);
 }
 
-TEST_P(Gpu, LaunchesClustersOfEverySize) {
+TEST_P(Cuda, LaunchesClustersOfEverySize) {
   if (!is_hopper()) GTEST_SKIP() << "not a Hopper GPU";
   const Op op = module(
       R"({"name": "y", "out": "f32[2, N]"})",
@@ -145,34 +117,7 @@ TEST_P(Gpu, LaunchesClustersOfEverySize) {
   }
 }
 
-TEST_P(Gpu, GivesSharedMemoryUpToTheDevicesLimitAndTheNumbersPastIt) {
-  int limit = 0;
-  driver().device_attribute(&limit, cuda::kDeviceSharedOptIn, 0);
-  const Op op = module(
-      R"({"name": "y", "out": "i32[1]"}, {"name": "bytes", "scalar": "i32"})",
-      R"("entry": "test", "pass": ["y", "bytes"], "launch": {"grid": [1], "block": [1], "shared": "bytes"})",
-      R"(
-    extern "C" __global__ void test(int* y, int bytes) {
-      extern __shared__ volatile char dynamic[];
-      __shared__ volatile char fixed[1024];
-      dynamic[bytes - 1] = 3, fixed[bytes % 1024] = 4;
-      *y = dynamic[bytes - 1] + fixed[bytes % 1024];
-    })");
-  const Buffer y = poisoned(i32, {1});
-  op({y, limit - 1024});
-  EXPECT_THAT(y.download<int>(), ElementsAre(7));
-  EXPECT_THAT(error_of([&] { op({y, limit - 1023}); }),
-              mentions(std::to_string(limit - 1023), "1024 static", std::to_string(limit)));
-}
-
-TEST_P(Gpu, SaysWhenAnEntryIsNotExternC) {
-  const Op op = module(R"({"name": "y", "out": "i32[1]"})",
-                       R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
-                       "__global__ void test(int* y) { *y = 1; }");
-  EXPECT_THAT(error_of([&] { op({poisoned(i32, {1})}); }), mentions("no kernel 'test'", "extern \"C\""));
-}
-
-INSTANTIATE_TEST_SUITE_P(On, Gpu, ::testing::Values(Place{"cuda"}), name_of);
+INSTANTIATE_TEST_SUITE_P(On, Cuda, ::testing::Values(Place{"cuda"}), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -1,7 +1,7 @@
-// A stand-in for libcuda.so.1 that checks and records calls, and runs nothing. Device memory is host memory.
+// A stand-in for libcuda.so.1 that checks and records calls.
 //
 // STAND_IN_GPUS lists compute capabilities ("90,80"; default "90"). STAND_IN_VERSION is the driver's CUDA
-// version (default 13000). STAND_IN_REFUSALS is how many binaries it refuses before it loads any.
+// version (default 13000).
 #pragma once
 
 #include "runtime/device/cuda/driver.hpp"
@@ -9,7 +9,7 @@
 namespace kiln::test {
 
 // The calling thread's last launch.
-struct StandInLaunch {
+struct CudaLaunch {
   core::cuda::LaunchConfig config;
   std::array<unsigned, 3> cluster;  // zeros without the attribute
   core::cuda::Context context;
@@ -18,6 +18,6 @@ struct StandInLaunch {
   long launches;
 };
 
-extern "C" StandInLaunch* stand_in_last_launch();
+extern "C" CudaLaunch* last_cuda_launch();
 
 }  // namespace kiln::test

@@ -1,63 +1,53 @@
-#include "tests/stand_in/stand_in.hpp"
+#include "tests/stand_in/cuda.hpp"
 
 #include <elf.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cstdlib>
 #include <cstring>
 #include <list>
 #include <map>
 #include <mutex>
-#include <sstream>
 #include <vector>
 
+#include "runtime/device/capture.hpp"
+#include "tests/stand_in/machine.hpp"
+
 namespace kiln::core::cuda {
+
+using namespace test::stand_in;
 
 struct OpaqueContext {
   Ordinal ordinal;
   ContextId id;
+  test::stand_in::Stream* default_stream = new_stream(ordinal, this);
 };
 
 struct OpaqueFunction {
   ContextId context;
-  int most_dynamic_shared = 48 * 1024;
+  Twin twin;
+  int most_dynamic_shared = (48 * 1024) - twin.static_shared;
 };
 
 struct OpaqueModule {
   ContextId context;
-  std::string section_names;
+  std::string image;
   std::map<std::string, OpaqueFunction> functions;
 };
 
 namespace {
 
-constexpr Result kNoDevice = 100;
-constexpr Result kInvalidImage = 200;
-constexpr Result kInvalidContext = 201;
-constexpr Result kNoBinaryForGpu = 209;
-constexpr Result kInvalidHandle = 400;
-constexpr Result kNotSupported = 801;
-
-int setting(const char* variable, int fallback) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoi(text) : fallback;
-}
-
 struct State {
   State() {
-    const char* listed = std::getenv("STAND_IN_GPUS");
-    std::istringstream text(listed != nullptr ? listed : "90");
-    for (std::string sm; std::getline(text, sm, ',');) {
-      primaries.push_back({static_cast<Ordinal>(gpus.size()), ++contexts});
+    for (const std::string& sm : list_in("STAND_IN_GPUS", "90")) {
+      primaries.push_back(new OpaqueContext{static_cast<Ordinal>(gpus.size()), ++contexts});
       gpus.push_back(std::stoi(sm));
     }
   }
 
   std::vector<int> gpus;
-  std::vector<OpaqueContext> primaries;
-  std::atomic<int> refusals = setting("STAND_IN_REFUSALS", 0);
+  std::vector<Context> primaries;
   std::mutex mutex;
   std::list<OpaqueModule> modules;
   std::atomic<ContextId> contexts = 0;
@@ -71,21 +61,21 @@ State& state() {
 struct ThreadState {
   std::array<Context, 8> stack;  // the bottom is always null
   int depth;
-  test::StandInLaunch last;
+  test::CudaLaunch last;
 };
 thread_local ThreadState thread;
 
 Context current() { return thread.stack[thread.depth]; }
 
-// A stream is its context.
-Context context_of(StreamHandle stream) {
-  return reinterpret_cast<Address>(stream) <= kLastDefaultStream ? current() : static_cast<Context>(stream);
+// Null for a default stream with no context.
+test::stand_in::Stream* stream_of(StreamHandle handle) {
+  if (!is_default_stream(handle)) return static_cast<test::stand_in::Stream*>(handle);
+  return current() != nullptr ? current()->default_stream : nullptr;
 }
 
-template <class Out, class Value>
-Result give(Out* out, Value value) {
-  *out = value;
-  return kSuccess;
+Context context_of(StreamHandle handle) {
+  const auto* stream = stream_of(handle);
+  return stream != nullptr ? static_cast<Context>(stream->context) : nullptr;
 }
 
 Result push(Context context) { return give(&thread.stack[++thread.depth], context); }
@@ -103,23 +93,22 @@ Result device_attribute(int* value, int which, Ordinal ordinal) {
 
 Result load(Module* module, const void* image) {
   if (current() == nullptr) return kInvalidContext;
-  const auto* bytes = static_cast<const char*>(image);
-  if (std::memcmp(bytes, ELFMAG, SELFMAG) != 0 || state().refusals-- > 0) return kInvalidImage;
+  const std::string_view bytes = accept_image(image);
+  if (bytes.empty()) return kInvalidImage;
   Elf64_Ehdr header;
-  std::memcpy(&header, bytes, sizeof(header));
-  Elf64_Shdr names;
-  std::memcpy(&names, bytes + header.e_shoff + (header.e_shstrndx * sizeof(names)), sizeof(names));
+  std::memcpy(&header, image, sizeof(header));
   const int sm = static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff);
-  if (sm != state().gpus[current()->ordinal]) return kNoBinaryForGpu;
+  const int own = state().gpus[current()->ordinal];
+  if (sm > own || sm / 10 != own / 10) return kNoBinaryForGpu;
   const std::scoped_lock lock(state().mutex);
-  state().modules.push_back({current()->id, {bytes + names.sh_offset, names.sh_size}, {}});
+  state().modules.push_back({current()->id, std::string(bytes), {}});
   return give(module, &state().modules.back());
 }
 
 Result find_function(Function* function, Module module, const char* name) {
-  if (module->section_names.find(std::string(".text.") + name + '\0') == std::string::npos)
-    return kErrorNotFound;
-  return give(function, &module->functions.try_emplace(name, OpaqueFunction{module->context}).first->second);
+  if (module->image.find(std::string(".text.") + name + '\0') == std::string::npos) return kErrorNotFound;
+  const OpaqueFunction found{module->context, find_twin != nullptr ? find_twin(module->image, name) : Twin()};
+  return give(function, &module->functions.try_emplace(name, found).first->second);
 }
 
 Result context_id(Context context, ContextId* id) {
@@ -132,33 +121,21 @@ Result launch(const LaunchConfig* config, Function function, void** parameters, 
   if (context == nullptr) return kInvalidContext;
   if (function->context != context->id) return kInvalidHandle;
   if (static_cast<int>(config->shared) > function->most_dynamic_shared) return kErrorInvalidValue;
-  test::StandInLaunch& last = thread.last;
+  test::CudaLaunch& last = thread.last;
   last = {*config, {}, context, context->ordinal, *static_cast<void**>(parameters[0]), last.launches + 1};
   if (config->attribute_count > 0) std::copy_n(config->attributes->value.begin(), 3, last.cluster.begin());
-  return kSuccess;
-}
-
-// Functions with nothing to do succeed if they may, and the rest say that they are not supported.
-template <Result Outcome, class Signature>
-struct Answer;
-template <Result Outcome, class... Parameters>
-struct Answer<Outcome, Result(Parameters...)> {
-  static Result call(Parameters... /*unused*/) { return Outcome; }
-};
-
-template <class... Parameters>
-void succeed(Result (*&function)(Parameters...)) {
-  function = Answer<kSuccess, Result(Parameters...)>::call;
+  if (!function->twin.bind) return kSuccess;
+  return submit(*stream_of(config->stream),
+                function->twin.bind({config->grid, config->block, {}, config->shared}, parameters));
 }
 
 Driver implement() {
   Driver driver;
-#define KILN_REFUSE(member, symbol, version, signature) \
-  driver.member = Answer<kNotSupported, signature>::call;
+#define KILN_REFUSE(member, symbol, version, signature) driver.member = Unsupported<signature>::call;
   KILN_CUDA_FUNCTIONS(KILN_REFUSE)
 #undef KILN_REFUSE
   driver.init = [](unsigned) { return state().gpus.empty() ? kNoDevice : kSuccess; };
-  driver.driver_version = [](int* version) { return give(version, setting("STAND_IN_VERSION", 13000)); };
+  driver.driver_version = [](int* version) { return give(version, number_in("STAND_IN_VERSION", 13000)); };
   driver.error_name = driver.error_string = [](Result result, const char** text) {
     return give(text, result == kNoDevice ? "no device" : "the stand-in refused");
   };
@@ -169,7 +146,7 @@ Driver implement() {
   };
   driver.device_attribute = device_attribute;
   driver.retain_primary = [](Context* context, Ordinal ordinal) {
-    return give(context, &state().primaries.at(ordinal));
+    return give(context, state().primaries.at(ordinal));
   };
   driver.current_device = [](Ordinal* ordinal) {
     return current() != nullptr ? give(ordinal, current()->ordinal) : kInvalidContext;
@@ -180,27 +157,32 @@ Driver implement() {
   driver.context_id = context_id;
   driver.load_module = load;
   driver.find_function = find_function;
-  driver.function_attribute = [](int* value, int, Function) { return give(value, 0); };
+  driver.function_attribute = [](int* value, int, Function function) {
+    return give(value, function->twin.static_shared);
+  };
   driver.set_function_attribute = [](Function function, int which, int value) {
     return which == kFunctionMaxDynamicShared ? give(&function->most_dynamic_shared, value) : kSuccess;
   };
   driver.launch = launch;
   driver.allocate = [](Address* address, std::size_t bytes) {
+    return current() != nullptr ? allocate(reinterpret_cast<void**>(address), bytes) : kInvalidContext;
+  };
+  driver.release = [](Address address) { return release(std::bit_cast<void*>(address)); };
+  driver.copy = [](Address to, Address from, std::size_t bytes, StreamHandle stream) {
     if (current() == nullptr) return kInvalidContext;
-    return give(address, reinterpret_cast<Address>(std::aligned_alloc(256, (bytes + 255) / 256 * 256)));
+    return copy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), bytes, *stream_of(stream));
   };
-  driver.release = [](Address address) { return std::free(std::bit_cast<void*>(address)), kSuccess; };
-  driver.copy = [](Address to, Address from, std::size_t bytes, StreamHandle) {
-    return std::memcpy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), bytes), kSuccess;
+  driver.synchronize = [](StreamHandle stream) {
+    return current() != nullptr ? synchronize(*stream_of(stream)) : kInvalidContext;
   };
-  driver.create_stream = [](StreamHandle* stream, unsigned) { return give(stream, current()); };
+  driver.create_stream = [](StreamHandle* stream, unsigned) {
+    return current() != nullptr ? give(stream, new_stream(current()->ordinal, current())) : kInvalidContext;
+  };
   driver.stream_context = [](StreamHandle stream, Context* context) {
     return give(context, context_of(stream));
   };
-  succeed(driver.unload_module);
-  succeed(driver.destroy_stream);
-  succeed(driver.synchronize);
-  succeed(driver.exchange_capture_mode);
+  driver.unload_module = [](Module) { return kSuccess; };
+  add_graph_calls(driver);
   return driver;
 }
 
@@ -242,10 +224,10 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int vers
                                    unsigned long long /*flags*/, int* /*status*/) {
   using namespace kiln::core::cuda;
   static const auto* const exports = new std::vector(list_exports());
-  if (version > setting("STAND_IN_VERSION", 13000)) return kErrorInvalidValue;
+  if (version > number_in("STAND_IN_VERSION", 13000)) return kErrorInvalidValue;
   const auto found = std::ranges::find_if(
       *exports, [&](const Export& each) { return each.symbol == symbol && each.version == version; });
   return give(function, found != exports->end() ? found->function : nullptr);
 }
 
-kiln::test::StandInLaunch* kiln::test::stand_in_last_launch() { return &kiln::core::cuda::thread.last; }
+kiln::test::CudaLaunch* kiln::test::last_cuda_launch() { return &kiln::core::cuda::thread.last; }

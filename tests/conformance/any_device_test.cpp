@@ -2,6 +2,7 @@
 #include <numeric>
 #include <thread>
 
+#include "runtime/device/device.hpp"
 #include "tests/support/on_device.hpp"
 #include "tools/common/host_floats.hpp"
 
@@ -25,9 +26,7 @@ TEST_P(Conformance, RunsAModuleFromAFolderInEveryType) {
     x.upload(core::encode_floats(values, type));
     const Buffer y = poisoned(dtype, {300});
     own.op("scale")({x, y, 0.5});
-    std::string bytes(y.bytes(), '\0');
-    ASSERT_EQ(kiln_device_copy(device, bytes.data(), y.data(), bytes.size(), nullptr), KILN_OK);
-    const std::vector<double> got = core::decode_floats(bytes, type);
+    const std::vector<double> got = core::decode_floats(bytes_of(y), type);
     for (std::size_t i = 0; i < got.size(); ++i) ASSERT_EQ(got[i], (0.5 * values[i]) + 1) << name;
   }
 }
@@ -78,7 +77,7 @@ TEST_P(Conformance, ShufflesAndVotesAcrossTheWholeWave) {
       module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [128]})", R"(
     extern "C" __global__ void test(int* y) {
       const int me = threadIdx.x;
-      int* out = y + 8 * me;
+      int* out = y + 10 * me;
       out[0] = __shfl_sync(~0u, me, warpSize - 1);
       out[1] = __shfl_xor_sync(~0u, me, warpSize / 2);
       out[2] = __shfl_up_sync(~0u, me, 3);
@@ -87,13 +86,16 @@ TEST_P(Conformance, ShufflesAndVotesAcrossTheWholeWave) {
       out[5] = 2 * __any_sync(~0u, me == 5) + __all_sync(~0u, me != 5);
       out[6] = __syncthreads_count(me < 70);
       out[7] = me % 32 < 2 ? __shfl_xor_sync(3u, me, 1) : 0;
+      out[8] = __shfl_xor_sync(~0u, static_cast<long long>(me) << 40, 1) >> 40;
+      const auto top_lanes = __ballot_sync(~0u, me % warpSize >= warpSize - 3);
+      out[9] = me % warpSize >= warpSize - 3 ? __ffsll(__ballot_sync(top_lanes, 1)) : 0;
     })");
   const int wave = device.info().wave_size;
   Ints expected;
   for (int me = 0; me < 128; ++me) {
-    expected.insert(expected.end(),
-                    {me | (wave - 1), me ^ (wave / 2), me % wave < 3 ? me : me - 3, me % 8 < 5 ? me + 3 : me,
-                     wave / 4, me < wave ? 2 : 1, 70, me % 32 < 2 ? me ^ 1 : 0});
+    expected.insert(expected.end(), {me | (wave - 1), me ^ (wave / 2), me % wave < 3 ? me : me - 3,
+                                     me % 8 < 5 ? me + 3 : me, wave / 4, me < wave ? 2 : 1, 70,
+                                     me % 32 < 2 ? me ^ 1 : 0, me ^ 1, me % wave >= wave - 3 ? wave - 2 : 0});
   }
   const Buffer y = poisoned(i32, {std::ssize(expected)});
   op({y});
@@ -120,6 +122,58 @@ TEST_P(Conformance, AddsAtomicallyInSharedAndGlobalMemory) {
   op({y, z});
   EXPECT_THAT(y.download<std::int32_t>(), ElementsAre(48000, 594, 500));
   EXPECT_THAT(z.download<float>(), ElementsAre(24000));
+}
+
+TEST_P(Conformance, HasEveryAtomicInEveryWidth) {
+  const Op op = module(
+      R"({"name": "y", "inout": "u64[3]"}, {"name": "z", "inout": "i32[6]"}, {"name": "w", "inout": "f64[1]"})",
+      R"("entry": "test", "pass": ["y", "z", "w"], "launch": {"grid": [3], "block": [10]})", R"(
+    extern "C" __global__ void test(unsigned long long* y, int* z, double* w) {
+      const int me = blockIdx.x * 10 + threadIdx.x;
+      atomicAdd(&y[0], 1ull << 33), atomicMax(&y[1], 1ull << (me + 30)), atomicAdd(w, 0.25);
+      atomicSub(&z[0], 2), atomicMin(&z[1], -me), atomicOr(&z[2], 1 << me), atomicXor(&z[3], me), atomicAnd(&z[4], ~(1 << me));
+      __threadfence();
+      atomicAdd(&y[2], static_cast<unsigned long long>(atomicExch(&z[5], 7)));
+    })");
+  const Buffer y = upload(u64, std::vector<std::uint64_t>(3));
+  const Buffer z = upload(i32, Ints{0, 0, 0, 0, -1, 0});
+  const Buffer w = upload(f64, std::vector<double>(1));
+  op({y, z, w});
+  EXPECT_THAT(y.download<std::uint64_t>(), ElementsAre(30ULL << 33, 1ULL << 59, 29 * 7));
+  EXPECT_THAT(z.download<std::int32_t>(), ElementsAre(-60, -29, (1 << 30) - 1, 1, -(1 << 30), 7));
+  EXPECT_THAT(w.download<double>(), ElementsAre(7.5));
+}
+
+TEST_P(Conformance, SpeaksTheWholeDialectWithAnyOptions) {
+  const Op op = module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [4]},
+                                      "options": {"max_registers": 64, "fast_math": true})",
+                       R"(
+    constexpr int kPrimes[] = {2, 3, 5, 7};
+    __constant__ int powers[] = {1, 10, 100, 1000};
+    int unannotated(int4 v) { return v.x * v.w; }
+    template <int N> __device__ __forceinline__ int plus(int v) { return v + N; }
+    extern "C" __global__ void __launch_bounds__(64, 2) test(int* __restrict__ y) {
+      __shared__ __align__(16) int staged[4];
+      staged[threadIdx.x] = unannotated(make_int4(kPrimes[threadIdx.x], 0, 0, powers[threadIdx.x]));
+      __syncwarp(15);
+      y[threadIdx.x] = plus<1>(staged[3 - threadIdx.x]);
+    })");
+  const Buffer y = poisoned(i32, {4});
+  op({y});
+  EXPECT_THAT(y.download<std::int32_t>(), ElementsAre(7001, 501, 31, 3));
+}
+
+TEST_P(Conformance, RecordsAColdCallAndRunsItOnlyWhenReplayed) {
+  const TempDir cache;
+  runtime = Runtime({.cache_dir = cache.path()});
+  const Op op =
+      module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": ["N"]})",
+             R"(extern "C" __global__ void test(int* y) { y[threadIdx.x] = 5; })");
+  const Buffer y = poisoned(i32, {3});
+  const auto recording = core::device_with_id(device).record([&](Stream stream) { op({y}, stream); });
+  EXPECT_THAT(y.download<std::int32_t>(), Each(-1));
+  EXPECT_GE(recording->replay(), 0);
+  EXPECT_THAT(y.download<std::int32_t>(), Each(5));
 }
 
 constexpr const char* kReverseInSharedMemory = R"(
@@ -202,49 +256,6 @@ TEST_P(Conformance, CompilesOnceForManyThreadsAndRunsEachCallOnce) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Conformance, every_device(), name_of);
-
-using CpuFaults = OnDevice;
-
-TEST_P(CpuFaults, AreReportedAndLeaveTheDeviceUsable) {
-  const Op op =
-      module(R"({"name": "y", "out": "i32[N]"}, {"name": "fault", "scalar": "i32"})",
-             R"("entry": "test", "pass": ["y", "fault"], "launch": {"grid": [4], "block": [64]})", R"(
-    extern "C" __global__ void test(int* y, int fault) {
-      const bool odd_one = blockIdx.x == 2 && threadIdx.x == 9;
-      if (fault == 1 && odd_one) return;
-      if (fault == 2 && odd_one) __syncthreads();
-      if (fault == 3 && odd_one) __shfl_sync(~0u, 0, 0);
-      if (fault == 4 && odd_one) __trap();
-      __syncthreads();
-      y[blockIdx.x] = 35 / (5 - fault);
-    })");
-  const Buffer y = poisoned(i32, {4});
-  const auto fault = [&](int which) { return error_of([&] { op({y, which}); }); };
-  EXPECT_THAT(fault(1),
-              mentions("divergent barrier in block (2, 0, 0)", "line 8", "thread (9, 0, 0) has exited"));
-  EXPECT_THAT(fault(2), mentions("divergent barrier", "line 8", "line 5"));
-  EXPECT_THAT(fault(3), mentions("divergent barrier", "thread (9, 0, 0) waits at a shuffle"));
-  EXPECT_THAT(fault(4), mentions("thread (9, 0, 0) trapped on line 7"));
-  EXPECT_THAT(fault(5), mentions("divided an integer by zero"));
-  op({y, 0});
-  EXPECT_THAT(y.download<std::int32_t>(), Each(7));
-}
-
-TEST_P(CpuFaults, IncludeWhatAGpuWouldRefuseToLoad) {
-  const Buffer y = poisoned(i32, {1});
-  const auto refusal = [&](const char* source) {
-    return error_of([&] {
-      module(kOneOutput, R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
-             source)({y});
-    });
-  };
-  EXPECT_THAT(refusal("__global__ void test(int*) {}"), mentions("language linkage"));
-  EXPECT_THAT(
-      refusal(R"(extern "C" __global__ void test(int* y) { volatile int big[200000]; big[*y] = 1; })"),
-      mentions("stack frame size"));
-}
-
-INSTANTIATE_TEST_SUITE_P(On, CpuFaults, ::testing::Values(Place{"cpu"}, Place{"cpu:wave64"}), name_of);
 
 }  // namespace
 }  // namespace kiln::test

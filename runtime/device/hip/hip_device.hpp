@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/device/device.hpp"
+
+namespace kiln::core {
+
+const Discovery& discover_hip();
+
+}  // namespace kiln::core

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/base/hash.hpp"
+#include "runtime/module/module.hpp"
+
+namespace kiln::core {
+
+// Covers all that a compiler is given, and nothing else: no path, no time, and not which compiler it is.
+Digest cache_key(const TranslationUnit& unit);
+
+// One variant of a module, rendered for one target.
+struct KernelRequest {
+  KernelRequest(const Module& module, const Variant& variant, const Frame& frame, const Target& target);
+
+  // The same kernel, as another target would have it compiled.
+  KernelRequest retargeted(const Target& target) const { return {module, variant, frame, target}; }
+
+  // "scale.cu (variant portable) for sm_90a"
+  std::string describe() const;
+
+  const Module& module;
+  const Variant& variant;
+  Frame frame;
+  TranslationUnit unit;
+  Digest key;
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,88 @@
+// Every variant of every module, in every type, compiles for each of its targets with no warning and no
+// spill.
+#include <nlohmann/json.hpp>
+
+#include "runtime/compile/resources.hpp"
+#include "runtime/dispatch/runtime.hpp"
+#include "tests/support/support.hpp"
+#include "tools/common/problem.hpp"
+
+namespace kiln::core {
+namespace {
+
+using namespace test;
+
+std::vector<Assignments> every_type_of(const Module& module) {
+  std::vector<Assignments> choices(1);
+  for (const TypeVariable& type : module.types) {
+    for (const Assignments& earlier : std::exchange(choices, {})) {
+      for (const DType* dtype : type.allowed)
+        choices.emplace_back(earlier).emplace_back(type.name, dtype->name);
+    }
+  }
+  return choices;
+}
+
+class EveryTarget : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { KILN_NEEDS_COMPILER_FOR(GetParam()); }
+
+  void check(const KernelRequest& request) {
+    SCOPED_TRACE(request.describe());
+    const Entry entry = runtime.store().precompile(request).entry;
+    const std::string log = nlohmann::json::parse(entry.metadata)["log"];
+    EXPECT_THAT(log, Not(HasSubstr("warning")));
+    const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
+    EXPECT_EQ(kernels.empty(), target.backend == Backend::kCpu);
+    for (const KernelResources& kernel : kernels) {
+      EXPECT_EQ(kernel.spill_bytes, 0) << kernel.name;
+      EXPECT_EQ(kernel.stack_bytes, 0) << kernel.name;
+      EXPECT_LE(kernel.shared_bytes, target.shared_limit) << kernel.name;
+    }
+    keys.insert(request.key);
+  }
+
+  void check(const Module& module, const Variant& variant) {
+    const Operator& op = runtime.open(module.name, {variant.name, {}});
+    for (const Assignments& types : every_type_of(module)) {
+      for (const Assignments& assignments : cases_of(module, types)) {
+        const KernelRequest request =
+            op.request(placeholder_call(module, Problem(module, assignments))->args(), target);
+        if (!keys.contains(request.key)) check(request);
+      }
+    }
+  }
+
+  Target target = Target::parse(GetParam());
+  TempDir folder;
+  std::string cache = shared_cache();
+  std::string module_path = folder.path().native() + ':' + (source_dir() / "examples/row_sum").native();
+  Runtime runtime{
+      {sizeof(kiln_runtime_options), cache.c_str(), module_path.c_str(), nullptr, nullptr, nullptr, nullptr}};
+  std::set<Digest> keys;
+};
+
+TEST_P(EveryTarget, CompilesEveryVariantCleanly) try {
+  write_scale_module(folder);
+  for (const Module* module : runtime.modules().survey().modules) {
+    for (const Variant& variant : module->variants) {
+      if (variant.serves(target)) check(*module, variant);
+    }
+  }
+  EXPECT_GE(keys.size(), 9);
+} catch (const Error& error) {
+  // Only the newest targets may be unknown to the installed compiler.
+  if (error.status() != KILN_UNAVAILABLE || (target.sm < 100 && target.name != "gfx950")) throw;
+  GTEST_SKIP() << error.what();
+}
+
+INSTANTIATE_TEST_SUITE_P(For, EveryTarget,
+                         ::testing::Values("cpu", "cpu:wave64", "sm_75", "sm_80", "sm_89", "sm_90a",
+                                           "sm_100a", "sm_120a", "gfx90a", "gfx942", "gfx950", "gfx1100",
+                                           "gfx1201"),
+                         [](const auto& info) {
+                           return info.param == "cpu:wave64" ? "cpu_wave64" : info.param;
+                         });
+
+}  // namespace
+}  // namespace kiln::core

@@ -1,0 +1,156 @@
+#include "tests/stand_in/hip.hpp"
+
+#include <elf.h>
+
+#include <cstring>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "runtime/device/capture.hpp"
+#include "runtime/device/hip/driver.hpp"
+#include "tests/stand_in/machine.hpp"
+
+namespace kiln::core::hip {
+
+using namespace test::stand_in;
+
+struct OpaqueFunction {
+  int ordinal;
+  Twin twin;
+};
+
+struct OpaqueModule {
+  int ordinal;
+  std::string_view image;  // not copied, as HIP does not promise to
+  std::list<OpaqueFunction> functions;
+};
+
+namespace {
+
+constexpr unsigned kLdsBytes = 65536;
+
+struct State {
+  State() {
+    for (std::size_t i = 0; i < gpus.size(); ++i) default_streams.push_back(new_stream(static_cast<int>(i)));
+  }
+
+  std::vector<std::string> gpus = list_in("STAND_IN_AMD_GPUS", "");
+  std::vector<test::stand_in::Stream*> default_streams;
+  std::mutex mutex;
+  std::list<OpaqueModule> modules;
+};
+
+State& state() {
+  static auto* const instance = new State;
+  return *instance;
+}
+
+thread_local int current = 0;
+thread_local test::HipLaunch last;
+
+test::stand_in::Stream& stream_of(StreamHandle handle) {
+  return is_default_stream(handle) ? *state().default_streams[current]
+                                   : *static_cast<test::stand_in::Stream*>(handle);
+}
+
+Result describe(Properties* properties, int ordinal) {
+  const std::string& id = state().gpus.at(ordinal);
+  std::strcpy(properties->name.data(), "stand-in AMD GPU");
+  id.copy(properties->target_id.data(), properties->target_id.size());
+  properties->shared_per_block = kLdsBytes;
+  properties->wave_size = id.starts_with("gfx9") ? 64 : 32;
+  properties->compute_units = 304;
+  return kSuccess;
+}
+
+// By the ELF header's flags, as LLVM's guide lays them out: the processor, then two bits for each feature.
+bool can_run(const std::string& gpu, Elf64_Word flags) {
+  const std::map<Elf64_Word, std::string> processors{
+      {0x3f, "gfx90a"}, {0x41, "gfx1100"}, {0x4c, "gfx942"}, {0x4e, "gfx1201"}};
+  const auto agrees = [&](const std::string& feature, Elf64_Word setting) {
+    return setting < 2 || gpu.find(feature + (setting == 3 ? '+' : '-')) != std::string::npos;
+  };
+  return processors.contains(flags & 0xff) && processors.at(flags & 0xff) == gpu.substr(0, gpu.find(':')) &&
+         agrees("xnack", flags >> 8 & 3) && agrees("sramecc", flags >> 10 & 3);
+}
+
+Result load(Module* module, const void* image) {
+  const std::string_view bytes = accept_image(image);
+  if (bytes.empty()) return kInvalidImage;
+  Elf64_Ehdr header;
+  std::memcpy(&header, image, sizeof(header));
+  if (header.e_machine != EM_AMDGPU || !can_run(state().gpus[current], header.e_flags))
+    return kNoBinaryForGpu;
+  const std::scoped_lock lock(state().mutex);
+  return give(module, &state().modules.emplace_back(OpaqueModule{current, bytes, {}}));
+}
+
+Result find_function(Function* function, Module module, const char* name) {
+  if (module->image.find('\0' + std::string(name) + ".kd") == std::string_view::npos) return kErrorNotFound;
+  const OpaqueFunction found{module->ordinal, find_twin != nullptr ? find_twin(module->image, name) : Twin()};
+  return give(function, &module->functions.emplace_back(found));
+}
+
+// Like the real one, it does not count static shared memory against the limit.
+Result launch(Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
+              unsigned z, unsigned shared, StreamHandle handle, void** parameters, void** /*extra*/) {
+  test::stand_in::Stream& stream = stream_of(handle);
+  if (stream.ordinal != current || function->ordinal != current) return kInvalidHandle;
+  if (shared > kLdsBytes) return kInvalidValue;
+  last = {{{grid_x, grid_y, grid_z}, {x, y, z}, {}, shared},
+          handle,
+          current,
+          *static_cast<void**>(parameters[0]),
+          last.launches + 1};
+  return function->twin.bind ? submit(stream, function->twin.bind(last.geometry, parameters)) : kSuccess;
+}
+
+Driver implement() {
+  Driver driver;
+#define KILN_REFUSE(member, symbol, signature) driver.member = Unsupported<signature>::call;
+  KILN_HIP_FUNCTIONS(KILN_REFUSE)
+#undef KILN_REFUSE
+  driver.runtime_version = [](int* version) {
+    return give(version, number_in("STAND_IN_HIP_VERSION", 60342134));
+  };
+  driver.device_count = [](int* count) {
+    return state().gpus.empty() ? kNoDevice : give(count, static_cast<int>(state().gpus.size()));
+  };
+  driver.properties = describe;
+  driver.current_device = [](int* ordinal) { return give(ordinal, current); };
+  driver.set_device = [](int ordinal) { return give(&current, ordinal); };
+  driver.load_module = load;
+  driver.unload_module = [](Module) { return kSuccess; };
+  driver.find_function = find_function;
+  driver.function_attribute = [](int* value, int which, Function function) {
+    return which == kFunctionStaticShared ? give(value, function->twin.static_shared) : kInvalidValue;
+  };
+  driver.launch = launch;
+  driver.allocate = allocate;
+  driver.release = release;
+  driver.copy = [](void* to, const void* from, std::size_t bytes, int kind, StreamHandle stream) {
+    return kind == kCopyByAddress ? copy(to, from, bytes, stream_of(stream)) : kInvalidValue;
+  };
+  driver.create_stream = [](StreamHandle* stream, unsigned) { return give(stream, new_stream(current)); };
+  driver.stream_device = [](StreamHandle stream, int* ordinal) {
+    return give(ordinal, stream_of(stream).ordinal);
+  };
+  driver.synchronize = [](StreamHandle stream) { return synchronize(stream_of(stream)); };
+  add_graph_calls(driver);
+  return driver;
+}
+
+}  // namespace
+
+// Each symbol resolves, when it is looked up, to its member of the table.
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): declares the runtime's names
+#define KILN_EXPORT(member, symbol, signature)                                                \
+  extern "C" std::add_pointer_t<signature> stand_in_##member() { return implement().member; } \
+  extern "C" std::type_identity_t<signature> symbol __attribute__((ifunc("stand_in_" #member)));
+KILN_HIP_FUNCTIONS(KILN_EXPORT)
+// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
+
+}  // namespace kiln::core::hip
+
+kiln::test::HipLaunch* kiln::test::last_hip_launch() { return &kiln::core::hip::last; }
