@@ -5,6 +5,8 @@
 // l % SIZE of the sums, in runs of four rows. cpu:wave64 emulates the instructions from that layout.
 #pragma once
 
+#include "kiln/fp8.cuh"
+
 #if KILN_CUDA
 #error "MFMA needs gfx90a, gfx942, gfx950 or cpu:wave64: list those in the variant's targets"
 #endif

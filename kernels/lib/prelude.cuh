@@ -47,5 +47,4 @@ struct PerRow {
 }  // namespace kiln
 
 #include "kiln/floats.cuh"
-#include "kiln/fp8.cuh"
 #include "kiln/signature.cuh"

@@ -67,30 +67,33 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
 
 TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
                        const Frame& frame) {
-  const bool on_cpu = target.backend == Backend::kCpu;
+  std::string declarations;
+  for (const Constant& constant : constants_of(module, variant, frame)) {
+    declarations += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
+  }
+  std::string checks;
+  for (const Step& step : variant.steps) {
+    append_checks(checks, step);
+    if (target.backend == Backend::kCpu &&
+        &*std::ranges::find(variant.steps, step.entry, &Step::entry) == &step) {
+      append(checks, "KILN_CPU_EXPORT(", step.entry, ")\n");
+    }
+  }
+
   const Dialect& dialect = kDialects[static_cast<std::size_t>(target.backend)];
   std::vector<std::string> library{"kiln/prelude.cuh"};
   if (!dialect.builtins.empty()) library.emplace(library.begin(), dialect.builtins);
+  if ((declarations + checks).find("kiln::f8_") != std::string::npos) library.emplace_back("kiln/fp8.cuh");
   ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
 
   std::string source;
   source.reserve(resolved.text.size() + 4096);
   append(source, "// ", module.name, ", variant ", variant.name, ", for ", target.name, "\n");
-  append(source, "#define ", dialect.macro, " 1\n");
-  append(source, "#define KILN_WAVE_SIZE ", std::to_string(target.wave_size), "\n");
+  append(source, "#define ", dialect.macro, " 1\n#define KILN_WAVE_SIZE ", std::to_string(target.wave_size),
+         "\n");
   for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
-  for (const Constant& constant : constants_of(module, variant, frame)) {
-    source += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
-  }
-  source += "#line 1 \"" + variant.source.substr(variant.source.rfind('/') + 1) + "\"\n";
-  source += resolved.text;
-  source += "\n\n#line 1 \"kiln-checks\"\n";
-  for (const Step& step : variant.steps) {
-    append_checks(source, step);
-    if (on_cpu && &*std::ranges::find(variant.steps, step.entry, &Step::entry) == &step) {
-      source += "KILN_CPU_EXPORT(" + step.entry + ")\n";
-    }
-  }
+  append(source, declarations, "#line 1 \"", variant.source.substr(variant.source.rfind('/') + 1), "\"\n");
+  append(source, resolved.text, "\n\n#line 1 \"kiln-checks\"\n", checks);
   return {target,
           std::move(source),
           std::move(resolved.headers),

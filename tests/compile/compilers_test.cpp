@@ -139,8 +139,8 @@ TEST(Rendering, IsAPreludeAndThenTheUntouchedSource) {
   const TranslationUnit unit = Workbench().render("sm_80");
   EXPECT_THAT(unit.source, mentions("using T = float;\n", "constexpr int THREADS = 128;\n",
                                     std::string("#line 1 \"scale.cu\"\n") + kScaleSource));
-  EXPECT_THAT(names_of(unit.headers), ElementsAre("kiln/floats.cuh", "kiln/fp8.cuh", "kiln/prelude.cuh",
-                                                  "kiln/signature.cuh", "offset.h"));
+  EXPECT_THAT(names_of(unit.headers),
+              ElementsAre("kiln/floats.cuh", "kiln/prelude.cuh", "kiln/signature.cuh", "offset.h"));
 }
 
 TEST(CacheKey, ChangesWithEachThingThatIsCompiled) {

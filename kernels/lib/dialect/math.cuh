@@ -2,34 +2,33 @@
 // in, on AMD.
 #pragma once
 
+// On AMD these are other names for OCML's symbols: a hundred bodies would add a tenth to a small compile.
 #if KILN_HIP
-#define KILN_MATH_OF(Real, name, symbol, parameters, arguments) \
-  extern "C" __attribute__((const)) Real symbol parameters;     \
-  inline Real name parameters { return symbol arguments; }
+#define KILN_MATH(name, narrow, wide, arguments)                           \
+  __attribute__((const)) float name##f narrow asm("__ocml_" #name "_f32"); \
+  __attribute__((const)) float name narrow asm("__ocml_" #name "_f32");    \
+  __attribute__((const)) double name wide asm("__ocml_" #name "_f64")
 #else
-#define KILN_MATH_OF(Real, name, symbol, parameters, arguments) extern "C" Real name parameters noexcept;
+#define KILN_MATH(name, narrow, wide, arguments)         \
+  extern "C" float name##f narrow noexcept;              \
+  inline float name narrow { return name##f arguments; } \
+  extern "C" double name wide noexcept
 #endif
-#define KILN_MATH(name, narrow, wide, arguments)                       \
-  KILN_MATH_OF(float, name##f, __ocml_##name##_f32, narrow, arguments) \
-  KILN_MATH_OF(double, name, __ocml_##name##_f64, wide, arguments)     \
-  inline float name narrow { return name##f arguments; }
 #define KILN_UNARY(name) KILN_MATH(name, (float x), (double x), (x))
 #define KILN_BINARY(name) KILN_MATH(name, (float x, float y), (double x, double y), (x, y))
 
 // clang-format off
-KILN_UNARY(exp) KILN_UNARY(exp2) KILN_UNARY(exp10) KILN_UNARY(expm1)
-KILN_UNARY(log) KILN_UNARY(log2) KILN_UNARY(log10) KILN_UNARY(log1p)
-KILN_UNARY(sqrt) KILN_UNARY(cbrt) KILN_UNARY(erf) KILN_UNARY(erfc) KILN_UNARY(fabs)
-KILN_UNARY(sin) KILN_UNARY(cos) KILN_UNARY(tan) KILN_UNARY(asin) KILN_UNARY(acos) KILN_UNARY(atan)
-KILN_UNARY(sinh) KILN_UNARY(cosh) KILN_UNARY(tanh)
-KILN_UNARY(floor) KILN_UNARY(ceil) KILN_UNARY(trunc) KILN_UNARY(round) KILN_UNARY(rint) KILN_UNARY(nearbyint)
-KILN_BINARY(hypot) KILN_BINARY(pow) KILN_BINARY(atan2) KILN_BINARY(fmod) KILN_BINARY(copysign)
-KILN_MATH(ldexp, (float x, int power), (double x, int power), (x, power))
-KILN_MATH(fma, (float x, float y, float z), (double x, double y, double z), (x, y, z))
-static_assert(true, "ends the list for clang-format");
+KILN_UNARY(exp); KILN_UNARY(exp2); KILN_UNARY(exp10); KILN_UNARY(expm1);
+KILN_UNARY(log); KILN_UNARY(log2); KILN_UNARY(log10); KILN_UNARY(log1p);
+KILN_UNARY(sqrt); KILN_UNARY(cbrt); KILN_UNARY(erf); KILN_UNARY(erfc); KILN_UNARY(fabs);
+KILN_UNARY(sin); KILN_UNARY(cos); KILN_UNARY(tan); KILN_UNARY(asin); KILN_UNARY(acos); KILN_UNARY(atan);
+KILN_UNARY(sinh); KILN_UNARY(cosh); KILN_UNARY(tanh);
+KILN_UNARY(floor); KILN_UNARY(ceil); KILN_UNARY(trunc); KILN_UNARY(round); KILN_UNARY(rint); KILN_UNARY(nearbyint);
+KILN_BINARY(hypot); KILN_BINARY(pow); KILN_BINARY(atan2); KILN_BINARY(fmod); KILN_BINARY(copysign);
+KILN_MATH(ldexp, (float x, int power), (double x, int power), (x, power));
+KILN_MATH(fma, (float x, float y, float z), (double x, double y, double z), (x, y, z));
 // clang-format on
 
-#undef KILN_MATH_OF
 #undef KILN_MATH
 #undef KILN_UNARY
 #undef KILN_BINARY
@@ -37,8 +36,7 @@ static_assert(true, "ends the list for clang-format");
 #if KILN_HIP
 inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float fminf(float a, float b) { return __builtin_fminf(a, b); }
-extern "C" __attribute__((const)) float __ocml_rsqrt_f32(float);
-inline float rsqrtf(float x) { return __ocml_rsqrt_f32(x); }
+__attribute__((const)) float rsqrtf(float x) asm("__ocml_rsqrt_f32");
 inline float __expf(float x) { return __builtin_amdgcn_exp2f(x * 0x1.715476p+0f); }
 inline float __log2f(float x) { return __builtin_amdgcn_logf(x); }
 inline float __logf(float x) { return __log2f(x) * 0x1.62e43p-1f; }

@@ -9,9 +9,14 @@ namespace {
 
 constexpr std::size_t kSpareDepth = 4;
 
+// Comgr writes some sixty files for each compile, which takes a tenth of a small one's time on a disk.
 TemporaryFolder make_root(const std::string& preferred) {
+  constexpr std::uintmax_t kRoomToSpare = std::uintmax_t{48} << 20;
+  std::error_code absent;
+  const bool has_room = fs::space("/dev/shm", absent).available > kRoomToSpare && !absent;
   std::string problems;
-  for (const std::string& parent : {preferred, std::string("/tmp"), std::string("/dev/shm")}) {
+  for (const std::string& parent :
+       {preferred, std::string(has_room ? "/dev/shm" : ""), std::string("/tmp")}) {
     try {
       if (!parent.empty()) return TemporaryFolder(parent, "kiln-hiprtc-");
     } catch (const Error& error) {
