@@ -33,8 +33,10 @@ KILN_DEVICE float fast_log2(float x) {
 #if KILN_CUDA
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
+#elif KILN_HIP
+  return __builtin_amdgcn_logf(x);
 #else
-  return __log2f(x);
+  return log2f(x);
 #endif
 }
 

@@ -16,6 +16,7 @@ struct SourceFile {
 struct CompileOptions {
   std::int64_t max_registers = 0;  // 0 leaves it to the compiler
   bool fast_math = false;
+  std::int64_t max_threads = kMaxBlockThreads;  // in a block of any launch
 };
 
 // Everything a compiler is given: what modules render to. The compiler reads no file.

@@ -45,6 +45,8 @@ std::vector<std::string> hiprtc_flags(const TranslationUnit& unit) {
                                  "-O3",
                                  "-nostdinc",
                                  "-fno-strict-aliasing"};
+  // A kernel with no launch bounds would else have only the registers that a block of 1024 leaves it.
+  flags.push_back(fmt::format("--gpu-max-threads-per-block={}", unit.options.max_threads));
   if (unit.options.max_registers > 0)
     flags.push_back(fmt::format("-DKILN_MAX_REGISTERS={}", unit.options.max_registers));
   // What NVRTC's fast math allows. Clang's would also assume that nothing is infinite or NaN.
@@ -89,7 +91,7 @@ Compiler find_compiler(Backend backend, const Settings& settings, int driver_maj
   Libraries libraries = toolchain.find(settings, driver_major);
   const Digest identity = identity_of(libraries);
   return {toolchain.name, private_folder() / fmt::format("kiln-worker-{}", toolchain.name),
-          std::move(libraries), identity};
+          std::move(libraries), identity, backend == Backend::kHip};
 }
 
 std::vector<std::string> compiler_flags(const TranslationUnit& unit) {

@@ -17,6 +17,7 @@ struct Compiler {
   fs::path worker;
   std::vector<fs::path> libraries;  // the one that is called, and any that does its work
   Digest identity;                  // tells builds apart, wherever they are installed
+  bool works_in_files = false;
 };
 
 std::string_view compiler_name(Backend backend);

@@ -15,7 +15,7 @@ using enum Transmission;
 using Fields = std::vector<std::string>;
 
 // Every message's first field, so that a worker from another release is noticed.
-constexpr std::string_view kGreeting = "kiln worker protocol 1";
+constexpr std::string_view kGreeting = "kiln worker protocol 2";
 constexpr std::uint64_t kMaxFields = 1 << 16;
 constexpr std::uint64_t kMaxFieldBytes = 1 << 30;
 
@@ -80,17 +80,21 @@ Transmission receive_fields(int socket, Fields& fields, std::size_t at_least, De
 Transmission send(int socket, const CompileRequest& request, Deadline deadline) {
   const std::string seconds = std::to_string(request.seconds_allowed);
   const std::string flags = join(request.flags, "\n");
-  std::vector<std::string_view> fields{kGreeting, seconds, flags, request.source};
+  std::vector<std::string_view> fields{kGreeting, seconds, flags, request.source, request.temporary_folder};
   for (const SourceFile& header : request.headers) fields.insert(fields.end(), {header.name, header.text});
   return send_fields(socket, fields, deadline);
 }
 
 Transmission receive(int socket, CompileRequest& request, Deadline deadline) {
-  constexpr std::size_t kFirstHeader = 4;
+  constexpr std::size_t kFirstHeader = 5;
   Fields fields;
   if (const Transmission outcome = receive_fields(socket, fields, kFirstHeader, deadline); outcome != kDone)
     return outcome;
-  request = {std::move(fields[3]), {}, split(fields[2], '\n'), parse_number<unsigned>(fields[1]).value_or(0)};
+  request = {std::move(fields[3]),
+             {},
+             split(fields[2], '\n'),
+             parse_number<unsigned>(fields[1]).value_or(0),
+             std::move(fields[4])};
   for (std::size_t i = kFirstHeader; i + 1 < fields.size(); i += 2) {
     request.headers.push_back({std::move(fields[i]), std::move(fields[i + 1])});
   }

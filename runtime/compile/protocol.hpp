@@ -16,7 +16,8 @@ struct CompileRequest {
   std::string source;
   std::vector<SourceFile> headers;
   std::vector<std::string> flags;
-  unsigned seconds_allowed = 0;  // after which a worker ends itself, in case its parent is gone
+  unsigned seconds_allowed = 0;    // after which a worker ends itself, in case its parent is gone
+  std::string temporary_folder{};  // new and private, for a compiler that works in files
 };
 
 struct CompileReply {

@@ -13,6 +13,26 @@
 #include "runtime/base/error.hpp"
 
 namespace kiln::core {
+namespace {
+
+// Comgr writes some sixty files for each compile, which takes a tenth of a small one's time on a disk.
+TemporaryFolder make_temporary_folder() {
+  constexpr std::uintmax_t kRoomToSpare = std::uintmax_t{48} << 20;
+  std::error_code absent;
+  const bool has_room = fs::space("/dev/shm", absent).available > kRoomToSpare && !absent;
+  std::string problems;
+  for (const std::string& parent :
+       {environment("TMPDIR"), std::string(has_room ? "/dev/shm" : ""), std::string("/tmp")}) {
+    try {
+      if (!parent.empty()) return TemporaryFolder(parent, "kiln-hiprtc-");
+    } catch (const Error& error) {
+      problems += fmt::format("{}; ", error.what());
+    }
+  }
+  fail(KILN_IO_ERROR, "{}hipRTC needs one: set TMPDIR to a writable folder", problems);
+}
+
+}  // namespace
 
 class WorkerPool::Worker {
  public:
@@ -109,6 +129,10 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
   const Deadline deadline = std::chrono::steady_clock::now() +
                             std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
   request.seconds_allowed = static_cast<unsigned>(seconds) + 2;
+  // Declared before the worker, so that a dead or overdue one is stopped before its files are removed.
+  const std::unique_ptr<TemporaryFolder> folder(
+      compiler.works_in_files ? new TemporaryFolder(make_temporary_folder()) : nullptr);
+  if (folder) request.temporary_folder = folder->path();
   CompileReply reply;
   std::unique_ptr<Worker> worker = take_idle(compiler);
   Transmission outcome = worker ? worker->exchange(request, reply, deadline) : Transmission::kClosed;

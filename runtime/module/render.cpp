@@ -26,6 +26,20 @@ std::string declaration(const Constant& constant, bool is_dimension) {
   return fmt::format("[[maybe_unused]] constexpr {} {} = {};\n", type, constant.name, constant.text());
 }
 
+std::int64_t largest_block(const Variant& variant, const Frame& frame) {
+  const auto bounded = [](std::int64_t threads) {
+    return std::clamp<std::int64_t>(threads, 1, kMaxBlockThreads);
+  };
+  std::int64_t largest = 1;
+  for (const Step& step : variant.steps) {
+    std::int64_t threads = 1;
+    for (const Formula& extent : step.launch.block)
+      threads *= extent.expr->varies == 0 ? bounded(evaluate(extent, frame)) : kMaxBlockThreads;
+    largest = std::max(largest, bounded(threads));
+  }
+  return largest;
+}
+
 template <class... Pieces>
 void append(std::string& source, const Pieces&... pieces) {
   ((source += pieces), ...);
@@ -97,7 +111,7 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   return {target,
           std::move(source),
           std::move(resolved.headers),
-          {evaluate(variant.max_registers, frame), variant.fast_math}};
+          {evaluate(variant.max_registers, frame), variant.fast_math, largest_block(variant, frame)}};
 }
 
 }  // namespace kiln::core

@@ -215,20 +215,20 @@ TEST(Hiprtc, IsAnotherCompilerWithAnotherComgr) {
 
 class Resources : public Compiling {
  protected:
-  // A kernel with 2 KiB of shared memory, and about a hundred values live at once.
+  // A kernel with 2 KiB of shared memory, and 150 values live at once.
   KernelResources with_options(const std::string& options) {
     bench.folder.write("scale.json",
                        replaced(kScaleConfig, "\"entry\"", "\"options\": {" + options + "}, \"entry\""));
     bench.folder.write("scale.cu", R"(extern "C" __global__ void scale(const T* x, T* y, float, long long n) {
       __shared__ float staged[512];
-      float held[100];
-      _Pragma("unroll") for (int i = 0; i < 100; ++i) held[i] = x[i * n + threadIdx.x];
+      float held[150];
+      _Pragma("unroll") for (int i = 0; i < 150; ++i) held[i] = x[i * n + threadIdx.x];
       staged[threadIdx.x] = held[0];
       _Pragma("unroll 1") for (int round = 0; round < n; ++round) {
         __syncthreads();
-        _Pragma("unroll") for (int i = 0; i < 100; ++i) held[i] += held[(i + 1) % 100] * staged[round];
+        _Pragma("unroll") for (int i = 0; i < 150; ++i) held[i] += held[(i + 1) % 150] * staged[round];
       }
-      _Pragma("unroll") for (int i = 0; i < 100; ++i) y[i * n + threadIdx.x] = held[i];
+      _Pragma("unroll") for (int i = 0; i < 150; ++i) y[i * n + threadIdx.x] = held[i];
     })");
     const Entry entry = bench.entry(GetParam());
     const std::string log = nlohmann::json::parse(entry.metadata)["log"];
@@ -243,7 +243,9 @@ TEST_P(Resources, ShowRegistersSharedMemoryAndTheSpillsThatACapForces) {
   EXPECT_THAT(capped.registers, AllOf(::testing::Gt(48), ::testing::Le(64)));
   EXPECT_GT(capped.spill_bytes, 100);
   EXPECT_GT(capped.stack_bytes, 100);
-  EXPECT_GT(with_options("").registers, 100);
+  const KernelResources free = with_options("");
+  EXPECT_GT(free.registers, 150);
+  EXPECT_EQ(free.spill_bytes, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(For, Resources, ::testing::Values("sm_90a", "gfx90a", "gfx942", "gfx1100"),

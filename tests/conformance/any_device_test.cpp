@@ -152,7 +152,8 @@ TEST_P(Conformance, SpeaksTheWholeDialectWithAnyOptions) {
     __constant__ int powers[] = {1, 10, 100, 1000};
     int unannotated(int4 v) { return v.x * v.w; }
     template <int N> __device__ __forceinline__ int plus(int v) { return v + N; }
-    extern "C" __global__ void __launch_bounds__(64, 2) test(int* __restrict__ y) {
+    template <int X, int Y> constexpr int kArea = X * Y;
+    extern "C" __global__ void __launch_bounds__(kArea<8, 8>, 2) test(int* __restrict__ y) {
       __shared__ __align__(16) int staged[4];
       staged[threadIdx.x] = unannotated(make_int4(kPrimes[threadIdx.x], 0, 0, powers[threadIdx.x]));
       __syncwarp(15);

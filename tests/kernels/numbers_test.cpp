@@ -101,6 +101,7 @@ TEST_P(Numbers, FunctionsAgreeWithTheHosts) {
       KILN_BOTH(fma(x, y, x)), KILN_BOTH(max(x, y)), KILN_BOTH(min(x, y)),
       {"rsqrtf(x)", [](double x, double) { return 1 / sqrt(x); }}, {"__expf(y)", [](double, double y) { return exp(y); }},
       {"__logf(x)", [](double x, double) { return log(x); }}, {"__fdividef(y, x)", [](double x, double y) { return y / x; }},
+      {"__log2f(x * 0x1p-100f * 0x1p-28f)", [](double x, double) { return log2(x) - 128; }},
       {"kiln::fast_exp2(y)", [](double, double y) { return exp2(y); }}, {"kiln::fast_log2(x)", [](double x, double) { return log2(x); }}};
   // clang-format on
 #undef KILN_BOTH

@@ -120,6 +120,9 @@ TEST_F(Cli, HiprtcTakesNothingFromTheEnvironmentAndLeavesNoFiles) {
   environment["AMD_COMGR_SAVE_TEMPS"] = "1";
   fs::create_directory(environment["TMPDIR"] = folder / "temporary");
   EXPECT_EQ(report({"precompile", "scale", "--arch", "gfx942"})["compiles"], 2);
+  environment["KILN_COMPILE_TIMEOUT"] = "0.2";
+  EXPECT_THAT(refusal({"precompile", "sample", "--arch", "gfx942"}, 1), mentions("stopped after"));
+  environment.erase("KILN_COMPILE_TIMEOUT");
   EXPECT_TRUE(fs::is_empty(folder / "temporary"));
   environment["TMPDIR"] = "/no/such/folder";
   EXPECT_EQ(report({"precompile", "scale", "--arch", "gfx90a"})["compiles"], 2);

@@ -30,6 +30,11 @@ std::vector<KernelRequest> requests_for(Runtime& runtime, const Invocation& invo
     const Target target = invocation.target_named(arch);
     for (const std::string& name : module_names(runtime, invocation)) {
       const Operator& op = runtime.open(name, invocation.overrides());
+      const auto serves = [&](const Variant& variant) { return variant.serves(target); };
+      if (std::ranges::none_of(op.module().variants, serves)) {
+        fmt::print(stderr, "kiln: {} is left out for {}, for which it has no variant\n", name, target.name);
+        continue;
+      }
       for (const Assignments& assignments : cases_of(op.module(), invocation.assignments())) {
         Problem problem(op.module(), assignments);
         problem.assume_extent(1);

@@ -37,19 +37,11 @@ KILN_MATH(fma, (float x, float y, float z), (double x, double y, double z), (x, 
 inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float fminf(float a, float b) { return __builtin_fminf(a, b); }
 __attribute__((const)) float rsqrtf(float x) asm("__ocml_rsqrt_f32");
-inline float __expf(float x) { return __builtin_amdgcn_exp2f(x * 0x1.715476p+0f); }
-inline float __log2f(float x) { return __builtin_amdgcn_logf(x); }
-inline float __logf(float x) { return __log2f(x) * 0x1.62e43p-1f; }
-inline float __fdividef(float x, float y) { return x * __builtin_amdgcn_rcpf(y); }
 #else
 // A NaN loses to any number, as on the GPU. libm's would let a signalling NaN win.
 inline float fmaxf(float a, float b) { return a < b || a != a ? b : a; }
 inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-inline float __expf(float x) { return expf(x); }
-inline float __log2f(float x) { return log2f(x); }
-inline float __logf(float x) { return logf(x); }
-inline float __fdividef(float x, float y) { return x / y; }
 #endif
 
 inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
@@ -72,6 +64,10 @@ inline bool isnan(double x) { return __builtin_isnan(x); }
 inline bool isinf(double x) { return __builtin_isinf(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 inline double rsqrt(double x) { return 1.0 / sqrt(x); }
+inline float __expf(float x) { return exp2f(x * 0x1.715476p+0f); }
+inline float __log2f(float x) { return log2f(x); }
+inline float __logf(float x) { return log2f(x) * 0x1.62e43p-1f; }
+inline float __fdividef(float x, float y) { return x / y; }
 inline float __sinf(float x) { return sinf(x); }
 inline float __cosf(float x) { return cosf(x); }
 inline float __powf(float x, float y) { return powf(x, y); }

@@ -24,12 +24,17 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-// The second bound is CUDA's, in blocks a multiprocessor. Clang wants waves for each of its four SIMDs.
-#define KILN_LAUNCH_BOUNDS(threads, blocks, ...) \
-  __attribute__((                                \
-      amdgpu_flat_work_group_size(1, threads),   \
-      amdgpu_waves_per_eu((((threads) + KILN_WAVE_SIZE - 1) / KILN_WAVE_SIZE * (blocks) + 3) / 4)))
-#define __launch_bounds__(...) KILN_LAUNCH_BOUNDS(__VA_ARGS__, 1)
+// The second bound is CUDA's, in blocks a multiprocessor. Clang wants waves for each of its four SIMDs. These
+// are functions because a macro would split `Tile<8, 8>::kThreads` at its comma.
+namespace kiln::dialect {
+constexpr int bound_threads(int threads, int = 1) { return threads; }
+constexpr int bound_waves(int threads, int blocks = 1) {
+  return ((threads + KILN_WAVE_SIZE - 1) / KILN_WAVE_SIZE * blocks + 3) / 4;
+}
+}  // namespace kiln::dialect
+#define __launch_bounds__(...)                                                                \
+  __attribute__((amdgpu_flat_work_group_size(1, ::kiln::dialect::bound_threads(__VA_ARGS__)), \
+                 amdgpu_waves_per_eu(::kiln::dialect::bound_waves(__VA_ARGS__))))
 
 using size_t = decltype(sizeof(0));
 

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <optional>
 
-#include "runtime/base/settings.hpp"
 #include "runtime/base/shared_library.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/compile/workers/rtc_program.hpp"
@@ -64,9 +63,9 @@ class Hiprtc {
     version_ = fmt::format("{} with Comgr {}.{}", release_of(library), major, minor);
   }
 
-  CompileReply compile(const CompileRequest& request, const std::string& temporary_folder) const {
+  CompileReply compile(const CompileRequest& request) const {
     check_target(target_in(request, "--offload-arch="));
-    const StagedSources staged(request, temporary_folder);
+    const StagedSources staged(request);
     ::setenv("TMPDIR", staged.scratch_folder().c_str(), 1);
     CompileReply reply = rtc::compile_program(api_, staged.request());
     reply.compiler_version = version_;
@@ -118,11 +117,10 @@ int main(int argc, char** argv) {
   if (argc != 2 && argc != 3) return 2;
   // hipRTC, Comgr and Clang all take flags and folders from the environment, which the cache's key would not
   // cover. Comgr's own cache would keep every kernel a second time.
-  const std::string temporary_folder = environment("TMPDIR");
   ::clearenv();
   ::setenv("AMD_COMGR_CACHE", "0", 1);
   std::optional<Hiprtc> hiprtc;
   return serve([&](const CompileRequest& request) {
-    return (hiprtc ? *hiprtc : hiprtc.emplace(argv[1], argv[2])).compile(request, temporary_folder);
+    return (hiprtc ? *hiprtc : hiprtc.emplace(argv[1], argv[2])).compile(request);
   });
 }

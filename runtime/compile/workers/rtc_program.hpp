@@ -37,7 +37,7 @@ CompileReply compile_program(const Api& api, const CompileRequest& request) {
   const Result result = api.compile(program, static_cast<int>(flags.size()), flags.data());
   CompileReply reply;
   reply.log = fetch(api.log_size, api.log);
-  if (reply.log.ends_with('\0')) reply.log.pop_back();
+  std::erase(reply.log, '\0');
   if (result == kSuccess) {
     reply.binary = fetch(api.binary_size, api.binary);
   } else {

@@ -5,14 +5,16 @@
 
 namespace kiln::core {
 
-// A request's files in a private temporary folder, for as long as this lives.
+// A request's files in its temporary folder, for as long as this lives.
 //
 // hipRTC would write in-memory headers to disk too, but under their names as they are: "../x.h" would land
 // outside its folder. And its random path would reach the log and, through __FILE__, the binary.
 class StagedSources {
  public:
-  // `temporary_folder` is tried before the usual ones.
-  StagedSources(const CompileRequest& request, const std::string& temporary_folder);
+  explicit StagedSources(const CompileRequest& request);
+  StagedSources(const StagedSources&) = delete;
+  StagedSources& operator=(const StagedSources&) = delete;
+  ~StagedSources();
 
   // The same compile, with no headers of its own.
   const CompileRequest& request() const { return request_; }
@@ -21,7 +23,7 @@ class StagedSources {
   const fs::path& scratch_folder() const { return scratch_; }
 
  private:
-  TemporaryFolder root_;
+  fs::path root_;
   fs::path scratch_;
   CompileRequest request_;
 };
