@@ -1,96 +1,99 @@
 #include "cache/disk_cache.hpp"
 
-#include "runtime/base/error.hpp"
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <ctime>
+
+#include "cache/size_cap.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/new_file.hpp"
 
 namespace kiln::core {
 namespace {
 
-constexpr std::size_t kMaxEntryBytes = std::size_t{1} << 30;
-constexpr std::size_t kKeyDigits = 32;
-constexpr std::size_t kCompilerDigits = 16;
-constexpr std::size_t kFanOutDigits = 2;
-constexpr std::string_view kExtension = ".kiln";
-
-std::string file_name(const Digest& key, const Digest& compiler) {
-  return (key.hex() + '-').append(compiler.hex(), 0, kCompilerDigits).append(kExtension);
-}
-
-bool is_entry_name(std::string_view name) {
-  return name.size() == kKeyDigits + 1 + kCompilerDigits + kExtension.size() && name.ends_with(kExtension) &&
-         name.find_first_not_of("0123456789abcdef") == kKeyDigits;
-}
-
-std::optional<Entry> read_or_miss(const std::string& path) {
+Entry read_entry(const InputFile& file) {
+  std::string bytes = file.size() <= kMaxEntryBytes ? file.read(0, file.size()) : "";
   try {
-    return DiskCache::read(path);
+    if (file.size() > kMaxEntryBytes) fail(KILN_IO_ERROR, "it is over the limit of {} bytes", kMaxEntryBytes);
+    Entry entry = decode_entry(std::move(bytes));
+    if (!file.name().ends_with(CacheFolder::entry_name(entry.key, entry.compiler)))
+      fail(KILN_IO_ERROR, "it holds another entry");
+    return entry;
   } catch (const Error& error) {
-    log(LogLevel::kInfo, error.what());
-    return std::nullopt;
+    throw DamagedEntry(KILN_IO_ERROR,
+                       fmt::format("the cache entry {} is unusable: {}", file.name(), error.what()));
   }
+}
+
+std::optional<Entry> read_or_miss(const std::string& path, DiskCache::Access access) try {
+  const std::optional<InputFile> file = InputFile::open(path);
+  if (!file) return std::nullopt;
+  Entry entry = read_entry(*file);
+  // Access times are not kept on most mounts, so a use shows in the time of change.
+  if (access == DiskCache::Access::kUse && file->modified() < std::time(nullptr) &&
+      ::access(path.c_str(), W_OK) == 0)
+    ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  return entry;
+} catch (const Error& error) {
+  log(LogLevel::kInfo, error.what());
+  return std::nullopt;
+}
+
+// One that merely cannot be read just now may be whole, and open elsewhere.
+bool is_damaged_or_gone(const std::string& path) try {
+  return !DiskCache::read(path);
+} catch (const DamagedEntry&) {
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace
 
-std::uintmax_t DiskCache::File::bytes() const {
-  std::error_code gone;
-  const std::uintmax_t size = fs::file_size(path, gone);
-  return gone ? 0 : size;
-}
-
-DiskCache::DiskCache(const fs::path& root) {
-  std::error_code ignored;
-  root_ = fs::absolute(root, ignored);
-  entries_ = root_ / fmt::format("v{}", kEntryFormatVersion);
-}
-
-std::string DiskCache::path_for(const Digest& key, const Digest& compiler) const {
-  const std::string name = file_name(key, compiler);
-  return entries_ + '/' + name.substr(0, kFanOutDigits) + '/' + name;
-}
-
 std::optional<Entry> DiskCache::read(const std::string& path) {
-  std::optional<std::string> bytes = read_file(path, kMaxEntryBytes);
-  if (!bytes) return std::nullopt;
-  try {
-    Entry entry = decode_entry(std::move(*bytes));
-    if (!path.ends_with(file_name(entry.key, entry.compiler))) fail(KILN_IO_ERROR, "it holds another entry");
-    return entry;
-  } catch (const Error& error) {
-    fail(KILN_IO_ERROR, "the cache entry {} is unusable: {}", path, error.what());
-  }
+  const std::optional<InputFile> file = InputFile::open(path);
+  return file ? std::optional(read_entry(*file)) : std::nullopt;
 }
 
-std::optional<Entry> DiskCache::find(const Digest& key, const std::optional<Digest>& compiler) const {
-  if (root_.empty()) return std::nullopt;
-  if (compiler) return read_or_miss(path_for(key, *compiler));
-  for (const File& file : list(key.hex())) {
-    if (std::optional<Entry> entry = read_or_miss(file.path)) return entry;
+std::optional<Entry> DiskCache::find(const Digest& key, const std::optional<Digest>& compiler,
+                                     Access access) const {
+  if (!folder_.problem().empty()) return std::nullopt;
+  if (compiler) return read_or_miss(folder_.entry_path(key, *compiler), access);
+  for (const CacheFile& file : list(key.hex())) {
+    if (std::optional<Entry> entry = read_or_miss(file.path, access)) return entry;
   }
   return std::nullopt;
 }
 
-void DiskCache::publish(const Entry& entry) const {
-  if (root_.empty()) fail(KILN_IO_ERROR, "there is no cache folder");
-  const fs::path path = path_for(entry.key, entry.compiler);
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error) fail(KILN_IO_ERROR, "cannot make {}: {}", path.parent_path().native(), error.message());
-  write_file_atomically(path, encode_entry(entry));
+void DiskCache::publish(const Entry& entry, bool refused) const {
+  const std::string bytes = encode_entry(entry);
+  const std::string path = folder_.entry_path(entry.key, entry.compiler);
+  const fs::perms permissions = folder_.prepare_for(path);
+  NewFile file(path);
+  file.set_permissions(permissions);
+  file.append(bytes);
+  if (!file.publish_unless_present()) {
+    if (!refused && !is_damaged_or_gone(path)) return;
+    file.replace();
+  }
+  enforce_size_cap(folder_, bytes.size(), max_bytes_, permissions);
 }
 
-std::vector<DiskCache::File> DiskCache::list(std::string_view key_prefix) const {
-  std::vector<File> files;
-  if (root_.empty()) return files;
-  for (const fs::path& folder : list_folder(entries_)) {
-    if (!folder.filename().native().starts_with(key_prefix.substr(0, kFanOutDigits))) continue;
-    for (fs::path& path : list_folder(folder)) {
-      const std::string name = path.filename();
-      if (is_entry_name(name) && name.starts_with(key_prefix)) {
-        files.push_back({name.substr(0, kKeyDigits), std::move(path)});
-      }
-    }
-  }
+// Each key has a byte of one file, far past its end, so no lock leaves anything behind.
+std::unique_ptr<FileLock> DiskCache::lock(const Digest& key,
+                                          const FileLock::KeepWaiting& keep_waiting) const {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, key.bytes.data(), sizeof(bits));
+  const std::string path = folder_.lock_path();
+  return std::make_unique<FileLock>(path, 1 + (bits >> 2), keep_waiting, folder_.prepare_for(path));
+}
+
+std::vector<CacheFile> DiskCache::list(std::string_view key_prefix) const {
+  std::vector<CacheFile> files;
+  folder_.for_each_entry(key_prefix, [&](CacheFile file) { files.push_back(std::move(file)); });
   return files;
 }
 

@@ -32,6 +32,9 @@ std::string encode_entry(const Entry& entry) {
   bytes += entry.metadata;
   bytes += entry.binary;
   bytes += Digest::of(bytes).raw();
+  if (bytes.size() > kMaxEntryBytes)
+    fail(KILN_IO_ERROR, "the entry {} has {} bytes; the limit is {}", entry.key.hex(), bytes.size(),
+         kMaxEntryBytes);
   return bytes;
 }
 

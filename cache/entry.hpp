@@ -17,6 +17,7 @@
 namespace kiln::core {
 
 constexpr std::uint64_t kEntryFormatVersion = 1;
+constexpr std::size_t kMaxEntryBytes = std::size_t{64} << 20;
 
 struct Entry {
   Digest key;

@@ -1,5 +1,6 @@
 # Script: writes OUTPUT, a C++ source whose FUNCTION returns FILES by their paths from ROOT.
 set(entries "")
+list(LENGTH FILES count)
 foreach(file IN LISTS FILES)
   file(RELATIVE_PATH name "${ROOT}" "${file}")
   file(READ "${file}" text)
@@ -12,8 +13,8 @@ file(WRITE "${OUTPUT}" "#include <array>
 namespace kiln::core {
 
 std::span<const EmbeddedFile> ${FUNCTION}() {
-  static constexpr auto kFiles = std::to_array<EmbeddedFile>({
-${entries}  });
+  static constexpr std::array<EmbeddedFile, ${count}> kFiles{{
+${entries}  }};
   return kFiles;
 }
 

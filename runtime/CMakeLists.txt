@@ -5,6 +5,7 @@ find_path(KILN_SPDLOG_INCLUDE spdlog/logger.h REQUIRED)
 find_path(KILN_XXHASH_INCLUDE xxhash.h REQUIRED)
 find_path(KILN_BOOST_INCLUDE boost/context/detail/fcontext.hpp REQUIRED)
 find_library(KILN_BOOST_CONTEXT libboost_context.a REQUIRED)
+find_library(KILN_ZSTD zstd REQUIRED)
 
 set(clang_library "")
 if(KILN_LLVM)
@@ -38,12 +39,13 @@ kiln_sources(sources ../cache module compile device device/cpu device/cuda devic
 list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
-target_link_libraries(kiln_core PUBLIC kiln_base PRIVATE "${KILN_BOOST_CONTEXT}")
+target_link_libraries(kiln_core PUBLIC kiln_base PRIVATE "${KILN_BOOST_CONTEXT}" "${KILN_ZSTD}")
 set_source_files_properties(compile/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "KILN_CLANG_LIBRARY=\"${clang_library}\"")
 set_source_files_properties(compile/compiler.cpp PROPERTIES COMPILE_DEFINITIONS
   "KILN_HOST_TRIPLE=\"${CMAKE_SYSTEM_PROCESSOR}-linux-gnu\"")
 kiln_embed(kiln_core embedded_kernels "${PROJECT_SOURCE_DIR}/kernels" *.cu *.cuh *.h)
 kiln_embed(kiln_core embedded_configs "${PROJECT_SOURCE_DIR}/configs/modules" *.json)
+kiln_embed(kiln_core embedded_tables "${PROJECT_SOURCE_DIR}/configs/tuned" *.csv)
 
 add_library(kiln SHARED api/c_api.cpp)
 add_library(kiln::kiln ALIAS kiln)

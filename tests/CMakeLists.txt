@@ -16,6 +16,10 @@ function(kiln_add_stand_in name file_name version)
                                                     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
 endfunction()
 
+add_library(inject MODULE faults/inject.cpp)
+target_compile_options(inject PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
+set_target_properties(inject PROPERTIES CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
+
 kiln_add_stand_in(machine stand_in_machine 1)
 kiln_add_stand_in(cuda cuda 1 stand_in_machine)
 kiln_add_stand_in(hip amdhip64 6 stand_in_machine)
@@ -52,6 +56,20 @@ foreach(headers KILN_CUDA_INCLUDE KILN_HIP_INCLUDE KILN_COMGR_INCLUDE)
     set_property(SOURCE compile/vendor_headers_test.cpp APPEND PROPERTY COMPILE_OPTIONS "-idirafter${${headers}}")
   endif()
 endforeach()
+
+# Real processes, with I/O errors injected.
+kiln_sources(sources faults)
+list(FILTER sources INCLUDE REGEX "_test.cpp$")
+kiln_add_tests(faults ${sources})
+add_dependencies(kiln-test-faults inject)
+
+add_library(kiln_fuzz_targets OBJECT fuzz/fuzz.cpp)
+target_link_libraries(kiln_fuzz_targets PUBLIC kiln_tools)
+if(KILN_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(kiln-fuzz)
+  target_link_libraries(kiln-fuzz PRIVATE kiln_fuzz_targets)
+  target_link_options(kiln-fuzz PRIVATE -fsanitize=fuzzer)
+endif()
 
 # Linking the stand-ins makes them the drivers that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
 kiln_add_tests(driver stand_in/calls_test.cpp stand_in/twins.cpp $<TARGET_OBJECTS:kiln_conformance>)

@@ -126,7 +126,28 @@ kiln_status kiln_runtime_create(const kiln_runtime_options* options, kiln_runtim
   });
 }
 
-void kiln_runtime_destroy(kiln_runtime* runtime) { delete reinterpret_cast<Runtime*>(runtime); }
+// exit() destroys a static runtime whatever other threads are doing. One that waits for a compile will use it
+// again.
+void kiln_runtime_destroy(kiln_runtime* runtime) {
+  if (runtime != nullptr && unwrap(runtime).services().callers_waiting == 0) delete &unwrap(runtime);
+}
+
+kiln_status kiln_runtime_preload(kiln_runtime* runtime, const char* trace_or_bundle, kiln_device device) {
+  return guarded(
+      [&] { unwrap(runtime).preload(non_null(trace_or_bundle, "trace_or_bundle"), device_with_id(device)); });
+}
+
+kiln_status kiln_runtime_wait(kiln_runtime* runtime) {
+  return guarded([&] { unwrap(runtime).services().background.wait(); });
+}
+
+kiln_status kiln_runtime_freeze(kiln_runtime* runtime, kiln_freeze mode) {
+  return guarded([&] {
+    if (mode > KILN_FROZEN_REFUSING)
+      fail(KILN_INVALID_ARGUMENT, "{} is no kiln_freeze", static_cast<int>(mode));
+    unwrap(runtime).store().freeze(mode);
+  });
+}
 
 kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, const kiln_source* sources,
                                     size_t source_count) {
@@ -193,6 +214,10 @@ void kiln_bound_call_destroy(kiln_bound_call* call) { delete reinterpret_cast<Bo
 
 kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count) {
   return guarded([&] { unwrap(op).prepare(array_of(args, count, "args")); });
+}
+
+kiln_status kiln_op_prepare_in_background(kiln_op* op, const kiln_arg* args, size_t count) {
+  return guarded([&] { unwrap(op).prepare_in_background(array_of(args, count, "args")); });
 }
 
 kiln_status kiln_op_query(kiln_op* op, const kiln_arg* args, size_t count, kiln_call_info* info) {

@@ -1,5 +1,7 @@
 #include "runtime/base/dtype.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
@@ -30,6 +32,16 @@ constexpr auto kDTypes = std::to_array<DType>({
 });
 
 }  // namespace
+
+std::size_t Layout::bytes() const {
+  std::int64_t total = dtype->size();
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(total, extent, &total)) {
+      fail(KILN_INVALID_ARGUMENT, "the shape {} is negative or too large", shape);
+    }
+  }
+  return static_cast<std::size_t>(total);
+}
 
 std::span<const DType> all_dtypes() { return kDTypes; }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kiln/kiln.h"
 
@@ -26,6 +27,15 @@ struct DType {
   constexpr bool is_float() const {
     return dlpack.code != KILN_INT && dlpack.code != KILN_UINT && dlpack.code != KILN_BOOL;
   }
+};
+
+// A packed tensor's type and shape.
+struct Layout {
+  const DType* dtype = nullptr;
+  std::vector<std::int64_t> shape;
+
+  // Throws if an extent is negative or the size overflows.
+  std::size_t bytes() const;
 };
 
 std::span<const DType> all_dtypes();

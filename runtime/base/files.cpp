@@ -9,21 +9,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <random>
 
 #include "runtime/base/error.hpp"
 
 namespace kiln::core {
 namespace {
-
-bool write_all(const FileDescriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
-  }
-  return true;
-}
 
 fs::path find_install_prefix() {
   Dl_info info{};
@@ -53,7 +43,13 @@ std::optional<InputFile> InputFile::open(const std::string& path) {
     fail(KILN_IO_ERROR, "cannot open {}: {}", path, describe_errno(errno));
   }
   if (!S_ISREG(status.st_mode)) fail(KILN_INVALID_ARGUMENT, "{} is not a regular file", path);
-  return InputFile(std::move(file), static_cast<std::size_t>(status.st_size), path);
+  return InputFile(std::move(file), static_cast<std::size_t>(status.st_size), status.st_mtime, path);
+}
+
+InputFile InputFile::open_existing(const std::string& path) {
+  std::optional<InputFile> file = open(path);
+  if (!file) fail(KILN_NOT_FOUND, "there is no file {}", path);
+  return std::move(*file);
 }
 
 std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
@@ -99,18 +95,13 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
   return paths;
 }
 
-void write_file_atomically(const fs::path& path, std::string_view contents) {
-  // Random, because process ids repeat among containers and hosts that share a folder.
-  std::random_device random;
-  const fs::path temporary = path.parent_path() / fmt::format(".kiln-{:08x}{:08x}.tmp", random(), random());
-  const FileDescriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file && write_all(file, contents) && ::fsync(file.get()) == 0 &&
-      ::rename(temporary.c_str(), path.c_str()) == 0) {
-    return;
+bool write_all(const FileDescriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
   }
-  const int cause = errno;
-  if (file) ::unlink(temporary.c_str());
-  fail(KILN_IO_ERROR, "cannot write {}: {}", path.native(), describe_errno(cause));
+  return true;
 }
 
 FileDescriptor memory_file(std::string_view contents) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ class FileDescriptor {
   ~FileDescriptor();
 
   int get() const noexcept { return number_; }
+  int release() noexcept { return std::exchange(number_, -1); }
   explicit operator bool() const noexcept { return number_ >= 0; }
 
  private:
@@ -34,16 +36,21 @@ class InputFile {
  public:
   // Empty if nothing is there. Throws if what is there cannot be opened, or is no regular file.
   static std::optional<InputFile> open(const std::string& path);
+  // For a file that the user named: its absence is an error too.
+  static InputFile open_existing(const std::string& path);
 
+  const std::string& name() const noexcept { return name_; }
   std::size_t size() const noexcept { return size_; }
+  std::int64_t modified() const noexcept { return modified_; }  // in seconds since 1970
   std::string read(std::size_t offset, std::size_t bytes) const;
 
  private:
-  InputFile(FileDescriptor file, std::size_t size, std::string name)
-      : file_(std::move(file)), size_(size), name_(std::move(name)) {}
+  InputFile(FileDescriptor file, std::size_t size, std::int64_t modified, std::string name)
+      : file_(std::move(file)), size_(size), modified_(modified), name_(std::move(name)) {}
 
   FileDescriptor file_;
   std::size_t size_;
+  std::int64_t modified_;
   std::string name_;
 };
 
@@ -67,8 +74,8 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
 // What a folder holds, in order of name; nothing if it cannot be read.
 std::vector<fs::path> list_folder(const fs::path& folder);
 
-// Readers see the old file or all of the new one, even after a crash.
-void write_file_atomically(const fs::path& path, std::string_view contents);
+// False, with errno set, if not all could be written.
+bool write_all(const FileDescriptor& file, std::string_view bytes);
 
 // An anonymous file in memory.
 FileDescriptor memory_file(std::string_view contents = {});

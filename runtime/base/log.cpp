@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/mutex.hpp"
 #include "runtime/base/text.hpp"
 
 namespace kiln::core {
@@ -30,7 +31,7 @@ std::atomic<LogLevel> lowest_shown{LogLevel::kWarn};
 // main.
 spdlog::logger& logger() {
   static spdlog::logger* const instance = [] {
-    auto* made = new spdlog::logger("kiln", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    auto* made = new spdlog::logger("kiln", std::make_shared<spdlog::sinks::stderr_sink_st>());
     made->set_pattern("kiln: %l: %v");
     made->set_level(spdlog::level::trace);
     return made;
@@ -53,7 +54,10 @@ void set_log_level(std::string_view name) {
 }
 
 void log(LogLevel level, std::string_view message) {
-  if (level >= lowest_shown) logger().log(kLevels[static_cast<std::size_t>(level)].in_spdlog, "{}", message);
+  if (level < lowest_shown) return;
+  static Mutex mutex;
+  const std::scoped_lock lock(mutex);
+  logger().log(kLevels[static_cast<std::size_t>(level)].in_spdlog, "{}", message);
 }
 
 }  // namespace kiln::core

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/units.hpp"
 
 namespace kiln::core {
 namespace {
@@ -30,6 +31,13 @@ double to_seconds(const Setting& setting) {
        setting.value, kDay);
 }
 
+bool is_on(const Setting& setting) {
+  const std::string word = lower_case(trimmed(setting.value));
+  if (word == "on" || word == "1" || word == "true" || word == "yes") return true;
+  if (word == "off" || word == "0" || word == "false" || word == "no") return false;
+  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give on or off", setting.variable, setting.value);
+}
+
 }  // namespace
 
 std::string environment(const char* variable) {
@@ -40,10 +48,19 @@ std::string environment(const char* variable) {
 Settings::Settings(const kiln_runtime_options& options)
     : cache_dir(resolve("KILN_CACHE_DIR", options.cache_dir, default_cache_dir())),
       module_path(resolve("KILN_MODULE_PATH", options.module_path, "")),
+      cache_max_size(resolve("KILN_CACHE_MAX_SIZE", options.cache_max_size, "5G")),
+      bundles(resolve("KILN_BUNDLES", options.bundles, "")),
+      tuned(resolve("KILN_TUNED", options.tuned, "")),
+      jit(resolve("KILN_JIT", options.jit, "on")),
+      record(resolve("KILN_RECORD", options.record, "")),
       log(resolve("KILN_LOG", options.log, "warn")),
       nvrtc(resolve("KILN_NVRTC", options.nvrtc, "")),
       hiprtc(resolve("KILN_HIPRTC", options.hiprtc, "")),
       compile_timeout(resolve("KILN_COMPILE_TIMEOUT", options.compile_timeout, "300")),
-      compile_timeout_seconds(to_seconds(compile_timeout)) {}
+      lock_timeout(resolve("KILN_LOCK_TIMEOUT", options.lock_timeout, "30")),
+      cache_max_bytes(parse_size(cache_max_size.value, cache_max_size.variable)),
+      may_compile(is_on(jit)),
+      compile_timeout_seconds(to_seconds(compile_timeout)),
+      lock_timeout_seconds(to_seconds(lock_timeout)) {}
 
 }  // namespace kiln::core

@@ -9,6 +9,11 @@
 namespace kiln::core {
 
 struct Setting {
+  // For a list of paths, one of which is not there: a hint, if that could be why.
+  std::string_view colon_advice() const {
+    return value.find(':') != std::string::npos ? "; colons separate the paths, so none can hold one" : "";
+  }
+
   std::string_view variable;
   std::string value;
   std::string_view origin;  // "option", "environment" or "default"
@@ -18,17 +23,28 @@ struct Setting {
 struct Settings {
   explicit Settings(const kiln_runtime_options& options = {});
 
-  std::array<const Setting*, 6> all() const {
-    return {&cache_dir, &module_path, &log, &nvrtc, &hiprtc, &compile_timeout};
+  std::array<const Setting*, 12> all() const {
+    return {&cache_dir, &module_path, &cache_max_size, &bundles, &tuned,           &jit,
+            &record,    &log,         &nvrtc,          &hiprtc,  &compile_timeout, &lock_timeout};
   }
 
   Setting cache_dir;  // empty when there is nowhere to keep a cache
   Setting module_path;
+  Setting cache_max_size;
+  Setting bundles;
+  Setting tuned;
+  Setting jit;
+  Setting record;
   Setting log;
   Setting nvrtc;
   Setting hiprtc;
   Setting compile_timeout;
+  Setting lock_timeout;
+
+  std::uint64_t cache_max_bytes;  // 0 for no limit
+  bool may_compile;
   double compile_timeout_seconds;
+  double lock_timeout_seconds;
 };
 
 // Empty when unset.

@@ -10,6 +10,9 @@ namespace kiln::core {
 
 std::string lower_case(std::string_view text);
 
+// Without the spaces, tabs and line ends around it.
+std::string_view trimmed(std::string_view text);
+
 // The non-empty pieces between separators.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -71,6 +71,10 @@ class WorkerPool::Worker {
     return sent == Transmission::kDone ? receive(socket_.get(), reply, deadline) : sent;
   }
 
+  void hang_up() const {
+    if (parent_ == ::getpid()) ::shutdown(socket_.get(), SHUT_RDWR);
+  }
+
   // How it ended, and the last of what it printed.
   std::string post_mortem() {
     const int status = stop();
@@ -125,6 +129,27 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::take_idle(const Compiler& compil
   return worker;
 }
 
+void WorkerPool::cancel() {
+  const std::scoped_lock lock(mutex_);
+  cancelled_ = true;
+  for (const Worker* worker : busy_) worker->hang_up();
+}
+
+Transmission WorkerPool::exchange(Worker& worker, const CompileRequest& request, CompileReply& reply,
+                                  Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  Transmission outcome = Transmission::kClosed;
+  if (!cancelled_) {
+    busy_.push_back(&worker);
+    lock.unlock();
+    outcome = worker.exchange(request, reply, deadline);
+    lock.lock();
+    std::erase(busy_, &worker);
+  }
+  if (cancelled_) fail(KILN_COMPILE_FAILED, "the runtime is being destroyed");
+  return outcome;
+}
+
 CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest request, double seconds) {
   const Deadline deadline = std::chrono::steady_clock::now() +
                             std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
@@ -135,11 +160,11 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
   if (folder) request.temporary_folder = folder->path();
   CompileReply reply;
   std::unique_ptr<Worker> worker = take_idle(compiler);
-  Transmission outcome = worker ? worker->exchange(request, reply, deadline) : Transmission::kClosed;
+  Transmission outcome = worker ? exchange(*worker, request, reply, deadline) : Transmission::kClosed;
   // An idle worker leaves after a while, to give its memory back.
   if (outcome == Transmission::kClosed) {
     worker = std::make_unique<Worker>(compiler);
-    outcome = worker->exchange(request, reply, deadline);
+    outcome = exchange(*worker, request, reply, deadline);
   }
   switch (outcome) {
     case Transmission::kDone: break;

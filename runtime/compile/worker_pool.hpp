@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "runtime/base/mutex.hpp"
 #include "runtime/compile/compiler.hpp"
 #include "runtime/compile/protocol.hpp"
 
@@ -19,13 +19,20 @@ class WorkerPool {
   // Throws if the worker cannot start, dies, or takes longer than `seconds`.
   CompileReply compile(const Compiler& compiler, CompileRequest request, double seconds);
 
+  // Ends the compiles that are under way, and refuses any more.
+  void cancel();
+
  private:
   class Worker;
 
   std::unique_ptr<Worker> take_idle(const Compiler& compiler);
+  Transmission exchange(Worker& worker, const CompileRequest& request, CompileReply& reply,
+                        Deadline deadline);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Worker>> idle_;
+  std::vector<Worker*> busy_;
+  bool cancelled_ = false;
 };
 
 }  // namespace kiln::core

@@ -23,10 +23,11 @@ void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixe
 const Kernels& Device::load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries) {
   std::string request(key.raw());
   for (const EntryPoint& entry : entries) request += entry.name + (entry.uses_dynamic_shared ? '+' : '-');
-  const std::scoped_lock lock(mutex_);
-  const auto known = loaded_.find(request);
-  return known != loaded_.end() ? known->second
-                                : loaded_.emplace(request, load_anew(binary, entries)).first->second;
+  const std::scoped_lock one_at_a_time(loading_);
+  if (const auto known = loaded_.find(request); known != loaded_.end()) return known->second;
+  Kernels kernels = load_anew(binary, entries);
+  const std::scoped_lock whole_across_a_fork(mutex_);
+  return loaded_.emplace(request, std::move(kernels)).first->second;
 }
 
 const std::vector<BackendEntry>& backends() {

@@ -5,13 +5,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "kiln/kiln.h"
 #include "runtime/base/geometry.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/mutex.hpp"
 #include "runtime/base/target.hpp"
 
 namespace kiln::core {
@@ -83,7 +83,8 @@ class Device {
   virtual Kernels load_anew(const Binary& binary, const std::vector<EntryPoint>& entries) = 0;
 
   DeviceFacts facts_;
-  std::mutex mutex_;
+  SlowMutex loading_;
+  Mutex mutex_;
   std::map<std::string, Kernels> loaded_;
 };
 

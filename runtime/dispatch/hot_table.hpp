@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "runtime/base/mutex.hpp"
 #include "runtime/module/expression.hpp"
 
 namespace kiln::core {
@@ -80,7 +80,7 @@ class HotTable {
 
   std::atomic<const Buckets*> current_ = nullptr;
   std::span<const Slot> key_slots_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Buckets>> generations_;
   std::vector<std::unique_ptr<Node>> nodes_;
 };

@@ -1,63 +1,67 @@
 #pragma once
 
-#include <atomic>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <string>
+#include <set>
 
-#include "cache/disk_cache.hpp"
-#include "runtime/compile/worker_pool.hpp"
+#include "cache/bundle.hpp"
 #include "runtime/device/device.hpp"
-#include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/dispatch/builder.hpp"
 
 namespace kiln::core {
 
-// The miss path: memory, then the disk cache, then a compiler. Thread-safe; threads that want the same key
-// wait for one compile, and delay no others.
+// The miss path: memory, the bundles, the disk cache, and then a compiler. Thread-safe; threads that want the
+// same key wait for one compile, and delay no others.
 class KernelStore {
  public:
-  explicit KernelStore(const Settings& settings) : settings_(settings), cache_(settings.cache_dir.value) {}
+  // A bundle that cannot be opened costs a warning.
+  explicit KernelStore(const Settings& settings);
 
-  // A kernel for each of the variant's steps.
+  // A kernel for each of the variant's steps. Throws KILN_NOT_PRECOMPILED if that would take a compile and
+  // there may be none, or if the store is frozen against new kernels.
   const Kernels& load(const KernelRequest& request, Device& device);
 
-  struct Precompiled {
-    Entry entry;
-    bool compiled;  // rather than found
-  };
+  // Loads a bundle's entry ahead of any call, if it is one that the device can run.
+  void preload(Entry entry, Device& device);
 
-  // Sees that the cache holds the kernel, which needs no device. Throws if the cache cannot take it.
-  Precompiled precompile(const KernelRequest& request);
+  // Sees that the cache holds the kernel, whatever KILN_JIT says. Throws if the cache cannot take it.
+  Builder::Built precompile(const KernelRequest& request) {
+    return builder_.build(request, Builder::Purpose::kPrecompile);
+  }
+
+  void freeze(kiln_freeze mode) { frozen_ = mode; }
+  void cancel() { builder_.cancel(); }
 
   const DiskCache& cache() const { return cache_; }
-  kiln_stats stats() const;
+  std::span<const Bundle> bundles() const { return bundles_; }
+  const std::vector<std::string>& bundle_problems() const { return bundle_problems_; }
+  kiln_stats stats() const { return counters_.read(); }
 
  private:
-  struct Stored {
-    std::mutex mutex;
+  class Search;
+
+  // A binary that was loaded, or compiled here. Its key may be a substitute target's.
+  struct InMemory {
+    Digest key;
     Binary binary;
-    bool compiled_here = false;
   };
 
-  Stored& stored_under(const Digest& key);
-  const Compiler& compiler_for(Backend backend, int driver_major);
-  std::optional<Digest> identity_of_compiler(Backend backend, int driver_major);
-  std::optional<Entry> find_for_device(const KernelRequest& request, int driver_major);
-  void count_disk_hit();
-  Entry compile(const KernelRequest& request, int driver_major);
-  void publish(const Entry& entry);
+  SlowMutex& turn_for(const Digest& key);
+  std::optional<InMemory> recall(const Digest& key) const;
+  void remember(const Digest& key, const InMemory& loaded);
+  void warn_once(const std::string& problem);
 
   const Settings& settings_;
+  Counters counters_;
   DiskCache cache_;
-  WorkerPool workers_;
+  std::vector<std::string> bundle_problems_;
+  std::vector<Bundle> bundles_;
+  Builder builder_;
+  std::atomic<kiln_freeze> frozen_ = KILN_THAWED;
+  std::atomic<bool> has_preloaded_ = false;
 
-  mutable std::mutex mutex_;
-  std::map<Digest, Stored> stored_;
-  std::map<Backend, Compiler> compilers_;
-  kiln_stats stats_{sizeof(kiln_stats), 0, 0, 0};
-  std::atomic<bool> warned_of_cache_ = false;
+  mutable Mutex mutex_;
+  std::map<Digest, SlowMutex> turns_;
+  std::map<Digest, InMemory> in_memory_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace kiln::core

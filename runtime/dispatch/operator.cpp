@@ -17,15 +17,43 @@ namespace {
   }
 }
 
+// Adds to a count while it lives.
+class Counted {
+ public:
+  Counted(std::atomic<int>& count, bool counts) : count_(count), amount_(counts ? 1 : 0) {
+    count_ += amount_;
+  }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { count_ -= amount_; }
+
+ private:
+  std::atomic<int>& count_;
+  int amount_;
+};
+
 }  // namespace
 
-Operator::Operator(const Module& module, Overrides overrides, KernelStore& store)
+Services::Services(const Settings& settings) : store(settings), tuned(settings, store.bundles()) {
+  if (!settings.record.value.empty()) trace.emplace(settings.record.value);
+}
+
+Operator::Operator(const Module& module, Overrides overrides, Services& services)
     : module_(module),
       binder_(module),
       table_(module.key_slots),
       overrides_(std::move(overrides)),
-      store_(store) {
+      services_(services) {
   overrides_.check(module);
+  if (services.trace) recorder_ = std::make_unique<Recorder>(module, overrides_, *services.trace);
+}
+
+// A caller who names a variant or a parameter has overruled the tuner.
+Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
+  const auto& [target, multiprocessors] = destination;
+  std::span<const TunedChoice> tuned;
+  if (overrides_.empty()) tuned = services_.tuned.select(module_, target, multiprocessors).choices;
+  return {module_, overrides_, target, multiprocessors, frame, tuned};
 }
 
 [[gnu::noinline]] Operator::OnDevice& Operator::specialize(kiln_device id, const Frame& frame) {
@@ -33,16 +61,29 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   const DeviceFacts& facts = device.facts();
   return table_.insert(id, frame,
                        std::make_unique<OnDevice>(OnDevice{
-                           device, {module_, overrides_, facts.target, facts.multiprocessors, frame}}));
+                           device, specialization_for({facts.target, facts.multiprocessors}, frame)}));
 }
 
-[[gnu::noinline]] const Kernels& Operator::load(const Resolved& resolved) {
+std::string Operator::precompile_command(const Target& target, const Frame& call) const {
+  std::string command = fmt::format("kiln precompile {} --arch {}", module_.name, target.name);
+  for (const auto& [name, text] : CallShape(module_).describe(call))
+    command += fmt::format(" --set {0}{1}={2}{0}", name.ends_with(')') ? "'" : "", name, text);
+  if (!overrides_.variant.empty()) command += " --variant " + overrides_.variant;
+  for (const auto& [name, value] : overrides_.params) command += fmt::format(" --param {}={}", name, value);
+  return command + " -o kernels.kilnb";
+}
+
+[[gnu::noinline]] const Kernels& Operator::load(const Resolved& resolved, const Frame& call) {
+  const Counted waiting(services_.callers_waiting, !Background::is_this_thread());
   Plan& plan = resolved.plan;
+  const Target& target = resolved.device.facts().target;
   const std::scoped_lock lock(plan.loading);
-  if (plan.kernels.load() == nullptr) {
-    const KernelRequest request(module_, plan.variant, compile_time_frame(plan),
-                                resolved.device.facts().target);
-    plan.kernels = &store_.load(request, resolved.device);
+  try {
+    if (plan.kernels.load() == nullptr)
+      plan.kernels = &services_.store.load(request(plan, target), resolved.device);
+  } catch (const Error& error) {
+    if (error.status() != KILN_NOT_PRECOMPILED) throw;
+    fail(error.status(), "{}\nTo build it: {}", error.what(), precompile_command(target, call));
   }
   return *plan.kernels;
 }
@@ -51,6 +92,8 @@ Operator::Operator(const Module& module, Overrides overrides, KernelStore& store
   kiln_device id{};
   if (!binder_.bind(args, frame, id)) [[unlikely]]
     id = bind_call(module_, args, frame);
+  if (recorder_) [[unlikely]]
+    recorder_->note(frame);
   OnDevice* found = table_.find(id, frame);
   OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
   Plan& plan = entry.specialization.choose(frame);
@@ -77,7 +120,7 @@ template <class Launch>
       continue;
     const Kernels* kernels = plan.kernels.load(std::memory_order_acquire);
     if (kernels == nullptr) [[unlikely]]
-      kernels = &load(resolved);
+      kernels = &load(resolved, frame);
     const std::vector<Slot>& slots = plan.launches[step].parameters();
     std::array<void*, kMaxPassed> parameters;
     std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
@@ -109,7 +152,23 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
 
 void Operator::prepare(Args args) try {
   Frame frame;
-  load(resolve(args, nullptr, frame));
+  load(resolve(args, nullptr, frame), frame);
+} catch (const Error& error) {
+  fail_in(module_.name, error);
+}
+
+void Operator::prepare_in_background(Args args) try {
+  Frame frame;
+  const Resolved resolved = resolve(args, nullptr, frame);
+  if (resolved.plan.kernels.load() != nullptr || resolved.plan.queued.exchange(true)) return;
+  services_.background.submit([this, resolved, frame] {
+    try {
+      load(resolved, frame);
+    } catch (const Error& error) {
+      resolved.plan.queued = false;
+      fail_in(module_.name, error);
+    }
+  });
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }
@@ -122,15 +181,34 @@ Operator::Outlook Operator::query(Args args) try {
   fail_in(module_.name, error);
 }
 
-KernelRequest Operator::request(Args args, const Target& target) const try {
+Operator::Choice Operator::choose(Args args, const Destination& destination) try {
   Frame call;
   bind_call(module_, args, call);
-  // The multiprocessor count reaches only the launch, so any will do.
-  Specialization specialization(module_, overrides_, target, 1, call);
-  const Plan& plan = specialization.choose(call);
-  return {module_, plan.variant, compile_time_frame(plan), target};
+  std::vector<std::int64_t> key;
+  for (const Slot slot : module_.key_slots) key.push_back(call[slot]);
+  const std::scoped_lock lock(choosing_);
+  std::shared_ptr<Specialization>& known =
+      elsewhere_[{destination.target.name, destination.multiprocessors, key}];
+  if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
+  const Specialization::Tuned* tuned = known->find_tuned(call);
+  return {known->choose(call), tuned != nullptr ? tuned->row : nullptr};
 } catch (const Error& error) {
   fail_in(module_.name, error);
+}
+
+KernelRequest Operator::request(const Plan& plan, const Target& target) const {
+  return {module_, plan.variant, compile_time_frame(plan), target};
+}
+
+std::vector<Destination> Operator::destinations_for(const Target& target) const {
+  std::set<int, std::greater<>> counts{0};
+  for (const TunedRow* row : services_.tuned.rows_of(module_)) {
+    if (row->target.processor == target.processor && overrides_.empty()) counts.insert(row->multiprocessors);
+  }
+  std::vector<Destination> destinations;
+  destinations.reserve(counts.size());
+  for (const int count : counts) destinations.push_back({target, count});
+  return destinations;
 }
 
 }  // namespace kiln::core

@@ -2,13 +2,32 @@
 
 #include <span>
 
+#include "runtime/dispatch/background.hpp"
 #include "runtime/dispatch/bound_call.hpp"
 #include "runtime/dispatch/hot_table.hpp"
 #include "runtime/dispatch/kernel_store.hpp"
 #include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/quick_binder.hpp"
+#include "runtime/dispatch/recorder.hpp"
 
 namespace kiln::core {
+
+// What a runtime's operators share.
+struct Services {
+  explicit Services(const Settings& settings);
+
+  KernelStore store;
+  TunedTables tuned;
+  std::optional<TraceWriter> trace;
+  Background background;
+  std::atomic<int> callers_waiting = 0;  // the program's own threads that are loading a kernel
+};
+
+// A kind of device, which need not be here.
+struct Destination {
+  Target target;
+  int multiprocessors = 0;  // decides among tuned rows; 0 takes only those for any number
+};
 
 // A module as it is called: bind, look up, launch. Thread-safe. Errors begin with the module's name.
 class Operator {
@@ -20,17 +39,34 @@ class Operator {
     std::size_t workspace_bytes;
   };
 
-  Operator(const Module& module, Overrides overrides, KernelStore& store);
+  Operator(const Module& module, Overrides overrides, Services& services);
 
   const Module& module() const { return module_; }
+  const Overrides& overrides() const { return overrides_; }
+
+  // For a tool's own calls, which are no part of the workload.
+  void stop_recording() { recorder_.reset(); }
 
   void call(Args args, const kiln_call_options& options);
   std::unique_ptr<BoundCall> bind(Args args, const kiln_call_options& options);
   void prepare(Args args);
+  void prepare_in_background(Args args);
   Outlook query(Args args);
 
-  // The kernel that such a call would need on any target. It takes no device.
-  KernelRequest request(Args args, const Target& target) const;
+  struct Choice {
+    const Plan& plan;
+    const TunedRow* row;  // that selected it, if one did
+  };
+
+  // What such a call would run there, and that kernel rendered. Neither takes a device.
+  Choice choose(Args args, const Destination& destination);
+  KernelRequest request(const Plan& plan, const Target& target) const;
+  KernelRequest request(Args args, const Destination& destination) {
+    return request(choose(args, destination).plan, destination.target);
+  }
+
+  // One for each number of multiprocessors that tuned rows tell apart, and last one for any other.
+  std::vector<Destination> destinations_for(const Target& target) const;
 
  private:
   struct OnDevice {
@@ -45,7 +81,9 @@ class Operator {
 
   Resolved resolve(Args args, void* workspace, Frame& frame);
   OnDevice& specialize(kiln_device id, const Frame& frame);
-  const Kernels& load(const Resolved& resolved);
+  Specialization specialization_for(const Destination& destination, const Frame& frame) const;
+  const Kernels& load(const Resolved& resolved, const Frame& call);
+  std::string precompile_command(const Target& target, const Frame& call) const;
 
   template <class Launch>
   void for_each_launch(Args args, const kiln_call_options& options, Frame& frame, const Launch& launch);
@@ -53,8 +91,12 @@ class Operator {
   const Module& module_;
   QuickBinder binder_;
   HotTable<OnDevice> table_;
+  std::unique_ptr<Recorder> recorder_;
   Overrides overrides_;
-  KernelStore& store_;
+  Services& services_;
+  SlowMutex choosing_;
+  std::map<std::tuple<std::string, int, std::vector<std::int64_t>>, std::shared_ptr<Specialization>>
+      elsewhere_;
 };
 
 }  // namespace kiln::core

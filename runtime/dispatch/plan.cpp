@@ -29,18 +29,20 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
   return {};
 }
 
-}  // namespace
-
-void Overrides::check(const Module& module) const {
-  const std::span candidates =
-      variant.empty() ? std::span(module.variants) : std::span(&module.variant_named(variant), 1);
-  std::vector<std::string> known;
-  for (const Variant& each : candidates) std::ranges::copy(names_of(each.tune), std::back_inserter(known));
-  for (const auto& [name, value] : params) {
-    if (std::ranges::count(known, name) > 0) continue;
-    fail(KILN_NOT_FOUND, "{} has no tuning parameter '{}'; {}", module.name, name, suggest(name, known));
-  }
+// What is settled once a call's types and specialised values are, and its device.
+Frame known_for(const Module& module, const Target& target, int multiprocessors, const Frame& call) {
+  Frame known{};
+  for (const Slot slot : module.key_slots) known[slot] = call[slot];
+  known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
+  known[kIsHipSlot] = target.backend == Backend::kHip ? 1 : 0;
+  known[kSmSlot] = target.sm;
+  known[kWaveSizeSlot] = target.wave_size;
+  known[kSharedLimitSlot] = target.shared_limit;
+  known[kMultiprocessorsSlot] = std::max(multiprocessors, 1);
+  return known;
 }
+
+}  // namespace
 
 Plan::Plan(const Variant& variant, const Target& target, const Frame& known)
     : when(variant.first_free_slot),
@@ -61,16 +63,9 @@ Frame compile_time_frame(const Plan& plan) {
 }
 
 Specialization::Specialization(const Module& module, const Overrides& overrides, const Target& target,
-                               int multiprocessors, const Frame& call)
+                               int multiprocessors, const Frame& call, std::span<const TunedChoice> tuned)
     : reasons_("no variant can run this call on " + target.name) {
-  Frame known{};
-  for (const Slot slot : module.key_slots) known[slot] = call[slot];
-  known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
-  known[kIsHipSlot] = target.backend == Backend::kHip ? 1 : 0;
-  known[kSmSlot] = target.sm;
-  known[kWaveSizeSlot] = target.wave_size;
-  known[kSharedLimitSlot] = target.shared_limit;
-  known[kMultiprocessorsSlot] = multiprocessors;
+  Frame known = known_for(module, target, multiprocessors, call);
   for (const Variant& variant : module.variants) {
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
     std::string reason = rule_out(variant, overrides, target, known);
@@ -80,6 +75,36 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
   }
+  add_tuned(module, target, known, tuned);
+}
+
+void Specialization::add_tuned(const Module& module, const Target& target, Frame& known,
+                               std::span<const TunedChoice> tuned) {
+  const auto has_this_key = [&](const TunedChoice& choice) {
+    return std::ranges::equal(choice.key, module.key_slots, {}, {}, [&](Slot slot) { return known[slot]; });
+  };
+  const auto count = std::ranges::count_if(tuned, has_this_key);
+  if (count == 0) return;
+  index_ = std::make_unique<TunedIndex<Tuned>>(module, count);
+  for (const TunedChoice& choice : tuned) {
+    if (!has_this_key(choice)) continue;
+    std::unique_ptr<Plan>& plan = tuned_plans_[choice.row->choice];
+    if (!plan) {
+      const Variant& variant = module.variant_named(choice.row->choice.variant);
+      rule_out(variant, choice.row->choice, target, known);
+      plan = std::make_unique<Plan>(variant, target, known);
+    }
+    index_->add(choice.dimensions, {plan.get(), choice.row});
+  }
+}
+
+std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call) {
+  const Variant& variant = module.variant_named(choice.variant);
+  Frame known = known_for(module, target, 0, call);
+  std::string reason = rule_out(variant, choice, target, known);
+  if (reason.empty() && evaluate(fold(variant.when, known), call) == 0)
+    return fmt::format("`{}` does not hold", variant.when.text);
+  return reason;
 }
 
 void Specialization::fail_to_choose() const { throw Error(KILN_INVALID_ARGUMENT, reasons_); }

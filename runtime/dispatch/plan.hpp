@@ -2,28 +2,21 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "runtime/device/device.hpp"
 #include "runtime/dispatch/launch_plan.hpp"
+#include "runtime/dispatch/tuned_index.hpp"
+#include "runtime/dispatch/tuned_tables.hpp"
 
 namespace kiln::core {
-
-// What a caller may fix in place of the config's own choices.
-struct Overrides {
-  std::string variant;
-  std::map<std::string, std::int64_t> params;
-
-  // Throws if the module has no such variant or parameter.
-  void check(const Module& module) const;
-  auto operator<=>(const Overrides&) const = default;
-};
 
 // One variant with everything that is compiled in decided, and what is left to each call flattened.
 struct Plan {
   Plan(const Variant& variant, const Target& target, const Frame& known);
+
+  [[gnu::always_inline]] bool takes(Frame& frame) const { return when.empty() || when.run(frame) == nullptr; }
 
   std::atomic<const Kernels*> kernels = nullptr;  // one a launch, once loaded
   Program when;
@@ -33,30 +26,50 @@ struct Plan {
 
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
-  std::mutex loading;
+  SlowMutex loading;
+  std::atomic<bool> queued = false;  // for loading in the background
 };
 
 // A module on one target, with one set of types and specialised values: the variants that may run, in order.
 class Specialization {
  public:
-  // `call` is a frame that bind_call filled.
-  Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
-                 const Frame& call);
+  struct Tuned {
+    Plan* plan;
+    const TunedRow* row;
+  };
 
-  // The first plan whose `when` holds. Throws, with each variant's reason, if there is none.
+  // `call` is a frame that bind_call filled. `tuned` may hold choices for other types too.
+  Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
+                 const Frame& call, std::span<const TunedChoice> tuned);
+
+  // A tuned row's plan, else the first whose `when` holds. Throws, with each variant's reason, if there is
+  // none.
   [[gnu::always_inline]] Plan& choose(Frame& frame) {
+    if (const Tuned* tuned = find_tuned(frame)) return *tuned->plan;
     for (const auto& plan : plans_) {
-      if (plan->when.empty() || plan->when.run(frame) == nullptr) return *plan;
+      if (plan->takes(frame)) return *plan;
     }
     fail_to_choose();
   }
 
+  [[gnu::always_inline]] const Tuned* find_tuned(Frame& frame) const {
+    return index_ ? index_->find(frame, [&](const Tuned& tuned) { return tuned.plan->takes(frame); })
+                  : nullptr;
+  }
+
  private:
+  void add_tuned(const Module& module, const Target& target, Frame& known,
+                 std::span<const TunedChoice> tuned);
   [[noreturn]] void fail_to_choose() const;
 
+  std::unique_ptr<TunedIndex<Tuned>> index_;  // null with no rows
   std::vector<std::unique_ptr<Plan>> plans_;
+  std::map<Overrides, std::unique_ptr<Plan>> tuned_plans_;
   std::string reasons_;
 };
+
+// Why the variant that `choice` names cannot run that call with those parameters; empty if it can.
+std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call);
 
 // The frame to render a plan with.
 Frame compile_time_frame(const Plan& plan);

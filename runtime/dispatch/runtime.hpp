@@ -1,9 +1,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
-#include "runtime/base/log.hpp"
+#include "runtime/base/mutex.hpp"
 #include "runtime/dispatch/operator.hpp"
 #include "runtime/module/registry.hpp"
 
@@ -12,29 +11,28 @@ namespace kiln::core {
 // What a kiln_runtime is. Thread-safe.
 class Runtime {
  public:
-  explicit Runtime(const kiln_runtime_options& options = {})
-      : settings_(options), modules_(settings_.module_path.value), store_(settings_) {
-    // The level is the process's, so a runtime that was told nothing leaves another's choice alone.
-    if (settings_.log.origin != "default") set_log_level(settings_.log.value);
-  }
+  explicit Runtime(const kiln_runtime_options& options = {});
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
 
   const Settings& settings() const { return settings_; }
   Registry& modules() { return modules_; }
-  KernelStore& store() { return store_; }
-  const KernelStore& store() const { return store_; }
+  Services& services() { return services_; }
+  KernelStore& store() { return services_.store; }
+  const KernelStore& store() const { return services_.store; }
+
+  // Starts loading, in the background, a trace's kernels or those of a bundle's that the device can run.
+  void preload(const std::string& path, Device& device);
 
   // The operator lives as long as the runtime.
-  Operator& open(const std::string& name, const Overrides& overrides = {}) {
-    const Module& module = modules_.find(name);
-    const std::scoped_lock lock(mutex_);
-    return operators_.try_emplace({name, overrides}, module, overrides, store_).first->second;
-  }
+  Operator& open(const std::string& name, const Overrides& overrides = {});
 
  private:
   Settings settings_;
   Registry modules_;
-  KernelStore store_;
-  std::mutex mutex_;
+  Services services_;
+  Mutex mutex_;
   std::map<std::pair<std::string, Overrides>, Operator> operators_;
 };
 

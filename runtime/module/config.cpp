@@ -41,7 +41,7 @@ void read_module(const Json& config, Module& module) {
     schema->refuse(fmt::format("this Kiln reads schema {}, not {}", kSchemaVersion, schema->integer()));
   }
   config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require",
-                     "variants", "cases"});
+                     "variants", "cases", "bucket"});
   config.at("schema");
   module.name = read_name(config.at("name"));
   module.doc = read_doc(config);
@@ -54,6 +54,12 @@ void read_module(const Json& config, Module& module) {
     module.variants.push_back(std::move(variant));
   }
   if (module.variants.empty()) config.at("variants").refuse("list at least one variant");
+  if (const Json* bucket = config.find("bucket")) {
+    const Dimension* dimension = find_named(module.dimensions, bucket->string());
+    if (dimension == nullptr)
+      bucket->refuse("this is no dimension; " + suggest(bucket->string(), names_of(module.dimensions)));
+    module.bucket_dimension = static_cast<std::size_t>(dimension - module.dimensions.data());
+  }
   for (const Json& node : config.items_at("cases")) read_cases(node, module);
 }
 

@@ -8,11 +8,6 @@ namespace {
 constexpr Slot kMaxNamedSlots = kFrameSlots / 2;
 constexpr std::size_t kMaxLets = 128;
 
-std::string trimmed(std::string_view text) {
-  const std::size_t begin = std::min(text.find_first_not_of(" \t"), text.size());
-  return std::string(text.substr(begin, text.find_last_not_of(" \t") + 1 - begin));
-}
-
 }  // namespace
 
 Slot SlotAllocator::take(Slot count) {
@@ -62,13 +57,13 @@ Formula read_formula(const Json& node, const Scope& scope, ValueType type, unsig
 }
 
 TensorType::TensorType(std::string_view text) {
-  const std::string whole = trimmed(text);
+  const std::string whole(trimmed(text));
   const std::size_t open = whole.find('[');
   if (open == std::string::npos || !whole.ends_with(']')) {
     fail(KILN_INVALID_CONFIG, "'{}' is not a tensor type such as T[M, N] or i32[B + 1]", text);
   }
   element = trimmed(whole.substr(0, open));
-  const std::string inside = trimmed(whole.substr(open + 1, whole.size() - open - 2));
+  const std::string inside(trimmed(whole.substr(open + 1, whole.size() - open - 2)));
   if (inside.empty()) return;
   int depth = 0;
   std::string extent;
@@ -76,7 +71,7 @@ TensorType::TensorType(std::string_view text) {
     if (c == '(') ++depth;
     if (c == ')') --depth;
     if (c == ',' && depth == 0) {
-      extents.push_back(trimmed(std::exchange(extent, {})));
+      extents.emplace_back(trimmed(std::exchange(extent, {})));
     } else {
       extent += c;
     }

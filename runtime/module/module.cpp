@@ -4,6 +4,27 @@
 #include "runtime/base/text.hpp"
 
 namespace kiln::core {
+namespace {
+
+bool is_given(const Argument& tensor, std::string_view text) {
+  if (!tensor.optional)
+    fail(KILN_INVALID_ARGUMENT, "'{}' is a tensor, and cannot be set from text", tensor.name);
+  const std::string word = lower_case(text);
+  if (word != "true" && word != "false")
+    fail(KILN_INVALID_ARGUMENT, "'{}' is '{}'; say true or false, for whether that tensor is given",
+         tensor.name, text);
+  return word == "true";
+}
+
+// The tensor x, if the symbol is `alignment(x)`.
+const Argument* aligned_in(const Module& module, std::string_view symbol) {
+  const auto found = std::ranges::find_if(module.args, [&](const Argument& argument) {
+    return argument.is_tensor() && symbol == "alignment(" + argument.name + ')';
+  });
+  return found != module.args.end() ? &*found : nullptr;
+}
+
+}  // namespace
 
 std::size_t Module::position_of(std::string_view argument) const {
   if (const Argument* found = find_named(args, argument))
@@ -29,10 +50,22 @@ void Module::assign(std::string_view symbol, std::string_view text, Frame& frame
     if (extent < 0)
       fail(KILN_INVALID_ARGUMENT, "the dimension {} is '{}'; it must be a whole number", symbol, text);
     frame[dimension->slot] = extent;
+  } else if (const Dimension* stride = find_named(strides, symbol)) {
+    const std::optional<std::int64_t> step = parse_number<std::int64_t>(text);
+    if (!step) fail(KILN_INVALID_ARGUMENT, "the stride {} is '{}'; it must be an integer", symbol, text);
+    frame[stride->slot] = *step;
   } else if (const Argument* argument = find_named(args, symbol)) {
-    if (argument->is_tensor())
-      fail(KILN_INVALID_ARGUMENT, "'{}' is a tensor, and cannot be set from text", symbol);
-    argument->encode(argument->parse(text), frame[argument->scalar_slot()]);
+    if (argument->is_tensor()) {
+      frame[argument->slot] = is_given(*argument, text) ? kFullAlignment : 0;
+    } else {
+      argument->encode(argument->parse(text), frame[argument->scalar_slot()]);
+    }
+  } else if (const Argument* tensor = aligned_in(*this, symbol)) {
+    const std::uint64_t bytes = parse_number<std::uint64_t>(text).value_or(0);
+    if (!std::has_single_bit(bytes) || bytes > kFullAlignment)
+      fail(KILN_INVALID_ARGUMENT, "{} is '{}'; it must be a power of two up to {}", symbol, text,
+           kFullAlignment);
+    frame[tensor->slot] = static_cast<std::int64_t>(bytes);
   } else {
     std::vector<std::string> known = names_of(args);
     for (const TypeVariable& each : types) known.push_back(each.name);

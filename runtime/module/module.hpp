@@ -72,6 +72,8 @@ struct Step {
 constexpr std::size_t kMaxPassed = 64;
 constexpr std::size_t kMaxSteps = 8;
 constexpr std::int64_t kWorkspaceAlignment = 256;
+// A described call has no memory. Its tensors have their alignment for an address.
+constexpr std::int64_t kFullAlignment = 256;
 
 struct Variant {
   bool serves(const Target& target) const;
@@ -92,15 +94,18 @@ struct Variant {
   Slot first_free_slot = 0;
 };
 
-// Names with their values as text: a type variable's type, a dimension's extent, a scalar.
+// A call in words: what Module::assign takes.
 using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+constexpr std::string_view kBuiltIn = "built in";
 
 struct Module {
   // The position of an argument. Throws, suggesting the nearest, if there is none of that name.
   std::size_t position_of(std::string_view argument) const;
   const Variant& variant_named(std::string_view variant) const;
 
-  // Sets a type variable, a dimension or a scalar. Throws on an unknown name or an illegal value.
+  // Sets a type variable, a dimension, a stride, a scalar, whether an optional tensor is given, or
+  // `alignment(x)`. Throws on an unknown name or an illegal value.
   void assign(std::string_view symbol, std::string_view text, Frame& frame) const;
 
   std::string name;
@@ -110,6 +115,8 @@ struct Module {
 
   std::vector<TypeVariable> types;
   std::vector<Dimension> dimensions;
+  std::vector<Dimension> strides;
+  std::size_t bucket_dimension = 0;  // the one that may be rounded up to find a tuned row
   std::vector<Argument> args;
   std::vector<Definition> constants;  // what every variant's kernels see
   std::vector<Variant> variants;

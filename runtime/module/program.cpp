@@ -72,6 +72,12 @@ void Program::require(const Formula& condition) {
   append(Opcode::kRequireAtMost, 0, low, emit(is_bound ? b : condition.expr, false));
 }
 
+bool Program::reads(Slot slot, std::optional<Opcode> as) const {
+  return std::ranges::any_of(instructions_, [&](const Instruction& step) {
+    return (step.a.slot == slot || step.b.slot == slot) && step.opcode == as.value_or(step.opcode);
+  });
+}
+
 [[gnu::hot]] const std::string* Program::run(Frame& frame) const {
   const Instruction* const first = instructions_.data();
   const Instruction* const end = first + instructions_.size();

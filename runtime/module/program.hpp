@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ class Program {
   void require(const Formula& condition);
 
   bool empty() const { return instructions_.empty(); }
+
+  // Whether any step reads that slot; with `as`, any step of that kind.
+  bool reads(Slot slot, std::optional<Opcode> as = std::nullopt) const;
 
   // The text of the first requirement that does not hold, or null. Throws if arithmetic fails.
   const std::string* run(Frame& frame) const;

@@ -205,7 +205,9 @@ class SignatureReader {
     for (std::size_t i = 0; i < strides.size(); ++i) {
       if (i == argument.axes.size()) strides[i].refuse("there are more strides than dimensions");
       argument.axes[i].stride_slot = slots_.take();
-      strides[i].blame([&] { define_symbol(read_name(strides[i]), argument.axes[i].stride_slot, kInteger); });
+      const Dimension& stride =
+          module_.strides.emplace_back(Dimension{read_name(strides[i]), argument.axes[i].stride_slot});
+      strides[i].blame([&] { define_symbol(stride.name, stride.slot, kInteger); });
     }
   }
 

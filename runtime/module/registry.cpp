@@ -44,7 +44,7 @@ const Module* Registry::find_by_file_name(const std::string& name) {
   const auto built_in = embedded_configs();
   const EmbeddedFile* config = find_named(built_in, file);
   if (config == nullptr) return nullptr;
-  return keep(parse_config(std::string(config->text), "built in", SourceTree(embedded_kernels())));
+  return keep(parse_config(std::string(config->text), std::string(kBuiltIn), SourceTree(embedded_kernels())));
 }
 
 const Module& Registry::find(const std::string& name) {

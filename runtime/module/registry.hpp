@@ -2,11 +2,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "runtime/base/files.hpp"
+#include "runtime/base/mutex.hpp"
 #include "runtime/module/module.hpp"
 
 namespace kiln::core {
@@ -34,7 +34,7 @@ class Registry {
   Survey survey_locked();
 
   std::vector<fs::path> folders_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::shared_ptr<const Module>> modules_;
 };
 

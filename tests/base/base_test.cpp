@@ -2,7 +2,9 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/units.hpp"
 #include "tests/support/support.hpp"
 
 namespace kiln::core {
@@ -23,6 +25,21 @@ TEST(Text, DecodesByteOrderMarks) {
   EXPECT_EQ(decode_text("\xff\xfe{\0\xe9\0"s), "{é");
   EXPECT_EQ(decode_text("\xfe\xff\0{\0\xe9"s), "{é");
   EXPECT_THAT(error_of([] { decode_text("\xff\xfe{"); }), mentions("UTF-16"));
+}
+
+TEST(Units, ReadAsPeopleWriteThem) {
+  for (const auto& [text, bytes] : {std::pair("64K", 65536ULL),
+                                    {"5g", 5ULL << 30},
+                                    {" 1.5 MiB", 3ULL << 19},
+                                    {"2GB", 2ULL << 30},
+                                    {"10", 10},
+                                    {"0", 0}})
+    EXPECT_EQ(parse_size(text, "it"), bytes) << text;
+  for (const char* bad : {"", "-1", "5X", "1,5G", "99999999T", "K"})
+    EXPECT_THAT(error_of([&] { parse_size(bad, "it"); }), mentions("it is", "5G"));
+  EXPECT_EQ(parse_duration("1.5h", "it"), 5400);
+  EXPECT_EQ(describe_size(1536) + ' ' + describe_size(1000) + ' ' + describe_duration(86400 * 12),
+            "1.5K 1000B 1.7w");
 }
 
 TEST(Hash, IsCanonicalXxh3AndKeepsFieldsApart) {

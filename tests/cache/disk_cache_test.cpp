@@ -1,6 +1,7 @@
 #include "cache/disk_cache.hpp"
 
 #include <atomic>
+#include <random>
 #include <thread>
 
 #include "tests/support/support.hpp"
@@ -84,14 +85,39 @@ TEST(DiskCache, ReadersSeeAWholeEntryWhileWritersRace) {
   std::vector<std::jthread> writers(writing);
   for (std::jthread& writer : writers) {
     writer = std::jthread([&] {
-      for (int i = 0; i < 20; ++i) cache.publish(entry);
+      for (int i = 0; i < 20; ++i) cache.publish(entry, i % 2 == 0);
       --writing;
     });
   }
   do {
     ASSERT_TRUE(cache.find(entry.key, entry.compiler));
   } while (writing > 0);
-  EXPECT_EQ(list_folder(cache.list().at(0).path.parent_path()).size(), 1);
+  EXPECT_EQ(list_folder(fs::path(cache.list().at(0).path).parent_path()).size(), 1);
+}
+
+TEST(DiskCache, StaysUnderItsCapKeepsWhatIsUsedAndHasOneFileAnEntry) {
+  const TempDir folder;
+  constexpr std::uint64_t kCap = 100000;
+  const DiskCache cache(folder.path(), CacheFolder::Origin::kNamed, kCap);
+  const Entry hot = entry_named("hot");
+  cache.publish(hot);
+  std::mt19937 random(6);
+  for (int i = 0; i < 300; ++i) {
+    Entry entry = entry_named(std::to_string(i));
+    entry.binary.resize(random() % 7000);
+    cache.lock(entry.key, FileLock::for_seconds(0));
+    cache.publish(entry);
+    std::uint64_t bytes = 0;
+    for (const CacheFile& file : cache.list()) {
+      bytes += file.bytes;
+      fs::last_write_time(file.path, fs::last_write_time(file.path) - std::chrono::minutes(1));
+    }
+    ASSERT_THAT(bytes, AllOf(::testing::Le(kCap), ::testing::Gt(i < 50 ? 0 : kCap * 8 / 10)));
+    ASSERT_TRUE(cache.find(hot.key, hot.compiler, DiskCache::Access::kUse)) << i;
+  }
+  const auto files = std::ranges::count_if(fs::recursive_directory_iterator(folder.path()),
+                                           [](const auto& item) { return item.is_regular_file(); });
+  EXPECT_EQ(files, cache.list().size() + 1);
 }
 
 }  // namespace

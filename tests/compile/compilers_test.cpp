@@ -128,7 +128,7 @@ TEST_P(Compiling, ReplacesADamagedEntry) {
 }
 
 TEST_P(Compiling, StopsAWorkerAtItsDeadline) {
-  bench.timeout = "0.001";
+  bench.options.compile_timeout = "0.001";
   EXPECT_THAT(bench.compile_error(GetParam()), mentions("stopped after 0.001 s", "KILN_COMPILE_TIMEOUT"));
 }
 
@@ -170,15 +170,15 @@ TEST(Nvrtc, IsNeededOnlyOnAMissAndNamedWhenMissingOrFalse) {
   KILN_NEEDS_NVRTC();
   Workbench bench;
   const std::string binary = bench.compile("sm_80");
-  bench.nvrtc = "/no/libnvrtc.so";
+  bench.options.nvrtc = "/no/libnvrtc.so";
   EXPECT_EQ(bench.compile("sm_80"), binary);
   EXPECT_THAT(bench.compile_error("sm_90"), mentions("KILN_NVRTC is /no/libnvrtc.so", "cannot be read"));
   // Another compiler does not take this one's entry.
   const std::string other = bench.folder.write("libnvrtc.so", "not a library");
-  bench.nvrtc = other.c_str();
+  bench.options.nvrtc = other;
   EXPECT_THAT(bench.compile_error("sm_80"), mentions("cannot load NVRTC", other));
   const std::string stranger = build_dir() / "tests/stand_in/libcuda.so.1";
-  bench.nvrtc = stranger.c_str();
+  bench.options.nvrtc = stranger;
   EXPECT_THAT(bench.compile_error("sm_80"), mentions("has no nvrtcVersion"));
 }
 
@@ -193,10 +193,10 @@ TEST(Hiprtc, NamesItselfAndItsTargetsWhenAskedForAnother) {
 
 TEST(Hiprtc, IsNamedWhenMissingOrFalse) {
   Workbench bench;
-  bench.hiprtc = "/no/libhiprtc.so";
+  bench.options.hiprtc = "/no/libhiprtc.so";
   EXPECT_THAT(bench.compile_error("gfx942"), mentions("KILN_HIPRTC is /no/libhiprtc.so", "cannot be read"));
   const std::string stranger = build_dir() / "tests/stand_in/libcuda.so.1";
-  bench.hiprtc = stranger.c_str();
+  bench.options.hiprtc = stranger;
   EXPECT_THAT(bench.compile_error("gfx942"), mentions(stranger, "is not hipRTC", "KILN_HIPRTC"));
 }
 

@@ -35,6 +35,7 @@ TEST_P(GpuConformance, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIs
       ASSERT_EQ(driver.end_capture(stream, &graph), 0);
       EXPECT_EQ(runtime.stats().compiles, 1);
       runtime = Runtime();
+      fs::remove_all(cache / "v1");
       void* executable = nullptr;
       ASSERT_EQ(driver.instantiate(&executable, graph, 0), 0);
       for (int replay = 0; replay < 3; ++replay) ASSERT_EQ(driver.launch_graph(executable, stream), 0);
@@ -44,6 +45,32 @@ TEST_P(GpuConformance, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIs
     }
   });
   EXPECT_THAT(y.download<int>(), ElementsAre(0x333));
+}
+
+// Nothing is ever tuned unasked, so the first call of a shape that no row covers is one launch like any
+// other.
+TEST_P(GpuConformance, CapturesAnUntunedShapeAsOneDefaultLaunch) {
+  const TempDir folder;
+  write_scale_module(folder);
+  const std::string table =
+      fmt::format("module,target,N,variant,params\nscale,{},999,portable,THREADS=64\n", device.info().target);
+  runtime = Runtime(
+      {.cache_dir = folder / "cache", .module_path = folder.path(), .tuned = folder.write("t.csv", table)});
+  const Buffer x = upload(f32, std::vector{1.0F});
+  with_driver(device, [&](const auto& driver, Stream stream) {
+    void* graph = nullptr;
+    void* executable = nullptr;
+    ASSERT_EQ(driver.begin_capture(stream, core::kCaptureGlobal), 0);
+    runtime.op("scale")({x, x}, stream);
+    ASSERT_EQ(driver.end_capture(stream, &graph), 0);
+    ASSERT_EQ(driver.instantiate(&executable, graph, 0), 0);
+    ASSERT_EQ(driver.launch_graph(executable, stream), 0);
+    EXPECT_THAT(x.download<float>(stream), ElementsAre(3));
+    driver.destroy_graph_exec(executable);
+    driver.destroy_graph(graph);
+  });
+  EXPECT_EQ(runtime.stats().compiles, 1);
+  EXPECT_EQ(contents_of(folder / "t.csv"), table);
 }
 
 TEST_P(GpuConformance, GivesSharedMemoryUpToTheTargetsLimitAndTheNumbersPastIt) {

@@ -117,6 +117,44 @@ TEST_P(Cuda, LaunchesClustersOfEverySize) {
   }
 }
 
+// Loading a kernel can wait for those that are running, which here would wait for it.
+TEST_P(Cuda, APreparedKernelStartsWhileAnotherSpinsForIt) {
+  constexpr const char* kFlag = R"({"name": "y", "inout": "i32[2]"})";
+  constexpr const char* kOneThread =
+      R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})";
+  const Op spin = module(kFlag, kOneThread, R"(extern "C" __global__ void test(int* y) {
+    for (const long long start = clock64(); atomicAdd(y, 0) == 0 && clock64() - start < 4000000000;) {}
+    y[1] = atomicAdd(y, 0);
+  })");
+  const Op set = module(kFlag, kOneThread, R"(extern "C" __global__ void test(int* y) { atomicAdd(y, 1); })");
+  const cuda::ContextScope scope(driver(), primary_context());
+  const Buffer y = upload(i32, std::vector<int>(2));
+  spin.prepare({y});
+  set.prepare_in_background({y});
+  runtime.wait();
+  const std::array streams{non_blocking_stream(), non_blocking_stream()};
+  spin({y}, streams[0]);
+  set({y}, streams[1]);
+  EXPECT_THAT(y.download<int>(streams[0]), ElementsAre(1, 1));
+  for (Stream stream : streams) driver().destroy_stream(stream);
+}
+
+TEST_P(Cuda, ExitKeepsItsStatusAfterAFaultWithStaticHandlesAlive) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fault_and_exit = [&] {
+    static const Buffer y = poisoned(i32, {1});
+    static const BoundCall trap =
+        module(R"({"name": "y", "out": "i32[1]"})",
+               R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
+               R"(extern "C" __global__ void test(int*) { __trap(); })")
+            .bind({y});
+    static const Runtime kept = std::move(runtime);
+    trap();
+    std::exit(error_of([&] { device.synchronize(); }).empty() ? 1 : 7);
+  };
+  EXPECT_EXIT(fault_and_exit(), ::testing::ExitedWithCode(7), "");
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Cuda, ::testing::Values(Place{"cuda"}), name_of);
 
 }  // namespace

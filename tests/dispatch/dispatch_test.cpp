@@ -1,8 +1,8 @@
 #include <thread>
 
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/support.hpp"
-#include "tools/common/problem.hpp"
 
 namespace kiln::core {
 namespace {
@@ -24,9 +24,9 @@ class Dispatch : public ::testing::Test {
   Dispatch() { runtime.modules().add(kConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}})); }
 
   TranslationUnit render(int m, int n, const Overrides& overrides = {}, const char* target = "sm_80") {
-    const Operator& op = runtime.open("pick", overrides);
-    const Problem problem(op.module(), {{"M", std::to_string(m)}, {"N", std::to_string(n)}});
-    return op.request(placeholder_call(op.module(), problem)->args(), Target::parse(target)).unit;
+    Operator& op = runtime.open("pick", overrides);
+    const PlaceholderCall call(op.module(), {{"M", std::to_string(m)}, {"N", std::to_string(n)}});
+    return op.request(call.args(), {Target::parse(target)}).unit;
   }
 
   Runtime runtime;

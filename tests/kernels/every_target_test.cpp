@@ -1,11 +1,12 @@
 // Every variant of every module, in every type, compiles for each of its targets with no warning and no
 // spill.
+#include <kiln/kiln.hpp>
 #include <nlohmann/json.hpp>
 
 #include "runtime/compile/resources.hpp"
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/support.hpp"
-#include "tools/common/problem.hpp"
 
 namespace kiln::core {
 namespace {
@@ -43,11 +44,10 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
   }
 
   void check(const Module& module, const Variant& variant) {
-    const Operator& op = runtime.open(module.name, {variant.name, {}});
+    Operator& op = runtime.open(module.name, {variant.name, {}});
     for (const Assignments& types : every_type_of(module)) {
       for (const Assignments& assignments : cases_of(module, types)) {
-        const KernelRequest request =
-            op.request(placeholder_call(module, Problem(module, assignments))->args(), target);
+        const KernelRequest request = op.request(PlaceholderCall(module, assignments).args(), {target});
         if (!keys.contains(request.key)) check(request);
       }
     }
@@ -55,10 +55,10 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
 
   Target target = Target::parse(GetParam());
   TempDir folder;
-  std::string cache = shared_cache();
-  std::string module_path = folder.path().native() + ':' + (source_dir() / "examples/row_sum").native();
-  Runtime runtime{
-      {sizeof(kiln_runtime_options), cache.c_str(), module_path.c_str(), nullptr, nullptr, nullptr, nullptr}};
+  Runtime runtime{RuntimeOptions{
+      .cache_dir = shared_cache(),
+      .module_path = folder.path().native() + ':' + (source_dir() / "examples/row_sum").native()}
+                      .view()};
   std::set<Digest> keys;
 };
 

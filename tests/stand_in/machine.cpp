@@ -72,6 +72,7 @@ Result elapsed_milliseconds(float* milliseconds, void* start, void* stop) {
 TwinFinder find_twin = nullptr;
 
 std::vector<std::string> list_in(const char* variable, const char* fallback) {
+  if (std::getenv("STAND_IN_FORBIDDEN") != nullptr) std::abort();
   const char* listed = std::getenv(variable);
   std::istringstream text(listed != nullptr ? listed : fallback);
   std::vector<std::string> items;

@@ -66,6 +66,7 @@ struct Unsupported<Answer(Parameters...)> {
   }
 };
 
+// A driver's GPUs, which it reads when it starts. With STAND_IN_FORBIDDEN set, starting one aborts.
 std::vector<std::string> list_in(const char* variable, const char* fallback);
 int number_in(const char* variable, int fallback);
 

@@ -19,8 +19,13 @@ using nlohmann::json;
 
 // The test's own files, and the shared cache.
 std::vector<fs::path> files_at_hand() {
-  std::vector<fs::path> files{fs::recursive_directory_iterator(scratch_dir()), {}};
-  for (const core::DiskCache::File& file : core::DiskCache(shared_cache()).list()) files.push_back(file.path);
+  std::vector<fs::path> files;
+  // A folder may vanish meanwhile, if another thread is compiling.
+  std::error_code vanished;
+  for (fs::recursive_directory_iterator item(scratch_dir(), vanished), end; item != end;
+       item.increment(vanished))
+    files.push_back(*item);
+  for (const core::CacheFile& file : core::DiskCache(shared_cache()).list()) files.push_back(file.path);
   return files;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <kiln/kiln.hpp>
+
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/support.hpp"
-#include "tools/common/problem.hpp"
 
 namespace kiln::test {
 
@@ -14,12 +16,10 @@ class Workbench {
   // Runs `use` on a new runtime's store, with the request for the kernel on that target.
   template <class Use>
   auto with_scale(const std::string& target, const Use& use) {
-    const std::string cache = folder / "cache";
-    core::Runtime runtime({sizeof(kiln_runtime_options), cache.c_str(), folder.path().c_str(), nullptr, nvrtc,
-                           timeout, hiprtc});
-    const core::Operator& op = runtime.open("scale");
-    const auto call = placeholder_call(op.module(), core::Problem(op.module(), {{"N", "8"}}));
-    auto result = use(runtime.store(), op.request(call->args(), core::Target::parse(target)));
+    core::Runtime runtime(options.view());
+    core::Operator& op = runtime.open("scale");
+    const core::PlaceholderCall call(op.module(), {{"N", "8"}});
+    auto result = use(runtime.store(), op.request(call.args(), {core::Target::parse(target)}));
     stats = runtime.store().stats();
     return result;
   }
@@ -41,9 +41,7 @@ class Workbench {
   }
 
   TempDir folder;
-  const char* nvrtc = nullptr;
-  const char* hiprtc = nullptr;
-  const char* timeout = nullptr;
+  RuntimeOptions options{.cache_dir = folder / "cache", .module_path = folder.path()};
   kiln_stats stats{};  // of the last use
 };
 

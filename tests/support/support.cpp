@@ -1,24 +1,11 @@
 #include "tests/support/support.hpp"
 
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <fstream>
 
 #include "runtime/base/error.hpp"
 #include "runtime/compile/compiler.hpp"
 
 namespace kiln::test {
-namespace {
-
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
-
-}  // namespace
 
 fs::path build_dir() { return core::install_prefix(); }
 fs::path source_dir() { return fs::canonical(build_dir() / KILN_SOURCE_FROM_BUILD); }
@@ -65,32 +52,6 @@ std::string error_of(const std::function<void()>& action) {
   }
   ADD_FAILURE() << "nothing was thrown";
   return {};
-}
-
-Outcome run_program(const std::vector<std::string>& argv, const Environment& changes) {
-  std::vector<std::string> variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    if (!changes.contains(variable.substr(0, variable.find('=')))) variables.push_back(variable);
-  }
-  for (const auto& [name, value] : changes) variables.push_back(fmt::format("{}={}", name, value));
-
-  const core::FileDescriptor out = core::memory_file();
-  const core::FileDescriptor err = core::memory_file();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, out.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, err.get(), STDERR_FILENO);
-  std::vector<std::string> arguments = argv;
-  pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, argv[0].c_str(), &actions, nullptr, c_strings(arguments).data(),
-                                   c_strings(variables).data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw std::runtime_error("cannot run " + argv[0]);
-  int status = 0;
-  ::waitpid(pid, &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(core::path_of(out)),
-          contents_of(core::path_of(err))};
 }
 
 const char* const kScaleConfig = R"json({

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/files.hpp"
+#include "tools/common/process.hpp"
 
 namespace kiln::test {
 
@@ -60,16 +60,12 @@ auto mentions(const Pieces&... pieces) {
   return AllOf(HasSubstr(pieces)...);
 }
 
-struct Outcome {
-  int status;  // 128 and the signal, if it was killed
-  std::string out;
-  std::string err;
-};
+using core::Environment;
+using Outcome = core::Process::Outcome;
 
-using Environment = std::map<std::string, std::string>;
-
-// Runs a program with no shell, in this process's environment with those changes.
-Outcome run_program(const std::vector<std::string>& argv, const Environment& changes = {});
+inline Outcome run_program(const std::vector<std::string>& argv, const Environment& changes = {}) {
+  return core::Process(argv, changes).wait();
+}
 
 // A module that computes y = a * x + kOffset, with kOffset in offset.h.
 extern const char* const kScaleConfig;

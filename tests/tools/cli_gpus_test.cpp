@@ -1,5 +1,5 @@
 // The `kiln` program with each vendor's compiler and stand-in driver.
-#include "tests/tools/cli_fixture.hpp"
+#include "tests/support/cli.hpp"
 
 namespace kiln::core {
 namespace {
@@ -71,13 +71,13 @@ TEST_F(Cli, PrecompilesForAMixOfTargetsAndShowsWhatEachKernelTakes) {
   EXPECT_EQ(first["compiles"], 8);
   EXPECT_EQ(report(command)["compiles"], 0);
   EXPECT_EQ(report(running("scale"))["compiles"], 0);
-  for (const int row : {0, 2, 4}) {
+  for (const int row : {2, 4, 6}) {
     const json kernel = report({"cache", "show", first["kernels"][row]["key"]})["kernels"].at(0);
     EXPECT_EQ(kernel["name"], "scale");
     EXPECT_GT(kernel["registers"], 1);
     EXPECT_EQ(kernel["spill_bytes"], 0);
     EXPECT_EQ(kernel["shared_bytes"], 0);
-    EXPECT_EQ(kernel.value("scalar_registers", 0) > 0, row > 0);
+    EXPECT_EQ(kernel.value("scalar_registers", 0) > 0, row < 6);
   }
 }
 

@@ -1,5 +1,5 @@
 // The `kiln` program, the demo and the example, as real processes.
-#include "tests/tools/cli_fixture.hpp"
+#include "tests/support/cli.hpp"
 
 namespace kiln::core {
 namespace {
@@ -42,25 +42,6 @@ TEST_F(Cli, SamplesWithParametersFromTheFileAndTheCommandLine) {
       running("sample", {"--set", "top_k=1", "--set", "order=joint", "--set", "seed=18446744073709551615"}));
   EXPECT_EQ(SafetensorsFile(output).read("tokens").bytes, std::string("\1\0\0\0\0\0\0\0", 8));
   EXPECT_EQ(SafetensorsFile(output).read("valid").bytes, std::string("\1\0", 2));
-}
-
-TEST_F(Cli, ListsAndShowsTheCache) {
-  KILN_NEEDS_CPU_COMPILER();
-  EXPECT_EQ(report({"cache", "ls"}), json::array());
-  report(running("scale"));
-  const json entry = report({"cache", "ls"}).at(0);
-  const std::string key = entry["key"];
-  EXPECT_EQ(entry["module"], "scale");
-  EXPECT_EQ(entry["target"], "cpu");
-  EXPECT_EQ(entry["bytes"], fs::file_size(entry["path"].get<std::string>()));
-  EXPECT_EQ(report({"render", "scale", "--arch", "cpu"})["key"], key);
-  EXPECT_EQ(report({"cache", "show", key})["source"], run({"render", "scale", "--arch", "cpu"}).out);
-  EXPECT_THAT(run({"cache", "show", key.substr(0, 6)}).out, mentions("THREADS=128", "offset.h", "name=llvm"));
-  EXPECT_THAT(refusal({"cache", "show", "zz"}), mentions("no key"));
-
-  folder.write(entry["path"], "damaged");
-  EXPECT_THAT(report({"cache", "ls"}).at(0)["problem"].get<std::string>(), mentions("cut short"));
-  EXPECT_THAT(refusal({"cache", "show", key}, 1), mentions(key, "unusable"));
 }
 
 TEST_F(Cli, AnUnusableCacheCostsOneWarning) {

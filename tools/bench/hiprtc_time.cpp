@@ -2,9 +2,9 @@
 // built-in header.
 #include "runtime/base/shared_library.hpp"
 #include "runtime/compile/workers/rtc_program.hpp"
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tools/bench/warm_call.hpp"
-#include "tools/common/problem.hpp"
 
 namespace kiln::core {
 namespace {
@@ -27,7 +27,7 @@ void report() {
   Runtime runtime;
   const Module& module =
       runtime.modules().add(bench::kAddConfig, SourceTree({SourceFile{"add.cu", bench::kAddSource}}));
-  const Operator& op = runtime.open(module.name);
+  Operator& op = runtime.open(module.name);
   const Compiler compiler = find_compiler(Backend::kHip, runtime.settings());
   const rtc::HiprtcApi hiprtc = open_hiprtc(compiler);
   WorkerPool workers;
@@ -44,9 +44,8 @@ void report() {
     const double theirs =
         time([&] { return rtc::compile_program(hiprtc, {source, {}, {"--offload-arch=gfx942"}}); });
     const double ours = time([&] {
-      const Problem problem(module, {{"N", "1"}, {"amount", std::to_string(amount)}});
-      const TranslationUnit unit =
-          op.request(placeholder_call(module, problem)->args(), Target::parse("gfx942")).unit;
+      const PlaceholderCall call(module, {{"amount", std::to_string(amount)}});
+      const TranslationUnit unit = op.request(call.args(), {Target::parse("gfx942")}).unit;
       return workers.compile(compiler, {unit.source, unit.headers, compiler_flags(unit)}, 60);
     });
     if (amount == 0) continue;

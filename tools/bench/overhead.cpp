@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <thread>
 
 #include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/context.hpp"
@@ -67,6 +68,8 @@ class Bench {
   void wait() const { device_.synchronize(stream_); }
 
   void add(const kiln::Op& op, int amount) const { op({x_, amount}, stream_); }
+
+  void prepare_add(const kiln::Op& op, int amount) const { op.prepare({x_, amount}); }
 
   void sample(const kiln::Runtime& runtime) const { call_sample(runtime, logits_, tokens_, stream_); }
   kiln::BoundCall bind_sample(const kiln::Runtime& runtime) const {
@@ -159,6 +162,31 @@ Figures warm_calls(const fs::path& cache) {
   return {};
 }
 
+// Quiet spells alternate with ones in which another thread has the same runtime compile new kernels.
+Figures calls_beside_compiles(const fs::path& cache) {
+  const Bench bench(cache);
+  kiln::Runtime runtime = bench.runtime();
+  const kiln::Op op = open_add(runtime);
+  std::array<std::vector<double>, 2> times;
+  for (int spell = 0, amount = 1000; spell < 20; ++spell) {
+    const std::jthread compiling([&](const std::stop_token& stop) {
+      while (spell % 2 == 1 && !stop.stop_requested()) bench.prepare_add(op, ++amount);
+    });
+    for (double seconds = 0; seconds < 0.1; bench.wait()) {
+      for (int i = 0; i < 100; ++i)
+        seconds += times[spell % 2].emplace_back(seconds_for([&] { bench.add(op, 1); }));
+    }
+  }
+  std::array<double, 2> p99{};
+  for (std::size_t side = 0; side < 2; ++side) {
+    std::ranges::sort(times[side]);
+    p99[side] = 1e9 * times[side][times[side].size() * 99 / 100];
+  }
+  fmt::print("warm call, p99, beside {} compiles: quiet {:.0f} ns, busy {:.0f} ns   {:.2f}x\n",
+             runtime.stats().compiles, p99[0], p99[1], p99[1] / p99[0]);
+  return {};
+}
+
 enum Figure : std::uint8_t { kSetUp, kSample, kBareOneLine, kOneLine, kMemory };
 
 // Both sides first load and launch another kernel by bare calls, which takes the driver's own start out of
@@ -224,6 +252,7 @@ int main() try {
   in_new_process([&] { return fill_cache(cache.path()); });
   in_new_process([&] { return warm_calls(cache.path()); });
   report_first_launches(cache.path());
+  in_new_process([&] { return calls_beside_compiles(cache.path()); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln-overhead: %s\n", error.what());
   return 1;

@@ -80,7 +80,7 @@ inline std::string add_mark(int amount) { return fmt::format("amount = {};", amo
 
 // The binary of the one entry whose metadata holds that text.
 inline std::string binary_marked(const core::fs::path& cache, std::string_view mark) {
-  for (const core::DiskCache::File& file : core::DiskCache(cache).list()) {
+  for (const core::CacheFile& file : core::DiskCache(cache).list()) {
     const std::optional<core::Entry> entry = core::DiskCache::read(file.path);
     if (entry && entry->metadata.find(mark) != std::string::npos) return entry->binary;
   }

@@ -7,7 +7,7 @@
 #include "tools/cli/output.hpp"
 #include "tools/common/host_floats.hpp"
 #include "tools/common/median.hpp"
-#include "tools/common/problem.hpp"
+#include "tools/common/owned_call.hpp"
 
 namespace kiln::core {
 
@@ -72,7 +72,7 @@ class Benchmark {
     std::map<std::size_t, Layout> layouts;
     for (std::size_t i = 0; i < module.args.size(); ++i) {
       const Argument& argument = module.args[i];
-      if (!argument.is_tensor() || (argument.optional && argument.kind != Argument::Kind::kOut)) continue;
+      if (!problem.has_tensor(i) && argument.kind != Argument::Kind::kOut) continue;
       const std::size_t bytes = (layouts[i] = problem.layout_of(i)).bytes();
       bytes_ += bytes;
       if (argument.kind != Argument::Kind::kOut) largest_input_ = std::max(largest_input_, {bytes, i});
@@ -137,6 +137,7 @@ Operator& open_read_floor(Runtime& runtime) {
 int run_bench(Runtime& runtime, const Invocation& invocation) {
   Operator& op = runtime.open(invocation.module, invocation.overrides());
   Operator& read_floor = open_read_floor(runtime);
+  read_floor.stop_recording();
   Device& device = device_named(invocation.device);
   Report rows = Report::array();
   for (const Assignments& assignments : cases_of(op.module(), invocation.assignments())) {

@@ -7,6 +7,14 @@
 
 namespace kiln::core {
 
+// One of `count` equal parts of a job.
+struct Shard {
+  bool has(std::size_t item) const { return item % count == index; }
+
+  std::size_t index = 0;
+  std::size_t count = 1;
+};
+
 // The command line, whichever command it was for.
 struct Invocation {
   bool json = false;
@@ -19,12 +27,39 @@ struct Invocation {
   std::vector<std::string> settings;  // NAME=VALUE
   std::vector<std::string> params;    // NAME=VALUE
   std::string input;
+  std::vector<std::string> inputs;
   std::string output;
+  std::vector<std::string> traces;
+  std::string shard_text;
+  unsigned jobs = 0;
+
+  std::string bundle;
   std::string key;
+  std::string target;
+  std::string sort = "key";
+  bool reverse = false;
+  std::string older_than;
+  std::string max_size;
+  bool dry_run = false;
+  bool repair = false;
+  bool disassemble = false;
 
   Assignments assignments() const;
   Overrides overrides() const;
-  Target target_named(const std::string& name) const;  // "native" and "" are the device's
+  Shard shard() const;
+
+  // "native" and "" are the device.
+  Destination destination_named(const std::string& name) const;
+  std::vector<Target> targets() const;
+
+  // The call that --set describes, with what that leaves open taken from the module's first case.
+  Assignments first_case_of(const Module& of) const;
+
+  // Where --arch says such a call goes. A named target stands for a GPU that was tuned for, if there is one.
+  Destination destination_for(const Operator& op) const;
+
+  // Throws if `output` is one of those files.
+  void protect(const std::vector<std::string>& paths) const;
 };
 
 // Each returns the exit status, or throws.
@@ -32,10 +67,17 @@ int run_info(Runtime& runtime, const Invocation& invocation);
 int run_ops(Runtime& runtime, const Invocation& invocation);
 int run_run(Runtime& runtime, const Invocation& invocation);
 int run_render(Runtime& runtime, const Invocation& invocation);
+int run_bench(Runtime& runtime, const Invocation& invocation);
 int run_precompile(Runtime& runtime, const Invocation& invocation);
+int run_bundle_check(Runtime& runtime, const Invocation& invocation);
+int run_bundle_merge(Runtime& runtime, const Invocation& invocation);
 int run_cache_ls(Runtime& runtime, const Invocation& invocation);
 int run_cache_show(Runtime& runtime, const Invocation& invocation);
-int run_bench(Runtime& runtime, const Invocation& invocation);
+int run_cache_stats(Runtime& runtime, const Invocation& invocation);
+int run_cache_verify(Runtime& runtime, const Invocation& invocation);
+int run_cache_why(Runtime& runtime, const Invocation& invocation);
+int run_cache_prune(Runtime& runtime, const Invocation& invocation);
+int run_cache_clear(Runtime& runtime, const Invocation& invocation);
 
 constexpr int kExitFailed = 1;
 constexpr int kExitBadInput = 2;

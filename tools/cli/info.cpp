@@ -23,14 +23,26 @@ Report describe_compiler(const Runtime& runtime, Backend backend, int driver_maj
   return report;
 }
 
-Report describe_cache(const DiskCache& cache) {
-  const std::vector<DiskCache::File> files = cache.list();
-  std::uintmax_t bytes = 0;
-  for (const DiskCache::File& file : files) bytes += file.bytes();
-  return {{"layer", "disk"},
-          {"path", cache.root().empty() ? Report() : Report(cache.root())},
-          {"entries", files.size()},
-          {"bytes", bytes}};
+// In the order that they are looked in.
+Report describe_layers(const KernelStore& store) {
+  Report layers = Report::array();
+  for (const Bundle& bundle : store.bundles())
+    layers.push_back({{"layer", "bundle"},
+                      {"path", bundle.path()},
+                      {"entries", bundle.size()},
+                      {"bytes", bundle.bytes()}});
+  for (const std::string& problem : store.bundle_problems())
+    layers.push_back({{"layer", "bundle"}, {"entries", 0}, {"bytes", 0}, {"problem", problem}});
+  const CacheFolder& folder = store.cache().folder();
+  std::uint64_t entries = 0;
+  std::uint64_t bytes = 0;
+  folder.for_each_entry({}, [&](const CacheFile& file) { ++entries, bytes += file.bytes; });
+  layers.push_back({{"layer", "disk"},
+                    {"path", folder.root().empty() ? Report() : Report(folder.root())},
+                    {"entries", entries},
+                    {"bytes", bytes}});
+  if (!folder.problem().empty()) layers.back()["problem"] = folder.problem();
+  return layers;
 }
 
 }  // namespace
@@ -53,7 +65,7 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
     }
     report["compilers"].push_back(describe_compiler(runtime, backend.backend, driver_major));
   }
-  report["cache"].push_back(describe_cache(runtime.store().cache()));
+  report["cache"] = describe_layers(runtime.store());
   for (const Setting* setting : runtime.settings().all()) {
     report["settings"].push_back(
         {{"name", setting->variable}, {"value", setting->value}, {"origin", setting->origin}});
@@ -71,7 +83,7 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
   section("devices", {"name", "model", "target", "multiprocessors", "wave_size"});
   section("backends", {"name", "devices", "note"});
   section("compilers", {"name", "available", "note"});
-  section("cache", {"layer", "entries", "bytes", "path"});
+  section("cache", {"layer", "entries", "bytes", "path", "problem"});
   section("settings", {"name", "origin", "value"});
   return 0;
 }

@@ -1,5 +1,6 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/problem.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace kiln::core {
@@ -19,18 +20,52 @@ Assignments split_pairs(const std::vector<std::string>& pairs, std::string_view 
 
 Assignments Invocation::assignments() const { return split_pairs(settings, "--set"); }
 
-Target Invocation::target_named(const std::string& name) const {
-  return name.empty() || name == "native" ? device_named(device).facts().target : Target::parse(name);
-}
-
 Overrides Invocation::overrides() const {
   Overrides overrides{variant, {}};
-  for (const auto& [name, text] : split_pairs(params, "--param")) {
-    const std::optional<std::int64_t> value = parse_number<std::int64_t>(text);
-    if (!value) fail(KILN_INVALID_ARGUMENT, "the parameter {} is '{}'; it must be an integer", name, text);
-    overrides.params[name] = *value;
-  }
+  for (const std::string& param : params) overrides.read_params(param);
   return overrides;
+}
+
+// Schedulers count from 0 and people from 1, so N/N is 0/N.
+Shard Invocation::shard() const {
+  if (shard_text.empty()) return {};
+  const std::size_t slash = shard_text.find('/');
+  const auto index = parse_number<std::size_t>(shard_text.substr(0, slash));
+  const auto count =
+      slash != std::string::npos ? parse_number<std::size_t>(shard_text.substr(slash + 1)) : std::nullopt;
+  if (!index || !count || *count == 0 || *index > *count)
+    fail(KILN_INVALID_ARGUMENT, "--shard is '{}'; give I/N, with I from 0 to N-1, or from 1 to N",
+         shard_text);
+  return {*index % *count, *count};
+}
+
+Destination Invocation::destination_named(const std::string& name) const {
+  if (!name.empty() && name != "native") return {Target::parse(name)};
+  const DeviceFacts& facts = device_named(device).facts();
+  return {facts.target, facts.multiprocessors};
+}
+
+std::vector<Target> Invocation::targets() const {
+  std::vector<Target> found;
+  for (const std::string& name : archs.empty() ? std::vector<std::string>(1) : archs) {
+    Target named = destination_named(std::string(trimmed(name))).target;
+    if (find_named(found, named.name) == nullptr) found.push_back(std::move(named));
+  }
+  return found;
+}
+
+Assignments Invocation::first_case_of(const Module& of) const { return cases_of(of, assignments()).front(); }
+
+Destination Invocation::destination_for(const Operator& op) const {
+  const Destination named = destination_named(arch);
+  return named.multiprocessors != 0 ? named : op.destinations_for(named.target).front();
+}
+
+void Invocation::protect(const std::vector<std::string>& paths) const {
+  for (const std::string& path : paths) {
+    if (std::error_code missing; fs::equivalent(path, output, missing))
+      fail(KILN_INVALID_ARGUMENT, "the output is the input {}, which would be lost; name another", path);
+  }
 }
 
 }  // namespace kiln::core

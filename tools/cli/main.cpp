@@ -10,64 +10,157 @@ namespace {
 
 using Command = int (*)(Runtime&, const Invocation&);
 
-void declare_commands(CLI::App& app, Invocation& given, Command& chosen) {
-  const auto command = [&](CLI::App& parent, const char* name, const char* help, Command run) -> CLI::App& {
+class CommandLine {
+ public:
+  explicit CommandLine(Invocation& given) : given_(given) {
+    app.set_version_flag("--version", KILN_VERSION);
+    app.add_flag("--json", given.json, "Print JSON");
+    app.require_subcommand(0, 1);
+    declare_operator_commands();
+    declare_deployment_commands();
+    declare_cache_commands();
+  }
+
+  CLI::App app{"Compiles, caches and runs GPU operators.", "kiln"};
+  Command chosen = nullptr;
+
+ private:
+  CLI::App& command(CLI::App& parent, const char* name, const char* help, Command run) {
     CLI::App& added = *parent.add_subcommand(name, help);
-    added.add_flag("--json", given.json, "Print JSON");
-    added.callback([&chosen, run] { chosen = run; });
+    added.add_flag("--json", given_.json, "Print JSON");
+    added.callback([this, run] { chosen = run; });
     return added;
-  };
-  const auto add_choices = [&](CLI::App& to) -> CLI::App& {
-    to.add_option("--set", given.settings, "A scalar, a type or a dimension")
-        ->type_name("NAME=VALUE")
-        ->allow_extra_args(false);
-    to.add_option("--variant", given.variant, "Use this variant, or fail");
-    to.add_option("--param", given.params, "A tuning parameter")
-        ->type_name("NAME=VALUE")
-        ->allow_extra_args(false);
-    return to;
-  };
-  const auto operator_command = [&](const char* name, const char* help, Command run) -> CLI::App& {
-    CLI::App& added = command(app, name, help, run);
-    added.add_option("module", given.module, "The module's name")->required();
-    return add_choices(added);
-  };
-  const auto add_device = [&](CLI::App& to) {
-    to.add_option("--device", given.device,
+  }
+
+  CLI::App& group(const char* name, const char* help) {
+    CLI::App& added = *app.add_subcommand(name, help)->require_subcommand(1);
+    added.add_flag("--json", given_.json, "Print JSON");
+    return added;
+  }
+
+  // Each use of the option takes one value, so that a positional may follow it.
+  static CLI::Option* add_list(CLI::App& to, const char* name, std::vector<std::string>& values,
+                               const char* type, const char* help) {
+    return to.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+  }
+
+  CLI::App& with_device(CLI::App& to) {
+    to.add_option("--device", given_.device,
                   "cuda:N, hip:N, cpu or cpu:wave64 (default: the first GPU, else cpu)");
-  };
+    return to;
+  }
 
-  add_device(command(app, "info", "Show devices, compilers, the cache and the settings", run_info));
-  command(app, "ops", "List the modules, or describe one", run_ops)
-      .add_option("module", given.module, "The module's name");
+  CLI::App& with_choices(CLI::App& to) {
+    add_list(to, "--set", given_.settings, "NAME=VALUE", "A scalar, a type or a dimension");
+    to.add_option("--variant", given_.variant, "Use this variant, or fail");
+    add_list(to, "--param", given_.params, "NAME=VALUE", "A tuning parameter");
+    return with_device(to);
+  }
 
-  CLI::App& run = operator_command("run", "Run an operator on tensors in a safetensors file", run_run);
-  run.add_option("--in", given.input, "Tensors are taken from here by name")->required()->type_name("FILE");
-  run.add_option("--out", given.output, "The out and inout tensors are written here")
-      ->required()
-      ->type_name("FILE");
-  add_device(run);
+  CLI::App& with_arch(CLI::App& to) {
+    to.add_option("--arch", given_.arch, "sm_90a, gfx942, cpu, ... (default: native, the device's)");
+    return to;
+  }
 
-  CLI::App& render = operator_command("render", "Print a kernel's source as it is compiled", run_render);
-  render.add_option("--arch", given.arch, "sm_90a, gfx942, cpu, ... (default: native, the device's)");
-  add_device(render);
+  CLI::App& with_workload(CLI::App& to) {
+    add_list(to, "--trace", given_.traces, "FILE", "The calls that KILN_RECORD wrote");
+    add_list(to, "--arch", given_.archs, "A[,A]", "sm_90a, gfx942, cpu, ... (default: native, the device's)")
+        ->delimiter(',');
+    return to;
+  }
 
-  add_device(operator_command("bench", "Time an operator on its module's cases", run_bench));
+  CLI::App& with_bundle(CLI::App& to) {
+    to.add_option("--bundle", given_.bundle, "Read this bundle instead")->type_name("FILE");
+    return to;
+  }
 
-  CLI::App& precompile =
-      add_choices(command(app, "precompile", "Fill the cache, with no GPU", run_precompile));
-  precompile.add_option("modules", given.modules, "Default: all");
-  precompile.add_option("--arch", given.archs, "sm_90a, gfx942, cpu, ... (default: native, the device's)")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  add_device(precompile);
+  CLI::App& with_filters(CLI::App& to) {
+    to.add_option("--module", given_.module, "Only this module's");
+    to.add_option("--target,--arch", given_.target, "Only for sm_90a, gfx942, cuda, hip, cpu, ...");
+    to.add_option("--older-than,--max-age", given_.older_than, "Only those unused for 30m, 12h, 7d, ...");
+    return to;
+  }
 
-  CLI::App& cache = *app.add_subcommand("cache", "Inspect the disk cache")->require_subcommand(1);
-  cache.add_flag("--json", given.json, "Print JSON");
-  command(cache, "ls", "List the entries", run_cache_ls);
-  command(cache, "show", "Describe one entry", run_cache_show)
-      .add_option("key", given.key, "A key, or its beginning")
-      ->required();
+  CLI::App& operator_command(const char* name, const char* help, Command run) {
+    CLI::App& added = command(app, name, help, run);
+    added.add_option("module", given_.module, "The module's name")->required();
+    return with_choices(added);
+  }
+
+  void declare_operator_commands() {
+    with_device(command(app, "info", "Show devices, compilers, the cache and the settings", run_info));
+    command(app, "ops", "List the modules, or describe one", run_ops)
+        .add_option("module", given_.module, "The module's name");
+    CLI::App& run = operator_command("run", "Run an operator on tensors in a safetensors file", run_run);
+    run.add_option("--in", given_.input, "Tensors are taken from here by name")
+        ->required()
+        ->type_name("FILE");
+    run.add_option("--out", given_.output, "The out and inout tensors are written here")
+        ->required()
+        ->type_name("FILE");
+    with_arch(operator_command("render", "Print a kernel's source as it is compiled", run_render));
+    operator_command("bench", "Time an operator on its module's cases", run_bench);
+  }
+
+  void declare_deployment_commands() {
+    CLI::App& precompile = with_workload(with_choices(
+        command(app, "precompile", "Compile into the cache or a bundle, with no GPU", run_precompile)));
+    precompile.add_option("modules", given_.modules,
+                          "Their cases and tuned shapes (default: all, unless there is a trace)");
+    precompile.add_option("-o,--out", given_.output, "Write a bundle")->type_name("FILE");
+    precompile.add_option("--shard", given_.shard_text, "Do only this part")->type_name("I/N");
+    precompile.add_option("-j,--jobs", given_.jobs, "Compiles at once (default: one a core)")
+        ->check(CLI::Range(1, 1024));
+
+    CLI::App& bundle = group("bundle", "Check and join bundles");
+    with_workload(
+        with_device(command(bundle, "check", "Prove that a bundle has every kernel that a trace needs",
+                            run_bundle_check)))
+        .add_option("bundle", given_.bundle, "The bundle")
+        ->required();
+    CLI::App& merge = command(bundle, "merge", "Join bundles into one", run_bundle_merge);
+    merge.add_option("bundles", given_.inputs, "The bundles")->required();
+    merge.add_option("-o,--out", given_.output, "The joined bundle")->required()->type_name("FILE");
+  }
+
+  void declare_cache_commands() {
+    CLI::App& cache = group("cache", "Inspect and tidy the disk cache, or inspect a bundle");
+    CLI::App& ls = with_filters(with_bundle(command(cache, "ls", "List the entries", run_cache_ls)));
+    ls.add_option("--sort", given_.sort, "The order")
+        ->check(CLI::IsMember({"key", "size", "age", "module", "target"}));
+    ls.add_flag("--reverse", given_.reverse, "Reverse the order");
+    CLI::App& show = with_bundle(command(cache, "show", "Describe one entry", run_cache_show));
+    show.add_option("key", given_.key, "A key, or its beginning")->required();
+    show.add_option("--extract", given_.output, "Write the binary here")->type_name("FILE");
+    show.add_flag("--disassemble", given_.disassemble, "Print the machine code");
+    with_bundle(command(cache, "stats", "Count the entries by module and target", run_cache_stats));
+    with_bundle(command(cache, "verify", "Check every entry", run_cache_verify))
+        .add_flag("--repair", given_.repair, "Remove the damaged ones");
+    with_arch(with_choices(with_bundle(
+                  command(cache, "why", "Say how a kernel differs from the nearest entry", run_cache_why))))
+        .add_option("subject", given_.key, "A module, or a key (default: the latest entry)");
+    CLI::App& prune = with_filters(command(cache, "prune", "Remove some entries", run_cache_prune));
+    prune.add_option("--max-size", given_.max_size, "Only as many as it takes to fit 500M, 2G, ...");
+    for (CLI::App* removing : {&prune, &command(cache, "clear", "Remove all entries", run_cache_clear)})
+      removing->add_flag("--dry-run", given_.dry_run, "Only say which");
+  }
+
+  Invocation& given_;
+};
+
+// Bundles carry tuned rows, so they decide which kernels are chosen. What is built must not depend on those
+// that happen to be deployed, and what is asked about a bundle must depend on that one alone.
+kiln_runtime_options options_for(Command command, const Invocation& given) {
+  kiln_runtime_options options{};
+  if (command == run_precompile || !given.bundle.empty()) options.bundles = "";
+  if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty())) {
+    if (given.bundle.find(':') != std::string::npos)
+      fail(KILN_INVALID_ARGUMENT, "KILN_BUNDLES could not name {}, since colons separate its paths",
+           given.bundle);
+    const Bundle must_open(given.bundle);
+    options.bundles = given.bundle.c_str();
+  }
+  return options;
 }
 
 int report(const Invocation& given, const char* message, int status) {
@@ -77,12 +170,8 @@ int report(const Invocation& given, const char* message, int status) {
 }
 
 int run_command_line(int argc, char** argv, Invocation& given) {
-  CLI::App app("Compiles, caches and runs GPU operators.", "kiln");
-  app.set_version_flag("--version", KILN_VERSION);
-  app.add_flag("--json", given.json, "Print JSON");
-  app.require_subcommand(0, 1);
-  Command chosen = nullptr;
-  declare_commands(app, given, chosen);
+  CommandLine line(given);
+  CLI::App& app = line.app;
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -90,12 +179,12 @@ int run_command_line(int argc, char** argv, Invocation& given) {
     given.json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
     fail(KILN_INVALID_ARGUMENT, "{}; see --help", error.what());
   }
-  if (chosen == nullptr) {
+  if (line.chosen == nullptr) {
     fmt::print(stderr, "{}", app.help());
     return kExitBadInput;
   }
-  Runtime runtime;
-  const int status = chosen(runtime, given);
+  Runtime runtime(options_for(line.chosen, given));
+  const int status = line.chosen(runtime, given);
   if (std::fflush(stdout) != 0) fail(KILN_IO_ERROR, "cannot write the output: {}", describe_errno(errno));
   return status;
 }

@@ -29,16 +29,23 @@ void print_table(const Report& rows, const std::vector<std::string>& columns) {
     lines.emplace_back();
     for (const std::string& column : columns) lines.back().push_back(plain_text(row.value(column, Report())));
   }
-  std::vector<std::size_t> widths(columns.size());
+  std::vector<bool> numbers;
+  numbers.reserve(columns.size());
+  for (const std::string& column : columns)
+    numbers.push_back(!rows.empty() && rows.front().value(column, Report()).is_number());
+  print_lines(lines, numbers);
+}
+
+void print_lines(const std::vector<std::vector<std::string>>& lines, const std::vector<bool>& align_right) {
+  std::vector<std::size_t> widths(align_right.size());
   for (const auto& line : lines) {
     for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
   }
   for (const auto& line : lines) {
     std::string text;
     for (std::size_t i = 0; i < line.size(); ++i) {
-      const bool numbers = !rows.empty() && rows.front().value(columns[i], Report()).is_number();
-      text +=
-          numbers ? fmt::format("{:>{}}  ", line[i], widths[i]) : fmt::format("{:<{}}  ", line[i], widths[i]);
+      text += align_right[i] ? fmt::format("{:>{}}  ", line[i], widths[i])
+                             : fmt::format("{:<{}}  ", line[i], widths[i]);
     }
     fmt::print("{}\n", text.substr(0, text.find_last_not_of(' ') + 1));
   }

@@ -18,4 +18,7 @@ std::string plain_text(const Report& value);
 // An array of objects as aligned columns, headed by their keys.
 void print_table(const Report& rows, const std::vector<std::string>& columns);
 
+// The same from text, which takes a tenth of the memory. The first line is the headings.
+void print_lines(const std::vector<std::vector<std::string>>& lines, const std::vector<bool>& align_right);
+
 }  // namespace kiln::core

@@ -1,19 +1,19 @@
-// kiln precompile [MODULE]... --arch A[,A]...
-#include <atomic>
-#include <set>
-#include <thread>
+// kiln precompile [MODULE]... [--trace F] --arch A[,A]... [-o BUNDLE]
+#include <unistd.h>
 
-#include "runtime/base/error.hpp"
+#include "cache/bundle_writer.hpp"
 #include "runtime/base/text.hpp"
-#include "tools/cli/commands.hpp"
+#include "runtime/base/units.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/problem.hpp"
+#include "tools/cli/workload.hpp"
+#include "tools/common/parallel.hpp"
+#include "tools/common/progress.hpp"
 
 namespace kiln::core {
 namespace {
 
 std::vector<std::string> module_names(Runtime& runtime, const Invocation& invocation) {
-  if (!invocation.modules.empty()) return invocation.modules;
+  if (!invocation.modules.empty() || !invocation.traces.empty()) return invocation.modules;
   const Registry::Survey survey = runtime.modules().survey();
   if (!survey.problems.empty()) throw Error(KILN_INVALID_CONFIG, join(survey.problems, "\n"));
   std::vector<std::string> names;
@@ -22,37 +22,26 @@ std::vector<std::string> module_names(Runtime& runtime, const Invocation& invoca
   return names;
 }
 
-// Each distinct kernel that the modules' cases need on those targets.
-std::vector<KernelRequest> requests_for(Runtime& runtime, const Invocation& invocation) {
-  std::vector<KernelRequest> requests;
-  std::set<Digest> keys;
-  for (const std::string& arch : invocation.archs.empty() ? std::vector<std::string>(1) : invocation.archs) {
-    const Target target = invocation.target_named(arch);
-    for (const std::string& name : module_names(runtime, invocation)) {
-      const Operator& op = runtime.open(name, invocation.overrides());
-      const auto serves = [&](const Variant& variant) { return variant.serves(target); };
-      if (std::ranges::none_of(op.module().variants, serves)) {
-        fmt::print(stderr, "kiln: {} is left out for {}, for which it has no variant\n", name, target.name);
-        continue;
-      }
-      for (const Assignments& assignments : cases_of(op.module(), invocation.assignments())) {
-        Problem problem(op.module(), assignments);
-        problem.assume_extent(1);
-        KernelRequest request = op.request(placeholder_call(op.module(), problem)->args(), target);
-        if (keys.insert(request.key).second) requests.push_back(std::move(request));
-      }
-    }
-  }
-  return requests;
+// Before the compiles, which may take minutes.
+void check_output(const Runtime& runtime, const Invocation& invocation) {
+  invocation.protect(invocation.traces);
+  invocation.protect(split(runtime.settings().tuned.value, ':'));
+  const fs::path folder = fs::absolute(invocation.output).parent_path();
+  if (fs::is_directory(invocation.output))
+    fail(KILN_INVALID_ARGUMENT, "{} is a folder; a bundle is one file", invocation.output);
+  if (::access(folder.c_str(), W_OK) != 0)
+    fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
 }
 
-Report build(KernelStore& store, const KernelRequest& request) {
+Report build(KernelStore& store, const KernelRequest& request, BundleWriter* bundle) {
   Report row{{"key", request.key.hex()},
              {"module", request.module.name},
              {"variant", request.variant.name},
              {"target", request.unit.target.name}};
   try {
-    row["outcome"] = store.precompile(request).compiled ? "compiled" : "cached";
+    const auto [entry, compiled] = store.precompile(request);
+    if (bundle != nullptr) bundle->add(entry);
+    row["outcome"] = compiled ? "compiled" : "cached";
   } catch (const std::exception& error) {
     row["outcome"] = "failed";
     row["error"] = error.what();
@@ -60,34 +49,64 @@ Report build(KernelStore& store, const KernelRequest& request) {
   return row;
 }
 
+void check_all_fit(const Runtime& runtime, const std::vector<const Workload::Kernel*>& kernels,
+                   std::set<std::string>& problems) {
+  std::set<std::string> held;
+  runtime.store().cache().folder().for_each_entry({},
+                                                  [&](const CacheFile& file) { held.insert(file.key()); });
+  if (std::ranges::all_of(kernels,
+                          [&](const auto* kernel) { return held.contains(kernel->request.key.hex()); }))
+    return;
+  problems.insert(fmt::format(
+      "the cache could not keep them all within {}; raise KILN_CACHE_MAX_SIZE, or write a bundle with -o",
+      runtime.settings().cache_max_size.value));
+}
+
 }  // namespace
 
-// One kernel's failure does not stop the others.
+// One kernel's failure does not stop the others, but no bundle is written with a hole in it.
 int run_precompile(Runtime& runtime, const Invocation& invocation) {
-  const std::vector<KernelRequest> requests = requests_for(runtime, invocation);
-  std::vector<Report> rows(requests.size());
-  {
-    std::atomic<std::size_t> next = 0;
-    std::vector<std::jthread> threads(std::max(std::thread::hardware_concurrency(), 1U));
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([&] {
-        for (std::size_t i = next++; i < requests.size(); i = next++)
-          rows[i] = build(runtime.store(), requests[i]);
-      });
-    }
+  const bool to_bundle = !invocation.output.empty();
+  if (to_bundle) check_output(runtime, invocation);
+  const Shard shard = invocation.shard();
+  const Workload workload(runtime, invocation, module_names(runtime, invocation));
+  std::vector<const Workload::Kernel*> kernels;
+  for (std::size_t i = 0; const Workload::Kernel* kernel : workload.kernels()) {
+    if (shard.has(i++)) kernels.push_back(kernel);
   }
-  const auto failed = std::ranges::count_if(rows, [](const Report& row) { return row.contains("error"); });
+
+  BundleWriter bundle;
+  std::vector<Report> rows(kernels.size());
+  {
+    Progress progress("compiling", kernels.size());
+    for_each_in_parallel(
+        kernels.size(), invocation.jobs != 0 ? invocation.jobs : cores(), [&](std::size_t i) {
+          rows[i] = build(runtime.store(), kernels[i]->request, to_bundle ? &bundle : nullptr);
+          progress.advance();
+        });
+  }
+  std::set<std::string> problems = workload.problems();
+  for (const Report& row : rows) {
+    if (row.contains("error")) problems.insert(row["error"]);
+  }
+  if (problems.empty() && !to_bundle) check_all_fit(runtime, kernels, problems);
+
+  Report report{{"compiles", runtime.store().stats().compiles}, {"kernels", rows}, {"problems", problems}};
+  if (problems.empty() && to_bundle) {
+    report["bundle"] = {{"path", invocation.output},
+                        {"entries", bundle.size()},
+                        {"bytes", bundle.write(invocation.output, workload.tuned_rows())}};
+  }
   if (invocation.json) {
-    print_json({{"compiles", runtime.store().stats().compiles}, {"failed", failed}, {"kernels", rows}});
+    print_json(report);
   } else {
     print_table(rows, {"key", "module", "variant", "target", "outcome"});
+    if (report.contains("bundle"))
+      fmt::print("Wrote {}: {} kernels, {}\n", invocation.output, bundle.size(),
+                 describe_size(report["bundle"]["bytes"]));
   }
-  std::set<std::string> said;
-  for (const Report& row : rows) {
-    if (row.contains("error") && said.insert(row["error"]).second)
-      fmt::print(stderr, "kiln: {}\n", plain_text(row["error"]));
-  }
-  return failed == 0 ? 0 : kExitFailed;
+  for (const std::string& problem : problems) fmt::print(stderr, "kiln: {}\n", problem);
+  return problems.empty() ? 0 : kExitFailed;
 }
 
 }  // namespace kiln::core

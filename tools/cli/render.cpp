@@ -1,28 +1,22 @@
 // kiln render MODULE --arch A
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/problem.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/problem.hpp"
 
 namespace kiln::core {
 
-// What --set leaves open comes from the module's first case.
 int run_render(Runtime& runtime, const Invocation& invocation) {
-  const Operator& op = runtime.open(invocation.module, invocation.overrides());
+  Operator& op = runtime.open(invocation.module, invocation.overrides());
   const Module& module = op.module();
-  const Target target = invocation.target_named(invocation.arch);
-
-  Assignments assignments = module.cases.empty() ? Assignments() : module.cases.front();
-  std::ranges::copy(invocation.assignments(), std::back_inserter(assignments));
-  Problem problem(module, assignments);
-  problem.assume_extent(1);
-  const KernelRequest request = op.request(placeholder_call(module, problem)->args(), target);
+  const KernelRequest request = op.request(PlaceholderCall(module, invocation.first_case_of(module)).args(),
+                                           invocation.destination_for(op));
   const TranslationUnit& unit = request.unit;
 
   if (invocation.json) {
     print_json({{"module", module.name},
-                {"target", target.name},
+                {"target", unit.target.name},
                 {"key", request.key.hex()},
                 {"options", compiler_flags(unit)},
                 {"headers", names_of(unit.headers)},

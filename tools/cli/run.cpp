@@ -2,7 +2,8 @@
 #include "runtime/base/error.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/problem.hpp"
+#include "tools/common/owned_call.hpp"
+#include "tools/common/safetensors.hpp"
 
 namespace kiln::core {
 namespace {
@@ -68,12 +69,14 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
                 {"target", device.facts().target.name},
                 {"compiles", stats.compiles},
                 {"disk_hits", stats.disk_hits},
+                {"bundle_hits", stats.bundle_hits},
                 {"compile_seconds", stats.compile_seconds},
                 {"outputs", outputs}});
     return 0;
   }
-  fmt::print("Ran {} (variant {}) on {}: {} compiled, {} from the cache. Wrote {}:\n", module.name, variant,
-             device.facts().name, stats.compiles, stats.disk_hits, invocation.output);
+  fmt::print("Ran {} (variant {}) on {}: {} compiled, {} from the cache, {} from bundles. Wrote {}:\n",
+             module.name, variant, device.facts().name, stats.compiles, stats.disk_hits, stats.bundle_hits,
+             invocation.output);
   print_table(outputs, {"name", "dtype", "shape"});
   return 0;
 }

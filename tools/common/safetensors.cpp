@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "runtime/base/json.hpp"
+#include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 
 namespace kiln::core {
@@ -15,12 +16,6 @@ namespace {
 constexpr std::size_t kLengthBytes = 8;
 constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr JsonLimits kLimits{.depth = 4, .values = 1'000'000};
-
-InputFile open_existing(const fs::path& path) {
-  std::optional<InputFile> file = InputFile::open(path);
-  if (!file) fail(KILN_NOT_FOUND, "there is no file {}", path.native());
-  return std::move(*file);
-}
 
 // The format's names are Kiln's in capitals.
 const DType* dtype_called(std::string_view name) {
@@ -37,17 +32,7 @@ std::string name_in_file(const DType& dtype) {
 
 }  // namespace
 
-std::size_t Layout::bytes() const {
-  std::int64_t total = dtype->size();
-  for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(total, extent, &total)) {
-      fail(KILN_INVALID_ARGUMENT, "the shape {} is negative or too large", shape);
-    }
-  }
-  return static_cast<std::size_t>(total);
-}
-
-SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(open_existing(path)) {
+SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(InputFile::open_existing(path)) {
   try {
     read_header();
   } catch (const Error& error) {

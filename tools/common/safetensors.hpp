@@ -10,15 +10,6 @@
 
 namespace kiln::core {
 
-// A packed tensor's type and shape.
-struct Layout {
-  const DType* dtype = nullptr;
-  std::vector<std::int64_t> shape;
-
-  // Throws if an extent is negative or the size overflows.
-  std::size_t bytes() const;
-};
-
 struct HostTensor {
   Layout layout;
   std::string bytes;

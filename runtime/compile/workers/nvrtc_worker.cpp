@@ -39,6 +39,9 @@ class Nvrtc {
     if (has_own_cache_) request.flags.insert(request.flags.begin(), "--no-cache");
     CompileReply reply = rtc::compile_program(api_, request);
     reply.compiler_version = version_;
+    // The same source must give the same entry.
+    for (std::size_t at = 0; (at = reply.log.find("ptxas info    : Compile time", at)) != std::string::npos;)
+      reply.log.erase(at, std::min(reply.log.find('\n', at), reply.log.size()) - at + 1);
     return reply;
   }
 

@@ -25,7 +25,8 @@ typedef enum kiln_status {
   KILN_UNAVAILABLE = 5,      /* a missing driver, device or compiler */
   KILN_DEVICE_ERROR = 6,     /* the driver refused, or a CPU kernel faulted */
   KILN_IO_ERROR = 7,
-  KILN_INTERNAL_ERROR = 8
+  KILN_INTERNAL_ERROR = 8,
+  KILN_NOT_PRECOMPILED = 9 /* a new kernel, with KILN_JIT=off or in a runtime that is frozen against them */
 } kiln_status;
 
 KILN_API const char* kiln_version(void);
@@ -119,12 +120,19 @@ typedef struct kiln_runtime_options {
   const char* nvrtc;           /* KILN_NVRTC */
   const char* compile_timeout; /* KILN_COMPILE_TIMEOUT */
   const char* hiprtc;          /* KILN_HIPRTC */
+  const char* cache_max_size;  /* KILN_CACHE_MAX_SIZE */
+  const char* bundles;         /* KILN_BUNDLES */
+  const char* tuned;           /* KILN_TUNED */
+  const char* jit;             /* KILN_JIT */
+  const char* record;          /* KILN_RECORD */
+  const char* lock_timeout;    /* KILN_LOCK_TIMEOUT */
 } kiln_runtime_options;
 
 /* `options` may be NULL. Touches no driver and no compiler. */
 KILN_API kiln_status kiln_runtime_create(const kiln_runtime_options* options, kiln_runtime** runtime);
 
-/* No call on it or its operators may be in progress. Queued work and captured graphs stay valid. */
+/* No call on it or its operators may be in progress. Work in the background is abandoned. Queued kernels and
+ * captured graphs stay valid. */
 KILN_API void kiln_runtime_destroy(kiln_runtime* runtime);
 
 typedef struct kiln_source {
@@ -136,11 +144,33 @@ typedef struct kiln_source {
 KILN_API kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config,
                                              const kiln_source* sources, size_t source_count);
 
+/* Starts loading kernels onto a device, in the background: those that a trace needs, compiled if need be, or
+ * all of a bundle's that the device can run. */
+KILN_API kiln_status kiln_runtime_preload(kiln_runtime* runtime, const char* trace_or_bundle,
+                                          kiln_device device);
+
+/* Waits for all work in the background, and reports the first failure in it since the last wait. */
+KILN_API kiln_status kiln_runtime_wait(kiln_runtime* runtime);
+
+/* What becomes of a call whose kernel has not been loaded yet. */
+typedef enum kiln_freeze {
+  KILN_THAWED = 0,
+  KILN_FROZEN_COUNTING = 1, /* it is counted in `misses_while_frozen`, and goes on */
+  KILN_FROZEN_REFUSING = 2  /* it is counted, and fails with KILN_NOT_PRECOMPILED */
+} kiln_freeze;
+
+KILN_API kiln_status kiln_runtime_freeze(kiln_runtime* runtime, kiln_freeze mode);
+
+/* These count kernels, when they are first needed. A warm call counts nowhere. */
 typedef struct kiln_stats {
   size_t size;
   uint64_t compiles;
   uint64_t disk_hits;
   double compile_seconds;
+  uint64_t bundle_hits;
+  uint64_t misses; /* in no bundle and not in the cache, when first looked for */
+  uint64_t misses_while_frozen;
+  double cold_seconds; /* finding, waiting for, compiling and loading kernels, summed over threads */
 } kiln_stats;
 
 KILN_API kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats);
@@ -210,6 +240,9 @@ KILN_API void kiln_bound_call_destroy(kiln_bound_call* call);
 
 /* Compiles and loads what a call would run, without running it. */
 KILN_API kiln_status kiln_op_prepare(kiln_op* op, const kiln_arg* args, size_t count);
+
+/* The same, but returns at once. A call that comes before it is done waits for it. See kiln_runtime_wait. */
+KILN_API kiln_status kiln_op_prepare_in_background(kiln_op* op, const kiln_arg* args, size_t count);
 
 typedef struct kiln_call_info {
   size_t size;

@@ -72,6 +72,11 @@ class Op {
   /// Compiles and loads what that call would run.
   void prepare(Args args) const { detail::check(kiln_op_prepare(handle_, args.data(), args.size())); }
 
+  /// The same, without waiting. See Runtime::wait.
+  void prepare_in_background(Args args) const {
+    detail::check(kiln_op_prepare_in_background(handle_, args.data(), args.size()));
+  }
+
   /// The variant that call would run, and the workspace it needs.
   kiln_call_info query(Args args) const {
     auto info = detail::sized<kiln_call_info>();
@@ -98,6 +103,14 @@ class Op {
   kiln_op* handle_;
 };
 
+namespace detail {
+
+inline const char* c_str(const std::optional<std::string>& text) noexcept {
+  return text ? text->c_str() : nullptr;
+}
+
+}  // namespace detail
+
 /// An unset option falls back to its environment variable, and then to its default.
 struct RuntimeOptions {
   std::optional<std::string> cache_dir{};
@@ -106,6 +119,30 @@ struct RuntimeOptions {
   std::optional<std::string> nvrtc{};
   std::optional<std::string> compile_timeout{};
   std::optional<std::string> hiprtc{};
+  std::optional<std::string> cache_max_size{};
+  std::optional<std::string> bundles{};
+  std::optional<std::string> tuned{};
+  std::optional<std::string> jit{};
+  std::optional<std::string> record{};
+  std::optional<std::string> lock_timeout{};
+
+  /// Borrows the strings.
+  kiln_runtime_options view() const noexcept {
+    using detail::c_str;
+    return {sizeof(kiln_runtime_options),
+            c_str(cache_dir),
+            c_str(module_path),
+            c_str(log),
+            c_str(nvrtc),
+            c_str(compile_timeout),
+            c_str(hiprtc),
+            c_str(cache_max_size),
+            c_str(bundles),
+            c_str(tuned),
+            c_str(jit),
+            c_str(record),
+            c_str(lock_timeout)};
+  }
 };
 
 struct OpOptions {
@@ -118,20 +155,13 @@ namespace detail {
 /// Where a Runtime remembers each built-in operator, so that the typed functions look up no name.
 enum class Builtin : std::uint8_t { kSample };
 
-inline const char* c_str(const std::optional<std::string>& text) noexcept {
-  return text ? text->c_str() : nullptr;
-}
-
 }  // namespace detail
 
 /// Modules, compilers and the cache. Thread-safe; most programs need one.
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {}) {
-    using detail::c_str;
-    const kiln_runtime_options plain{
-        sizeof(plain),        c_str(options.cache_dir),       c_str(options.module_path), c_str(options.log),
-        c_str(options.nvrtc), c_str(options.compile_timeout), c_str(options.hiprtc)};
+    const kiln_runtime_options plain = options.view();
     kiln_runtime* handle = nullptr;
     detail::check(kiln_runtime_create(&plain, &handle));
     handle_.reset(handle);
@@ -157,6 +187,24 @@ class Runtime {
     if (known.load(std::memory_order_acquire) == nullptr)
       known.store(op(module).handle(), std::memory_order_release);
     return Op(known.load(std::memory_order_acquire));
+  }
+
+  /// Loads a trace's kernels, compiling them if need be, or all of a bundle's that the device can run.
+  void preload(const std::string& trace_or_bundle, Device device) const {
+    preload_in_background(trace_or_bundle, device);
+    wait();
+  }
+
+  void preload_in_background(const std::string& trace_or_bundle, Device device) const {
+    detail::check(kiln_runtime_preload(handle(), trace_or_bundle.c_str(), device));
+  }
+
+  /// Waits for the work in the background, and throws its first failure.
+  void wait() const { detail::check(kiln_runtime_wait(handle())); }
+
+  /// From now on a kernel that is not loaded yet is counted, or refused.
+  void freeze(kiln_freeze mode = KILN_FROZEN_COUNTING) const {
+    detail::check(kiln_runtime_freeze(handle(), mode));
   }
 
   kiln_stats stats() const {

@@ -1,7 +1,10 @@
 // Runs the `kiln` program as a real process, in a folder with the scale module and an input for it.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tests/support/support.hpp"
 #include "tools/common/host_floats.hpp"
@@ -26,9 +29,13 @@ class Cli : public ::testing::Test {
                       {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
   }
 
-  Outcome run(Words words, const std::string& program = "kiln") const {
+  static Words command(Words words, const std::string& program = "kiln") {
     words.insert(words.begin(), build_dir() / "bin" / program);
-    return run_program(words, environment);
+    return words;
+  }
+
+  Outcome run(const Words& words, const std::string& program = "kiln") const {
+    return run_program(command(words, program), environment);
   }
 
   json report(Words words) const {
@@ -53,6 +60,32 @@ class Cli : public ::testing::Test {
     const Outcome outcome = run(words);
     EXPECT_EQ(outcome.status, status) << outcome.err;
     return outcome.err;
+  }
+
+  // As a deployed host has it: the program with no compile workers beside it, and no JIT.
+  std::string install_without_workers() {
+    fs::create_directory(folder / "bin");
+    fs::copy(build_dir() / "bin/kiln", folder / "bin/kiln");
+    environment["KILN_JIT"] = "off";
+    return folder / "bin/kiln";
+  }
+
+  // Every file in the cache, but for the one that holds the locks.
+  std::vector<fs::path> cache_files() const {
+    std::vector<fs::path> files;
+    std::error_code absent;
+    for (const auto& item : fs::recursive_directory_iterator(environment.at("KILN_CACHE_DIR"), absent)) {
+      if (item.is_regular_file() && item.path().filename() != "locks") files.push_back(item);
+    }
+    return files;
+  }
+
+  // Makes `a` an integer that is compiled in, so that each value is another kernel.
+  void specialize_scale() {
+    folder.write("scale.json",
+                 replaced(replaced(kScaleConfig, R"("f32", "default": 2.0)", R"("i32", "default": 2)"),
+                          "\"variants\"", R"("specialize": ["a"], "variants")"));
+    folder.write("scale.cu", replaced(kScaleSource, "float a", "int"));
   }
 
   void use_stand_in(const std::string& gpus) {

@@ -1,0 +1,52 @@
+#include "runtime/base/mutex.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+namespace kiln::core {
+namespace {
+
+constexpr int kForking = -1;
+
+std::atomic<int> holding_threads = 0;  // or kForking
+thread_local int held_here = 0;
+
+void before_fork() {
+  for (int expected = 0; !holding_threads.compare_exchange_weak(expected, kForking); expected = 0)
+    ::sched_yield();
+}
+
+void after_fork() { holding_threads = 0; }
+
+[[gnu::constructor]] void watch_for_forks() { ::pthread_atfork(before_fork, after_fork, after_fork); }
+
+}  // namespace
+
+void Mutex::lock() {
+  if (held_here++ == 0) {
+    for (int count = holding_threads;
+         count == kForking || !holding_threads.compare_exchange_weak(count, count + 1);
+         count = holding_threads) {
+      ::sched_yield();
+    }
+  }
+  mutex_.lock();
+}
+
+void Mutex::unlock() {
+  mutex_.unlock();
+  if (--held_here == 0) --holding_threads;
+}
+
+void SlowMutex::lock() {
+  const int process = ::getpid();
+  while (holding_process_.exchange(process) == process) holding_process_.wait(process);
+}
+
+void SlowMutex::unlock() {
+  holding_process_ = 0;
+  holding_process_.notify_all();
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,135 @@
+#include "runtime/dispatch/problem.hpp"
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/binder.hpp"
+
+namespace kiln::core {
+
+kiln_tensor view_of(const Layout& layout, void* data, kiln_device device) {
+  return {data,
+          device,
+          static_cast<std::int32_t>(layout.shape.size()),
+          layout.dtype->dlpack,
+          layout.shape.data(),
+          nullptr,
+          0};
+}
+
+Problem::Problem(const Module& module, const Assignments& assignments)
+    : module_(module), scalars_(module.args.size()) {
+  reset_frame(module, frame_);
+  for (const auto& [name, text] : assignments) {
+    module.assign(name, text, frame_);
+    if (const Argument* scalar = find_named(module.args, name); scalar != nullptr && !scalar->is_tensor())
+      scalars_[module.position_of(name)] = scalar->parse(text);
+    if (const Dimension* stride = find_named(module.strides, name)) strides_given_.insert(stride->slot);
+  }
+}
+
+void Problem::learn(std::size_t position, const Layout& layout) {
+  const Argument& argument = module_.args[position];
+  if (!argument.may_be_tensor()) {
+    fail(KILN_INVALID_ARGUMENT, "'{0}' is a scalar, not a tensor; give it as --set {0}=VALUE", argument.name);
+  }
+  bind_tensor(module_, argument, view_of(layout, std::bit_cast<void*>(kFullAlignment), {}), frame_);
+}
+
+void Problem::assume_extent(std::int64_t extent) {
+  for (const Dimension& dimension : module_.dimensions) {
+    if (frame_[dimension.slot] == kUnbound) frame_[dimension.slot] = extent;
+  }
+}
+
+Layout Problem::layout_of(std::size_t position) const {
+  Frame frame = frame_;
+  for (const TypeVariable& type : module_.types) {
+    if (frame[type.slot] == kUnbound) frame[type.slot] = type.allowed.front()->id();
+  }
+  const Argument& argument = module_.args[position];
+  for (const Dimension& dimension : module_.dimensions) {
+    if (frame[dimension.slot] != kUnbound) continue;
+    const auto has_it = [&](const Axis& axis) { return axis.slot == dimension.slot; };
+    const auto set_by_optional = [&](const auto& fallback) { return fallback.first == dimension.slot; };
+    if (std::ranges::any_of(argument.axes, has_it) ||
+        std::ranges::none_of(module_.if_unbound, set_by_optional)) {
+      fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE",
+           dimension.name);
+    }
+    frame[dimension.slot] = 0;
+  }
+  // For the specialised lets. A requirement that fails here fails the call too, which reports it.
+  module_.checks.run(frame);
+  Layout layout{argument.dtype != nullptr ? argument.dtype
+                                          : &dtype_with_id(frame[module_.types[argument.type_variable].slot]),
+                {}};
+  for (const Axis& axis : argument.axes) {
+    if (layout.shape.emplace_back(evaluate(axis.extent, frame)) >= 0) continue;
+    fail(KILN_INVALID_ARGUMENT, "{}: '{}' is declared `{}`, and {} is {}", module_.name, argument.name,
+         argument.describe(), axis.extent.text, layout.shape.back());
+  }
+  return layout;
+}
+
+bool Problem::has_tensor(std::size_t position) const {
+  const Argument& argument = module_.args[position];
+  return argument.is_tensor() && (!argument.optional || frame_[argument.slot] != 0);
+}
+
+void Problem::assume_scalars() {
+  for (std::size_t i = 0; i < scalars_.size(); ++i) {
+    const Argument& scalar = module_.args[i];
+    if (scalar.is_tensor() || scalar.optional || scalars_[i].kind != KILN_ARG_DEFAULT) continue;
+    scalars_[i] =
+        scalar.dtype->is_float()
+            ? kiln_arg{KILN_ARG_FLOAT, {.f = std::clamp(1.0, scalar.lowest_float, scalar.highest_float)}}
+            : kiln_arg{KILN_ARG_INT,
+                       {.i = static_cast<std::int64_t>(
+                            std::clamp<WideInteger>(1, scalar.lowest, scalar.highest))}};
+    scalar.encode(scalars_[i], frame_[scalar.scalar_slot()]);
+  }
+}
+
+PlaceholderCall::PlaceholderCall(const Module& module, const Assignments& assignments, kiln_device device) {
+  Problem problem(module, assignments);
+  problem.assume_extent(1);
+  problem.assume_scalars();
+  args_ = problem.scalars();
+  for (std::size_t i = 0; i < args_.size(); ++i) {
+    if (!problem.has_tensor(i)) continue;
+    const Argument& argument = module.args[i];
+    Tensor& tensor = tensors_.emplace_back(
+        Tensor{problem.layout_of(i), std::vector<std::int64_t>(argument.axes.size()), {}});
+    std::uint64_t packed = 1;  // an overflow is refused when the call is bound
+    for (std::size_t axis = argument.axes.size(); axis-- > 0; packed *= tensor.layout.shape[axis]) {
+      const Slot slot = argument.axes[axis].stride_slot;
+      tensor.strides[axis] =
+          problem.strides_given_.contains(slot) ? problem.frame_[slot] : static_cast<std::int64_t>(packed);
+    }
+    const std::int64_t alignment = problem.frame_[argument.slot];
+    tensor.view =
+        view_of(tensor.layout, std::bit_cast<void*>(alignment != 0 ? alignment : kFullAlignment), device);
+    tensor.view.strides = tensor.strides.data();
+    args_[i] = {KILN_ARG_TENSOR, {.tensor = &tensor.view}};
+  }
+}
+
+Assignments overridden(Assignments assignments, const Assignments& changes) {
+  for (const auto& change : changes) {
+    const auto place = std::ranges::find(assignments, change.first, &Assignments::value_type::first);
+    (place != assignments.end() ? *place : assignments.emplace_back()) = change;
+  }
+  return assignments;
+}
+
+std::vector<Assignments> cases_of(const Module& module, const Assignments& settings) {
+  std::vector<Assignments> cases;
+  std::set<Assignments> seen;
+  for (const Assignments& each : module.cases.empty() ? std::vector<Assignments>(1) : module.cases) {
+    if (Assignments changed = overridden(each, settings); seen.insert(changed).second)
+      cases.push_back(std::move(changed));
+  }
+  return cases;
+}
+
+}  // namespace kiln::core

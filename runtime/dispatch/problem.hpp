@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <set>
+#include <vector>
+
+#include "runtime/module/module.hpp"
+
+namespace kiln::core {
+
+// A call worked out from what a user said of it: settings as text, and the layouts of some of its tensors.
+class Problem {
+ public:
+  // Later assignments win.
+  Problem(const Module& module, const Assignments& assignments);
+
+  // Learns types and dimensions from a tensor. Throws if it contradicts what is known.
+  void learn(std::size_t position, const Layout& layout);
+
+  // Gives every dimension that is still open this extent.
+  void assume_extent(std::int64_t extent);
+
+  // Throws, saying what to set, if a dimension is open. An open type is the first allowed.
+  Layout layout_of(std::size_t position) const;
+
+  // Whether the call has that tensor: it is required, or was said to be given.
+  bool has_tensor(std::size_t position) const;
+
+  // Gives each scalar that has no default, and was not set, some legal value.
+  void assume_scalars();
+
+  // The scalars that were set, with defaults for the rest.
+  const std::vector<kiln_arg>& scalars() const { return scalars_; }
+
+ private:
+  friend class PlaceholderCall;
+
+  const Module& module_;
+  std::set<Slot> strides_given_;
+  Frame frame_{};
+  std::vector<kiln_arg> scalars_;
+};
+
+// A problem's arguments with no memory behind them, for calls that are resolved or compiled but not run. A
+// dimension that is open is 1.
+class PlaceholderCall {
+ public:
+  PlaceholderCall(const Module& module, const Assignments& assignments,
+                  kiln_device device = {KILN_DEVICE_CPU, 0});
+  PlaceholderCall(const PlaceholderCall&) = delete;
+  PlaceholderCall& operator=(const PlaceholderCall&) = delete;
+
+  std::span<const kiln_arg> args() const { return args_; }
+
+ private:
+  struct Tensor {
+    Layout layout;
+    std::vector<std::int64_t> strides;
+    kiln_tensor view;
+  };
+
+  std::vector<kiln_arg> args_;
+  std::deque<Tensor> tensors_;
+};
+
+kiln_tensor view_of(const Layout& layout, void* data, kiln_device device);
+
+// The module's cases with those settings applied to each, less any that this makes the same.
+std::vector<Assignments> cases_of(const Module& module, const Assignments& settings);
+
+// `assignments`, with each of `changes` in place of one of its name or else at the end.
+Assignments overridden(Assignments assignments, const Assignments& changes);
+
+}  // namespace kiln::core

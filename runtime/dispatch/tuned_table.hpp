@@ -1,0 +1,45 @@
+// A tuned table as CSV. Each row says which variant and parameters are best for one shape on one kind of GPU.
+//
+//   kiln_table,module,target,multiprocessors,model,T,B,V,variant,params,us,gb_per_s,tflops,default_us
+//   1,sample,sm_90a,132,NVIDIA H200,f32,16,128256,hopper,BYTES_IN_FLIGHT=128 THREADS=512,9.41,872,,9.69
+#pragma once
+
+#include <functional>
+
+#include "runtime/dispatch/overrides.hpp"
+
+namespace kiln::core {
+
+struct TunedRow {
+  std::string module;
+  Target target;
+  int multiprocessors = 0;  // 0 for any number
+  std::string model;
+  Assignments shape;  // the other columns' cells that are not empty
+  Overrides choice;
+  double us = 0;  // these four are 0 where unknown
+  double gb_per_s = 0;
+  double tflops = 0;
+  double default_us = 0;
+  std::string place;  // "tuned.csv:7"
+
+  bool is_for(const Target& device, int devices_multiprocessors) const {
+    return target.processor == device.processor &&
+           (multiprocessors == 0 || multiprocessors == devices_multiprocessors);
+  }
+
+  // The same for rows that answer the same question.
+  std::string subject() const;
+};
+
+// Throws if it is no such table. A bad row goes to `on_bad_row`, with its file, line and column, and is left
+// out.
+std::vector<TunedRow> parse_tuned_table(std::string bytes, const std::string& origin,
+                                        const std::function<void(const std::string&)>& on_bad_row);
+
+std::string format_tuned_table(const std::vector<TunedRow>& rows);
+
+// The first row on each subject, in order of subject.
+std::vector<TunedRow> canonical_rows(std::vector<TunedRow> rows);
+
+}  // namespace kiln::core

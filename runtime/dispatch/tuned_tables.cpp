@@ -1,0 +1,119 @@
+#include "runtime/dispatch/tuned_tables.hpp"
+
+#include "runtime/base/csv.hpp"
+#include "runtime/base/error.hpp"
+#include "runtime/base/log.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/plan.hpp"
+#include "runtime/dispatch/problem.hpp"
+#include "runtime/dispatch/shape_cells.hpp"
+
+namespace kiln::core {
+namespace {
+
+void warn_of_skipped(const std::vector<std::string>& problems) {
+  if (problems.empty()) return;
+  log(LogLevel::kWarn,
+      fmt::format("skipping a tuned row: {}{}", problems.front(),
+                  problems.size() > 1 ? fmt::format(" (and {} more)", problems.size() - 1) : ""));
+}
+
+std::vector<TunedRow> rows_or_warning(const std::string& origin, const std::function<std::string()>& read,
+                                      std::string_view if_absent = {}) try {
+  std::vector<std::string> problems;
+  std::vector<TunedRow> rows =
+      parse_tuned_table(read(), origin, [&](const std::string& problem) { problems.push_back(problem); });
+  warn_of_skipped(problems);
+  return rows;
+} catch (const Error& error) {
+  log(LogLevel::kWarn, fmt::format("skipping a tuned table: {}{}", error.what(),
+                                   error.status() == KILN_NOT_FOUND ? if_absent : ""));
+  return {};
+}
+
+// Throws, saying why, if the module has moved on since the row was made.
+TunedChoice in_terms_of(const Module& module, const TunedRow& row, const Target& target) {
+  TunedChoice choice{&row, {}, {}, {}};
+  for (const auto& [column, cell] : row.shape) {
+    const std::string symbol = symbol_for_column(module, column);
+    if (!symbol.empty()) choice.call.emplace_back(symbol, value_in_cell(module, symbol, cell));
+  }
+  for (const Dimension& dimension : module.dimensions) {
+    if (std::ranges::count(choice.call, dimension.name, &Assignments::value_type::first) == 0)
+      fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
+  }
+  row.choice.check(module);
+  Frame call;
+  bind_call(module, PlaceholderCall(module, choice.call).args(), call);
+  if (const std::string reason = why_not(module, row.choice, target, call); !reason.empty())
+    fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
+  for (const Slot slot : module.key_slots) choice.key.push_back(call[slot]);
+  for (const Dimension& dimension : module.dimensions) choice.dimensions.push_back(call[dimension.slot]);
+  return choice;
+}
+
+}  // namespace
+
+TunedTables::TunedTables(const Settings& settings, std::span<const Bundle> bundles) {
+  const auto add = [&](std::vector<TunedRow> rows) {
+    for (TunedRow& row : rows) given_[row.module].push_back(std::move(row));
+  };
+  for (const std::string& path : split(settings.tuned.value, ':'))
+    add(rows_or_warning(path, [&] { return CsvReader::read_bytes(path); }, settings.tuned.colon_advice()));
+  for (const Bundle& bundle : bundles)
+    add(rows_or_warning(bundle.path(), [&] { return bundle.tuned_rows(); }));
+}
+
+// They were measured on the built-in module, not on a user's of the same name.
+const std::vector<TunedRow>& TunedTables::shipped_rows(const Module& module) {
+  const std::scoped_lock lock(mutex_);
+  const auto [rows, is_new] = shipped_.try_emplace(module.name);
+  const auto tables = embedded_tables();
+  const EmbeddedFile* table =
+      is_new && module.origin == kBuiltIn ? find_named(tables, module.name + ".csv") : nullptr;
+  if (table != nullptr)
+    rows->second =
+        rows_or_warning(fmt::format("built-in {}", table->name), [&] { return std::string(table->text); });
+  return rows->second;
+}
+
+std::vector<const TunedRow*> TunedTables::rows_of(const Module& module) {
+  std::vector<const TunedRow*> rows;
+  if (const auto given = given_.find(module.name); given != given_.end()) {
+    for (const TunedRow& row : given->second) rows.push_back(&row);
+  }
+  for (const TunedRow& row : shipped_rows(module)) rows.push_back(&row);
+  return rows;
+}
+
+const TunedTables::Selection& TunedTables::select(const Module& module, const Target& target,
+                                                  int multiprocessors) {
+  const std::scoped_lock one_at_a_time(selecting_);
+  const std::tuple place(&module, target.name, multiprocessors);
+  if (const auto known = selections_.find(place); known != selections_.end()) return known->second;
+  Selection selection;
+  for (const TunedRow* row : rows_of(module)) {
+    try {
+      if (row->is_for(target, multiprocessors))
+        selection.choices.push_back(in_terms_of(module, *row, target));
+    } catch (const Error& error) {
+      selection.skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
+    }
+  }
+  warn_of_skipped(selection.skipped);
+  const auto given = given_.find(module.name);
+  if (multiprocessors != 0 && given != given_.end() &&
+      std::ranges::none_of(given->second,
+                           [&](const TunedRow& row) { return row.is_for(target, multiprocessors); })) {
+    const TunedRow& first = given->second.front();
+    log(LogLevel::kWarn,
+        fmt::format("no tuned row for {} is for this {} with {} multiprocessors; {} is for {} with {}",
+                    module.name, target.name, multiprocessors, first.place, first.target.name,
+                    first.multiprocessors != 0 ? std::to_string(first.multiprocessors) : "any number"));
+  }
+  const std::scoped_lock whole_across_a_fork(mutex_);
+  return selections_.emplace(place, std::move(selection)).first->second;
+}
+
+}  // namespace kiln::core

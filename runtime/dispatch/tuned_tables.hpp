@@ -1,0 +1,47 @@
+#pragma once
+
+#include "cache/bundle.hpp"
+#include "runtime/base/mutex.hpp"
+#include "runtime/base/settings.hpp"
+#include "runtime/dispatch/tuned_table.hpp"
+
+namespace kiln::core {
+
+std::span<const EmbeddedFile> embedded_tables();  // configs/tuned/<module>.csv
+
+// A row that applies, in its module's terms.
+struct TunedChoice {
+  const TunedRow* row;
+  Assignments call;
+  std::vector<std::int64_t> key;  // the module's key slots
+  std::vector<std::int64_t> dimensions;
+};
+
+// Every tuned row that a runtime knows. The first on a shape wins: KILN_TUNED's in order, then the bundles',
+// and last the shipped ones. What cannot be used costs one warning, never a call. Thread-safe.
+class TunedTables {
+ public:
+  struct Selection {
+    std::vector<TunedChoice> choices;
+    std::vector<std::string> skipped;  // each a row's place, and why
+  };
+
+  TunedTables(const Settings& settings, std::span<const Bundle> bundles);
+
+  // For any GPU.
+  std::vector<const TunedRow*> rows_of(const Module& module);
+
+  // `multiprocessors` is 0 for a GPU that has a number which no row names.
+  const Selection& select(const Module& module, const Target& target, int multiprocessors);
+
+ private:
+  const std::vector<TunedRow>& shipped_rows(const Module& module);
+
+  std::map<std::string, std::vector<TunedRow>> given_;  // by module
+  SlowMutex selecting_;
+  Mutex mutex_;
+  std::map<std::string, std::vector<TunedRow>> shipped_;
+  std::map<std::tuple<const Module*, std::string, int>, Selection> selections_;
+};
+
+}  // namespace kiln::core

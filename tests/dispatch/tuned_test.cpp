@@ -1,0 +1,122 @@
+// Tuned tables: reading them as people save them, and which row a call gets.
+#include <kiln/kiln.hpp>
+
+#include "runtime/base/csv.hpp"
+#include "runtime/dispatch/problem.hpp"
+#include "runtime/dispatch/runtime.hpp"
+#include "runtime/dispatch/shape_cells.hpp"
+#include "tests/support/support.hpp"
+
+namespace kiln::core {
+namespace {
+
+using namespace test;
+
+constexpr const char* kConfig = R"json({
+  "schema": 1, "name": "op", "types": {"T": ["f32", "bf16"]}, "args": [{"name": "x", "in": "T[N, M]"}], "bucket": "M",
+  "variants": [
+    {"name": "plain", "source": "k.cu", "entry": "k", "pass": [], "tune": {"TILE": {"values": [1, 2, 3, 4]}}, "launch": {"grid": [1], "block": [1]}},
+    {"name": "even", "when": "M % 2 == 0", "source": "k.cu", "entry": "k", "pass": [], "launch": {"grid": [1], "block": [1]}}]})json";
+constexpr std::string_view kHeader = "module,target,multiprocessors,T,N,M,variant,params\n";
+
+class Tuned : public ::testing::Test {
+ protected:
+  void use(const std::vector<std::string>& tables) {
+    std::string paths;
+    for (const std::string& rows : tables)
+      paths += folder.write(fmt::format("{}.csv", paths.size()), std::string(kHeader) + rows) + ':';
+    runtime = std::make_unique<Runtime>(RuntimeOptions{.tuned = paths}.view());
+    runtime->modules().add(kConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+  }
+
+  // The tile, or 0 for the other variant.
+  std::int64_t tile(std::int64_t m, const char* type = "f32", int multiprocessors = 132,
+                    const Overrides& overrides = {}) const {
+    Operator& op = runtime->open("op", overrides);
+    const PlaceholderCall call(op.module(), {{"T", type}, {"N", "8"}, {"M", std::to_string(m)}});
+    const Plan& plan = op.choose(call.args(), {Target::parse("sm_90a"), multiprocessors}).plan;
+    return plan.variant.tune.empty() ? 0 : plan.compiled_in[plan.variant.tune[0].slot];
+  }
+
+  TempDir folder;
+  std::unique_ptr<Runtime> runtime;
+};
+
+TEST_F(Tuned, TheExactShapeComesFirstThenItsBucketsThenTheDefault) {
+  use(
+      {"op,sm_90a,132,f32,8,100,plain,TILE=2\nop,sm_90,,f32,8,112,plain,TILE=3\nop,sm_90a,132,f32,8,128,"
+       "plain,TILE=4\n"
+       "op,sm_90a,132,f32,8,16,even,\nop,sm_90a,132,f32,9,300,plain,TILE=2\n"});
+  for (const auto& [m, expected] :
+       {std::pair(100, 2), {97, 3}, {113, 4}, {65, 4}, {129, 1}, {300, 1}, {14, 0}, {15, 1}})
+    EXPECT_EQ(tile(m), expected) << m;
+  EXPECT_EQ(tile(100, "bf16"), 1);
+  EXPECT_EQ(tile(100, "f32", 114), 3);
+  EXPECT_EQ(tile(100, "f32", 132, {"plain", {}}), 1);
+}
+
+TEST_F(Tuned, TheEarlierTableWinsAndStaleRowsCostOneWarning) {
+  use(
+      {"op,sm_90a,132,f32,8,1,plain,TILE=2\nop,sm_90a,132,f32,8,2,gone,\nop,sm_90a,132,f32,8,3,plain,TILE="
+       "9\n",
+       "op,sm_90a,132,f32,8,1,plain,TILE=3\nop,sm_90a,132,f32,8,2,plain,TILE=3\n"});
+  ::testing::internal::CaptureStderr();
+  EXPECT_THAT(
+      (std::array{tile(1), tile(2), tile(3), tile(3, "bf16"), tile(1, "f32", 78), tile(2, "f32", 78)}),
+      ElementsAre(2, 3, 1, 1, 1, 1));
+  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(warnings, mentions("0.csv:3", "no variant 'gone'", "and 1 more",
+                                 "no tuned row for op is for this sm_90a with 78"));
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 2);
+}
+
+// Tables that users already have must keep opening, so this text never changes.
+constexpr std::string_view kVersionOne =
+    "kiln_table,module,target,multiprocessors,model,T,N,variant,params,us,gb_per_s,tflops,default_us\n"
+    "1,op,gfx942:xnack-,304,\"'=A \"\"b\"\", c\",f32,4096,plain,A=1 B=-2,1.5,20,,3\n";
+
+std::vector<TunedRow> rows_in(const std::string& text) {
+  return parse_tuned_table(text, "t.csv",
+                           [](const std::string& problem) { throw std::runtime_error(problem); });
+}
+
+TEST(TunedTable, ReadsTheSameHoweverItWasSaved) {
+  EXPECT_EQ(rows_in(std::string(kVersionOne)).at(0).model, "=A \"b\", c");
+  std::string utf16 = "\xff\xfe";
+  for (const char c : kVersionOne) utf16 += {c, '\0'};
+  for (const std::string& text :
+       {std::string(kVersionOne), utf16,
+        "\xef\xbb\xbfTuned, by me\r\n\r\n" + replaced(std::string(kVersionOne), "\n", "\r\n,,\r\n"),
+        std::string("PARAMS; Module;Target;T;N;Variant;us;gb_per_s;default_us;multiprocessors;model\r\"B=-2 "
+                    "A=1\"; op ;GFX942:xnack-;f32;4096;plain;1,5;20;3;304.0;\"'=A \"\"b\"\", c\"")}) {
+    EXPECT_EQ(format_tuned_table(rows_in(text)), kVersionOne);
+  }
+}
+
+TEST(TunedTable, NamesTheLineAndColumnOfABadRowAndANewerFormat) {
+  const auto problem = [](const std::string& from, const std::string& to) {
+    return error_of([&] { rows_in(replaced(std::string(kVersionOne), from, to)); });
+  };
+  EXPECT_THAT(problem("A=1", "A"), mentions("t.csv:2, column 9 (params)", "NAME=VALUE"));
+  EXPECT_THAT(problem("\n1,", "\n2,"), mentions("format version 2"));
+  EXPECT_THAT(problem("c\",", "c,"), mentions("t.csv:2", "never closed"));
+  EXPECT_THAT(problem("variant", "kernel"), mentions("not a tuned table", "'variant'"));
+  std::string many(kHeader);
+  for (std::size_t i = 0; i <= kMaxCsvRows; ++i) many += "x\n";
+  const auto read_all = [&] {
+    CsvReader csv(many, "t.csv", [](const Cells& cells) { return cells.size(); });
+    for (Cells cells; csv.next(cells);) {
+    }
+  };
+  EXPECT_THAT(error_of(read_all), mentions("limit is 250000 rows"));
+}
+
+TEST(ShapeCells, TakeOnlyIntegersThatAreCertain) {
+  for (const char* text : {"4096", "+4096", "4096.0", "4096,00", "4,096", "4 096", "4'096", "4,096.00"})
+    EXPECT_EQ(whole_number_in(text), 4096) << text;
+  for (const char* text : {"", ".", "4.096", "1.000", "4096.5", "40,96", "4,096 000", "1e3", "0,001"})
+    EXPECT_EQ(whole_number_in(text), std::nullopt) << text;
+}
+
+}  // namespace
+}  // namespace kiln::core

@@ -1,0 +1,94 @@
+// kiln bundle check BUNDLE --trace F --arch A, kiln bundle merge BUNDLE... -o BUNDLE
+#include <deque>
+
+#include "cache/bundle_writer.hpp"
+#include "runtime/base/units.hpp"
+#include "runtime/dispatch/entry_metadata.hpp"
+#include "tools/cli/output.hpp"
+#include "tools/cli/workload.hpp"
+
+namespace kiln::core {
+namespace {
+
+std::vector<std::string> modules_in(const Bundle& bundle) {
+  std::set<std::string> names;
+  bundle.for_each_slot([&](const Bundle::Slot& slot) {
+    names.insert(Report::parse(metadata_summary(bundle.entry_in(slot).metadata)).at("module"));
+  });
+  return {names.begin(), names.end()};
+}
+
+// Looks as a device of that target would, and reads what it finds. Empty if the kernel is there.
+std::string why_missing(const Bundle& bundle, const KernelRequest& request) try {
+  if (bundle.find(request.key)) return {};
+  for (const Target& other : request.unit.target.substitutes()) {
+    if (bundle.find(request.retargeted(other).key)) return {};
+  }
+  return "not in the bundle";
+} catch (const Error& error) {
+  return error.what();
+}
+
+}  // namespace
+
+// The runtime has this bundle for its own, so its tuned rows choose as they will when it is served.
+int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
+  const Bundle bundle(invocation.bundle);
+  bundle.tuned_rows();
+  const Workload workload(runtime, invocation,
+                          invocation.traces.empty() ? modules_in(bundle) : std::vector<std::string>());
+  const std::vector<const Workload::Kernel*> kernels = workload.kernels();
+  if (kernels.empty() && workload.problems().empty())
+    fail(KILN_INVALID_ARGUMENT, "there are no calls to check, which would prove nothing");
+  Report missing = Report::array();
+  for (const auto* kernel : kernels) {
+    const KernelRequest& request = kernel->request;
+    if (const std::string why = why_missing(bundle, request); !why.empty()) {
+      missing.push_back({{"key", request.key.hex()},
+                         {"module", request.module.name},
+                         {"variant", request.variant.name},
+                         {"target", request.unit.target.name},
+                         {"call", kernel->call},
+                         {"problem", why}});
+    }
+  }
+  const bool covered = missing.empty() && workload.problems().empty();
+  if (invocation.json) {
+    print_json({{"covered", covered},
+                {"kernels", kernels.size()},
+                {"missing", missing},
+                {"problems", workload.problems()}});
+  } else {
+    if (!missing.empty()) print_table(missing, {"key", "module", "variant", "target", "call", "problem"});
+    fmt::print("{} has {} of the {} kernels that are needed\n", bundle.path(),
+               kernels.size() - missing.size(), kernels.size());
+  }
+  for (const std::string& problem : workload.problems()) fmt::print(stderr, "kiln: {}\n", problem);
+  return covered ? 0 : kExitFailed;
+}
+
+int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
+  std::deque<Bundle> bundles;
+  BundleWriter merged;
+  std::vector<TunedRow> rows;
+  for (const std::string& path : invocation.inputs) {
+    const Bundle& bundle = bundles.emplace_back(path);
+    merged.add(bundle);
+    const auto refuse = [](const std::string& problem) { throw Error(KILN_INVALID_ARGUMENT, problem); };
+    std::ranges::move(parse_tuned_table(bundle.tuned_rows(), path, refuse), std::back_inserter(rows));
+    rows = canonical_rows(std::move(rows));
+  }
+  const std::uint64_t bytes = merged.write(invocation.output, rows.empty() ? "" : format_tuned_table(rows));
+  if (invocation.json) {
+    print_json({{"path", invocation.output},
+                {"entries", merged.size()},
+                {"tuned_rows", rows.size()},
+                {"bytes", bytes}});
+  } else {
+    fmt::print("Wrote {}: {} kernels, {} tuned rows, {}\n", invocation.output, merged.size(), rows.size(),
+               describe_size(bytes));
+  }
+  return 0;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,189 @@
+// kiln cache why [MODULE | KEY]
+#include <set>
+
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/dispatch/problem.hpp"
+#include "tools/cli/cache/stored.hpp"
+
+namespace kiln::core {
+namespace {
+
+// A kernel to be explained: one that a call needs, or one that is stored.
+struct Subject {
+  std::string key;
+  Report metadata;
+  std::string stored_at;  // empty for a call's
+  bool any_compiler_will_do = false;
+  std::set<std::string> serving_keys{};  // under which a call would find it
+};
+
+Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
+  Operator& op = runtime.open(invocation.key, invocation.overrides());
+  const KernelRequest request =
+      op.request(PlaceholderCall(op.module(), invocation.first_case_of(op.module())).args(),
+                 invocation.destination_for(op));
+  Compiler compiler;
+  try {
+    const bool is_native = invocation.arch.empty() || invocation.arch == "native";
+    compiler = find_compiler(request.unit.target.backend, runtime.settings(),
+                             is_native ? device_named(invocation.device).facts().driver_major : 0);
+  } catch (const Error&) {
+    compiler = {};
+  }
+  Report metadata = Report::parse(entry_metadata(request, compiler, {}));
+  if (!compiler.libraries.empty())
+    metadata["compiler"]["version"] = "at " + compiler.libraries.front().native();
+  const bool any_will_do =
+      compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile;
+  Subject subject{request.key.hex(), metadata, "", any_will_do, {request.key.hex()}};
+  for (const Target& other : request.unit.target.substitutes()) {
+    if (any_will_do || other.processor == request.unit.target.processor)
+      subject.serving_keys.insert(request.retargeted(other).key.hex());
+  }
+  return subject;
+}
+
+Subject subject_of(Runtime& runtime, const Invocation& invocation) {
+  const bool is_key =
+      invocation.key.find_first_not_of("0123456789abcdef-") == std::string::npos &&
+      std::ranges::count(runtime.modules().survey().modules, invocation.key, &Module::name) == 0;
+  if (!is_key) return subject_of_call(runtime, invocation);
+  std::optional<Stored> stored;
+  if (!invocation.key.empty()) {
+    stored = stored_with_key(runtime, invocation);
+  } else {
+    for_each_stored(runtime, invocation, {}, [&](const Stored& each) {
+      if (!stored || each.file.last_used > stored->file.last_used) stored = each;
+    });
+  }
+  if (!stored) fail(KILN_NOT_FOUND, "there are no entries to explain; name a module");
+  return {stored->key, stored->metadata(), stored->file.path};
+}
+
+// The user's own text, between the prelude and the checks.
+std::vector<std::string> source_lines(const Report& metadata) {
+  const std::string source = metadata.value("source", "");
+  const std::size_t begin = source.find('\n', source.find("\n#line 1 ") + 1) + 1;
+  std::vector<std::string> lines(1);
+  for (const char c : source.substr(begin, source.rfind("\n#line 1 ") - begin)) {
+    c == '\n' ? void(lines.emplace_back()) : lines.back().push_back(c);
+  }
+  return lines;
+}
+
+class Comparison {
+ public:
+  Comparison(const Subject& subject, const std::string& other_key, const Report& other)
+      : wanted_(subject.metadata), found_(other) {
+    for (const char* field : {"target", "variant"}) note(field, "", wanted_[field], found_[field]);
+    compare_members("parameter", "constants", false);
+    const auto [wanted_line, found_line] = std::ranges::mismatch(wanted_source_, found_source_);
+    if (wanted_source_ != found_source_) {
+      note("source", fmt::format("line {}", wanted_line - wanted_source_.begin() + 1),
+           wanted_line != wanted_source_.end() ? Report(*wanted_line) : Report(),
+           found_line != found_source_.end() ? Report(*found_line) : Report());
+    }
+    // Another back end has another compiler, and its own options and library headers.
+    const bool same_backend = backend_of(wanted_) == backend_of(found_);
+    compare_members("header", "headers", !same_backend);
+    if (same_backend) compare_options();
+    if (same_backend && !subject.any_compiler_will_do &&
+        wanted_["compiler"]["identity"] != found_["compiler"]["identity"])
+      note("compiler", "", plain_text(wanted_["compiler"]), plain_text(found_["compiler"]));
+    if (differences.empty() && subject.key != other_key)
+      note("config", "`entry`, `pass` or `source`", "changed", nullptr);
+  }
+
+  Report differences = Report::array();
+
+ private:
+  static Backend backend_of(const Report& metadata) {
+    return Target::parse(metadata.value("target", "")).backend;
+  }
+
+  void note(const char* kind, const std::string& name, const Report& wanted, const Report& found) {
+    if (wanted != found)
+      differences.push_back({{"kind", kind}, {"name", name}, {"wanted", wanted}, {"found", found}});
+  }
+
+  void compare_members(const char* kind, const char* field, bool skip_library) {
+    std::set<std::string> names;
+    for (const Report* side : {&wanted_, &found_}) {
+      for (const auto& member : (*side)[field].items()) names.insert(member.key());
+    }
+    for (const std::string& name : names) {
+      if (!skip_library || !name.starts_with("kiln/"))
+        note(kind, name, wanted_[field].value(name, Report()), found_[field].value(name, Report()));
+    }
+  }
+
+  void compare_options() {
+    for (Report* side : {&wanted_, &found_}) {
+      Report by_name = Report::object();
+      for (const std::string flag : (*side)["options"]) {
+        const std::size_t equals = flag.find('=');
+        if (!flag.ends_with('=' + side->value("target", "")))
+          by_name[flag.substr(0, equals)] = equals != std::string::npos ? flag.substr(equals + 1) : "on";
+      }
+      (*side)["options"] = by_name;
+    }
+    compare_members("option", "options", false);
+  }
+
+  Report wanted_;
+  Report found_;
+  std::vector<std::string> wanted_source_ = source_lines(wanted_);
+  std::vector<std::string> found_source_ = source_lines(found_);
+};
+
+void print_for_people(const Report& report) {
+  fmt::print("{} for {} has the key {}.\n", plain_text(report["module"]), plain_text(report["target"]),
+             plain_text(report["key"]));
+  if (report.contains("damaged")) fmt::print("{}\n", plain_text(report["damaged"]));
+  if (report["hit"]) {
+    fmt::print("It is a hit: {}\n", plain_text(report["path"]));
+  } else if (report["nearest"].is_null()) {
+    fmt::print("No other entry is of that module: it was never compiled here, or was removed.\n");
+  } else {
+    fmt::print("The nearest other entry is {}, which differs so:\n\n", plain_text(report["nearest"]));
+    print_table(report["differences"], {"kind", "name", "wanted", "found"});
+  }
+}
+
+}  // namespace
+
+// Of entries that differ equally, the most recently used is the likeliest to have been this kernel before a
+// change.
+int run_cache_why(Runtime& runtime, const Invocation& invocation) {
+  const Subject subject = subject_of(runtime, invocation);
+  Report report{{"key", subject.key},
+                {"module", subject.metadata["module"]},
+                {"target", subject.metadata["target"]},
+                {"hit", false},
+                {"nearest", nullptr},
+                {"differences", Report::array()}};
+  std::pair least(SIZE_MAX, 0.0);
+  for_each_stored(runtime, invocation, {}, [&](const Stored& stored) {
+    const Report summary = summary_or_problem(stored);
+    if (stored.key == subject.key && summary.contains("problem")) report["damaged"] = summary["problem"];
+    const bool is_the_subject = stored.key == subject.key && stored.file.path == subject.stored_at;
+    if (report["hit"] || is_the_subject || summary.value("module", "") != report["module"]) return;
+    const Report differences = Comparison(subject, stored.key, stored.metadata()).differences;
+    const bool same_compiler =
+        std::ranges::none_of(differences, [](const Report& each) { return each["kind"] == "compiler"; });
+    if (subject.serving_keys.contains(stored.key) && same_compiler) {
+      report.update({{"hit", true},
+                     {"path", stored.file.path},
+                     {"nearest", stored.key},
+                     {"differences", Report::array()}});
+    } else if (const std::pair distance(differences.size(), -stored.file.last_used); distance < least) {
+      least = distance;
+      report.update({{"nearest", stored.key}, {"differences", differences}});
+    }
+  });
+  invocation.json ? print_json(report) : print_for_people(report);
+  return 0;
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,75 @@
+#include "tools/cli/workload.hpp"
+
+#include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/problem.hpp"
+
+namespace kiln::core {
+
+Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::vector<std::string>& modules)
+    : runtime_(runtime), targets_(invocation.targets()) {
+  for (const std::string& name : modules) add_module(name, invocation);
+  for (const std::string& path : invocation.traces) {
+    read_trace(path, [&](const TracedCall& traced) {
+      for (const Target& target : targets_)
+        add_call(runtime.open(traced.module, traced.overrides), traced.call, target);
+    });
+  }
+}
+
+void Workload::add_module(const std::string& name, const Invocation& invocation) {
+  Operator& op = runtime_.open(name, invocation.overrides());
+  const Module& module = op.module();
+  for (const Target& target : targets_) {
+    if (std::ranges::none_of(module.variants,
+                             [&](const Variant& variant) { return variant.serves(target); })) {
+      fmt::print(stderr, "kiln: {} is left out for {}, for which it has no variant\n", name, target.name);
+      continue;
+    }
+    for (const Assignments& call : cases_of(module, invocation.assignments())) add_call(op, call, target);
+    if (!invocation.settings.empty() || !op.overrides().empty()) continue;
+    for (const Destination& destination : op.destinations_for(target)) {
+      for (const TunedChoice& tuned :
+           runtime_.services().tuned.select(module, target, destination.multiprocessors).choices)
+        add_call(op, tuned.call, target);
+    }
+  }
+}
+
+// A call that is wrong in itself is bad input. One that only this target cannot take leaves the rest to be
+// built.
+void Workload::add_call(Operator& op, const Assignments& call, const Target& target) {
+  const PlaceholderCall placeholder(op.module(), call);
+  Frame frame;
+  bind_call(op.module(), placeholder.args(), frame);
+  modules_.insert(&op.module());
+  for (const Destination& destination : op.destinations_for(target)) {
+    try {
+      const Plan& plan = op.choose(placeholder.args(), destination).plan;
+      if (!plans_.insert(&plan).second) continue;
+      KernelRequest request = op.request(plan, target);
+      const std::tuple order(op.module().name, target.name, request.key);
+      kernels_.emplace(order, Kernel{std::move(request), describe(call)});
+    } catch (const Error& error) {
+      problems_.insert(error.what());
+    }
+  }
+}
+
+std::vector<const Workload::Kernel*> Workload::kernels() const {
+  std::vector<const Kernel*> ordered;
+  ordered.reserve(kernels_.size());
+  for (const auto& [order, kernel] : kernels_) ordered.push_back(&kernel);
+  return ordered;
+}
+
+std::string Workload::tuned_rows() const {
+  std::vector<TunedRow> rows;
+  for (const Module* module : modules_) {
+    for (const TunedRow* row : runtime_.services().tuned.rows_of(*module)) {
+      if (std::ranges::count(targets_, row->target.processor, &Target::processor) > 0) rows.push_back(*row);
+    }
+  }
+  return rows.empty() ? "" : format_tuned_table(canonical_rows(std::move(rows)));
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+
+#include "tools/cli/commands.hpp"
+
+namespace kiln::core {
+
+// The distinct kernels that some calls need on some targets, whatever GPU of each target they meet.
+class Workload {
+ public:
+  struct Kernel {
+    KernelRequest request;
+    std::string call;  // the first that needs it
+  };
+
+  // From the command line's traces, and from the cases and tuned shapes of `modules`.
+  Workload(Runtime& runtime, const Invocation& invocation, const std::vector<std::string>& modules);
+
+  // In an order that depends on the kernels alone.
+  std::vector<const Kernel*> kernels() const;
+
+  // Calls that no variant takes on a target.
+  const std::set<std::string>& problems() const { return problems_; }
+
+  // The tuned rows of those modules for those targets.
+  std::string tuned_rows() const;
+
+ private:
+  void add_module(const std::string& name, const Invocation& invocation);
+  void add_call(Operator& op, const Assignments& call, const Target& target);
+
+  Runtime& runtime_;
+  std::vector<Target> targets_;
+  std::set<const Module*> modules_;
+  std::set<const Plan*> plans_;
+  std::map<std::tuple<std::string, std::string, Digest>, Kernel> kernels_;
+  std::set<std::string> problems_;
+};
+
+}  // namespace kiln::core

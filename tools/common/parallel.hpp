@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+namespace kiln::core {
+
+inline unsigned cores() { return std::max(std::thread::hardware_concurrency(), 1U); }
+
+// Calls `work(i)` for each i below `count`, in about that order, on `jobs` threads. It must not throw.
+template <class Work>
+void for_each_in_parallel(std::size_t count, unsigned jobs, const Work& work) {
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::jthread> threads(std::min<std::size_t>(jobs, count));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (std::size_t i = next++; i < count; i = next++) work(i);
+    });
+  }
+}
+
+}  // namespace kiln::core

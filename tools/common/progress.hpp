@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/dispatch/counters.hpp"
+
+namespace kiln::core {
+
+// A bar with the time left, on standard error if that is a terminal. Elsewhere, a line every ten seconds.
+// Thread-safe.
+class Progress {
+ public:
+  Progress(std::string task, std::size_t total) : task_(std::move(task)), total_(total) {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void advance();
+
+ private:
+  std::string task_;
+  std::size_t total_;
+  Stopwatch stopwatch_;
+  Mutex mutex_;
+  std::size_t done_ = 0;
+  double last_shown_ = 0;
+  bool bar_is_shown_ = false;
+};
+
+}  // namespace kiln::core
