@@ -36,7 +36,10 @@ FileDescriptor::~FileDescriptor() {
 
 std::optional<InputFile> InputFile::open(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe waits for a writer.
-  FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  constexpr int kFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+  // Noting the access would be a write, and cost more than the read. Only the owner may decline it.
+  FileDescriptor file(::open(path.c_str(), kFlags | O_NOATIME));
+  if (!file && errno == EPERM) file = FileDescriptor(::open(path.c_str(), kFlags));
   if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) {
