@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <fstream>
-#include <random>
 
 #include "cache/bundle_writer.hpp"
 #include "runtime/dispatch/problem.hpp"
@@ -18,6 +17,9 @@ namespace {
 
 using bench::seconds_for;
 using Words = std::vector<std::string>;
+
+constexpr std::size_t kSmallCaches = 50;
+constexpr std::size_t kLookUps = 100 * kSmallCaches;
 
 Digest key_numbered(std::size_t number) { return Digest::of(std::to_string(number)); }
 
@@ -44,36 +46,34 @@ struct Filled {
   std::string bundle_path;
 };
 
-// The sides take turns. Each has a hundred keys, spread evenly; or, `anywhere`, draws each key from all that
-// it has.
+// `find(large, round)` looks on one side. The sides take turns.
 template <class Find>
-void report_look_up(const char* name, const Filled& small, const Filled& large, bool anywhere,
-                    const Find& find) {
-  std::mt19937_64 random(1);
+void report_look_up(const char* name, const Find& find) {
   std::array<std::vector<double>, 2> times;
-  for (int round = 0; round < 20000; ++round) {
-    const Filled& side = round % 2 == 0 ? small : large;
-    const Digest key = key_numbered(anywhere ? random() % side.count : random() % 100 * (side.count / 100));
-    times[round % 2].push_back(seconds_for([&] {
-      if (!find(side, key)) throw std::runtime_error("an entry is missing");
-    }));
+  for (std::size_t round = 0; round < kLookUps; ++round) {
+    for (const bool large : {false, true}) {
+      times[large ? 1 : 0].push_back(seconds_for([&] {
+        if (!find(large, round)) throw std::runtime_error("an entry is missing");
+      }));
+    }
   }
-  fmt::print("{:<24} {:5.1f} us with {}, {:5.1f} us with {}   {:.2f}x\n", name, 1e6 * median(times[0]),
-             small.count, 1e6 * median(times[1]), large.count, median(times[1]) / median(times[0]));
+  fmt::print("{:<40} {:5.1f} us with 100, {:5.1f} us with 100000   {:.2f}x\n", name, 1e6 * median(times[0]),
+             1e6 * median(times[1]), median(times[1]) / median(times[0]));
 }
 
-void report_look_ups(const Filled& small, const Filled& large, const Digest& compiler) {
-  const std::array bundles{Bundle(small.bundle_path), Bundle(large.bundle_path)};
-  const auto in_cache = [&](const Filled& side, const Digest& key) { return side.cache.find(key, compiler); };
-  const auto in_bundle = [&](const Filled& side, const Digest& key) {
-    return bundles[&side == &small ? 0 : 1].find(key);
-  };
-  report_look_up("cache, a hundred keys", small, large, false, in_cache);
-  report_look_up("cache, any key", small, large, true, in_cache);
-  report_look_up("bundle, a hundred keys", small, large, false, in_bundle);
-  report_look_up("bundle, any key", small, large, true, in_bundle);
-  report_look_up("opening a bundle", small, large, false,
-                 [](const Filled& side, const Digest&) { return Bundle(side.bundle_path).size() > 0; });
+// A process looks each key up once, so the first row has many small caches, and never returns to an entry. In
+// the last, the one small cache stays in the processor's caches and the large one cannot.
+template <class Find>
+void report_look_ups(const std::string& layer, const Find& find) {
+  report_look_up((layer + ", each key once").c_str(), [&](bool large, std::size_t round) {
+    return large ? find(kSmallCaches, round * 19) : find(round / 100, round % 100);
+  });
+  report_look_up((layer + ", a hundred keys over and over").c_str(), [&](bool large, std::size_t round) {
+    return large ? find(kSmallCaches, round % 100 * 1000) : find(0, round % 100);
+  });
+  report_look_up((layer + ", a hundred keys against new ones").c_str(), [&](bool large, std::size_t round) {
+    return large ? find(kSmallCaches, (round * 19) + 1) : find(0, round % 100);
+  });
 }
 
 // Seconds, and megabytes.
@@ -89,6 +89,8 @@ std::pair<double, double> run_kiln(Words words, const Environment& environment) 
 }
 
 void report_commands(const Filled& small, const Filled& large) {
+  for (const Filled* unread : {&small, &large})
+    run_kiln({"cache", "verify"}, {{"KILN_CACHE_DIR", unread->cache.folder().root()}});
   for (const Words& words :
        {Words{"cache", "stats"}, {"cache", "verify"}, {"cache", "ls"}, {"cache", "ls", "--json"}}) {
     const double few = run_kiln(words, {{"KILN_CACHE_DIR", small.cache.folder().root()}}).first;
@@ -135,11 +137,23 @@ void report() {
           .entry;
   fmt::print("entries of {} bytes\n", encode_entry(entry).size());
   report_precompiling(folder.path());
-  const Filled hundred(folder.path(), entry, 100);
-  const Filled ten_thousand(folder.path(), entry, 10'000);
-  const Filled hundred_thousand(folder.path(), entry, 100'000);
-  report_look_ups(hundred, hundred_thousand, entry.compiler);
-  report_commands(ten_thousand, hundred_thousand);
+  std::vector<Filled> filled;
+  filled.reserve(kSmallCaches + 1);
+  for (std::size_t i = 0; i < kSmallCaches; ++i)
+    filled.emplace_back(folder.path() / fmt::format("small{}", i), entry, 100);
+  filled.emplace_back(folder.path(), entry, 100'000);
+  std::vector<Bundle> bundles;
+  bundles.reserve(filled.size());
+  for (const Filled& each : filled) bundles.emplace_back(each.bundle_path);
+  report_look_ups("cache", [&](std::size_t which, std::size_t key) {
+    return filled[which].cache.find(key_numbered(key), entry.compiler);
+  });
+  report_look_ups("bundle",
+                  [&](std::size_t which, std::size_t key) { return bundles[which].find(key_numbered(key)); });
+  report_look_up("opening a bundle", [&](bool large, std::size_t) {
+    return Bundle(filled[large ? kSmallCaches : 0].bundle_path).size() > 0;
+  });
+  report_commands(Filled(folder.path(), entry, 10'000), filled.back());
 }
 
 }  // namespace
