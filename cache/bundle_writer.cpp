@@ -65,7 +65,7 @@ std::uint64_t BundleWriter::write(const fs::path& path, std::string_view tuned_r
   }
   header.seal = seal_of(header, 0);
 
-  NewFile file(path);
+  NewFile file(output_path(path));
   file.append(bytes_of(header));
   file.append({reinterpret_cast<const char*>(index.data()), index.size() * sizeof(Slot)});
   file.append(tuned_frame);

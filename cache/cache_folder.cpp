@@ -46,14 +46,19 @@ CacheFolder::CacheFolder(const fs::path& root, Origin origin) : origin_(origin) 
 }
 
 // Asked at each use, since someone else could make the folder at any time.
-std::string CacheFolder::problem() const {
+std::string CacheFolder::problem(std::string_view key) const {
   if (root_.empty()) return "there is no cache folder, since neither XDG_CACHE_HOME nor HOME names one";
-  struct stat status{};
-  if (origin_ == Origin::kNamed || ::stat(root_.c_str(), &status) != 0) return {};
-  const bool is_ours = status.st_uid == ::geteuid();
-  if (is_ours && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) return {};
-  return fmt::format("the cache folder {} is not trusted, because {}", root_.native(),
-                     is_ours ? "others can write to it" : fmt::format("user {} owns it", status.st_uid));
+  if (origin_ == Origin::kNamed) return {};
+  for (const std::string& folder :
+       {root_.native(), versioned_, fmt::format("{}/{}", versioned_, key.substr(0, kFanOutDigits))}) {
+    struct stat status{};
+    if (::stat(folder.c_str(), &status) != 0) break;
+    const bool is_ours = status.st_uid == ::geteuid();
+    if (is_ours && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) continue;
+    return fmt::format("the cache folder {} is not trusted, because {}", folder,
+                       is_ours ? "others can write to it" : fmt::format("user {} owns it", status.st_uid));
+  }
+  return {};
 }
 
 std::string CacheFolder::entry_name(const Digest& key, const Digest& compiler) {
@@ -73,7 +78,8 @@ fs::perms CacheFolder::prepare_for(const fs::path& file) const {
     make_folder(root_, origin_ == Origin::kDefault ? 0700 : 0777);
     ::stat(root_.c_str(), &root);
   }
-  if (const std::string why = problem(); !why.empty()) throw Error(KILN_IO_ERROR, why);
+  if (const std::string why = problem(file.filename().native()); !why.empty())
+    throw Error(KILN_IO_ERROR, why);
   const mode_t mode = root.st_mode & 07777;
   for (const fs::path& folder : {fs::path(versioned_), file.parent_path()}) {
     if (make_folder(folder, mode)) ::chmod(folder.c_str(), mode);

@@ -30,8 +30,8 @@ class CacheFolder {
 
   const fs::path& root() const { return root_; }
 
-  // Why it cannot be used; empty if it can.
-  std::string problem() const;
+  // Why it cannot be used, or not for that key; empty if it can.
+  std::string problem(std::string_view key = {}) const;
 
   std::string entry_path(const Digest& key, const Digest& compiler) const;
   std::string lock_path() const { return versioned_ + "/locks"; }

@@ -42,13 +42,11 @@ std::optional<Entry> read_or_miss(const std::string& path, DiskCache::Access acc
   return std::nullopt;
 }
 
-// One that merely cannot be read just now may be whole, and open elsewhere.
+// Throws for one that cannot be read, which may be whole, and open elsewhere.
 bool is_damaged_or_gone(const std::string& path) try {
   return !DiskCache::read(path);
 } catch (const DamagedEntry&) {
   return true;
-} catch (const Error&) {
-  return false;
 }
 
 }  // namespace
@@ -60,7 +58,7 @@ std::optional<Entry> DiskCache::read(const std::string& path) {
 
 std::optional<Entry> DiskCache::find(const Digest& key, const std::optional<Digest>& compiler,
                                      Access access) const {
-  if (!folder_.problem().empty()) return std::nullopt;
+  if (!folder_.problem(key.hex()).empty()) return std::nullopt;
   if (compiler) return read_or_miss(folder_.entry_path(key, *compiler), access);
   for (const CacheFile& file : list(key.hex())) {
     if (std::optional<Entry> entry = read_or_miss(file.path, access)) return entry;

@@ -28,9 +28,11 @@ std::shared_ptr<FileDescriptor> open_shared(const fs::path& path, fs::perms perm
   std::weak_ptr<FileDescriptor>& known = open_files().by_path[path];
   std::shared_ptr<FileDescriptor> file = known.lock();
   if (file) return file;
-  known = file =
-      std::make_shared<FileDescriptor>(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  if (*file && permissions != fs::perms::unknown) ::fchmod(file->get(), static_cast<mode_t>(permissions));
+  constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW;
+  FileDescriptor opened(::open(path.c_str(), kFlags | O_CREAT | O_EXCL, 0666));
+  if (opened && permissions != fs::perms::unknown) ::fchmod(opened.get(), static_cast<mode_t>(permissions));
+  if (!opened && errno == EEXIST) opened = FileDescriptor(::open(path.c_str(), kFlags));
+  known = file = std::make_shared<FileDescriptor>(std::move(opened));
   return file;
 }
 

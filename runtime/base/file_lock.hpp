@@ -15,7 +15,7 @@ class FileLock {
   // Called between tries, with the seconds waited and the holder's process id. False gives up.
   using KeepWaiting = std::function<bool(double seconds, int holder)>;
 
-  // Makes the file if need be, with those permissions unless they are `unknown`.
+  // Makes the file if need be, with those permissions unless they are `unknown`. It follows no link.
   FileLock(const fs::path& path, std::uint64_t byte, const KeepWaiting& keep_waiting,
            fs::perms permissions = fs::perms::unknown);
   FileLock(const FileLock&) = delete;

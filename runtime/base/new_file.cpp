@@ -75,8 +75,17 @@ bool NewFile::publish_unless_present() {
   return true;
 }
 
+fs::path output_path(const fs::path& named) {
+  std::error_code absent;
+  const fs::file_status status = fs::status(named, absent);
+  if (!fs::exists(status)) return named;
+  if (!fs::is_regular_file(status))
+    fail(KILN_INVALID_ARGUMENT, "cannot write {}: it is not a regular file", named.native());
+  return fs::is_symlink(named) ? fs::canonical(named) : named;
+}
+
 void write_file_atomically(const fs::path& path, std::string_view contents) {
-  NewFile file(path);
+  NewFile file(output_path(path));
   file.append(contents);
   file.replace();
 }

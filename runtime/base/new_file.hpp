@@ -34,6 +34,11 @@ class NewFile {
   bool named_ = false;
 };
 
+// Where to write a file that the user named: through any link. Throws for a folder, a pipe or a device, which
+// a new file would take the place of.
+fs::path output_path(const fs::path& named);
+
+// To its output_path.
 void write_file_atomically(const fs::path& path, std::string_view contents);
 
 }  // namespace kiln::core

@@ -92,11 +92,11 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
   kiln_device id{};
   if (!binder_.bind(args, frame, id)) [[unlikely]]
     id = bind_call(module_, args, frame);
-  if (recorder_) [[unlikely]]
-    recorder_->note(frame);
   OnDevice* found = table_.find(id, frame);
   OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
   Plan& plan = entry.specialization.choose(frame);
+  if (recorder_) [[unlikely]]
+    recorder_->note(frame);
   frame[kWorkspaceSlot] = reinterpret_cast<std::intptr_t>(workspace);
   plan.program.run(frame);
   return {entry.device, plan};
@@ -184,8 +184,8 @@ Operator::Outlook Operator::query(Args args) try {
 Operator::Choice Operator::choose(Args args, const Destination& destination) try {
   Frame call;
   bind_call(module_, args, call);
-  std::vector<std::int64_t> key;
-  for (const Slot slot : module_.key_slots) key.push_back(call[slot]);
+  std::vector<std::int64_t> key(module_.key_slots.size());
+  std::ranges::transform(module_.key_slots, key.begin(), [&](Slot slot) { return call[slot]; });
   const std::scoped_lock lock(choosing_);
   std::shared_ptr<Specialization>& known =
       elsewhere_[{destination.target.name, destination.multiprocessors, key}];

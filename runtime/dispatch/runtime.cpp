@@ -31,10 +31,11 @@ Operator& Runtime::open(const std::string& name, const Overrides& overrides) {
 
 void Runtime::preload(const std::string& path, Device& device) {
   if (!Bundle::is_one(InputFile::open_existing(path))) {
-    return read_trace(path, [&](const TracedCall& traced) {
+    read_trace(path, [&](const TracedCall& traced) {
       Operator& op = open(traced.module, traced.overrides);
       op.prepare_in_background(PlaceholderCall(op.module(), traced.call, device.facts().id).args());
     });
+    return;
   }
   const auto bundle = std::make_shared<const Bundle>(path);
   bundle->for_each_slot([&](const Bundle::Slot& slot) {

@@ -62,9 +62,10 @@ std::string trace_line(const TracedCall& traced) {
                      json_object(traced.call, R"("{}":"{}")"));
 }
 
-void parse_trace(std::string bytes, const std::string& origin,
-                 const std::function<void(const TracedCall&)>& visit) {
+std::size_t parse_trace(std::string bytes, const std::string& origin,
+                        const std::function<void(const TracedCall&)>& visit) {
   std::size_t number = 0;
+  std::size_t skipped = 0;
   try {
     const std::string text = decode_text(std::move(bytes));
     for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
@@ -73,6 +74,7 @@ void parse_trace(std::string bytes, const std::string& origin,
       end += text.compare(end, 2, "\r\n") == 0 ? 1 : 0;
       ++number;
       if (is_cut_short(line)) {
+        ++skipped;
         log(LogLevel::kWarn, fmt::format("{}:{}: this line is cut short, and is skipped", origin, number));
       } else if (!line.empty()) {
         visit(parse_line(line));
@@ -81,12 +83,13 @@ void parse_trace(std::string bytes, const std::string& origin,
   } catch (const Error& error) {
     fail_in(fmt::format("{}:{}", origin, number), error);
   }
+  return skipped;
 }
 
-void read_trace(const std::string& path, const std::function<void(const TracedCall&)>& visit) {
+std::size_t read_trace(const std::string& path, const std::function<void(const TracedCall&)>& visit) {
   std::optional<std::string> bytes = read_file(path, kMaxTraceBytes);
   if (!bytes) fail(KILN_NOT_FOUND, "there is no trace {}; record one with KILN_RECORD", path);
-  parse_trace(std::move(*bytes), path, visit);
+  return parse_trace(std::move(*bytes), path, visit);
 }
 
 // Learns the lines that others have added. False if the file ends in the middle of one.
@@ -117,7 +120,7 @@ bool TraceWriter::catch_up(const FileDescriptor& file) {
 void TraceWriter::write(const std::string& line) {
   std::error_code reported_next;
   fs::create_directories(path_.parent_path(), reported_next);
-  const FileLock lock(path_, 0, FileLock::for_seconds(1));
+  const FileLock lock(fs::weakly_canonical(path_, reported_next), 0, FileLock::for_seconds(1));
   if (!lock.file()) throw Error(KILN_IO_ERROR, describe_errno(errno));
   const bool at_line_start = catch_up(lock.file());
   if (known_lines_.contains(Digest::of(line))) return;

@@ -26,10 +26,10 @@ constexpr std::size_t kMaxTraceLineBytes = std::size_t{64} << 10;
 std::string trace_line(const TracedCall& traced);
 
 // An error, `visit`'s too, names the file and line. A line that a killed writer cut short is skipped with a
-// warning.
-void read_trace(const std::string& path, const std::function<void(const TracedCall&)>& visit);
-void parse_trace(std::string bytes, const std::string& origin,
-                 const std::function<void(const TracedCall&)>& visit);
+// warning; both return how many were.
+std::size_t read_trace(const std::string& path, const std::function<void(const TracedCall&)>& visit);
+std::size_t parse_trace(std::string bytes, const std::string& origin,
+                        const std::function<void(const TracedCall&)>& visit);
 
 // Appends to a trace that other threads and processes append to as well. If it cannot, that costs one
 // warning.

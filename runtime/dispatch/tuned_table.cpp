@@ -1,6 +1,7 @@
 #include "runtime/dispatch/tuned_table.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "runtime/base/csv.hpp"
 #include "runtime/base/error.hpp"
@@ -38,14 +39,13 @@ Column column_named(std::string_view name) {
 
 bool is_known_column(std::string_view name) { return column_named(name) != kShape; }
 
-// With a decimal point or comma. Other tools mark a failure with -1 or inf.
+// With a decimal point or comma. Anything else, such as -1, inf or n/a, is unknown: no choice rests on it.
 double measurement_in(std::string cell) {
   const bool comma_is_decimal = cell.rfind(',') + 1 > cell.rfind('.') + 1;
   std::erase_if(cell, [&](char c) { return c == ' ' || c == (comma_is_decimal ? '.' : ','); });
   std::ranges::replace(cell, ',', '.');
-  const std::optional<double> number = cell.empty() ? 0.0 : parse_number<double>(cell);
-  if (!number) fail(KILN_INVALID_ARGUMENT, "'{}' is not a number", cell);
-  return std::isfinite(*number) && *number > 0 ? *number : 0;
+  const double number = parse_number<double>(cell).value_or(0);
+  return std::isfinite(number) && number > 0 ? number : 0;
 }
 
 void read_cell(Column column, const std::string& heading, const std::string& cell, TunedRow& row) {
@@ -91,10 +91,9 @@ std::vector<Column> columns_of(const Cells& header, const std::string& origin) {
 
 std::string TunedRow::subject() const {
   Assignments sorted;
-  // Padded, so that numbers sort as numbers.
   for (const auto& [name, cell] : shape) {
     const std::optional<std::int64_t> number = whole_number_in(cell);
-    sorted.emplace_back(name, number ? fmt::format("{:020}", *number) : lower_case(cell));
+    sorted.emplace_back(name, number ? std::to_string(*number) : lower_case(cell));
   }
   std::ranges::sort(sorted);
   return fmt::format("{} {} {} {}", module, target.processor, multiprocessors, describe(sorted));
@@ -153,14 +152,14 @@ std::string format_tuned_table(const std::vector<TunedRow>& rows) {
 }
 
 std::vector<TunedRow> canonical_rows(std::vector<TunedRow> rows) {
-  std::map<std::string, TunedRow> by_subject;
+  std::set<std::string> subjects;
+  std::vector<TunedRow> kept;
   for (TunedRow& row : rows) {
-    std::string subject = row.subject();
-    by_subject.try_emplace(std::move(subject), std::move(row));
+    if (subjects.insert(row.subject()).second) kept.push_back(std::move(row));
   }
-  rows.clear();
-  for (auto& [subject, row] : by_subject) rows.push_back(std::move(row));
-  return rows;
+  std::ranges::stable_sort(kept, {},
+                           [](const TunedRow& row) { return std::tie(row.module, row.target.processor); });
+  return kept;
 }
 
 }  // namespace kiln::core

@@ -39,7 +39,8 @@ std::vector<TunedRow> parse_tuned_table(std::string bytes, const std::string& or
 
 std::string format_tuned_table(const std::vector<TunedRow>& rows);
 
-// The first row on each subject, in order of subject.
+// The first row on each subject, grouped by module and processor. Within those their order, which decides
+// among rows that overlap, is kept.
 std::vector<TunedRow> canonical_rows(std::vector<TunedRow> rows);
 
 }  // namespace kiln::core

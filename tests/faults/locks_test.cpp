@@ -51,6 +51,13 @@ TEST_F(Locks, DebrisThatNamesALiveProcessIsIgnored) {
   EXPECT_EQ(warnings, "");
 }
 
+TEST_F(Locks, ALinkInPlaceOfTheLockFileIsNotFollowed) {
+  fs::create_directories(folder / "cache/v1");
+  fs::create_symlink(folder.write("mine", "longer than the total that is kept"), folder / "cache/v1/locks");
+  EXPECT_EQ(survives(""), 1);
+  EXPECT_EQ(contents_of(folder / "mine"), "longer than the total that is kept");
+}
+
 TEST_F(Locks, ResultsAreRightWhereLockingFailsOrMeansNothing) {
   for (const std::string& fault : {std::to_string(ENOLCK), std::to_string(ENOSYS), std::string("pretend")}) {
     for (int i = 0; i < 6; ++i) start("lock=" + fault);

@@ -1,7 +1,7 @@
 // A cache folder that is full, failing, read-only, absent or someone else's.
 #include <sys/stat.h>
 
-#include "runtime/base/error.hpp"
+#include "cache/disk_cache.hpp"
 #include "tests/faults/faults.hpp"
 
 namespace kiln::core {
@@ -81,6 +81,7 @@ TEST_F(Storage, AStaleHandleIsAMissAndTheEntryIsNotOverwritten) {
   fs::create_hard_link(entry, folder / "keeps the inode taken");
   for (const char* step : {"open", "read"}) {
     EXPECT_EQ(survives(fmt::format("{}={}", step, ESTALE)), 1);
+    EXPECT_EQ(warning_count(), 1);
     EXPECT_THAT(cache_files(), ElementsAre(entry));
     EXPECT_EQ(inode_of(entry), inode_of(folder / "keeps the inode taken"));
   }
@@ -148,6 +149,10 @@ TEST_F(Storage, TheDefaultFolderIsPrivateAndNotTrustedOnceItIsNot) {
     EXPECT_THAT(warnings, mentions(root.native(), "not trusted", "others can write"));
     EXPECT_EQ(warning_count(), 1);
   }
+  fs::permissions(root, fs::perms::owner_all);
+  fs::permissions(fs::path(DiskCache(root).list().at(0).path).parent_path(), fs::perms::all);
+  EXPECT_EQ(survives(""), 1);
+  EXPECT_THAT(warnings, mentions("not trusted"));
   environment["KILN_CACHE_DIR"] = root;
   EXPECT_EQ(survives(""), 0);
 }

@@ -1,4 +1,6 @@
 // Record, precompile, check, merge and serve.
+#include <sys/stat.h>
+
 #include <deque>
 
 #include "runtime/base/text.hpp"
@@ -101,6 +103,9 @@ TEST_F(Deployment, RecordingSurvivesATornLineAndSparesAFileThatIsNoTrace) {
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, mentions(trace + ":1", "cut short"));
   EXPECT_THAT(outcome.out, mentions("scale"));
+  report({"precompile", "--trace", trace, "--arch", "cpu", "-o", bundle});
+  EXPECT_THAT(refusal({"bundle", "check", bundle, "--trace", trace, "--arch", "cpu"}, 1),
+              mentions("cannot be checked"));
   environment["KILN_RECORD"] = folder.write("notes.txt", "mine\n");
   EXPECT_THAT(run(running("scale")).err, mentions("cannot record", "something other than a trace"));
   EXPECT_EQ(contents_of(folder / "notes.txt"), "mine\n");
@@ -132,8 +137,9 @@ TEST_F(Deployment, TheSameInputsGiveTheSameBytesShardedOrNot) {
 
 TEST_F(Deployment, ABundleHasTheKernelsThatTunedRowsSelectAndCarriesTheRows) {
   record({{}});
-  environment["KILN_TUNED"] =
-      folder.write("t.csv", "module,target,T,N,variant,params\nscale,cpu,f32,4,portable,THREADS=256\n");
+  environment["KILN_TUNED"] = folder.write("t.csv",
+                                           "module,target,T,N,variant,params\nscale,cpu,f32,4,portable,"
+                                           "THREADS=256\nscale,cpu,,4,portable,THREADS=64\n");
   report({"precompile", "--trace", trace, "--arch", "cpu", "-o", bundle});
   environment.erase("KILN_TUNED");
   const json entries = report({"cache", "ls", "--bundle", bundle});
@@ -152,6 +158,36 @@ TEST_F(Deployment, NoBundleIsWrittenWithAHoleAndOtherVendorsModulesAreLeftOut) {
   folder.write("offset.h", "static_assert(sizeof(T) == 4);\nconstexpr float kOffset = 1;");
   EXPECT_THAT(refusal({"precompile", "scale", "--arch", "cpu", "-o", bundle}, 1), mentions("cannot compile"));
   EXPECT_FALSE(fs::exists(bundle));
+}
+
+TEST_F(Deployment, ARefusedCallIsNotRecordedAndBadInputReplacesNoBundle) {
+  environment["KILN_RECORD"] = trace;
+  refusal(running("scale", {"--param", "THREADS=7"}));
+  record({{}});
+  fs::create_symlink(folder.write(bundle, "old"), folder / "link");
+  const auto build = [&](const std::string& calls, const std::string& to) {
+    return Words{"precompile", "--trace", calls, "--arch", "cpu", "-o", to};
+  };
+  EXPECT_THAT(refusal(build(folder.write("empty", ""), bundle)), mentions("no calls"));
+  EXPECT_THAT(refusal({"precompile", "--trace", trace, "--set", "T=f16"}), mentions("not a trace"));
+  environment["KILN_TUNED"] = folder / "absent.csv";
+  EXPECT_THAT(refusal(build(trace, bundle)), mentions("absent.csv"));
+  environment.erase("KILN_TUNED");
+  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(refusal(build(trace, folder / "pipe")), mentions("not a regular file"));
+  EXPECT_EQ(contents_of(bundle), "old");
+  report(build(trace, folder / "link"));
+  EXPECT_EQ(report({"cache", "stats", "--bundle", bundle})["entries"], 1);
+}
+
+TEST_F(Deployment, MergingSaysWhenTunedRowsDisagree) {
+  for (const std::string threads : {"64", "256"}) {
+    environment["KILN_TUNED"] =
+        folder.write("t.csv", "module,target,N,variant,params\nscale,cpu,4,portable,THREADS=" + threads);
+    report({"precompile", "scale", "--arch", "cpu", "-o", folder / threads});
+  }
+  EXPECT_THAT(run({"bundle", "merge", folder / "64", folder / "256", "-o", bundle}).err,
+              mentions("64:2 and ", "256:2 disagree"));
 }
 
 TEST_F(Deployment, ADamagedBundleIsNamedAndNeverRun) {

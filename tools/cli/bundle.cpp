@@ -38,8 +38,9 @@ int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
   const Workload workload(runtime, invocation,
                           invocation.traces.empty() ? modules_in(bundle) : std::vector<std::string>());
   const std::vector<const Workload::Kernel*> kernels = workload.kernels();
-  if (kernels.empty() && workload.problems().empty())
-    fail(KILN_INVALID_ARGUMENT, "there are no calls to check, which would prove nothing");
+  std::set<std::string> problems = workload.problems();
+  if (workload.torn_lines() > 0)
+    problems.insert("a call that was cut short cannot be checked; record again, or delete that line");
   Report missing = Report::array();
   for (const auto* kernel : kernels) {
     const KernelRequest& request = kernel->request;
@@ -52,18 +53,16 @@ int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
                          {"problem", why}});
     }
   }
-  const bool covered = missing.empty() && workload.problems().empty();
+  const bool covered = missing.empty() && problems.empty();
   if (invocation.json) {
-    print_json({{"covered", covered},
-                {"kernels", kernels.size()},
-                {"missing", missing},
-                {"problems", workload.problems()}});
+    print_json(
+        {{"covered", covered}, {"kernels", kernels.size()}, {"missing", missing}, {"problems", problems}});
   } else {
     if (!missing.empty()) print_table(missing, {"key", "module", "variant", "target", "call", "problem"});
     fmt::print("{} has {} of the {} kernels that are needed\n", bundle.path(),
                kernels.size() - missing.size(), kernels.size());
   }
-  for (const std::string& problem : workload.problems()) fmt::print(stderr, "kiln: {}\n", problem);
+  for (const std::string& problem : problems) fmt::print(stderr, "kiln: {}\n", problem);
   return covered ? 0 : kExitFailed;
 }
 
@@ -71,13 +70,22 @@ int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
   std::deque<Bundle> bundles;
   BundleWriter merged;
   std::vector<TunedRow> rows;
+  std::map<std::string, std::size_t> first_on_subject;
   for (const std::string& path : invocation.inputs) {
     const Bundle& bundle = bundles.emplace_back(path);
     merged.add(bundle);
     const auto refuse = [](const std::string& problem) { throw Error(KILN_INVALID_ARGUMENT, problem); };
-    std::ranges::move(parse_tuned_table(bundle.tuned_rows(), path, refuse), std::back_inserter(rows));
-    rows = canonical_rows(std::move(rows));
+    for (TunedRow& row : parse_tuned_table(bundle.tuned_rows(), path, refuse)) {
+      const auto [first, is_new] = first_on_subject.emplace(row.subject(), rows.size());
+      if (is_new) {
+        rows.push_back(std::move(row));
+      } else if (rows[first->second].choice != row.choice) {
+        fmt::print(stderr, "kiln: the tuned rows {} and {} disagree; the first is kept\n",
+                   rows[first->second].place, row.place);
+      }
+    }
   }
+  rows = canonical_rows(std::move(rows));
   const std::uint64_t bytes = merged.write(invocation.output, rows.empty() ? "" : format_tuned_table(rows));
   if (invocation.json) {
     print_json({{"path", invocation.output},

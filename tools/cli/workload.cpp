@@ -1,5 +1,7 @@
 #include "tools/cli/workload.hpp"
 
+#include "runtime/base/csv.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/problem.hpp"
 
@@ -7,13 +9,21 @@ namespace kiln::core {
 
 Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::vector<std::string>& modules)
     : runtime_(runtime), targets_(invocation.targets()) {
+  if (modules.empty() && (!invocation.settings.empty() || !invocation.overrides().empty()))
+    fail(KILN_INVALID_ARGUMENT,
+         "--set, --variant and --param change a module's cases, not a trace; name the module");
+  // A call can do without a table. What is built without one would be wrong for as long as it is deployed.
+  for (const std::string& path : split(runtime.settings().tuned.value, ':'))
+    parse_tuned_table(CsvReader::read_bytes(path), path, [](const std::string&) {});
   for (const std::string& name : modules) add_module(name, invocation);
   for (const std::string& path : invocation.traces) {
-    read_trace(path, [&](const TracedCall& traced) {
+    torn_lines_ += read_trace(path, [&](const TracedCall& traced) {
       for (const Target& target : targets_)
         add_call(runtime.open(traced.module, traced.overrides), traced.call, target);
     });
   }
+  if (kernels_.empty() && problems_.empty())
+    fail(KILN_INVALID_ARGUMENT, "there are no calls, and so no kernels, for those targets");
 }
 
 void Workload::add_module(const std::string& name, const Invocation& invocation) {
@@ -50,7 +60,7 @@ void Workload::add_call(Operator& op, const Assignments& call, const Target& tar
       const std::tuple order(op.module().name, target.name, request.key);
       kernels_.emplace(order, Kernel{std::move(request), describe(call)});
     } catch (const Error& error) {
-      problems_.insert(error.what());
+      problems_.insert(fmt::format("{} (for the call {})", error.what(), describe(call)));
     }
   }
 }

@@ -23,6 +23,9 @@ class Workload {
   // Calls that no variant takes on a target.
   const std::set<std::string>& problems() const { return problems_; }
 
+  // Of the traces: each stood for a call that is not known.
+  std::size_t torn_lines() const { return torn_lines_; }
+
   // The tuned rows of those modules for those targets.
   std::string tuned_rows() const;
 
@@ -36,6 +39,7 @@ class Workload {
   std::set<const Plan*> plans_;
   std::map<std::tuple<std::string, std::string, Digest>, Kernel> kernels_;
   std::set<std::string> problems_;
+  std::size_t torn_lines_ = 0;
 };
 
 }  // namespace kiln::core
