@@ -94,14 +94,16 @@ bool CsvReader::read_line(Cells& cells) {
   cells.clear();
   if (position_ >= text_.size()) return false;
   line_ = next_line_++;
-  do {
+  for (bool more = true; more;) {
     std::string cell = read_cell();
     if (cells.size() < kMaxCsvColumns) {
       cells.push_back(std::move(cell));
     } else if (!cell.empty()) {
       fail(KILN_INVALID_ARGUMENT, "{}: the limit is {} columns", place(), kMaxCsvColumns);
     }
-  } while (position_ < text_.size() && text_[position_++] == separator_);
+    if (position_ == text_.size()) break;
+    more = text_[position_++] == separator_;
+  }
   if (text_.compare(position_ - 1, 2, "\r\n") == 0) ++position_;
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
   return true;
@@ -128,7 +130,7 @@ std::string CsvReader::place(std::size_t column) const {
 std::string csv_line(const Cells& cells) {
   Cells written;
   for (std::string cell : cells) {
-    if (looks_like_formula(cell)) cell.insert(0, "'");
+    if (looks_like_formula(cell)) cell.insert(cell.begin(), '\'');
     if (cell.find_first_of(",;|\t\"\r\n") != std::string::npos) {
       std::string quoted = "\"";
       for (const char c : cell) quoted.append(c == '"' ? 2 : 1, c);

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
@@ -47,7 +46,7 @@ std::string_view slice(std::string_view bytes, std::uint64_t offset, std::uint64
 template <class Record>
 Record record_at(std::string_view bytes, std::uint64_t offset) {
   Record record;
-  std::memcpy(&record, slice(bytes, offset, sizeof(Record)).data(), sizeof(Record));
+  slice(bytes, offset, sizeof(Record)).copy(reinterpret_cast<char*>(&record), sizeof(Record));
   return record;
 }
 

@@ -24,7 +24,7 @@ TemporaryFolder make_temporary_folder() {
   for (const std::string& parent :
        {environment("TMPDIR"), std::string(has_room ? "/dev/shm" : ""), std::string("/tmp")}) {
     try {
-      if (!parent.empty()) return TemporaryFolder(parent, "kiln-hiprtc-");
+      if (!parent.empty()) return {parent, "kiln-hiprtc-"};
     } catch (const Error& error) {
       problems += fmt::format("{}; ", error.what());
     }

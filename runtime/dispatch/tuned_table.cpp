@@ -153,13 +153,14 @@ std::string format_tuned_table(const std::vector<TunedRow>& rows) {
 
 std::vector<TunedRow> canonical_rows(std::vector<TunedRow> rows) {
   std::set<std::string> subjects;
-  std::vector<TunedRow> kept;
+  std::multimap<std::pair<std::string, std::string>, TunedRow> grouped;  // equal keys stay in order
   for (TunedRow& row : rows) {
-    if (subjects.insert(row.subject()).second) kept.push_back(std::move(row));
+    const std::pair group(row.module, row.target.processor);
+    if (subjects.insert(row.subject()).second) grouped.emplace(group, std::move(row));
   }
-  std::ranges::stable_sort(kept, {},
-                           [](const TunedRow& row) { return std::tie(row.module, row.target.processor); });
-  return kept;
+  rows.clear();
+  for (auto& [group, row] : grouped) rows.push_back(std::move(row));
+  return rows;
 }
 
 }  // namespace kiln::core

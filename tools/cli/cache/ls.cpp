@@ -19,14 +19,13 @@ struct Row {
 // The largest and the most recently used come first.
 void sort_rows(std::vector<Row>& rows, const Invocation& invocation) {
   const std::string& by = invocation.sort;
-  if (by == "size")
-    std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return row.file.bytes; });
-  if (by == "age")
-    std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return row.file.last_used; });
-  if (by == "module")
-    std::ranges::stable_sort(rows, {}, [](const Row& row) { return std::tie(row.module, row.target); });
-  if (by == "target")
-    std::ranges::stable_sort(rows, {}, [](const Row& row) { return std::tie(row.target, row.module); });
+  std::ranges::sort(rows, [&](const Row& a, const Row& b) {
+    if (by == "size") return std::tie(b.file.bytes, a.key) < std::tie(a.file.bytes, b.key);
+    if (by == "age") return std::tie(b.file.last_used, a.key) < std::tie(a.file.last_used, b.key);
+    if (by == "module") return std::tie(a.module, a.target, a.key) < std::tie(b.module, b.target, b.key);
+    if (by == "target") return std::tie(a.target, a.module, a.key) < std::tie(b.target, b.module, b.key);
+    return a.key < b.key;
+  });
   if (invocation.reverse) std::ranges::reverse(rows);
 }
 

@@ -74,8 +74,8 @@ std::vector<std::string> source_lines(const Report& metadata) {
 
 class Comparison {
  public:
-  Comparison(const Subject& subject, const std::string& other_key, const Report& other)
-      : wanted_(subject.metadata), found_(other) {
+  Comparison(const Subject& subject, const std::string& other_key, Report other)
+      : wanted_(subject.metadata), found_(std::move(other)) {
     for (const char* field : {"target", "variant"}) note(field, "", wanted_[field], found_[field]);
     compare_members("parameter", "constants", false);
     const auto [wanted_line, found_line] = std::ranges::mismatch(wanted_source_, found_source_);
@@ -109,7 +109,7 @@ class Comparison {
 
   void compare_members(const char* kind, const char* field, bool skip_library) {
     std::set<std::string> names;
-    for (const Report* side : {&wanted_, &found_}) {
+    for (Report* side : {&wanted_, &found_}) {
       for (const auto& member : (*side)[field].items()) names.insert(member.key());
     }
     for (const std::string& name : names) {
@@ -168,7 +168,7 @@ int run_cache_why(Runtime& runtime, const Invocation& invocation) {
     const Report summary = summary_or_problem(stored);
     if (stored.key == subject.key && summary.contains("problem")) report["damaged"] = summary["problem"];
     const bool is_the_subject = stored.key == subject.key && stored.file.path == subject.stored_at;
-    if (report["hit"] || is_the_subject || summary.value("module", "") != report["module"]) return;
+    if (report["hit"] || is_the_subject || summary.value("module", "") != report.value("module", "")) return;
     const Report differences = Comparison(subject, stored.key, stored.metadata()).differences;
     const bool same_compiler =
         std::ranges::none_of(differences, [](const Report& each) { return each["kind"] == "compiler"; });
