@@ -6,6 +6,8 @@
 namespace kiln::core {
 namespace {
 
+constexpr double kSecondsInSilence = 5;  // of a wait for another process
+
 std::string_view hint_for(std::string_view log) {
   const bool lacks_header = log.find("file not found") != std::string_view::npos ||
                             log.find("open source file") != std::string_view::npos;
@@ -59,7 +61,6 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
 // The entry may also appear while the lock is still held: from a holder that then stopped, or a waiter that
 // gave up.
 FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const Digest& compiler) const {
-  constexpr double kSecondsInSilence = 5;
   const double limit = settings_.lock_timeout_seconds;
   return [&, compiler, limit, said = false](double seconds, int holder) mutable {
     if (seconds > std::min(kSecondsInSilence, limit / 2) && !std::exchange(said, true)) {

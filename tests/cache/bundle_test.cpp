@@ -43,8 +43,8 @@ TEST(Bundle, FindsExactlyWhatWasAddedInAnyOrder) {
   const TempDir folder;
   std::mt19937_64 random(5);
   for (const std::size_t count : {0, 1, 2, 7, 100, 2000}) {
-    std::vector<Entry> entries;
-    for (std::size_t i = 0; i < count; ++i) entries.push_back(entry_numbered(random()));
+    std::vector<Entry> entries(count);
+    std::ranges::generate(entries, [&] { return entry_numbered(random()); });
     // Keys that crowd one slot, at both ends of the index.
     for (std::size_t i = 0; i < count / 4; ++i)
       std::fill_n(entries[i].key.bytes.begin(), 4, i % 2 == 0 ? 0 : 255);

@@ -25,7 +25,7 @@ std::string every_pattern_of(const core::DType& type) {
 TEST(HostFloats, HaveTheEightBitFormatsPublishedLimits) {
   const double nan = std::nan("");
   for (const auto& [name, expected] : {std::pair("f8_e4m3", std::array{0x1p-9, 384.0, 448.0, nan, -0.0}),
-                                       {"f8_e5m2", {0x1p-16, double{INFINITY}, nan, nan, -0.0}},
+                                       {"f8_e5m2", {0x1p-16, HUGE_VAL, nan, nan, -0.0}},
                                        {"f8_e4m3fnuz", {0x1p-10, 192.0, 224.0, 240.0, nan}},
                                        {"f8_e5m2fnuz", {0x1p-17, 32768.0, 49152.0, 57344.0, nan}}}) {
     EXPECT_TRUE(std::ranges::equal(core::decode_floats("\x01\x7c\x7e\x7f\x80", core::dtype_named(name)),
@@ -66,7 +66,7 @@ class Numbers : public OnDevice {
     expect_conversion(every_pattern_of(narrow), narrow, wide);
     const std::vector<double> exact = core::decode_floats(every_pattern_of(narrow), narrow);
     std::vector<double> x{65519.996, 65520, 3.4e38, 1e-45,  -1e-30,   -0.0,
-                          248,       464,   465,    -61440, INFINITY, -INFINITY};
+                          248,       464,   465,    -61440, HUGE_VAL, -HUGE_VAL};
     for (std::size_t i = 0; i + 1 < exact.size(); ++i) {
       const auto tie = static_cast<float>((exact[i] + exact[i + 1]) / 2);
       x.insert(x.end(), {exact[i], tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});

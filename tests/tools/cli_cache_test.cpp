@@ -84,9 +84,10 @@ TEST_F(CliCache, PrunesBySizeAgeAndModuleAndClearsOnlyItsOwn) {
   EXPECT_EQ(report({"cache", "prune", "--max-size", "0", "--dry-run"})["removed"], 4);
   EXPECT_EQ(report({"cache", "prune", "--module", "sample"})["removed"], 0);
   EXPECT_EQ(report({"cache", "prune"})["removed"], 0);
-  EXPECT_EQ(report({"cache", "prune", "--older-than", "3.5d"})["keys"], json({entries[3]["key"]}));
+  EXPECT_EQ(report({"cache", "prune", "--older-than", "3.5d"})["keys"], json::array({entries[3]["key"]}));
   const int two = entries[0]["bytes"].get<int>() + entries[1]["bytes"].get<int>();
-  EXPECT_EQ(report({"cache", "prune", "--max-size", std::to_string(two)})["keys"], json({entries[2]["key"]}));
+  EXPECT_EQ(report({"cache", "prune", "--max-size", std::to_string(two)})["keys"],
+            json::array({entries[2]["key"]}));
   EXPECT_EQ(report({"cache", "clear"})["removed"], 2);
   EXPECT_THAT(cache_files(), ::testing::UnorderedElementsAreArray(foreign));
 }
