@@ -15,15 +15,15 @@ namespace kiln::core::hip {
 
 using namespace test::stand_in;
 
-struct OpaqueFunction {
+struct OpaqueHipFunction {
   int ordinal;
   Twin twin;
 };
 
-struct OpaqueModule {
+struct OpaqueHipModule {
   int ordinal;
   std::string_view image;  // not copied, as HIP does not promise to
-  std::list<OpaqueFunction> functions;
+  std::list<OpaqueHipFunction> functions;
 };
 
 namespace {
@@ -38,7 +38,7 @@ struct State {
   std::vector<std::string> gpus = list_in("STAND_IN_AMD_GPUS", "");
   std::vector<test::stand_in::Stream*> default_streams;
   std::mutex mutex;
-  std::list<OpaqueModule> modules;
+  std::list<OpaqueHipModule> modules;
 };
 
 State& state() {
@@ -83,12 +83,13 @@ Result load(Module* module, const void* image) {
   if (header.e_machine != EM_AMDGPU || !can_run(state().gpus[current], header.e_flags))
     return kNoBinaryForGpu;
   const std::scoped_lock lock(state().mutex);
-  return give(module, &state().modules.emplace_back(OpaqueModule{current, bytes, {}}));
+  return give(module, &state().modules.emplace_back(OpaqueHipModule{current, bytes, {}}));
 }
 
 Result find_function(Function* function, Module module, const char* name) {
   if (module->image.find('\0' + std::string(name) + ".kd") == std::string_view::npos) return kErrorNotFound;
-  const OpaqueFunction found{module->ordinal, find_twin != nullptr ? find_twin(module->image, name) : Twin()};
+  const OpaqueHipFunction found{module->ordinal,
+                                find_twin != nullptr ? find_twin(module->image, name) : Twin()};
   return give(function, &module->functions.emplace_back(found));
 }
 

@@ -24,7 +24,7 @@ std::vector<fs::path> files_at_hand() {
   std::error_code vanished;
   for (fs::recursive_directory_iterator item(scratch_dir(), vanished), end; item != end;
        item.increment(vanished))
-    files.push_back(*item);
+    files.emplace_back(*item);
   for (const core::CacheFile& file : core::DiskCache(shared_cache()).list()) files.push_back(file.path);
   return files;
 }

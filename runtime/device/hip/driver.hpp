@@ -11,8 +11,8 @@
 namespace kiln::core::hip {
 
 using Result = int;
-using Module = struct OpaqueModule*;
-using Function = struct OpaqueFunction*;
+using Module = struct OpaqueHipModule*;
+using Function = struct OpaqueHipFunction*;
 using Event = void*;
 using Graph = void*;
 using GraphExec = void*;
