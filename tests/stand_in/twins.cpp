@@ -25,7 +25,7 @@ std::vector<fs::path> files_at_hand() {
   for (fs::recursive_directory_iterator item(scratch_dir(), vanished), end; item != end;
        item.increment(vanished))
     files.emplace_back(*item);
-  for (const core::CacheFile& file : core::DiskCache(shared_cache()).list()) files.push_back(file.path);
+  for (const core::CacheFile& file : core::DiskCache(shared_cache()).list()) files.emplace_back(file.path);
   return files;
 }
 
