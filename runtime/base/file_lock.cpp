@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "runtime/base/mutex.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace kiln::core {
 namespace {
@@ -50,14 +51,14 @@ struct flock range(short type, std::uint64_t byte) {
 FileLock::FileLock(const fs::path& path, std::uint64_t byte, const KeepWaiting& keep_waiting,
                    fs::perms permissions)
     : file_(open_shared(path, permissions)), byte_(byte) {
-  using namespace std::chrono;
-  const auto start = steady_clock::now();
+  using namespace std::chrono_literals;
+  const Stopwatch waited;
   for (auto pause = 200us; *file_; pause = std::min(2 * pause, 20000us)) {
     struct flock wanted = range(F_WRLCK, byte);
     held_ = ::fcntl(file_->get(), F_SETLK, &wanted) == 0;
     if (held_ || (errno != EAGAIN && errno != EACCES && errno != EINTR)) return;
     ::fcntl(file_->get(), F_GETLK, &wanted);
-    if (!keep_waiting(duration<double>(steady_clock::now() - start).count(), wanted.l_pid)) return;
+    if (!keep_waiting(waited.seconds(), wanted.l_pid)) return;
     std::this_thread::sleep_for(pause);
   }
 }

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/base/cores.hpp"
 #include "runtime/base/mutex.hpp"
 
 namespace kiln::core {
@@ -63,7 +64,7 @@ bool Background::is_this_thread() { return in_background; }
 
 void Background::submit(std::function<void()> task) {
   const auto held = queue_->lock();
-  if (queue_->threads < std::max(std::thread::hardware_concurrency(), 1U)) {
+  if (queue_->threads < cores()) {
     std::thread([queue = queue_] { queue->serve(); }).detach();
     ++queue_->threads;
   }

@@ -1,6 +1,7 @@
 #include "runtime/dispatch/builder.hpp"
 
 #include "runtime/base/log.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
 
 namespace kiln::core {

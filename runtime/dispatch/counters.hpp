@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "kiln/kiln.h"
 #include "runtime/base/mutex.hpp"
 
@@ -24,16 +22,6 @@ class Counters {
  private:
   mutable Mutex mutex_;
   kiln_stats stats_{};
-};
-
-class Stopwatch {
- public:
-  double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace kiln::core

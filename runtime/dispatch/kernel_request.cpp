@@ -27,6 +27,13 @@ KernelRequest::KernelRequest(const Module& module, const Variant& variant, const
       unit(render(module, variant, target, frame)),
       key(cache_key(unit)) {}
 
+std::vector<KernelRequest::Servant> KernelRequest::servants() const {
+  std::vector<Servant> all{{unit.target, key}};
+  for (const Target& other : unit.target.substitutes())
+    all.push_back({other, KernelRequest(module, variant, frame, other).key});
+  return all;
+}
+
 std::string KernelRequest::describe() const {
   return fmt::format("{} (variant {}) for {}", module.sources.describe(variant.source), variant.name,
                      unit.target.name);

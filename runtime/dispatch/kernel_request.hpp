@@ -12,8 +12,14 @@ Digest cache_key(const TranslationUnit& unit);
 struct KernelRequest {
   KernelRequest(const Module& module, const Variant& variant, const Frame& frame, const Target& target);
 
-  // The same kernel, as another target would have it compiled.
-  KernelRequest retargeted(const Target& target) const { return {module, variant, frame, target}; }
+  struct Servant {
+    Target target;
+    Digest key;
+  };
+
+  // The binaries that could serve it, the best first: its own, and then the same kernel as each of its
+  // target's substitutes would have it compiled. Each of those takes rendering.
+  std::vector<Servant> servants() const;
 
   // "scale.cu (variant portable) for sm_90a"
   std::string describe() const;

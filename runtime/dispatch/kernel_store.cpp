@@ -1,6 +1,7 @@
 #include "runtime/dispatch/kernel_store.hpp"
 
 #include "runtime/base/log.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
 
@@ -52,17 +53,9 @@ class KernelStore::Search {
   }
 
  private:
-  struct Candidate {
-    Target target;
-    Digest key;
-  };
-
   // The device's own target comes first. Its substitutes take rendering, so they wait until that has missed.
   bool has_candidate(std::size_t index) {
-    if (index == 1 && candidates_.size() == 1) {
-      for (const Target& other : facts_.target.substitutes())
-        candidates_.push_back({other, request_.retargeted(other).key});
-    }
+    if (index == 1 && candidates_.size() == 1) candidates_ = request_.servants();
     return index < candidates_.size();
   }
 
@@ -150,7 +143,7 @@ class KernelStore::Search {
   const KernelRequest& request_;
   Device& device_;
   const DeviceFacts& facts_;
-  std::vector<Candidate> candidates_;
+  std::vector<KernelRequest::Servant> candidates_;
   std::vector<std::string> passed_over_;
   bool cache_was_refused_ = false;
 };

@@ -1,11 +1,11 @@
 // What the overhead benchmarks share: two kernels, each as Kiln calls it and as a bare launch takes it.
 #pragma once
 
-#include <chrono>
 #include <kiln/ops/sample.hpp>
 
 #include "cache/disk_cache.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "tools/common/median.hpp"
 
 namespace kiln::bench {
@@ -25,9 +25,9 @@ constexpr const char* kAddSource = R"(extern "C" __global__ void add(float* x, l
 
 template <class Action>
 double seconds_for(const Action& action) {
-  const auto start = std::chrono::steady_clock::now();
+  const core::Stopwatch stopwatch;
   action();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return stopwatch.seconds();
 }
 
 inline Op open_add(Runtime& runtime) {

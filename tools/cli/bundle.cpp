@@ -20,9 +20,8 @@ std::vector<std::string> modules_in(const Bundle& bundle) {
 
 // Looks as a device of that target would, and reads what it finds. Empty if the kernel is there.
 std::string why_missing(const Bundle& bundle, const KernelRequest& request) try {
-  if (bundle.find(request.key)) return {};
-  for (const Target& other : request.unit.target.substitutes()) {
-    if (bundle.find(request.retargeted(other).key)) return {};
+  for (const auto& [target, key] : request.servants()) {
+    if (bundle.find(key)) return {};
   }
   return "not in the bundle";
 } catch (const Error& error) {

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
-namespace kiln::core {
+#include "runtime/base/cores.hpp"
 
-inline unsigned cores() { return std::max(std::thread::hardware_concurrency(), 1U); }
+namespace kiln::core {
 
 // Calls `work(i)` for each i below `count`, in about that order, on `jobs` threads. It must not throw.
 template <class Work>

@@ -2,7 +2,8 @@
 
 #include <string>
 
-#include "runtime/dispatch/counters.hpp"
+#include "runtime/base/mutex.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace kiln::core {
 

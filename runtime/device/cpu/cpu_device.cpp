@@ -4,12 +4,12 @@
 #include <sys/stat.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/device/cpu/block_runner.hpp"
 #include "runtime/device/cpu/thread_pool.hpp"
 
@@ -83,9 +83,9 @@ class CpuRecording final : public Recording {
   explicit CpuRecording(std::function<void(Stream)> enqueue) : enqueue_(std::move(enqueue)) {}
 
   double replay() override {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     enqueue_(nullptr);
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return stopwatch.seconds();
   }
 
  private:

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "runtime/base/cores.hpp"
+
 namespace kiln::core {
 
 ThreadPool& ThreadPool::shared() {
@@ -13,7 +15,7 @@ ThreadPool& ThreadPool::shared() {
 }
 
 // Each thread may map 1024 guarded stacks, and Linux allows a process about 65,000 mappings.
-unsigned ThreadPool::width() { return std::clamp(std::thread::hardware_concurrency(), 1U, 16U); }
+unsigned ThreadPool::width() { return std::min(cores(), 16U); }
 
 ThreadPool::ThreadPool() : process_(::getpid()) {
   for (unsigned i = 1; i < width(); ++i) std::thread([this] { serve(); }).detach();

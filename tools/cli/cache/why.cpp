@@ -36,10 +36,9 @@ Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
     metadata["compiler"]["version"] = "at " + compiler.libraries.front().native();
   const bool any_will_do =
       compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile;
-  Subject subject{request.key.hex(), metadata, "", any_will_do, {request.key.hex()}};
-  for (const Target& other : request.unit.target.substitutes()) {
-    if (any_will_do || other.processor == request.unit.target.processor)
-      subject.serving_keys.insert(request.retargeted(other).key.hex());
+  Subject subject{request.key.hex(), metadata, "", any_will_do};
+  for (const auto& [target, key] : request.servants()) {
+    if (any_will_do || target.processor == request.unit.target.processor) subject.serving_keys.insert(key.hex());
   }
   return subject;
 }
