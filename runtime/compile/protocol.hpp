@@ -1,13 +1,11 @@
 // How the library talks to a compile worker, over the socket that is the worker's standard input.
-// A message is a count of fields, and then each field's length and bytes.
 #pragma once
 
-#include <chrono>
-#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "kiln/kiln.h"
+#include "runtime/base/messages.hpp"
 #include "runtime/base/translation_unit.hpp"
 
 namespace kiln::core {
@@ -26,10 +24,6 @@ struct CompileReply {
   std::string log;  // the compiler's messages, or why there is no binary
   std::string compiler_version;
 };
-
-using Deadline = std::chrono::steady_clock::time_point;
-
-enum class Transmission : std::uint8_t { kDone, kClosed, kTimedOut, kGarbled };
 
 Transmission send(int socket, const CompileRequest& request, Deadline deadline);
 Transmission send(int socket, const CompileReply& reply, Deadline deadline);

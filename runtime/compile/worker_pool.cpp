@@ -151,8 +151,7 @@ Transmission WorkerPool::exchange(Worker& worker, const CompileRequest& request,
 }
 
 CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest request, double seconds) {
-  const Deadline deadline = std::chrono::steady_clock::now() +
-                            std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(seconds));
+  const Deadline deadline = deadline_in(seconds);
   request.seconds_allowed = static_cast<unsigned>(seconds) + 2;
   // Declared before the worker, so that a dead or overdue one is stopped before its files are removed.
   const std::unique_ptr<TemporaryFolder> folder(
