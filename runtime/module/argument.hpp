@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,36 @@ struct Axis {
 
 // The four slots of a per-row argument are a kernel's kiln::PerRow.
 enum PerRowSlot : std::uint8_t { kRowData, kRowStride, kRowScalar, kRowShared, kRowSlots };
+
+// How tools generate a tensor: its `random`. What is ordered is so along the last axis.
+struct Distribution {
+  enum class Kind : std::uint8_t {
+    kUnstated,  // normal floats; zeros for integers, since those may be indices
+    kNormal,
+    kUniform,
+    kSorted,   // uniform, and ascending
+    kOffsets,  // ascending from 0 to `highest`, in steps of at most `longest`
+    kPermutation,
+    kProbabilities,
+  };
+
+  // An integer tensor's may depend on the call.
+  struct Bound {
+    double value(const Frame& call) const {
+      return formula.expr ? static_cast<double>(evaluate(formula, call)) : number;
+    }
+
+    double number = 0;
+    Formula formula{};
+  };
+
+  Kind kind = Kind::kUnstated;
+  double mean = 0;
+  double deviation = 1;
+  Bound lowest;
+  Bound highest;
+  Bound longest{std::numeric_limits<double>::infinity()};
+};
 
 // One entry of a module's `args`.
 struct Argument {
@@ -60,8 +91,8 @@ struct Argument {
   std::string type_name;
   std::string default_text;
   std::vector<std::string> choices;
-  double random_mean = 0;  // of generated inputs
-  double random_deviation = 1;
+  Distribution random;
+  std::optional<double> tolerance;  // of an output, when the tuner compares it with the reference's
 };
 
 }  // namespace kiln::core

@@ -35,13 +35,23 @@ void read_cases(const Json& node, Module& module) {
   std::ranges::move(cases, std::back_inserter(module.cases));
 }
 
+void read_columns(const Json& config, Module& module) {
+  const std::vector<std::string> symbols = module.symbols();
+  for (const Json& column : config.members_at("columns")) {
+    if (std::ranges::count(symbols, column.string()) == 0)
+      column.refuse("this is no type, dimension, scalar or optional tensor; " +
+                    suggest(column.string(), symbols));
+    module.columns.emplace_back(column.key(), column.string());
+  }
+}
+
 void read_module(const Json& config, Module& module) {
   // The version comes first: a newer one may well have keys that this one lacks.
   if (const Json* schema = config.find("schema"); schema != nullptr && schema->integer() != kSchemaVersion) {
     schema->refuse(fmt::format("this Kiln reads schema {}, not {}", kSchemaVersion, schema->integer()));
   }
   config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require",
-                     "variants", "cases", "bucket"});
+                     "variants", "cases", "bucket", "flops", "columns"});
   config.at("schema");
   module.name = read_name(config.at("name"));
   module.doc = read_doc(config);
@@ -60,6 +70,10 @@ void read_module(const Json& config, Module& module) {
       bucket->refuse("this is no dimension; " + suggest(bucket->string(), names_of(module.dimensions)));
     module.bucket_dimension = static_cast<std::size_t>(dimension - module.dimensions.data());
   }
+  const Json* flops = config.find("flops");
+  module.flops = flops != nullptr ? read_formula(*flops, scope, ValueType::kInteger, kVariesWithCall)
+                                  : Formula{"0", make_constant(0)};
+  read_columns(config, module);
   for (const Json& node : config.items_at("cases")) read_cases(node, module);
 }
 

@@ -37,6 +37,12 @@ bool read_flag(const Json& object, std::string_view key) {
   return flag != nullptr && flag->boolean();
 }
 
+double read_double(const Json& node) {
+  const std::optional<double> number = parse_number<double>(node.scalar_text());
+  if (!number) node.refuse("expected a number");
+  return *number;
+}
+
 Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, unsigned may_vary) {
   Formula formula = parse_formula(text, scope);
   expect_type(formula, type);

@@ -26,6 +26,7 @@ const std::string& read_name(const Json& node);
 
 std::string read_doc(const Json& object);
 bool read_flag(const Json& object, std::string_view key);
+double read_double(const Json& node);
 
 // `may_vary` has the kVariesWith... bits that are allowed here.
 Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, unsigned may_vary);
@@ -44,6 +45,10 @@ void read_lets(const Json& object, const Scope& scope, const std::function<void(
 
 // Fills in all of the module that comes from `types`, `args`, `let`, `specialize` and `require`.
 void read_signature(const Json& config, Module& module, Scope& scope);
+
+// A tensor's `random`.
+Distribution read_distribution(const Json& node, const Module& module, const Argument& tensor,
+                               const Scope& scope);
 
 Variant read_variant(const Json& node, const Module& module, const Scope& module_scope);
 

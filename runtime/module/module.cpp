@@ -37,6 +37,15 @@ const Variant& Module::variant_named(std::string_view variant) const {
   fail(KILN_NOT_FOUND, "{} has no variant '{}'; {}", name, variant, suggest(variant, names_of(variants)));
 }
 
+std::vector<std::string> Module::symbols() const {
+  std::vector<std::string> all = names_of(dimensions);
+  for (const TypeVariable& type : types) all.push_back(type.name);
+  for (const Argument& argument : args) {
+    if (!argument.is_tensor() || argument.optional) all.push_back(argument.name);
+  }
+  return all;
+}
+
 void Module::assign(std::string_view symbol, std::string_view text, Frame& frame) const {
   if (const TypeVariable* type = find_named(types, symbol)) {
     const DType& dtype = dtype_named(text);

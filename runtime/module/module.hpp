@@ -88,7 +88,7 @@ struct Variant {
   std::vector<Formula> requirements;  // on those constants
   Formula when;
   Formula max_registers;
-  bool fast_math = false;
+  Formula fast_math;
   Formula workspace_bytes;
   std::vector<Step> steps;
   Slot first_free_slot = 0;
@@ -103,6 +103,15 @@ struct Module {
   // The position of an argument. Throws, suggesting the nearest, if there is none of that name.
   std::size_t position_of(std::string_view argument) const;
   const Variant& variant_named(std::string_view variant) const;
+
+  // Those that an argument may have.
+  std::span<const DType* const> types_of(const Argument& argument) const {
+    return argument.dtype != nullptr ? std::span(&argument.dtype, 1)
+                                     : std::span(types[argument.type_variable].allowed);
+  }
+
+  // What a table's columns may name: the dimensions, types, scalars and optional tensors.
+  std::vector<std::string> symbols() const;
 
   // Sets a type variable, a dimension, a stride, a scalar, whether an optional tensor is given, or
   // `alignment(x)`. Throws on an unknown name or an illegal value.
@@ -121,6 +130,8 @@ struct Module {
   std::vector<Definition> constants;  // what every variant's kernels see
   std::vector<Variant> variants;
   std::vector<Assignments> cases;
+  Formula flops;        // of one call
+  Assignments columns;  // other tools' headings, each with the name that it stands for
 
   std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
   std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set

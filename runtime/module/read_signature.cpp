@@ -12,7 +12,7 @@ constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scala
 
 const Json& kind_of(const Json& node) {
   node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random",
-                   "default", "per", "min", "max", "allow_nan"});
+                   "tolerance", "default", "per", "min", "max", "allow_nan"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);
@@ -22,12 +22,6 @@ const Json& kind_of(const Json& node) {
   }
   if (found == nullptr) node.refuse("an argument needs one of the keys in, out, inout, scalar and choice");
   return *found;
-}
-
-double read_double(const Json& node) {
-  const std::optional<double> number = parse_number<double>(node.scalar_text());
-  if (!number) node.refuse("expected a number");
-  return *number;
 }
 
 void read_bounds(const Json& node, Argument& argument) {
@@ -71,6 +65,10 @@ class SignatureReader {
     for (const auto& [slot, formula] : specialized_lets_) module_.checks.compute_into(formula, slot);
     for (std::size_t i = 0; i < nodes.size(); ++i)
       kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      if (const Json* random = nodes[i].find("random"))
+        module_.args[i].random = read_distribution(*random, module_, module_.args[i], scope_);
+    }
     module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
   }
 
@@ -117,7 +115,7 @@ class SignatureReader {
   }
 
   void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
-    node.allow_keys({"name", "doc", kind.key(), "optional", "strides", "random"});
+    node.allow_keys({"name", "doc", kind.key(), "optional", "strides", "random", "tolerance"});
     argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
     argument.optional = read_flag(node, "optional");
     argument.slot = slots_.take();
@@ -131,11 +129,11 @@ class SignatureReader {
         argument.dtype = &dtype_named(type.element);
       }
     });
-    if (const Json* random = node.find("random")) {
-      random->allow_keys({"mean", "deviation"});
-      if (const Json* mean = random->find("mean")) argument.random_mean = read_double(*mean);
-      if (const Json* deviation = random->find("deviation"))
-        argument.random_deviation = read_double(*deviation);
+    if (const Json* tolerance = node.find("tolerance")) {
+      argument.tolerance = read_double(*tolerance);
+      if (!argument.is_written()) tolerance->refuse("only an out or inout tensor has a tolerance");
+      if (!(*argument.tolerance >= 0 && *argument.tolerance < 1))
+        tolerance->refuse("give a number from 0 to below 1");
     }
     scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
   }

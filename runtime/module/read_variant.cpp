@@ -74,7 +74,8 @@ class VariantReader {
     TuneParameter parameter{checked_name(node, node.key()), slots_.take(), {}, {}};
     for (const Json& value : node.at("values").items()) {
       if (!std::in_range<std::int32_t>(value.integer())) value.refuse("a tuned value must fit in 32 bits");
-      parameter.values.push_back(value.integer());
+      if (std::ranges::count(parameter.values, value.integer()) == 0)
+        parameter.values.push_back(value.integer());
     }
     if (parameter.values.empty()) node.at("values").refuse("list at least one value");
     const Json* given = node.find("default");
@@ -98,11 +99,12 @@ class VariantReader {
   }
 
   void read_options() {
-    variant_.max_registers = {"0", zero_};
+    variant_.max_registers = variant_.fast_math = {"0", zero_};
     const Json* options = node_.find("options");
     if (options == nullptr) return;
     options->allow_keys({"max_registers", "fast_math"});
-    variant_.fast_math = read_flag(*options, "fast_math");
+    if (const Json* fast = options->find("fast_math"))
+      variant_.fast_math = read_formula(*fast, scope_, kBoolean, 0);
     if (const Json* cap = options->find("max_registers"))
       variant_.max_registers = read_formula(*cap, scope_, kInteger, 0);
   }

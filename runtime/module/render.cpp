@@ -111,7 +111,8 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   return {target,
           std::move(source),
           std::move(resolved.headers),
-          {evaluate(variant.max_registers, frame), variant.fast_math, largest_block(variant, frame)}};
+          {evaluate(variant.max_registers, frame), evaluate(variant.fast_math, frame) != 0,
+           largest_block(variant, frame)}};
 }
 
 }  // namespace kiln::core

@@ -19,10 +19,11 @@ constexpr const char* kEveryKey = R"json({
   "$schema": "module.schema.json", "schema": 1, "name": "all", "doc": "", "types": {"T": ["f32"]},
   "args": [
     {"name": "x", "doc": "", "in": "T[M, N]", "strides": ["ld"], "random": {"mean": 1, "deviation": 2}},
-    {"name": "y", "out": "T[M + 1]", "optional": true}, {"name": "z", "inout": "T[]"},
+    {"name": "y", "out": "T[M + 1]", "optional": true, "tolerance": 0.1}, {"name": "z", "inout": "T[]"},
     {"name": "a", "scalar": "f32", "per": "M", "default": 1, "min": 0, "max": 2, "allow_nan": true},
     {"name": "mode", "choice": ["on", "off"]}],
   "let": {"BIG": "N > 8"}, "specialize": ["BIG"], "require": ["N > 0"],
+  "flops": "M * N", "columns": {"rows": "M"},
   "variants": [
     {"name": "one", "doc": "", "targets": ["sm_80+"], "when": "M > 1", "source": "a.cu", "entry": "a", "pass": ["x"],
      "tune": {"B": {"values": [1], "default": 1}}, "let": {"C": 2}, "require": ["B < C"],
@@ -43,7 +44,10 @@ bool is_valid(const json& config) {
 TEST(Schema, AcceptsEveryConfigInTheProject) {
   for (const EmbeddedFile& config : embedded_configs())
     EXPECT_TRUE(is_valid(json::parse(config.text))) << config.name;
-  EXPECT_TRUE(is_valid(json::parse(contents_of(source_dir() / "examples/row_sum/row_sum.json"))));
+  for (const char* folder : {"examples", "tools/probes"}) {
+    for (const fs::path& path : fs::recursive_directory_iterator(source_dir() / folder))
+      EXPECT_TRUE(path.extension() != ".json" || is_valid(json::parse(contents_of(path)))) << path;
+  }
   EXPECT_TRUE(is_valid(json::parse(kEveryKey)));
   EXPECT_EQ(parse_config(kEveryKey, "", {})->variants.size(), 2);
 }
