@@ -18,6 +18,13 @@ bool looks_like_formula(std::string_view cell) {
          !parse_number<double>(cell);
 }
 
+// Not a spreadsheet's error, such as #REF! or #N/A, which must be reported.
+bool is_comment(std::string_view cell) {
+  const bool is_shouted = cell.find_first_not_of("#ABCDEFGHIJKLMNOPQRSTUVWXYZ/0!?") == std::string_view::npos;
+  return cell.starts_with('#') &&
+         !(is_shouted && (cell.ends_with('!') || cell.ends_with('?') || cell == "#N/A"));
+}
+
 // No-break spaces come from pasting. Byte-order marks, from joining files.
 std::string tidied(std::string cell) {
   for (const std::string_view stray : {"\xc2\xa0", "\xe2\x80\xaf", "\xef\xbb\xbf"}) {
@@ -111,7 +118,7 @@ bool CsvReader::read_line(Cells& cells) {
 
 bool CsvReader::next(Cells& cells) {
   while (read_line(cells)) {
-    if (cells.empty() || cells.front().starts_with('#') || cells == header_) continue;
+    if (cells.empty() || is_comment(cells.front()) || cells == header_) continue;
     if (++rows_ > kMaxCsvRows)
       fail(KILN_INVALID_ARGUMENT, "{}: the limit is {} rows; split the file", place(), kMaxCsvRows);
     overflowed_ = cells.size() > header_.size();

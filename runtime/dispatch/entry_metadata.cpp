@@ -58,6 +58,14 @@ std::string_view nvrtc_release_in(std::string_view metadata) {
   return metadata.substr(0, metadata.find('"'));
 }
 
+std::vector<KernelResources> resources_in(const Entry& entry) try {
+  const auto metadata = nlohmann::json::parse(entry.metadata);
+  return resources_of(Target::parse(metadata.value("target", "")).backend, entry.binary,
+                      metadata.value("log", ""));
+} catch (const nlohmann::json::exception& error) {
+  fail(KILN_IO_ERROR, "an entry's metadata is malformed: {}", error.what());
+}
+
 LoadRequirements load_requirements_in(std::string_view metadata) try {
   const auto summary = nlohmann::json::parse(metadata_summary(metadata));
   LoadRequirements requirements{Target::parse(summary.at("target").get<std::string>()), {}};

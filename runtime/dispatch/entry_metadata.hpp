@@ -4,8 +4,10 @@
 
 #include <string>
 
+#include "cache/entry.hpp"
 #include "runtime/compile/compiler.hpp"
 #include "runtime/compile/protocol.hpp"
+#include "runtime/compile/resources.hpp"
 #include "runtime/device/device.hpp"
 #include "runtime/dispatch/kernel_request.hpp"
 
@@ -18,6 +20,9 @@ std::string metadata_summary(std::string_view metadata);
 
 // The release of NVRTC that made the binary, such as "13.0"; empty for another compiler. Parses nothing.
 std::string_view nvrtc_release_in(std::string_view metadata);
+
+// What the compiler reported of each of the entry's kernels.
+std::vector<KernelResources> resources_in(const Entry& entry);
 
 // What it takes to load the binary without its module.
 struct LoadRequirements {

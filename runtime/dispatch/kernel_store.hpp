@@ -27,6 +27,11 @@ class KernelStore {
     return builder_.build(request, Builder::Purpose::kPrecompile);
   }
 
+  // The binary that such a device would be given from the cache or its compiler, whatever KILN_JIT says.
+  Entry build_for(const KernelRequest& request, const DeviceFacts& device) {
+    return builder_.build(request, Builder::Purpose::kLaunch, device.driver_major).entry;
+  }
+
   void freeze(kiln_freeze mode) { frozen_ = mode; }
   void cancel() { builder_.cancel(); }
 

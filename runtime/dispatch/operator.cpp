@@ -52,7 +52,7 @@ Operator::Operator(const Module& module, Overrides overrides, Services& services
 Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
   const auto& [target, multiprocessors] = destination;
   std::span<const TunedChoice> tuned;
-  if (overrides_.empty()) tuned = services_.tuned.select(module_, target, multiprocessors).choices;
+  if (overrides_.empty()) tuned = services_.tuned.select(module_, target, multiprocessors);
   return {module_, overrides_, target, multiprocessors, frame, tuned};
 }
 
@@ -191,7 +191,7 @@ Operator::Choice Operator::choose(Args args, const Destination& destination) try
       elsewhere_[{destination.target.name, destination.multiprocessors, key}];
   if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
   const Specialization::Tuned* tuned = known->find_tuned(call);
-  return {known->choose(call), tuned != nullptr ? tuned->row : nullptr};
+  return {known->choose(call), tuned != nullptr ? tuned->choice->row : nullptr};
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }

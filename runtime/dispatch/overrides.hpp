@@ -20,6 +20,9 @@ struct Overrides {
   std::string describe_params() const;
   void read_params(std::string_view text);
 
+  // "tiled STAGES=3 THREADS=256"
+  std::string describe() const { return params.empty() ? variant : variant + ' ' + describe_params(); }
+
   auto operator<=>(const Overrides&) const = default;
 };
 

@@ -94,7 +94,7 @@ void Specialization::add_tuned(const Module& module, const Target& target, Frame
       rule_out(variant, choice.row->choice, target, known);
       plan = std::make_unique<Plan>(variant, target, known);
     }
-    index_->add(choice.dimensions, {plan.get(), choice.row});
+    index_->add(choice.dimensions, {plan.get(), &choice});
   }
 }
 
@@ -105,6 +105,22 @@ std::string why_not(const Module& module, const Overrides& choice, const Target&
   if (reason.empty() && evaluate(fold(variant.when, known), call) == 0)
     return fmt::format("`{}` does not hold", variant.when.text);
   return reason;
+}
+
+Overrides choice_of(const Plan& plan) {
+  Overrides choice{plan.variant.name, {}};
+  for (const TuneParameter& parameter : plan.variant.tune)
+    choice.params[parameter.name] = plan.compiled_in[parameter.slot];
+  return choice;
+}
+
+std::unique_ptr<Plan> plan_for(const Module& module, const Overrides& choice, const Target& target,
+                               int multiprocessors, const Frame& call) {
+  const Variant& variant = module.variant_named(choice.variant);
+  Frame known = known_for(module, target, multiprocessors, call);
+  if (const std::string reason = rule_out(variant, choice, target, known); !reason.empty())
+    throw Error(KILN_INVALID_ARGUMENT, reason);
+  return std::make_unique<Plan>(variant, target, known);
 }
 
 void Specialization::fail_to_choose() const { throw Error(KILN_INVALID_ARGUMENT, reasons_); }

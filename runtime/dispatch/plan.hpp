@@ -35,7 +35,7 @@ class Specialization {
  public:
   struct Tuned {
     Plan* plan;
-    const TunedRow* row;
+    const TunedChoice* choice;
   };
 
   // `call` is a frame that bind_call filled. `tuned` may hold choices for other types too.
@@ -53,7 +53,10 @@ class Specialization {
   }
 
   [[gnu::always_inline]] const Tuned* find_tuned(Frame& frame) const {
-    return index_ ? index_->find(frame, [&](const Tuned& tuned) { return tuned.plan->takes(frame); })
+    return index_ ? index_->find(frame,
+                                 [&](const Tuned& tuned) {
+                                   return tuned.choice->conditions_hold(frame) && tuned.plan->takes(frame);
+                                 })
                   : nullptr;
   }
 
@@ -70,6 +73,13 @@ class Specialization {
 
 // Why the variant that `choice` names cannot run that call with those parameters; empty if it can.
 std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call);
+
+// The variant and all its parameters.
+Overrides choice_of(const Plan& plan);
+
+// Throws unless the choice can run that call. For tools that try many, which an Operator would keep for good.
+std::unique_ptr<Plan> plan_for(const Module& module, const Overrides& choice, const Target& target,
+                               int multiprocessors, const Frame& call);
 
 // The frame to render a plan with.
 Frame compile_time_frame(const Plan& plan);

@@ -21,8 +21,12 @@ Problem::Problem(const Module& module, const Assignments& assignments)
   reset_frame(module, frame_);
   for (const auto& [name, text] : assignments) {
     module.assign(name, text, frame_);
-    if (const Argument* scalar = find_named(module.args, name); scalar != nullptr && !scalar->is_tensor())
-      scalars_[module.position_of(name)] = scalar->parse(text);
+    if (const Argument* argument = find_named(module.args, name);
+        argument != nullptr && argument->is_tensor()) {
+      tensors_mentioned_.insert(module.position_of(name));
+    } else if (argument != nullptr) {
+      scalars_[module.position_of(name)] = argument->parse(text);
+    }
     if (const Dimension* stride = find_named(module.strides, name)) strides_given_.insert(stride->slot);
   }
 }
@@ -76,6 +80,11 @@ bool Problem::has_tensor(std::size_t position) const {
   return argument.is_tensor() && (!argument.optional || frame_[argument.slot] != 0);
 }
 
+bool Problem::wants_tensor(std::size_t position) const {
+  return has_tensor(position) ||
+         (module_.args[position].kind == Argument::Kind::kOut && !tensors_mentioned_.contains(position));
+}
+
 void Problem::assume_scalars() {
   for (std::size_t i = 0; i < scalars_.size(); ++i) {
     const Argument& scalar = module_.args[i];
@@ -112,6 +121,11 @@ PlaceholderCall::PlaceholderCall(const Module& module, const Assignments& assign
     tensor.view.strides = tensor.strides.data();
     args_[i] = {KILN_ARG_TENSOR, {.tensor = &tensor.view}};
   }
+}
+
+const std::string* assigned(const Assignments& assignments, std::string_view name) {
+  const auto found = std::ranges::find(assignments, name, &Assignments::value_type::first);
+  return found != assignments.end() ? &found->second : nullptr;
 }
 
 Assignments overridden(Assignments assignments, const Assignments& changes) {

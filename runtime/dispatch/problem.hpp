@@ -29,6 +29,9 @@ class Problem {
   // Gives each scalar that has no default, and was not set, some legal value.
   void assume_scalars();
 
+  // Whether a tool should allocate it: an optional output is wanted unless it was said not to be.
+  bool wants_tensor(std::size_t position) const;
+
   // The scalars that were set, with defaults for the rest.
   const std::vector<kiln_arg>& scalars() const { return scalars_; }
 
@@ -37,6 +40,7 @@ class Problem {
 
   const Module& module_;
   std::set<Slot> strides_given_;
+  std::set<std::size_t> tensors_mentioned_;
   Frame frame_{};
   std::vector<kiln_arg> scalars_;
 };
@@ -67,6 +71,9 @@ kiln_tensor view_of(const Layout& layout, void* data, kiln_device device);
 
 // The module's cases with those settings applied to each, less any that this makes the same.
 std::vector<Assignments> cases_of(const Module& module, const Assignments& settings);
+
+// The text that a name is given, or null.
+const std::string* assigned(const Assignments& assignments, std::string_view name);
 
 // `assignments`, with each of `changes` in place of one of its name or else at the end.
 Assignments overridden(Assignments assignments, const Assignments& changes);

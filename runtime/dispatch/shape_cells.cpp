@@ -29,7 +29,8 @@ std::string type_in(std::string_view cell) {
                                                                     {"float8_e5m2", "f8_e5m2"},
                                                                     {"float8_e4m3fnuz", "f8_e4m3fnuz"},
                                                                     {"float8_e5m2fnuz", "f8_e5m2fnuz"}});
-  std::string name = lower_case(cell.starts_with("torch.") ? cell.substr(6) : cell);
+  std::string name = lower_case(cell);
+  if (name.starts_with("torch.")) name.erase(0, 6);
   const auto* alias = std::ranges::find(kAliases, name, [](const auto& pair) { return pair.first; });
   return alias != kAliases.end() ? std::string(alias->second) : name;
 }
@@ -56,11 +57,20 @@ std::optional<std::int64_t> grouped_number_in(std::string_view cell) {
   return parse_number<std::int64_t>(digits);
 }
 
+// As NumPy and spreadsheets write them: 4.096e+03.
+std::optional<std::int64_t> scientific_number_in(std::string_view cell) {
+  const double number = parse_number<double>(cell).value_or(0.5);
+  if (cell.find_first_of("eE") == std::string_view::npos || std::abs(number) > 0x1p53 ||
+      number != std::trunc(number))
+    return std::nullopt;
+  return static_cast<std::int64_t>(number);
+}
+
 }  // namespace
 
 std::optional<std::int64_t> whole_number_in(std::string_view cell) {
   if (const auto plain = parse_number<std::int64_t>(cell)) return plain;
-  if (cell.empty()) return std::nullopt;
+  if (const auto scientific = scientific_number_in(cell)) return scientific;
   // Three digits after a point may be a group, as in 1.000, so those are refused. Other zeros are a fraction.
   const std::size_t mark = cell.find_last_of(".,");
   if (mark != std::string_view::npos && cell.size() - mark != 4 &&
@@ -72,15 +82,16 @@ std::optional<std::int64_t> whole_number_in(std::string_view cell) {
 }
 
 std::string symbol_for_column(const Module& module, std::string_view column) {
-  std::vector<std::string> symbols = names_of(module.dimensions);
-  for (const TypeVariable& type : module.types) symbols.push_back(type.name);
-  for (const Argument& argument : module.args) {
-    if (!argument.is_tensor() || argument.optional) symbols.push_back(argument.name);
-  }
+  const std::vector<std::string> symbols = module.symbols();
   if (std::ranges::count(symbols, column) > 0) return std::string(column);
-  const auto found = std::ranges::find(symbols, lower_case(column),
-                                       [](const std::string& symbol) { return lower_case(symbol); });
-  return found != symbols.end() ? *found : "";
+  const std::string lowered = lower_case(column);
+  for (const auto& [heading, symbol] : module.columns) {
+    if (lower_case(heading) == lowered) return symbol;
+  }
+  for (const std::string& symbol : symbols) {
+    if (lower_case(symbol) == lowered) return symbol;
+  }
+  return lowered == "dtype" && !module.types.empty() ? module.types.front().name : "";
 }
 
 std::string value_in_cell(const Module& module, const std::string& symbol, std::string_view cell) {

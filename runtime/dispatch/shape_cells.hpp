@@ -6,6 +6,7 @@
 namespace kiln::core {
 
 // The module's name for what a column holds, whatever its letter case; empty if it is none of the module's.
+// `dtype` is the first type, unless the config's `columns` says otherwise.
 std::string symbol_for_column(const Module& module, std::string_view column);
 
 // As Module::assign takes it: "torch.bfloat16" is bf16, "4,096" and "4096.0" are 4096, "FALSE" is false.

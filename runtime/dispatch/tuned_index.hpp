@@ -24,29 +24,30 @@ class TunedIndex {
     for (const Dimension& dimension : module.dimensions) slots_.push_back(dimension.slot);
   }
 
-  // The first for a shape stays. `dimensions` must outlive this.
+  // `dimensions` must outlive this.
   void add(const std::vector<std::int64_t>& dimensions, Value value) {
     Frame frame;
     for (std::size_t i = 0; i < slots_.size(); ++i) frame[slots_[i]] = dimensions[i];
     Cell& cell = cells_[place_of(frame, bucket_extent(frame))];
-    if (!cell.used) cell = {true, dimensions.data(), value};
+    cell.dimensions = dimensions.data();
+    cell.values.push_back(value);
   }
 
   // The first that `accept` takes, of those for the exact shape and then for its buckets; or null.
   template <class Accept>
   [[gnu::always_inline]] const Value* find(const Frame& frame, const Accept& accept) const {
     for (const std::int64_t extent : buckets_of(bucket_extent(frame))) {
-      if (const Cell& cell = cells_[place_of(frame, extent)]; cell.used && accept(cell.value))
-        return &cell.value;
+      for (const Value& value : cells_[place_of(frame, extent)].values) {
+        if (accept(value)) return &value;
+      }
     }
     return nullptr;
   }
 
  private:
   struct Cell {
-    bool used = false;
     const std::int64_t* dimensions = nullptr;
-    Value value{};
+    std::vector<Value> values;  // in the order they were added
   };
 
   std::int64_t bucket_extent(const Frame& frame) const { return slots_.empty() ? 0 : frame[slots_[bucket_]]; }
@@ -59,7 +60,7 @@ class TunedIndex {
       hash = (hash ^ static_cast<std::uint64_t>(dimension(i))) * 0x9e3779b97f4a7c15;
     for (std::size_t place = hash >> 32;; ++place) {
       place &= cells_.size() - 1;
-      if (!cells_[place].used) return place;
+      if (cells_[place].values.empty()) return place;
       std::size_t same = 0;
       while (same < slots_.size() && cells_[place].dimensions[same] == dimension(same)) ++same;
       if (same == slots_.size()) return place;

@@ -37,8 +37,6 @@ Column column_named(std::string_view name) {
   return static_cast<Column>(std::ranges::find(kColumnNames, lower_case(name)) - kColumnNames.begin());
 }
 
-bool is_known_column(std::string_view name) { return column_named(name) != kShape; }
-
 // With a decimal point or comma. Anything else, such as -1, inf or n/a, is unknown: no choice rests on it.
 double measurement_in(std::string cell) {
   const bool comma_is_decimal = cell.rfind(',') + 1 > cell.rfind('.') + 1;
@@ -89,6 +87,8 @@ std::vector<Column> columns_of(const Cells& header, const std::string& origin) {
 
 }  // namespace
 
+bool is_known_column(std::string_view name) { return column_named(name) != kShape; }
+
 std::string TunedRow::subject() const {
   Assignments sorted;
   for (const auto& [name, cell] : shape) {
@@ -123,6 +123,11 @@ std::vector<TunedRow> parse_tuned_table(std::string bytes, const std::string& or
     rows.push_back(std::move(row));
   }
   return rows;
+}
+
+std::vector<TunedRow> parse_whole_tuned_table(std::string bytes, const std::string& origin) {
+  return parse_tuned_table(std::move(bytes), origin,
+                           [](const std::string& problem) { throw Error(KILN_INVALID_ARGUMENT, problem); });
 }
 
 std::string format_tuned_table(const std::vector<TunedRow>& rows) {

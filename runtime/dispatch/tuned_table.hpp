@@ -32,10 +32,16 @@ struct TunedRow {
   std::string subject() const;
 };
 
+// Whether a heading is one of the table's own, and so cannot be part of a shape.
+bool is_known_column(std::string_view name);
+
 // Throws if it is no such table. A bad row goes to `on_bad_row`, with its file, line and column, and is left
 // out.
 std::vector<TunedRow> parse_tuned_table(std::string bytes, const std::string& origin,
                                         const std::function<void(const std::string&)>& on_bad_row);
+
+// For tools, which must not lose a row: a bad one is an error.
+std::vector<TunedRow> parse_whole_tuned_table(std::string bytes, const std::string& origin);
 
 std::string format_tuned_table(const std::vector<TunedRow>& rows);
 

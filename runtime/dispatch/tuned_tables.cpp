@@ -5,6 +5,7 @@
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/call_shape.hpp"
 #include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/shape_cells.hpp"
@@ -32,28 +33,33 @@ std::vector<TunedRow> rows_or_warning(const std::string& origin, const std::func
   return {};
 }
 
-// Throws, saying why, if the module has moved on since the row was made.
-TunedChoice in_terms_of(const Module& module, const TunedRow& row, const Target& target) {
-  TunedChoice choice{&row, {}, {}, {}};
+}  // namespace
+
+TunedShape::TunedShape(const Module& module, const TunedRow& row, Frame& frame) {
   for (const auto& [column, cell] : row.shape) {
     const std::string symbol = symbol_for_column(module, column);
-    if (!symbol.empty()) choice.call.emplace_back(symbol, value_in_cell(module, symbol, cell));
+    if (!symbol.empty()) call.emplace_back(symbol, value_in_cell(module, symbol, cell));
   }
   for (const Dimension& dimension : module.dimensions) {
-    if (std::ranges::count(choice.call, dimension.name, &Assignments::value_type::first) == 0)
+    if (assigned(call, dimension.name) == nullptr)
       fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
   }
-  row.choice.check(module);
-  Frame call;
-  bind_call(module, PlaceholderCall(module, choice.call).args(), call);
-  if (const std::string reason = why_not(module, row.choice, target, call); !reason.empty())
-    fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
-  for (const Slot slot : module.key_slots) choice.key.push_back(call[slot]);
-  for (const Dimension& dimension : module.dimensions) choice.dimensions.push_back(call[dimension.slot]);
-  return choice;
+  bind_call(module, PlaceholderCall(module, call).args(), frame);
+  for (const Slot slot : module.key_slots) key.push_back(frame[slot]);
+  for (const Dimension& dimension : module.dimensions) dimensions.push_back(frame[dimension.slot]);
+  const CallShape facts(module, CallShape::Detail::kWithoutLayout);
+  for (std::size_t i = 0; i < facts.size(); ++i) {
+    const Argument* argument = find_named(module.args, facts.name(i));
+    if (argument != nullptr && assigned(call, argument->name) != nullptr)
+      conditions.push_back({argument->slot, argument->is_tensor(), facts.value(i, frame)});
+  }
 }
 
-}  // namespace
+void check_choice(const Module& module, const TunedRow& row, const Target& target, const Frame& call) {
+  row.choice.check(module);
+  if (const std::string reason = why_not(module, row.choice, target, call); !reason.empty())
+    fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
+}
 
 TunedTables::TunedTables(const Settings& settings, std::span<const Bundle> bundles) {
   const auto add = [&](std::vector<TunedRow> rows) {
@@ -87,21 +93,25 @@ std::vector<const TunedRow*> TunedTables::rows_of(const Module& module) {
   return rows;
 }
 
-const TunedTables::Selection& TunedTables::select(const Module& module, const Target& target,
-                                                  int multiprocessors) {
+const std::vector<TunedChoice>& TunedTables::select(const Module& module, const Target& target,
+                                                    int multiprocessors) {
   const std::scoped_lock one_at_a_time(selecting_);
   const std::tuple place(&module, target.name, multiprocessors);
   if (const auto known = selections_.find(place); known != selections_.end()) return known->second;
-  Selection selection;
+  std::vector<TunedChoice> selection;
+  std::vector<std::string> skipped;
   for (const TunedRow* row : rows_of(module)) {
+    if (!row->is_for(target, multiprocessors)) continue;
     try {
-      if (row->is_for(target, multiprocessors))
-        selection.choices.push_back(in_terms_of(module, *row, target));
+      Frame call;
+      TunedShape shape(module, *row, call);
+      check_choice(module, *row, target, call);
+      selection.push_back({std::move(shape), row});
     } catch (const Error& error) {
-      selection.skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
+      skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
     }
   }
-  warn_of_skipped(selection.skipped);
+  warn_of_skipped(skipped);
   const auto given = given_.find(module.name);
   if (multiprocessors != 0 && given != given_.end() &&
       std::ranges::none_of(given->second,

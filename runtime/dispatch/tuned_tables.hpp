@@ -9,30 +9,52 @@ namespace kiln::core {
 
 std::span<const EmbeddedFile> embedded_tables();  // configs/tuned/<module>.csv
 
-// A row that applies, in its module's terms.
-struct TunedChoice {
-  const TunedRow* row;
+// The calls that a row is for, in its module's terms.
+struct TunedShape {
+  // A scalar's value, or whether an optional tensor is given.
+  struct Condition {
+    bool holds(const Frame& call) const { return (is_presence ? call[slot] != 0 : call[slot]) == value; }
+
+    Slot slot;
+    bool is_presence;
+    std::int64_t value;
+  };
+
+  // Throws, saying why, if the module takes no such call. Leaves that call in `frame`.
+  TunedShape(const Module& module, const TunedRow& row, Frame& frame);
+
+  bool conditions_hold(const Frame& frame) const {
+    for (const Condition& condition : conditions) {
+      if (!condition.holds(frame)) return false;
+    }
+    return true;
+  }
+
   Assignments call;
   std::vector<std::int64_t> key;  // the module's key slots
   std::vector<std::int64_t> dimensions;
+  std::vector<Condition> conditions;  // what else the row states that could decide between kernels
 };
+
+// A row that applies.
+struct TunedChoice : TunedShape {
+  const TunedRow* row;
+};
+
+// Throws, saying why, if the module has moved on since the row was made. `call` is the row's own.
+void check_choice(const Module& module, const TunedRow& row, const Target& target, const Frame& call);
 
 // Every tuned row that a runtime knows. The first on a shape wins: KILN_TUNED's in order, then the bundles',
 // and last the shipped ones. What cannot be used costs one warning, never a call. Thread-safe.
 class TunedTables {
  public:
-  struct Selection {
-    std::vector<TunedChoice> choices;
-    std::vector<std::string> skipped;  // each a row's place, and why
-  };
-
   TunedTables(const Settings& settings, std::span<const Bundle> bundles);
 
   // For any GPU.
   std::vector<const TunedRow*> rows_of(const Module& module);
 
   // `multiprocessors` is 0 for a GPU that has a number which no row names.
-  const Selection& select(const Module& module, const Target& target, int multiprocessors);
+  const std::vector<TunedChoice>& select(const Module& module, const Target& target, int multiprocessors);
 
  private:
   const std::vector<TunedRow>& shipped_rows(const Module& module);
@@ -41,7 +63,7 @@ class TunedTables {
   SlowMutex selecting_;
   Mutex mutex_;
   std::map<std::string, std::vector<TunedRow>> shipped_;
-  std::map<std::tuple<const Module*, std::string, int>, Selection> selections_;
+  std::map<std::tuple<const Module*, std::string, int>, std::vector<TunedChoice>> selections_;
 };
 
 }  // namespace kiln::core

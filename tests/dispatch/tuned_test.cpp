@@ -70,6 +70,26 @@ TEST_F(Tuned, TheEarlierTableWinsAndStaleRowsCostOneWarning) {
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 2);
 }
 
+TEST(TunedRows, ThatDifferInAScalarOrAnOptionalTensorEachServeTheirOwnCalls) {
+  const TempDir folder;
+  Runtime runtime(RuntimeOptions{.tuned = folder.write("t.csv",
+                                                       "module,target,N,M,bias,k,variant,params\n"
+                                                       "op,sm_90a,8,2,true,1,plain,TILE=2\n"
+                                                       "op,sm_90a,8,2,false,1,plain,TILE=3\n"
+                                                       "op,sm_90a,8,2,,2,plain,TILE=4\n")}
+                      .view());
+  const std::string more =
+      R"(, {"name": "bias", "in": "T[N]", "optional": true}, {"name": "k", "scalar": "i32"}],)";
+  runtime.modules().add(replaced(replaced(kConfig, R"(], "bucket")", more + R"("bucket")"), "M % 2", "k % 2"),
+                        SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+  const auto tile = [&op = runtime.open("op")](const char* bias, const char* k) {
+    const PlaceholderCall call(op.module(), {{"N", "8"}, {"M", "2"}, {"bias", bias}, {"k", k}});
+    return choice_of(op.choose(call.args(), {Target::parse("sm_90a"), 132}).plan).params.at("TILE");
+  };
+  EXPECT_THAT((std::array{tile("true", "1"), tile("false", "1"), tile("true", "2"), tile("true", "3")}),
+              ElementsAre(2, 3, 4, 1));
+}
+
 // Tables that users already have must keep opening, so this text never changes.
 constexpr std::string_view kVersionOne =
     "kiln_table,module,target,multiprocessors,model,T,N,variant,params,us,gb_per_s,tflops,default_us\n"
@@ -112,9 +132,11 @@ TEST(TunedTable, NamesTheLineAndColumnOfABadRowAndANewerFormat) {
 }
 
 TEST(ShapeCells, TakeOnlyIntegersThatAreCertain) {
-  for (const char* text : {"4096", "+4096", "4096.0", "4096,00", "4,096", "4 096", "4'096", "4,096.00"})
+  for (const char* text : {"4096", "+4096", "4096.0", "4096,00", "4,096", "4 096", "4'096", "4,096.00",
+                           "4.096E+03", "4.096000e+03"})
     EXPECT_EQ(whole_number_in(text), 4096) << text;
-  for (const char* text : {"", ".", "4.096", "1.000", "4096.5", "40,96", "4,096 000", "1e3", "0,001"})
+  for (const char* text :
+       {"", ".", "4.096", "1.000", "4096.5", "40,96", "4,096 000", "1e30", "4.0965e3", "0,001"})
     EXPECT_EQ(whole_number_in(text), std::nullopt) << text;
 }
 
