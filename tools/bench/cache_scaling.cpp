@@ -145,6 +145,10 @@ void report() {
   std::vector<Bundle> bundles;
   bundles.reserve(filled.size());
   for (const Filled& each : filled) bundles.emplace_back(each.bundle_path);
+  // Writing the large one can push the others out of memory, which would flatter it.
+  for (const Filled& each : filled) {
+    for (const CacheFile& file : each.cache.list()) DiskCache::read(file.path);
+  }
   report_look_ups("cache", [&](std::size_t which, std::size_t key) {
     return filled[which].cache.find(key_numbered(key), entry.compiler);
   });
