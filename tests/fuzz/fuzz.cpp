@@ -20,6 +20,7 @@
 #include "runtime/module/includes.hpp"
 #include "runtime/module/registry.hpp"
 #include "tools/common/safetensors.hpp"
+#include "tools/tune/shapes.hpp"
 
 namespace kiln::core {
 namespace {
@@ -135,6 +136,11 @@ void fuzz_table(const std::string& input) {
   format_tuned_table(canonical_rows(parse_tuned_table(input, "table", [](const std::string&) {})));
 }
 
+void fuzz_shapes(const std::string& input) {
+  static Registry modules("");
+  ShapeList(modules.find("sample"), {}).add_csv(input, "shapes");
+}
+
 }  // namespace
 }  // namespace kiln::core
 
@@ -144,10 +150,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const auto target = [] {
     set_log_level("off");
     const std::map<std::string, void (*)(const std::string&)> targets{
-        {"entry", fuzz_entry},       {"bundle", fuzz_bundle},
-        {"trace", fuzz_trace},       {"expression", fuzz_expression},
-        {"includes", fuzz_includes}, {"safetensors", fuzz_safetensors},
-        {"table", fuzz_table}};
+        {"entry", fuzz_entry},           {"bundle", fuzz_bundle},     {"trace", fuzz_trace},
+        {"expression", fuzz_expression}, {"includes", fuzz_includes}, {"safetensors", fuzz_safetensors},
+        {"table", fuzz_table},           {"shapes", fuzz_shapes}};
     return targets.at(environment("KILN_FUZZ"));
   }();
   tolerating_errors([&] { target({reinterpret_cast<const char*>(data), size}); });

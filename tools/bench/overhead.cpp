@@ -64,7 +64,9 @@ class Bench {
     logits_.upload(values);
   }
 
-  kiln::Runtime runtime() const { return kiln::Runtime({.cache_dir = cache_}); }
+  kiln::Runtime runtime(const std::string& tuned = "") const {
+    return kiln::Runtime({.cache_dir = cache_, .tuned = tuned});
+  }
   void wait() const { device_.synchronize(stream_); }
 
   void add(const kiln::Op& op, int amount) const { op({x_, amount}, stream_); }
@@ -137,6 +139,15 @@ Figures fill_cache(const fs::path& cache) {
   return {};
 }
 
+// A thousand rows, of which one is for the benchmark's call.
+std::string write_table(const fs::path& folder) {
+  std::ofstream table(folder / "tuned.csv");
+  table << "module,target,amount,N,variant,params\n";
+  for (int n = 1; n <= 1000; ++n)
+    table << fmt::format("add,{},1,{},portable,\n", kiln::Device::cuda().info().target, n);
+  return folder / "tuned.csv";
+}
+
 Figures warm_calls(const fs::path& cache) {
   Bench bench(cache);
   kiln::Runtime runtime = bench.runtime();
@@ -144,6 +155,9 @@ Figures warm_calls(const fs::path& cache) {
   cuda::Function add = bench.bare_load(bench.add_cubin(1), "add");
   cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
   report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
+  kiln::Runtime with_rows = bench.runtime(write_table(cache));
+  const kiln::Op tuned = open_add(with_rows);
+  report_warm_call("that, by a tuned row", bench, [&] { bench.bare_add(add); }, [&] { bench.add(tuned, 1); });
   report_warm_call(
       "context look-up alone", bench, [&] { bench.bare_add(add); },
       [&] { bench.identify_context(), bench.bare_add(add); });

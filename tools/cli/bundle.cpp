@@ -73,8 +73,7 @@ int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
   for (const std::string& path : invocation.inputs) {
     const Bundle& bundle = bundles.emplace_back(path);
     merged.add(bundle);
-    const auto refuse = [](const std::string& problem) { throw Error(KILN_INVALID_ARGUMENT, problem); };
-    for (TunedRow& row : parse_tuned_table(bundle.tuned_rows(), path, refuse)) {
+    for (TunedRow& row : parse_whole_tuned_table(bundle.tuned_rows(), path)) {
       const auto [first, is_new] = first_on_subject.emplace(row.subject(), rows.size());
       if (is_new) {
         rows.push_back(std::move(row));

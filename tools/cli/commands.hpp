@@ -33,6 +33,14 @@ struct Invocation {
   std::string shard_text;
   unsigned jobs = 0;
 
+  std::vector<std::string> devices;
+  std::vector<std::string> shape_lists;
+  std::string budget;
+  std::string timeout;
+  std::string report;
+  unsigned seed = 0;
+  bool retune = false;
+
   std::string bundle;
   std::string key;
   std::string target;
@@ -58,9 +66,12 @@ struct Invocation {
   // Where --arch says such a call goes. A named target stands for a GPU that was tuned for, if there is one.
   Destination destination_for(const Operator& op) const;
 
-  // Throws if `output` is one of those files.
+  // Throws if `output` or `report` is one of those files.
   void protect(const std::vector<std::string>& paths) const;
 };
+
+// Throws if no file could be made there. For a command that works for long before it writes.
+void check_writable(const std::string& path);
 
 // Each returns the exit status, or throws.
 int run_info(Runtime& runtime, const Invocation& invocation);
@@ -68,6 +79,10 @@ int run_ops(Runtime& runtime, const Invocation& invocation);
 int run_run(Runtime& runtime, const Invocation& invocation);
 int run_render(Runtime& runtime, const Invocation& invocation);
 int run_bench(Runtime& runtime, const Invocation& invocation);
+int run_explain(Runtime& runtime, const Invocation& invocation);
+int run_tune(Runtime& runtime, const Invocation& invocation);
+int run_tune_merge(Runtime& runtime, const Invocation& invocation);
+int run_judge(Runtime& runtime, const Invocation& invocation);
 int run_precompile(Runtime& runtime, const Invocation& invocation);
 int run_bundle_check(Runtime& runtime, const Invocation& invocation);
 int run_bundle_merge(Runtime& runtime, const Invocation& invocation);

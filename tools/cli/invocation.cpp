@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include "runtime/base/error.hpp"
+#include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "tools/cli/commands.hpp"
@@ -63,9 +66,16 @@ Destination Invocation::destination_for(const Operator& op) const {
 
 void Invocation::protect(const std::vector<std::string>& paths) const {
   for (const std::string& path : paths) {
-    if (std::error_code missing; fs::equivalent(path, output, missing))
+    if (std::error_code missing;
+        fs::equivalent(path, output, missing) || fs::equivalent(path, report, missing))
       fail(KILN_INVALID_ARGUMENT, "the output is the input {}, which would be lost; name another", path);
   }
+}
+
+void check_writable(const std::string& path) {
+  const fs::path folder = fs::absolute(output_path(path)).parent_path();
+  if (::access(folder.c_str(), W_OK) != 0)
+    fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
 }
 
 }  // namespace kiln::core

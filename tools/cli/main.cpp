@@ -17,6 +17,7 @@ class CommandLine {
     app.add_flag("--json", given.json, "Print JSON");
     app.require_subcommand(0, 1);
     declare_operator_commands();
+    declare_tuning_commands();
     declare_deployment_commands();
     declare_cache_commands();
   }
@@ -28,7 +29,8 @@ class CommandLine {
   CLI::App& command(CLI::App& parent, const char* name, const char* help, Command run) {
     CLI::App& added = *parent.add_subcommand(name, help);
     added.add_flag("--json", given_.json, "Print JSON");
-    added.callback([this, run] { chosen = run; });
+    // A subcommand's callback comes before its parent's.
+    added.callback([this, run] { chosen = chosen != nullptr ? chosen : run; });
     return added;
   }
 
@@ -69,6 +71,18 @@ class CommandLine {
     return to;
   }
 
+  CLI::App& with_division(CLI::App& to) {
+    to.add_option("--shard", given_.shard_text, "Do only this part")->type_name("I/N");
+    to.add_option("-j,--jobs", given_.jobs, "Compiles at once (default: one a core)")
+        ->check(CLI::Range(1, 1024));
+    return to;
+  }
+
+  CLI::App& with_report(CLI::App& to) {
+    to.add_option("--report", given_.report, "Write a page of plots")->type_name("F.html");
+    return to;
+  }
+
   CLI::App& with_bundle(CLI::App& to) {
     to.add_option("--bundle", given_.bundle, "Read this bundle instead")->type_name("FILE");
     return to;
@@ -99,7 +113,39 @@ class CommandLine {
         ->required()
         ->type_name("FILE");
     with_arch(operator_command("render", "Print a kernel's source as it is compiled", run_render));
-    operator_command("bench", "Time an operator on its module's cases", run_bench);
+    with_report(operator_command("bench", "Time an operator on its module's cases", run_bench));
+    with_arch(
+        operator_command("explain", "Say which variant and tuned row a call gets, and why", run_explain));
+  }
+
+  void declare_tuning_commands() {
+    CLI::App& tune =
+        with_division(with_report(command(app, "tune", "Find the fastest kernel for each shape", run_tune)));
+    tune.add_option("module", given_.module, "The module's name");
+    add_list(tune, "--shapes", given_.shape_lists, "CSV",
+             "A shape list (default: the module's cases, unless there is a trace)");
+    add_list(tune, "--trace", given_.traces, "FILE", "The calls that KILN_RECORD wrote");
+    tune.add_option("-o,--out", given_.output, "The tuned table to write, or to resume")->type_name("CSV");
+    add_list(tune, "--set", given_.settings, "NAME=VALUE",
+             "A scalar, a type or a dimension, for every shape");
+    tune.add_option("--variant", given_.variant, "Search only this variant");
+    add_list(tune, "--param", given_.params, "NAME=VALUE", "Search only with this value");
+    add_list(tune, "--device", given_.devices, "D[,D]",
+             "cuda:N, hip:N, cpu or cpu:wave64 (default: every GPU, else cpu)")
+        ->delimiter(',');
+    tune.add_option("--budget", given_.budget,
+                    "For each shape: so many candidates, a time such as 30s, or all");
+    tune.add_option("--timeout", given_.timeout, "The time after which a candidate counts as hung");
+    tune.add_option("--seed", given_.seed, "For the search");
+    tune.add_flag("--retune,--all", given_.retune, "Tune the shapes that the table has already, too");
+    tune.add_flag("--dry-run", given_.dry_run, "Only print the distinct shapes");
+
+    CLI::App& merge =
+        command(tune, "merge", "Join tuned tables, keeping the fastest row on each shape", run_tune_merge);
+    merge.add_option("tables", given_.inputs, "The tables")->required();
+    merge.add_option("-o,--out", given_.output, "The joined table")->required()->type_name("CSV");
+
+    with_device(command(app, "judge", "What `kiln tune` starts for each device", run_judge)).group("");
   }
 
   void declare_deployment_commands() {
@@ -108,9 +154,7 @@ class CommandLine {
     precompile.add_option("modules", given_.modules,
                           "Their cases and tuned shapes (default: all, unless there is a trace)");
     precompile.add_option("-o,--out", given_.output, "Write a bundle")->type_name("FILE");
-    precompile.add_option("--shard", given_.shard_text, "Do only this part")->type_name("I/N");
-    precompile.add_option("-j,--jobs", given_.jobs, "Compiles at once (default: one a core)")
-        ->check(CLI::Range(1, 1024));
+    with_division(precompile);
 
     CLI::App& bundle = group("bundle", "Check and join bundles");
     with_workload(
@@ -152,6 +196,10 @@ class CommandLine {
 // that happen to be deployed, and what is asked about a bundle must depend on that one alone.
 kiln_runtime_options options_for(Command command, const Invocation& given) {
   kiln_runtime_options options{};
+  if (command == run_tune || command == run_tune_merge || command == run_judge) {
+    options.bundles = options.tuned = options.record = "";
+    options.jit = "on";
+  }
   if (command == run_precompile || !given.bundle.empty()) options.bundles = "";
   if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty())) {
     if (given.bundle.find(':') != std::string::npos)

@@ -12,6 +12,12 @@ void print_json(const Report& report) {
   fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace));
 }
 
+Report as_object(const std::vector<std::pair<std::string, std::string>>& assignments) {
+  Report object = Report::object();
+  for (const auto& [name, text] : assignments) object[name] = text;
+  return object;
+}
+
 std::string plain_text(const Report& value) {
   if (value.is_string()) return value.get<std::string>();
   if (value.is_null()) return "-";
@@ -32,7 +38,8 @@ void print_table(const Report& rows, const std::vector<std::string>& columns) {
   std::vector<bool> numbers;
   numbers.reserve(columns.size());
   for (const std::string& column : columns)
-    numbers.push_back(!rows.empty() && rows.front().value(column, Report()).is_number());
+    numbers.push_back(std::ranges::any_of(
+        rows, [&](const Report& row) { return row.value(column, Report()).is_number(); }));
   print_lines(lines, numbers);
 }
 

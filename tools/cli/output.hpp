@@ -12,6 +12,12 @@ using Report = nlohmann::ordered_json;
 
 void print_json(const Report& report);
 
+// A measurement, or null for 0.
+inline Report if_known(double number) { return number > 0 ? Report(number) : Report(); }
+
+// Names with their values as text.
+Report as_object(const std::vector<std::pair<std::string, std::string>>& assignments);
+
 // A string without its quotes, an array as a list, an object as NAME=VALUE pairs.
 std::string plain_text(const Report& value);
 

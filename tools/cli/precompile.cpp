@@ -1,8 +1,5 @@
 // kiln precompile [MODULE]... [--trace F] --arch A[,A]... [-o BUNDLE]
-#include <unistd.h>
-
 #include "cache/bundle_writer.hpp"
-#include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/output.hpp"
@@ -27,9 +24,7 @@ std::vector<std::string> module_names(Runtime& runtime, const Invocation& invoca
 void check_output(const Runtime& runtime, const Invocation& invocation) {
   invocation.protect(invocation.traces);
   invocation.protect(split(runtime.settings().tuned.value, ':'));
-  const fs::path folder = fs::absolute(output_path(invocation.output)).parent_path();
-  if (::access(folder.c_str(), W_OK) != 0)
-    fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
+  check_writable(invocation.output);
 }
 
 Report build(KernelStore& store, const KernelRequest& request, BundleWriter* bundle) {

@@ -45,8 +45,8 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
     tensor.bytes.resize(tensor.layout.bytes());  // an output starts as zeros
     device.copy(memory, tensor.bytes.data(), tensor.bytes.size(), nullptr);
   }
-  call.add_workspace(op, device);
-  call.run(op);
+  const Workspace workspace(op, call.args(), device);
+  op.call(call.args(), workspace.options());
 
   std::map<std::string, HostTensor> results;
   Report outputs = Report::array();
@@ -61,12 +61,15 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
   write_safetensors(invocation.output, results);
 
   const kiln_stats stats = runtime.store().stats();
-  const std::string& variant = op.query(call.args()).variant.name;
+  const DeviceFacts& facts = device.facts();
+  const auto [variant, params] =
+      choice_of(op.choose(call.args(), {facts.target, facts.multiprocessors}).plan);
   if (invocation.json) {
     print_json({{"module", module.name},
                 {"variant", variant},
-                {"device", device.facts().name},
-                {"target", device.facts().target.name},
+                {"params", params},
+                {"device", facts.name},
+                {"target", facts.target.name},
                 {"compiles", stats.compiles},
                 {"disk_hits", stats.disk_hits},
                 {"bundle_hits", stats.bundle_hits},
@@ -75,7 +78,7 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
     return 0;
   }
   fmt::print("Ran {} (variant {}) on {}: {} compiled, {} from the cache, {} from bundles. Wrote {}:\n",
-             module.name, variant, device.facts().name, stats.compiles, stats.disk_hits, stats.bundle_hits,
+             module.name, variant, facts.name, stats.compiles, stats.disk_hits, stats.bundle_hits,
              invocation.output);
   print_table(outputs, {"name", "dtype", "shape"});
   return 0;

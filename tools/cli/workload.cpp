@@ -39,7 +39,7 @@ void Workload::add_module(const std::string& name, const Invocation& invocation)
     if (!invocation.settings.empty() || !op.overrides().empty()) continue;
     for (const Destination& destination : op.destinations_for(target)) {
       for (const TunedChoice& tuned :
-           runtime_.services().tuned.select(module, target, destination.multiprocessors).choices)
+           runtime_.services().tuned.select(module, target, destination.multiprocessors))
         add_call(op, tuned.call, target);
     }
   }

@@ -7,32 +7,38 @@
 
 namespace kiln::core {
 
+// Not initialised.
+using DeviceMemory = std::shared_ptr<char>;
+DeviceMemory allocate_on(Device& device, std::size_t bytes);
+
+// As much as one operator needs for one call.
+struct Workspace {
+  Workspace(Operator& op, Operator::Args args, Device& device)
+      : bytes(op.query(args).workspace_bytes), memory(bytes > 0 ? allocate_on(device, bytes) : nullptr) {}
+
+  kiln_call_options options(Stream stream = nullptr) const {
+    return {sizeof(kiln_call_options), stream, memory.get(), bytes};
+  }
+
+  std::size_t bytes;
+  DeviceMemory memory;
+};
+
 // The arguments of one call, and the device memory that they point to.
 class OwnedCall {
  public:
   explicit OwnedCall(const Problem& problem) : args_(problem.scalars()) {}
 
-  // Returns the tensor's memory, which is not initialised.
-  void* add_tensor(std::size_t position, const Layout& layout, Device& device);
-
-  // Once all tensors are added.
-  void add_workspace(Operator& op, Device& device);
-
-  void run(Operator& op, Stream stream = nullptr) const {
-    op.call(args_, {sizeof(kiln_call_options), stream, workspace_, workspace_bytes_});
-  }
+  // Returns the tensor's memory, which is not initialised, and has `margin` spare bytes on either side.
+  char* add_tensor(std::size_t position, const Layout& layout, Device& device, std::size_t margin = 0);
 
   Operator::Args args() const { return args_; }
-  void* data(std::size_t position) const { return args_[position].value.tensor->data; }
+  char* data(std::size_t position) const { return static_cast<char*>(args_[position].value.tensor->data); }
 
  private:
-  void* allocate(Device& device, std::size_t bytes);
-
   std::vector<kiln_arg> args_;
   std::deque<std::pair<Layout, kiln_tensor>> tensors_;
-  std::vector<std::shared_ptr<void>> memory_;
-  void* workspace_ = nullptr;
-  std::size_t workspace_bytes_ = 0;
+  std::vector<DeviceMemory> memory_;
 };
 
 }  // namespace kiln::core

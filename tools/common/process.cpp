@@ -28,7 +28,7 @@ int reap(int process, rusage* usage = nullptr) {
 
 }  // namespace
 
-Process::Process(std::vector<std::string> argv, const Environment& changes) {
+Process::Process(std::vector<std::string> argv, const Environment& changes, const FileDescriptor& input) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = *entry;
@@ -38,6 +38,7 @@ Process::Process(std::vector<std::string> argv, const Environment& changes) {
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  if (input) posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, out_.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, err_.get(), STDERR_FILENO);
   const int error = ::posix_spawnp(&id_, argv[0].c_str(), &actions, nullptr, c_strings(argv).data(),

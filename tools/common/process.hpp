@@ -21,8 +21,9 @@ class Process {
     std::uint64_t peak_bytes;  // resident
   };
 
-  // Throws if the program cannot be started.
-  explicit Process(std::vector<std::string> argv, const Environment& changes = {});
+  // Throws if the program cannot be started. Without `input`, it shares this process's.
+  explicit Process(std::vector<std::string> argv, const Environment& changes = {},
+                   const FileDescriptor& input = FileDescriptor());
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();

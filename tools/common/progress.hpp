@@ -16,14 +16,18 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  void advance();
+  void advance(double units = 1);
+
+  // For work that turned out not to be needed, and says nothing of the pace.
+  void skip(double units);
 
  private:
   std::string task_;
   std::size_t total_;
   Stopwatch stopwatch_;
   Mutex mutex_;
-  std::size_t done_ = 0;
+  double done_ = 0;
+  double skipped_ = 0;
   double last_shown_ = 0;
   bool bar_is_shown_ = false;
 };

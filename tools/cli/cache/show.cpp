@@ -1,7 +1,7 @@
 // kiln cache show KEY
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/compile/resources.hpp"
+#include "runtime/dispatch/entry_metadata.hpp"
 #include "tools/cli/cache/stored.hpp"
 #include "tools/common/process.hpp"
 
@@ -11,7 +11,7 @@ namespace {
 Report describe_kernels(const Entry& entry, const Report& metadata) {
   const Backend backend = Target::parse(metadata.value("target", "")).backend;
   Report rows = Report::array();
-  for (const KernelResources& kernel : resources_of(backend, entry.binary, metadata.value("log", ""))) {
+  for (const KernelResources& kernel : resources_in(entry)) {
     Report& row = rows.emplace_back(Report{{"name", kernel.name},
                                            {"registers", kernel.registers},
                                            {"spill_bytes", kernel.spill_bytes},

@@ -1,0 +1,134 @@
+// The commands that only read shape lists and tuned tables: `tune --dry-run`, `tune merge` and `explain`.
+#include "runtime/base/text.hpp"
+#include "tests/support/tuning.hpp"
+
+namespace kiln::core {
+namespace {
+
+class CliTables : public CliTuning {
+ protected:
+  void SetUp() override {
+    environment["KILN_MODULE_PATH"] += ':' + (source_dir() / "examples/matmul").native();
+  }
+
+  Words listing(const std::string& text, const std::string& module = "matmul") const {
+    return {"tune", module, "--dry-run", "--shapes", folder.write("shapes.csv", text)};
+  }
+};
+
+TEST_F(CliTables, AShapeListReadsTheSameHoweverItWasSaved) {
+  const std::string clean = "M,N,K\n1,4096,8\n16,8,8\n";
+  std::string utf16 = "\xff\xfe";
+  for (const char c : clean) utf16 += {c, '\0'};
+  for (const std::string& text :
+       {clean, utf16, "\xef\xbb\xbf" + clean + clean, std::string("M, N, K\r\n\r\n1, 4096, 8\t\r\n16,8,8"),
+        std::string(
+            "Shapes of K, for M\n\nk;note;\"n\";m\n8;\"a;\nb\";\"4 096\";1\n;;;\n8;;8.0;16\n8;;8;16\n"),
+        std::string("M\tN\tK\r1\t4096\t8\r16\t8\t8\r"),
+        std::string("gfx|cu_num|M|N|K|us\ngfx942|304|1|4096|8|inf\ngfx950|256|16|8|8|-1\n")}) {
+    EXPECT_EQ(report(listing(text)),
+              json::parse(R"([{"M": 1, "N": 4096, "K": 8}, {"M": 16, "N": 8, "K": 8}])"))
+        << text;
+  }
+  EXPECT_EQ(report(listing("M,N,K")), json::array());
+}
+
+TEST_F(CliTables, EveryBadRowIsNamedByFileLineAndColumn) {
+  EXPECT_THAT(refusal(listing("M,N,K\n1,x,8\n\n2,8\n1,2,3,4\n-1,8,8\n1,2,3\n1,2.5,3\n")),
+              mentions("shapes.csv:2, column 2 (N)", "shapes.csv:4, column 3 (K): it is empty",
+                       "shapes.csv:5: the row has more cells", "shapes.csv:6", "shapes.csv:8, column 2"));
+  EXPECT_THAT(refusal(listing("M,N,K\n#1,2,3\n#REF!,2,3\n")), mentions("shapes.csv:3, column 1", "#REF!"));
+  EXPECT_THAT(refusal(listing("M,N\n1,2\n")), mentions("has no column K", "--set K="));
+  EXPECT_THAT(refusal(listing("M,N,K,m\n1,2,3,4\n")), mentions("two columns stand for M"));
+  EXPECT_THAT(refusal(listing("B,V,dtype\n1,8,torch.int8\n", "sample")),
+              mentions("column 3 (dtype)", "bf16"));
+}
+
+TEST_F(CliTables, ColumnsTakeTheNamesThatAConfigGivesThem) {
+  folder.write("plus.json",
+               replaced(kPlusConfig, R"("flops")", R"("columns": {"Tokens": "N", "q": "T"}, "flops")"));
+  Words words = listing("tokens,Q,extra\n5,torch.bfloat16,1\n", "plus");
+  EXPECT_EQ(report(words), json::parse(R"([{"T": "bf16", "N": 5}])"));
+  EXPECT_THAT(run(words).err, mentions("ignored: extra"));
+  words.insert(words.end(), {"--set", "T=f32"});
+  EXPECT_EQ(report(words)[0]["T"], "f32");
+}
+
+TEST_F(CliTables, EveryReferenceShapeListReads) {
+  const char* data = std::getenv("KILN_REFERENCE_DATA");
+  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
+  int files = 0;
+  for (const fs::path& path : fs::directory_iterator(fs::path(data) / "shapes")) {
+    if (path.extension() != ".csv") continue;
+    const std::vector<std::string> lines = split(contents_of(path), '\n');
+    const std::size_t first = lines.at(0).starts_with("B,") ? 1 : 0;
+    std::set<json> expected;
+    for (const std::string& line : std::span(lines).subspan(1)) {
+      const std::vector<std::string> cells = split(line, ',');
+      if (cells.size() < 3) continue;
+      expected.insert(json{{"M", std::stoi(cells[first])},
+                           {"N", std::stoi(cells[first + 1])},
+                           {"K", std::stoi(cells[first + 2])}});
+    }
+    EXPECT_THAT(report({"tune", "matmul", "--dry-run", "--shapes", path}).get<std::vector<json>>(),
+                ::testing::UnorderedElementsAreArray(expected))
+        << path;
+    ++files;
+  }
+  EXPECT_GT(files, 0);
+}
+
+TEST_F(CliTables, MergingKeepsTheFastestKnownTimeAndLeavesItsInputsAlone) {
+  const std::string first =
+      "module,target,model,N,variant,params,us\nplus,sm_90a,=1+1,1,a,,5\n"
+      "plus,sm_90a,,2,a,,0\nplus,sm_90a,,3,a,,4\nplus,gfx942,,1,a,,9\n";
+  const Words inputs{folder.write("a.csv", first),
+                     folder.write("b.csv",
+                                  "US;n;variant;module;target;params;note\n"
+                                  "inf;1;b;plus;sm_90a;\n7,5;2.0;b;plus;sm_90a;\n3;3;b;plus;sm_90;;new")};
+  EXPECT_EQ(report({"tune", "merge", inputs[0], inputs[1], "-o", table})["superseded"], 3);
+  std::string winners;
+  for (const TunedRow& row : rows_in(table)) winners += row.choice.variant;
+  EXPECT_EQ(winners, "aabb");
+  EXPECT_THAT(contents_of(table), mentions(",'=1+1,"));
+  EXPECT_THAT(refusal({"tune", "merge", inputs[0], inputs[1], "-o", inputs[0]}), mentions("a.csv"));
+  EXPECT_THAT(
+      refusal({"tune", "merge", folder.write("c.csv", first + "plus,sm_90a,,4,a,X,1\n"), "-o", table}),
+      mentions("c.csv:6, column 6"));
+  EXPECT_EQ(contents_of(inputs[0]), first);
+  EXPECT_EQ(rows_in(table).size(), 4);
+}
+
+TEST_F(CliTables, ExplainSaysWhatWasChosenAndWhyNothingElseWas) {
+  environment["KILN_TUNED"] = folder.write("t.csv",
+                                           "module,target,T,N,variant,params\n"
+                                           "plus,gfx942,f32,100,reference,\n"
+                                           "plus,sm_90a,bf16,100,reference,\n"
+                                           "plus,sm_90a,f32,100,gone,\n"
+                                           "plus,sm_90a,f32,128,reference,\n"
+                                           "plus,sm_90a,f32,112,tuned,SLOW=0\n"
+                                           "plus,sm_90a,f32,112,reference,\n"
+                                           "plus,sm_90a,f32,7,reference,\n");
+  const auto explain = [&](const char* n) {
+    return report({"explain", "plus", "--arch", "sm_90a", "--set", n});
+  };
+  const json tuned = explain("N=100");
+  EXPECT_EQ(tuned["params"]["SLOW"], 0);
+  EXPECT_THAT(tuned["row"].get<std::string>(), mentions("t.csv:6"));
+  Words verdicts;
+  for (const json& row : tuned["rows"]) verdicts.push_back(row["verdict"]);
+  EXPECT_THAT(verdicts, ElementsAre(mentions("it is for gfx942"), mentions("types"),
+                                    mentions("stale", "'gone'"), mentions("t.csv:6 is for a nearer size"),
+                                    "chosen, for the next multiple", mentions("t.csv:6 comes first")));
+  EXPECT_EQ(tuned["rows_for_other_shapes"], 1);
+  EXPECT_THAT(tuned["variants"][1]["verdict"].get<std::string>(), mentions("the tuned row names another"));
+  const json untuned = explain("N=2000");
+  EXPECT_EQ(untuned["chosen_by"], "default");
+  EXPECT_EQ(untuned["variant"], "reference");
+  EXPECT_THAT(untuned["variants"][0]["verdict"].get<std::string>(), mentions("N < 1000"));
+  EXPECT_THAT(run({"explain", "plus", "--arch", "sm_90a", "--set", "N=100"}).out,
+              mentions("runs tuned FLAW=0 SLOW=0, by the row", "nearer size"));
+}
+
+}  // namespace
+}  // namespace kiln::core

@@ -1,0 +1,170 @@
+#include "tools/tune/checker.hpp"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "tools/common/host_floats.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr std::size_t kMargin = 4096;
+constexpr std::size_t kPiece = std::size_t{1} << 20;
+
+const DType& byte_type() { return dtype_named("u8"); }
+
+// The gap between 1 and the next value.
+double last_place_of(const DType& dtype) {
+  double gap = 1;
+  while (decode_floats(encode_floats(std::array{1 + (gap / 2)}, dtype), dtype).front() > 1) gap /= 2;
+  return gap;
+}
+
+std::vector<std::int64_t> coordinates_of(std::uint64_t index, std::vector<std::int64_t> shape) {
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    const auto extent = static_cast<std::uint64_t>(shape[axis]);
+    shape[axis] = static_cast<std::int64_t>(std::exchange(index, index / extent) % extent);
+  }
+  return shape;
+}
+
+}  // namespace
+
+// Two last places, for the output's own rounding. And the error of a sum in another order, which grows as the
+// root of its length: that is taken to be the longest dimension that the output does not have.
+double tolerance_for(const PackedCall& call, std::size_t output) {
+  const Argument& argument = call.module.args[output];
+  const DType& dtype = *call.layouts.at(output).dtype;
+  if (!dtype.is_float()) return 0;
+  if (argument.tolerance) return *argument.tolerance;
+  std::int64_t terms = 1;
+  for (const Dimension& dimension : call.module.dimensions) {
+    if (std::ranges::count(argument.axes, dimension.slot, &Axis::slot) == 0)
+      terms = std::max(terms, call.frame[dimension.slot]);
+  }
+  // An output as long as its inputs may be a normalised one, with a sum behind it all the same.
+  constexpr double kFewestTerms = 256;
+  const double summed_in = last_place_of(dtype_named(dtype.size() == 8 ? "f64" : "f32"));
+  return (2 * last_place_of(dtype)) +
+         (8 * summed_in * std::sqrt(std::max(static_cast<double>(terms), kFewestTerms)));
+}
+
+Checker::Checker(const PackedCall& call, Device& device, const Probes& probes, RandomInputs& inputs)
+    : device_(device), probes_(probes), call_(call.problem) {
+  for (const auto& [position, layout] : call.layouts) {
+    const Argument& argument = call.module.args[position];
+    const std::size_t whole = layout.bytes() + (2 * kMargin);
+    Tensor& tensor = tensors_.emplace_back(Tensor{
+        argument, layout, call_.add_tensor(position, layout, device, kMargin), allocate_on(device, whole)});
+    poison(tensor.before.get(), whole, *layout.dtype);
+    if (argument.kind != Argument::Kind::kOut) inputs.fill(call, position, tensor.before.get() + kMargin);
+    if (!argument.is_written()) continue;
+    tensor.expected = allocate_on(device, layout.bytes());
+    tensor.tolerance = tolerance_for(call, position);
+  }
+}
+
+// NaN, or an integer that is no likely result. What is there already is doubled on the device.
+void Checker::poison(char* memory, std::size_t bytes, const DType& dtype) const {
+  const std::string one = dtype.is_float() ? encode_floats(std::array{std::nan("")}, dtype) : "\xa5";
+  std::string seed;
+  while (seed.size() < std::min(bytes, 16 * kMargin)) seed += one;
+  device_.copy(memory, seed.data(), seed.size(), nullptr);
+  for (std::size_t done = seed.size(); done < bytes; done *= 2)
+    device_.copy(memory + done, memory, std::min(done, bytes - done), nullptr);
+}
+
+std::optional<Checker::Mistake> Checker::run(Operator& op) const {
+  for (const Tensor& tensor : tensors_)
+    device_.copy(tensor.data - kMargin, tensor.before.get(), tensor.layout.bytes() + (2 * kMargin), nullptr);
+  const Workspace workspace(op, call_.args(), device_);
+  if (workspace.bytes > 0) poison(workspace.memory.get(), workspace.bytes, dtype_named("f32"));
+  op.call(call_.args(), workspace.options());
+  device_.synchronize(nullptr);
+  for (const Tensor& tensor : tensors_) {
+    const auto changed = [&](std::size_t offset, std::size_t bytes) {
+      return probes_.compare(tensor.data - kMargin + offset, tensor.before.get() + offset, bytes, byte_type())
+                 .count > 0;
+    };
+    const std::size_t bytes = tensor.layout.bytes();
+    if (changed(0, kMargin) || changed(kMargin + bytes, kMargin))
+      return Mistake{fmt::format("it writes outside '{}'", tensor.argument.name), true};
+    if (!tensor.expected && changed(kMargin, bytes))
+      return Mistake{fmt::format("it writes to the input '{}'", tensor.argument.name), true};
+  }
+  return std::nullopt;
+}
+
+// The root mean square of the finite values in the first piece that has any.
+std::optional<double> Checker::typical_size(const Tensor& output) const {
+  const std::size_t bytes = output.layout.bytes();
+  for (std::size_t done = 0; done < bytes; done += kPiece) {
+    std::string piece(std::min(kPiece, bytes - done), '\0');
+    device_.copy(piece.data(), output.data + done, piece.size(), nullptr);
+    std::vector<double> values = decode_floats(piece, *output.layout.dtype);
+    std::erase_if(values, [](double value) { return !std::isfinite(value); });
+    long double squares = 0;
+    for (const long double value : values) squares += value * value;
+    if (!values.empty())
+      return static_cast<double>(std::sqrt(squares / static_cast<long double>(values.size())));
+  }
+  return std::nullopt;
+}
+
+void Checker::learn_from(Operator& reference) {
+  if (const std::optional<Mistake> mistake = run(reference)) throw Error(KILN_DEVICE_ERROR, mistake->what);
+  bool has_result = false;
+  for (Tensor& tensor : tensors_) {
+    if (!tensor.expected) continue;
+    const std::size_t bytes = tensor.layout.bytes();
+    device_.copy(tensor.expected.get(), tensor.data, bytes, nullptr);
+    const std::optional<double> size = tensor.layout.dtype->is_float() ? typical_size(tensor) : 0;
+    tensor.typical_size = size.value_or(0);
+    has_result |=
+        size && probes_.compare(tensor.data, tensor.before.get() + kMargin, bytes, byte_type()).count > 0;
+  }
+  if (!has_result) {
+    fail(KILN_INVALID_ARGUMENT,
+         "it wrote no finite result, so there is nothing to check others against; say with `random` which "
+         "inputs are valid");
+  }
+}
+
+std::string Checker::element(const char* memory, std::size_t index, const DType& dtype) const {
+  std::uint64_t word = 0;
+  device_.copy(&word, memory + (index * dtype.size()), dtype.size(), nullptr);
+  if (dtype.is_float())
+    return fmt::format("{:.8g}",
+                       decode_floats({reinterpret_cast<const char*>(&word), sizeof(word)}, dtype).front());
+  const int unused = 64 - dtype.dlpack.bits;
+  return dtype.dlpack.code == KILN_INT ? std::to_string(static_cast<std::int64_t>(word << unused) >> unused)
+                                       : std::to_string(word);
+}
+
+std::optional<Checker::Mistake> Checker::mistake_in(const Tensor& output) const {
+  const DType& dtype = *output.layout.dtype;
+  const DType& compared = dtype.is_float() ? dtype : byte_type();
+  const Probes::Mismatches wrong =
+      probes_.compare(output.data, output.expected.get(), output.layout.bytes(), compared,
+                      output.tolerance * output.typical_size, output.tolerance);
+  if (wrong.count == 0) return std::nullopt;
+  const std::size_t index = wrong.first * compared.size() / dtype.size();
+  return Mistake{fmt::format("{}{} is {}, and the reference has {}{}", output.argument.name,
+                             coordinates_of(index, output.layout.shape), element(output.data, index, dtype),
+                             element(output.expected.get(), index, dtype),
+                             dtype.is_float()
+                                 ? fmt::format("; {} of {} are past the tolerance of {:.2g}", wrong.count,
+                                               output.layout.bytes() / dtype.size(), output.tolerance)
+                                 : "")};
+}
+
+std::optional<Checker::Mistake> Checker::check(Operator& candidate) const {
+  std::optional<Mistake> mistake = run(candidate);
+  for (const Tensor& tensor : tensors_) {
+    if (!mistake && tensor.expected) mistake = mistake_in(tensor);
+  }
+  return mistake;
+}
+
+}  // namespace kiln::core

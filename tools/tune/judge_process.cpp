@@ -1,0 +1,172 @@
+#include "tools/tune/judge_process.hpp"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "runtime/base/messages.hpp"
+#include "runtime/base/stopwatch.hpp"
+#include "runtime/base/text.hpp"
+#include "tools/tune/judge.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr double kPreparationSeconds = 900;
+constexpr double kLeastPatience = 10;
+constexpr double kPatienceOverReference = 200;
+constexpr double kTrialsInARace = 10;  // for each finalist, as a measure of time
+// A process never unloads a kernel.
+constexpr std::size_t kMostKernelsAProcess = 2000;
+
+class Server {
+ public:
+  Server(Runtime& runtime, Device& device) : runtime_(runtime), device_(device) {}
+
+  TrialJson answer(const TrialJson& question, std::string attachment) {
+    if (!probes_) probes_ = std::make_unique<Probes>(runtime_, device_);
+    const std::string task = question.at("task");
+    if (task == "open") {
+      judge_.reset();
+      judge_ = std::make_unique<Judge>(runtime_, device_, *probes_,
+                                       runtime_.modules().find(question.at("module")), question.at("calls"));
+      judge_->load_references();
+      return TrialJson::object();
+    }
+    if (task == "ceilings") {
+      judge_.reset();
+      const auto [launch, bytes, flops] = probes_->ceilings();
+      return {{"launch", launch}, {"bytes", bytes}, {"flops", flops}};
+    }
+    if (!judge_) fail(KILN_INTERNAL_ERROR, "no shape is open");
+    if (task == "reference") {
+      judge_->run_references();
+      return TrialJson::object();
+    }
+    if (task == "race") return {{"us", judge_->race(question.at("finalists"))}};
+    runtime_.store().preload(decode_entry(std::move(attachment)), device_);
+    const auto [trial, may_go_on] = judge_->judge(question.at("choice"), question.at("best_us"));
+    return {{"trial", trial}, {"may_go_on", may_go_on}};
+  }
+
+ private:
+  Runtime& runtime_;
+  Device& device_;
+  std::unique_ptr<Probes> probes_;
+  std::unique_ptr<Judge> judge_;
+};
+
+std::string describe_end(const Process::Outcome& outcome) {
+  constexpr std::size_t kMostShown = 500;
+  const std::string_view printed = trimmed(outcome.err).substr(0, kMostShown);
+  return fmt::format("the process {}{}{}",
+                     outcome.status > 128
+                         ? fmt::format("was ended by a signal: {}", ::strsignal(outcome.status - 128))
+                         : fmt::format("ended with status {}", outcome.status),
+                     printed.empty() ? "" : "; it printed: ", printed);
+}
+
+}  // namespace
+
+class JudgeProcess::Lost : public Error {
+ public:
+  Lost(Trial::Outcome outcome, const std::string& message)
+      : Error(KILN_DEVICE_ERROR, message), outcome(outcome) {}
+
+  Trial::Outcome outcome;
+};
+
+void JudgeProcess::start() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail(KILN_IO_ERROR, "cannot make a socket: {}", describe_errno(errno));
+  socket_ = FileDescriptor(ends[0]);
+  process_ =
+      std::make_unique<Process>(std::vector<std::string>{"/proc/self/exe", "judge", "--device", device_.name},
+                                Environment(), FileDescriptor(ends[1]));
+  kernels_loaded_ = 0;
+}
+
+TrialJson JudgeProcess::ask(const TrialJson& question, double seconds, std::string_view attachment) {
+  if (!process_) start();
+  const Deadline deadline = deadline_in(seconds);
+  Fields reply;
+  Transmission outcome = send_fields(socket_.get(), {one_line(question), attachment}, deadline);
+  if (outcome == Transmission::kDone) outcome = receive_fields(socket_.get(), reply, deadline);
+  std::unique_ptr<Process> process = std::move(process_);  // which ends unless it is put back
+  if (outcome == Transmission::kTimedOut)
+    throw Lost(Trial::Outcome::kHung,
+               fmt::format("it was stopped after {:.3g} s; --timeout allows longer", seconds));
+  if (outcome == Transmission::kClosed) throw Lost(Trial::Outcome::kFaulted, describe_end(process->wait()));
+  TrialJson answer = TrialJson::parse(reply.size() == 1 ? reply.front() : "", nullptr, false);
+  if (!answer.is_object()) throw Lost(Trial::Outcome::kFaulted, "the process's answer is garbled");
+  if (answer.contains("error")) throw Lost(Trial::Outcome::kFaulted, answer["error"]);
+  if (answer.value("may_go_on", true)) process_ = std::move(process);
+  return answer;
+}
+
+// What goes wrong here is no candidate's fault.
+void JudgeProcess::prepare() {
+  std::string_view subject = "cannot prepare the shape";
+  try {
+    ask(opening_, kPreparationSeconds);
+    subject = "the reference failed";
+    const Stopwatch stopwatch;
+    ask({{"task", "reference"}}, timeout_ > 0 ? timeout_ : kPreparationSeconds);
+    patience_ =
+        timeout_ > 0 ? timeout_ : std::max(kLeastPatience, kPatienceOverReference * stopwatch.seconds());
+  } catch (const Lost& lost) {
+    fail_in(subject, lost);
+  }
+}
+
+void JudgeProcess::open(const Module& module, const std::vector<Assignments>& calls) {
+  opening_ = {{"task", "open"}, {"module", module.name}, {"calls", calls}};
+  prepare();
+}
+
+Trial JudgeProcess::judge(const Overrides& choice, const Entry& kernel, double best_us) try {
+  if (++kernels_loaded_ > kMostKernelsAProcess) process_.reset();
+  if (!process_) prepare();
+  return ask({{"task", "judge"}, {"choice", choice}, {"best_us", best_us}}, patience_, encode_entry(kernel))
+      .at("trial");
+} catch (const Lost& lost) {
+  return {choice, lost.outcome, 0, lost.what()};
+}
+
+std::vector<double> JudgeProcess::race(const std::vector<Overrides>& finalists) try {
+  if (!process_) prepare();
+  return ask({{"task", "race"}, {"finalists", finalists}},
+             patience_ * kTrialsInARace * static_cast<double>(finalists.size()))
+      .at("us");
+} catch (const Lost& lost) {
+  fail_in("a finalist that had passed twice failed in the race", lost);
+}
+
+Ceilings JudgeProcess::ceilings() {
+  const TrialJson answer = ask({{"task", "ceilings"}}, kPreparationSeconds);
+  return {answer.at("launch"), answer.at("bytes"), answer.at("flops")};
+}
+
+void serve_as_judge(Runtime& runtime, Device& device) {
+  // A hung kernel would never notice that the socket has closed.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  Server server(runtime, device);
+  for (Fields question; true;) {
+    const Transmission heard = receive_fields(STDIN_FILENO, question, deadline_in(kPreparationSeconds));
+    if (heard == Transmission::kTimedOut) continue;
+    if (heard != Transmission::kDone || question.size() != 2) return;
+    TrialJson answer;
+    try {
+      answer = server.answer(TrialJson::parse(question[0]), std::move(question[1]));
+    } catch (const std::exception& error) {
+      answer = {{"error", error.what()}};
+    }
+    send_fields(STDIN_FILENO, {one_line(answer)}, deadline_in(kPreparationSeconds));
+  }
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,201 @@
+#include "tools/tune/results.hpp"
+
+#include <unistd.h>
+
+#include "runtime/base/csv.hpp"
+#include "runtime/base/file_lock.hpp"
+#include "runtime/base/new_file.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/shape_cells.hpp"
+#include "tools/tune/trial_json.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr int kJournalVersion = 1;
+constexpr std::string_view kLineStart = R"({"kiln_trials":)";
+constexpr double kLockSeconds = 30;
+
+std::string gpu_name(const Target& target, int multiprocessors) {
+  return fmt::format("{}/{}", target.processor, multiprocessors);
+}
+
+std::string calls_of(const Shape& shape) {
+  std::vector<std::string> calls;
+  for (const Assignments& call : shape.calls()) calls.push_back(describe(call));
+  return join(calls, "; ");
+}
+
+// As Results::subject_of gives it for a row.
+std::string subject_for(const DeviceFacts& device, const Shape& shape) {
+  return gpu_name(device.target, device.multiprocessors) + ' ' + describe(shape.facts);
+}
+
+const Module* module_if_any(Registry& modules, const std::string& name) try {
+  return &modules.find(name);
+} catch (const Error&) {
+  return nullptr;
+}
+
+// Puts the row's shape as the module does. Returns its subject, less the columns that are only remarks.
+std::string respell(const Module& module, TunedRow& row) try {
+  TunedRow bare = row;
+  bare.shape.clear();
+  for (auto& [column, cell] : row.shape) {
+    const std::string symbol = symbol_for_column(module, column);
+    if (symbol.empty()) continue;
+    cell = value_in_cell(module, symbol, cell);
+    column = symbol;
+    bare.shape.emplace_back(column, cell);
+  }
+  return bare.subject();
+} catch (const Error&) {
+  return row.subject();
+}
+
+}  // namespace
+
+Results::Results(const Module& module, const std::string& table_path)
+    : module_(module), facts_(module, CallShape::Detail::kWithoutLayout) {
+  for (std::size_t i = 0; i < facts_.size(); ++i) {
+    if (is_known_column(facts_.name(i)))
+      fail(KILN_INVALID_CONFIG, "{}: a tuned table has a column '{}' of its own; rename that", module.origin,
+           facts_.name(i));
+  }
+  if (table_path.empty()) return;
+  table_ = output_path(table_path);
+  journal_ = output_path(journal_path(table_path));
+  for (TunedRow& row : read_table()) try {
+      if (row.module != module.name) continue;
+      Frame call;
+      const TunedShape shape(module, row, call);
+      check_choice(module, row, row.target, call);
+      earlier_rows_.emplace(subject_of(row), std::move(row));
+    } catch (const Error&) {
+      continue;  // its shape will be tuned again
+    }
+  read_journal();
+  append_to_journal("");  // an output that cannot be written is best known before the work
+  // A shard that has no shapes still leaves a table to merge.
+  NewFile empty(table_);
+  empty.append(format_tuned_table({}));
+  empty.publish_unless_present();
+}
+
+std::vector<TunedRow> Results::read_table() const try {
+  return parse_whole_tuned_table(read_file(table_, kMaxCsvBytes).value_or(""), table_);
+} catch (const Error& error) {
+  fail(error.status(), "{}\nThe output is left as it is: mend it, or name another", error.what());
+}
+
+// The same however the row spells its shape. Empty for another module's, or one that this module no longer
+// has.
+std::string Results::subject_of(const TunedRow& row) const try {
+  if (row.module != module_.name) return {};
+  Frame call;
+  const TunedShape shape(module_, row, call);
+  return gpu_name(row.target, row.multiprocessors) + ' ' + describe(facts_.describe(call));
+} catch (const Error&) {
+  return {};
+}
+
+// A line that a killed writer cut short costs one trial.
+void Results::read_journal() {
+  const std::string text = read_file(journal_, kMaxJournalBytes).value_or("");
+  if (const std::string_view start = trimmed(text).substr(0, kLineStart.size());
+      !kLineStart.starts_with(start))
+    fail(KILN_INVALID_ARGUMENT, "{} is not a journal of trials; move it, or name another output",
+         journal_.native());
+  for (const std::string& line : split(text, '\n')) try {
+      const TrialJson entry = TrialJson::parse(line);
+      if (entry.at("kiln_trials") != kJournalVersion) {
+        fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", journal_.native(),
+             one_line(entry.at("kiln_trials")), kJournalVersion);
+      }
+      if (entry.at("module") != module_.name) continue;
+      const Trial trial = entry;
+      earlier_trials_[entry.at("gpu").get<std::string>() + ' ' + entry.at("calls").get<std::string>()]
+                     [trial.choice] = trial;
+    } catch (const TrialJson::exception&) {
+      continue;
+    }
+}
+
+const TunedRow* Results::earlier_row(const DeviceFacts& device, const Shape& shape) const {
+  const auto found = earlier_rows_.find(subject_for(device, shape));
+  return found != earlier_rows_.end() ? &found->second : nullptr;
+}
+
+std::map<Overrides, Trial> Results::earlier_trials(const DeviceFacts& device, const Shape& shape) const {
+  const auto found =
+      earlier_trials_.find(gpu_name(device.target, device.multiprocessors) + ' ' + calls_of(shape));
+  return found != earlier_trials_.end() ? found->second : std::map<Overrides, Trial>();
+}
+
+void Results::append_to_journal(const std::string& line) {
+  const std::scoped_lock among_threads(writing_);
+  const FileLock lock(journal_, 0, FileLock::for_seconds(kLockSeconds));
+  const int file = lock.file().get();
+  const off_t end = lock.file() ? ::lseek(file, 0, SEEK_END) : -1;
+  char last = '\n';
+  if (end > 0 && ::pread(file, &last, 1, end - 1) != 1) last = '\0';
+  if (end < 0 || !write_all(lock.file(), (last == '\n' ? "" : "\n") + line))
+    fail(KILN_IO_ERROR, "cannot write {}: {}", journal_.native(), describe_errno(errno));
+}
+
+void Results::add_trial(const DeviceFacts& device, const Shape& shape, const Trial& trial) {
+  if (journal_.empty()) return;
+  TrialJson entry{{"kiln_trials", kJournalVersion},
+                  {"module", module_.name},
+                  {"gpu", gpu_name(device.target, device.multiprocessors)},
+                  {"calls", calls_of(shape)}};
+  entry.update(TrialJson(trial));
+  append_to_journal(one_line(entry) + '\n');
+}
+
+// The table is read again, since another process may have added to it.
+void Results::add_row(const TunedRow& row) {
+  if (table_.empty()) return;
+  const std::scoped_lock among_threads(writing_);
+  const FileLock lock(journal_, 0, FileLock::for_seconds(kLockSeconds));
+  std::vector<TunedRow> rows = read_table();
+  const std::string subject = subject_of(row);
+  std::erase_if(rows, [&](const TunedRow& other) { return subject_of(other) == subject; });
+  // The earlier row wins, so it goes before any that is for every number of multiprocessors.
+  const auto hides_it = [&](const TunedRow& other) {
+    return other.module == row.module && other.multiprocessors == 0 && other.is_for(row.target, 0);
+  };
+  rows.insert(std::ranges::find_if(rows, hides_it), row);
+  write_tuned_table(table_, rows);
+}
+
+void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows) {
+  const std::string text = format_tuned_table(rows);
+  const std::size_t columns = std::ranges::count(text.substr(0, text.find('\n')), ',') + 1;
+  if (rows.size() > kMaxCsvRows || text.size() > kMaxCsvBytes || columns > kMaxCsvColumns) {
+    fail(KILN_INVALID_ARGUMENT,
+         "{} would have {} rows, {} columns and {} bytes; the limits are {}, {} and {}", path.native(),
+         rows.size(), columns, text.size(), kMaxCsvRows, kMaxCsvColumns, kMaxCsvBytes);
+  }
+  write_file_atomically(path, text);
+}
+
+std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules) {
+  std::map<std::string, const Module*> at_hand;
+  std::vector<TunedRow> kept;
+  std::unordered_map<std::string, std::size_t> places;
+  for (TunedRow& row : rows) {
+    const auto [module, is_unseen] = at_hand.try_emplace(row.module);
+    if (is_unseen) module->second = module_if_any(modules, row.module);
+    const auto [place, is_new] = places.try_emplace(
+        module->second != nullptr ? respell(*module->second, row) : row.subject(), kept.size());
+    if (is_new) {
+      kept.push_back(std::move(row));
+    } else if (TunedRow& rival = kept[place->second]; row.us > 0 && (rival.us == 0 || row.us < rival.us)) {
+      rival = std::move(row);
+    }
+  }
+  return canonical_rows(std::move(kept));
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,53 @@
+// What tuning leaves on disk: a tuned table, and beside it a journal of every trial.
+#pragma once
+
+#include "runtime/dispatch/operator.hpp"
+#include "runtime/module/registry.hpp"
+#include "tools/tune/shapes.hpp"
+#include "tools/tune/trial.hpp"
+
+namespace kiln::core {
+
+constexpr std::size_t kMaxJournalBytes = std::size_t{1} << 30;
+
+// Any number of threads and processes may add to one table.
+class Results {
+ public:
+  // With no path, nothing is kept. Throws if what is there is no whole table or journal, or cannot be
+  // written.
+  Results(const Module& module, const std::string& table_path);
+
+  static std::string journal_path(const std::string& table_path) { return table_path + ".trials"; }
+
+  // From earlier runs: the row, if it still applies, and the latest trial of each candidate.
+  const TunedRow* earlier_row(const DeviceFacts& device, const Shape& shape) const;
+  std::map<Overrides, Trial> earlier_trials(const DeviceFacts& device, const Shape& shape) const;
+
+  void add_trial(const DeviceFacts& device, const Shape& shape, const Trial& trial);
+
+  // In place of any on its shape and GPU.
+  void add_row(const TunedRow& row);
+
+ private:
+  std::vector<TunedRow> read_table() const;
+  std::string subject_of(const TunedRow& row) const;
+  void read_journal();
+  void append_to_journal(const std::string& line);
+
+  const Module& module_;
+  CallShape facts_;
+  fs::path table_;
+  fs::path journal_;
+  std::map<std::string, TunedRow> earlier_rows_;
+  std::map<std::string, std::map<Overrides, Trial>> earlier_trials_;
+  std::mutex writing_;
+};
+
+// Whole or not at all. Throws for a table that would be past the limits of reading.
+void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows);
+
+// A row for each subject: the one with the lowest time that is known, else the first. Where their module is
+// at hand, rows may spell a shape differently.
+std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules);
+
+}  // namespace kiln::core

@@ -1,0 +1,80 @@
+#include "tools/tune/screening.hpp"
+
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/entry_metadata.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr std::size_t kMostOfALog = 2000;
+constexpr std::int64_t kTolerableSpillBytes = 512;
+
+// On NVIDIA a block has at most 64K registers, given out eight a thread, to whole warps. AMD's compiler is
+// told the block's size, and keeps within it.
+void check_fit(const KernelResources& kernel, const CheckedGeometry& launch, const Target& target) {
+  constexpr std::int64_t kBlockRegisters = 65536;
+  const auto rounded = [](std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit * unit; };
+  if (target.backend == Backend::kCuda &&
+      rounded(kernel.registers, 8) * rounded(launch.threads, 32) > kBlockRegisters) {
+    fail(KILN_INVALID_ARGUMENT, "{} has {} threads of {} registers; a block may have {} in all", kernel.name,
+         launch.threads, kernel.registers, kBlockRegisters);
+  }
+  if (kernel.shared_bytes + launch.shared > target.shared_limit) {
+    fail_shared_memory(kernel.name, launch.shared, static_cast<int>(kernel.shared_bytes),
+                       static_cast<int>(target.shared_limit));
+  }
+}
+
+KernelRequest request_for(const Module& module, const Plan& plan, const Target& target) {
+  return {module, plan.variant, compile_time_frame(plan), target};
+}
+
+}  // namespace
+
+void Screened::drop_if_it_spills(std::int64_t defaults_spill_bytes) {
+  const std::int64_t limit = std::max(kTolerableSpillBytes, defaults_spill_bytes);
+  if (!trial.is_timed() || spill_bytes <= limit) return;
+  trial.outcome = Trial::Outcome::kSpills;
+  trial.detail = fmt::format("it spills {} bytes of registers; the limit is {}", spill_bytes, limit);
+}
+
+Screened screen(KernelStore& store, const Module& module, const Overrides& choice, const DeviceFacts& device,
+                const Frame& call) {
+  Screened screened{{choice}};
+  Trial::Outcome if_it_throws = Trial::Outcome::kUnfit;
+  try {
+    const std::unique_ptr<Plan> plan = plan_for(module, choice, device.target, device.multiprocessors, call);
+    Frame frame = call;
+    plan->program.run(frame);
+    std::vector<CheckedGeometry> launches(plan->launches.size());
+    for (std::size_t step = 0; step < launches.size(); ++step)
+      plan->launches[step].fill(frame, launches[step]);
+
+    if_it_throws = Trial::Outcome::kFailed;
+    const KernelRequest request = request_for(module, *plan, device.target);
+    screened.trial.key = request.key.hex();
+    screened.kernel = store.build_for(request, device);
+
+    if_it_throws = Trial::Outcome::kUnfit;
+    const std::vector<KernelResources> kernels = resources_in(screened.kernel);
+    for (std::size_t step = 0; step < launches.size(); ++step) {
+      const KernelResources* kernel = find_named(kernels, plan->variant.steps[step].entry);
+      if (kernel == nullptr) continue;
+      check_fit(*kernel, launches[step], device.target);
+      screened.spill_bytes = std::max(screened.spill_bytes, kernel->spill_bytes);
+    }
+  } catch (const Error& error) {
+    screened.trial.outcome = if_it_throws;
+    screened.trial.detail = std::string_view(error.what()).substr(0, kMostOfALog);
+  }
+  return screened;
+}
+
+std::string key_of(const Module& module, const Overrides& choice, const DeviceFacts& device,
+                   const Frame& call) {
+  return request_for(module, *plan_for(module, choice, device.target, device.multiprocessors, call),
+                     device.target)
+      .key.hex();
+}
+
+}  // namespace kiln::core

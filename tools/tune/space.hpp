@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runtime/dispatch/operator.hpp"
+#include "tools/tune/search.hpp"
+
+namespace kiln::core {
+
+// Of all variants together, before `require` thins them.
+constexpr std::size_t kMaxCombinations = 100'000;
+
+// Throws unless some variant has each of those parameters, with that among its values.
+void check_pins(const Module& module, const Overrides& pinned);
+
+// What runs that call when no row does.
+Overrides default_choice(const Module& module, const Destination& destination, const Frame& call);
+
+// Each variant that can run that call, in order, with its default parameters.
+std::vector<Overrides> eligible_variants(const Module& module, const Destination& destination,
+                                         const Frame& call);
+
+// The candidates for one call: the untuned default first, and then every other variant and combination of its
+// parameters that can run it.
+class Space {
+ public:
+  // `pinned` narrows all but the default to one variant, and to some parameters' values.
+  Space(const Module& module, const Overrides& pinned, const Destination& destination, const Frame& call);
+
+  std::size_t size() const { return points_.size(); }
+  const std::vector<Point>& points() const { return points_; }
+  Overrides choice(std::size_t candidate) const { return choice_at(points_[candidate]); }
+
+ private:
+  Overrides choice_at(const Point& point) const;
+  Point point_of(const Overrides& choice) const;
+  void add_variant(std::size_t variant, const Overrides& pinned, const Target& target, const Frame& call);
+
+  const Module& module_;
+  std::vector<std::vector<std::vector<std::int64_t>>> values_;  // by variant and parameter, ascending
+  std::vector<Point> points_;
+  std::size_t combinations_ = 0;
+};
+
+}  // namespace kiln::core

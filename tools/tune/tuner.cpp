@@ -1,0 +1,248 @@
+// One shape: the search proposes candidates, workers compile them, the judge checks and times them as they
+// arrive, and the fastest few then race.
+#include "tools/tune/tuner.hpp"
+
+#include <future>
+#include <list>
+
+#include "tools/tune/screening.hpp"
+#include "tools/tune/space.hpp"
+
+namespace kiln::core {
+namespace {
+
+using enum Trial::Outcome;
+
+constexpr std::size_t kDefault = 0;  // its place in a Space
+constexpr std::size_t kMostFinalists = 5;
+constexpr double kWithinReach = 1.05;
+// A smaller gain is as likely to be noise, and not worth another kernel.
+constexpr double kLeastGain = 1.005;
+
+// These would come out the same again, and took time. Others depend on the config as well as the kernel.
+bool is_worth_resuming(const Trial& trial) {
+  return trial.outcome == kTimed || trial.outcome == kFailed || trial.outcome == kFaulted ||
+         trial.outcome == kHung;
+}
+
+class ShapeTuner {
+ public:
+  ShapeTuner(Campaign& campaign, JudgeProcess& judge, const PackedCall& call, Tuning& tuning,
+             double& progress_shown)
+      : campaign_(campaign),
+        judge_(judge),
+        call_(call),
+        tuning_(tuning),
+        device_(*tuning.device),
+        space_(campaign.module, campaign.pinned, {device_.target, device_.multiprocessors}, call.frame),
+        allowed_(campaign.budget.candidates(space_.size())),
+        is_exhaustive_(allowed_ == space_.size() && !campaign.budget.is_a_time()),
+        search_(space_.points(), is_exhaustive_, campaign.seed),
+        progress_shown_(progress_shown) {}
+
+  ShapeTuner(const ShapeTuner&) = delete;
+  ShapeTuner& operator=(const ShapeTuner&) = delete;
+
+  // What was tried is worth showing even if no row came of it.
+  ~ShapeTuner() {
+    for (auto& [candidate, trial] : trials_) tuning_.trials.push_back(std::move(trial));
+  }
+
+  void run() {
+    tuning_.candidates = space_.size();
+    if (!campaign_.retune) resume();
+    keep_compilers_busy();
+    judge_.open(campaign_.module, tuning_.shape->calls());
+    while (!compiling_.empty()) {
+      auto [candidate, screened] = next_compiled();
+      keep_compilers_busy();
+      settle(candidate, std::move(screened));
+      search_.report(candidate, trials_.at(candidate).us);
+      show_progress();
+    }
+    choose_among(finalists());
+  }
+
+ private:
+  void resume() {
+    const std::map<Overrides, Trial> earlier = campaign_.results.earlier_trials(device_, *tuning_.shape);
+    for (std::size_t candidate = 0; candidate < space_.size() && !earlier.empty(); ++candidate) {
+      const auto known = earlier.find(space_.choice(candidate));
+      if (known == earlier.end() || !is_worth_resuming(known->second) || candidate == kDefault ||
+          known->second.key != key_of(campaign_.module, known->first, device_, call_.frame))
+        continue;
+      search_.claim(candidate);
+      search_.report(candidate, known->second.us);
+      trials_.emplace(candidate, known->second);
+    }
+    proposed_ = tuning_.resumed = trials_.size();
+  }
+
+  Screened compile(std::size_t candidate) const {
+    return screen(campaign_.runtime.store(), campaign_.module, space_.choice(candidate), device_,
+                  call_.frame);
+  }
+
+  // The search learns nothing from a candidate that is still compiling, so it may not run far ahead.
+  void keep_compilers_busy() {
+    const std::size_t ahead =
+        std::min<std::size_t>(campaign_.compiles_at_once + 1, is_exhaustive_ ? SIZE_MAX : (allowed_ / 4) + 1);
+    const auto may_go_on = [&] {
+      return proposed_ < allowed_ && stopwatch_.seconds() < campaign_.budget.seconds();
+    };
+    while (compiling_.size() < ahead && (!has_begun_ || may_go_on())) {
+      const std::size_t candidate = search_.propose();  // the default comes first
+      has_begun_ = true;
+      ++proposed_;
+      compiling_.emplace_back(candidate, std::async(std::launch::async, [this, candidate] {
+                                campaign_.compilers.acquire();
+                                const std::shared_ptr<void> turn(
+                                    nullptr, [&](void*) { campaign_.compilers.release(); });
+                                return compile(candidate);
+                              }));
+    }
+  }
+
+  // The default is waited for, since the others' spills are measured against its own.
+  std::pair<std::size_t, Screened> next_compiled() {
+    using namespace std::chrono_literals;
+    const auto is_ready = [](const auto& each) {
+      return each.second.wait_for(0s) == std::future_status::ready;
+    };
+    auto next = compiling_.front().first == kDefault ? compiling_.begin() : compiling_.end();
+    while (next == compiling_.end()) {
+      compiling_.front().second.wait_for(1ms);
+      next = std::ranges::find_if(compiling_, is_ready);
+    }
+    std::pair compiled(next->first, next->second.get());
+    compiling_.erase(next);
+    return compiled;
+  }
+
+  void settle(std::size_t candidate, Screened screened) {
+    Trial& trial = screened.trial;
+    if (candidate == kDefault) defaults_spill_bytes_ = screened.spill_bytes;
+    screened.drop_if_it_spills(defaults_spill_bytes_);
+    if (trial.is_timed()) {
+      trial = judge_.judge(trial.choice, screened.kernel, best_us_);
+      trial.key = screened.kernel.key.hex();
+      if (trial.is_timed() && (best_us_ == 0 || trial.us < best_us_)) best_us_ = trial.us;
+    }
+    campaign_.results.add_trial(device_, *tuning_.shape, trial);
+    trials_[candidate] = std::move(trial);
+  }
+
+  void show_progress() {
+    const double done = std::max(static_cast<double>(trials_.size()) / static_cast<double>(allowed_),
+                                 stopwatch_.seconds() / campaign_.budget.seconds());
+    const double shown = std::min(done, 0.99);
+    campaign_.progress.advance(shown - std::exchange(progress_shown_, shown));
+  }
+
+  std::vector<std::size_t> leaders() const {
+    std::multimap<double, std::size_t> by_time;
+    for (const auto& [candidate, trial] : trials_) {
+      if (trial.is_timed()) by_time.emplace(trial.us, candidate);
+    }
+    std::vector<std::size_t> fastest;
+    for (const auto& [us, candidate] : by_time) {
+      if (fastest.size() < kMostFinalists && us <= kWithinReach * by_time.begin()->first)
+        fastest.push_back(candidate);
+    }
+    if (trials_.at(kDefault).is_timed() && std::ranges::count(fastest, kDefault) == 0)
+      fastest.push_back(kDefault);
+    return fastest;
+  }
+
+  // Each is judged a second time: it may have been right by luck, or in an earlier run.
+  std::vector<std::size_t> finalists() {
+    for (std::set<std::size_t> confirmed; true;) {
+      std::vector<std::size_t> fastest = leaders();
+      const auto next =
+          std::ranges::find_if(fastest, [&](std::size_t each) { return confirmed.insert(each).second; });
+      if (next == fastest.end()) return fastest;
+      settle(*next, compile(*next));
+    }
+  }
+
+  void choose_among(const std::vector<std::size_t>& finalists) {
+    if (finalists.empty())
+      fail(KILN_DEVICE_ERROR, "no candidate passed; the default is {}: {}",
+           trials_.at(kDefault).outcome_name(), trials_.at(kDefault).detail);
+    std::vector<Overrides> choices(finalists.size());
+    std::ranges::transform(finalists, choices.begin(), [&](std::size_t each) { return space_.choice(each); });
+    const std::vector<double> times = judge_.race(choices);
+    for (std::size_t i = 0; i < finalists.size(); ++i) {
+      trials_.at(finalists[i]).us = times.at(i);
+      campaign_.results.add_trial(device_, *tuning_.shape, trials_.at(finalists[i]));
+    }
+    const auto handicapped = [&](std::size_t each) {
+      return trials_.at(each).us * (each == kDefault ? 1 : kLeastGain);
+    };
+    const Trial& winner = trials_.at(std::ranges::min(finalists, {}, handicapped));
+    tuning_.row = {.module = campaign_.module.name,
+                   .target = device_.target,
+                   .multiprocessors = device_.multiprocessors,
+                   .model = device_.model,
+                   .shape = tuning_.shape->facts,
+                   .choice = winner.choice,
+                   .us = winner.us,
+                   .gb_per_s = static_cast<double>(call_.bytes) / winner.us / 1e3,
+                   .tflops = call_.flops / winner.us / 1e6,
+                   .default_us = trials_.at(kDefault).us,
+                   .place = {}};
+  }
+
+  Campaign& campaign_;
+  JudgeProcess& judge_;
+  const PackedCall& call_;
+  Tuning& tuning_;
+  const DeviceFacts& device_;
+  Stopwatch stopwatch_;
+  Space space_;
+  std::size_t allowed_;
+  bool is_exhaustive_;
+  Search search_;
+  bool has_begun_ = false;
+  std::size_t proposed_ = 0;
+  std::map<std::size_t, Trial> trials_;
+  double best_us_ = 0;
+  std::int64_t defaults_spill_bytes_ = 0;
+  double& progress_shown_;
+  std::list<std::pair<std::size_t, std::future<Screened>>>
+      compiling_;  // last, so that it is waited for first
+};
+
+}  // namespace
+
+Tuning tune(Campaign& campaign, const Shape& shape, const DeviceFacts& device, JudgeProcess& judge) {
+  const Stopwatch stopwatch;
+  Tuning tuning{&shape, &device};
+  double progress_shown = 0;
+  try {
+    const PackedCall call(campaign.module, shape.calls().front());
+    tuning.untuned = default_choice(campaign.module, {device.target, device.multiprocessors}, call.frame);
+    if (const TunedRow* row = campaign.retune ? nullptr : campaign.results.earlier_row(device, shape)) {
+      tuning.status = Tuning::Status::kKept;
+      tuning.row = *row;
+      for (const auto& [choice, trial] : campaign.results.earlier_trials(device, shape))
+        tuning.trials.push_back(trial);
+      tuning.resumed = tuning.trials.size();
+    } else if (call.is_empty) {
+      tuning.status = Tuning::Status::kEmpty;
+    } else {
+      ShapeTuner(campaign, judge, call, tuning, progress_shown).run();
+      campaign.results.add_row(tuning.row);
+      tuning.status = Tuning::Status::kTuned;
+    }
+  } catch (const Error& error) {
+    if (error.status() == KILN_IO_ERROR) throw;
+    tuning.problem = error.what();
+  }
+  tuning.status == Tuning::Status::kTuned ? campaign.progress.advance(1 - progress_shown)
+                                          : campaign.progress.skip(1 - progress_shown);
+  tuning.seconds = stopwatch.seconds();
+  return tuning;
+}
+
+}  // namespace kiln::core

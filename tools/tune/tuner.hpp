@@ -1,0 +1,46 @@
+#pragma once
+
+#include <semaphore>
+
+#include "runtime/dispatch/runtime.hpp"
+#include "tools/common/progress.hpp"
+#include "tools/tune/budget.hpp"
+#include "tools/tune/judge_process.hpp"
+#include "tools/tune/results.hpp"
+
+namespace kiln::core {
+
+// What the threads of one `kiln tune` share. There is one for each device.
+struct Campaign {
+  Runtime& runtime;
+  const Module& module;
+  Overrides pinned;
+  Budget budget;
+  unsigned seed;
+  bool retune;  // take nothing from earlier runs
+  unsigned compiles_at_once;
+  Results& results;
+  Progress& progress;  // a unit a shape
+  std::counting_semaphore<> compilers{compiles_at_once};
+};
+
+// One shape on one kind of device.
+struct Tuning {
+  enum class Status : std::uint8_t { kTuned, kKept, kEmpty, kFailed };
+
+  const Shape* shape = nullptr;
+  const DeviceFacts* device = nullptr;
+  Status status = Status::kFailed;
+  std::string problem{};
+  TunedRow row{};  // unless it is empty or failed
+  Overrides untuned{};
+  std::size_t candidates = 0;
+  std::vector<Trial> trials{};
+  std::size_t resumed = 0;  // of those trials
+  double seconds = 0;
+};
+
+// Saves its trials and its row as they come. Throws only if it cannot.
+Tuning tune(Campaign& campaign, const Shape& shape, const DeviceFacts& device, JudgeProcess& judge);
+
+}  // namespace kiln::core
