@@ -35,7 +35,7 @@ target_compile_definitions(kiln_base PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(kiln_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
-kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip dispatch)
+kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip vendor dispatch)
 list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")

@@ -8,8 +8,12 @@ struct bf16 {
 
   bf16() = default;
   KILN_DEVICE explicit bf16(float value) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const u32 wide = bit_cast<u32>(value);
     bits = value != value ? u16{0x7fff} : static_cast<u16>((wide + 0x7fffu + (wide >> 16 & 1u)) >> 16);
+#endif
   }
   KILN_DEVICE operator float() const { return bit_cast<float>(u32{bits} << 16); }
 };
@@ -54,5 +58,20 @@ struct f16 {
   }
 #endif
 };
+
+// Two floats, rounded to a 16-bit type; the first is in the low half.
+template <class Half>
+KILN_DEVICE u32 pack_pair(float first, float second) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (kIsSame<Half, bf16>)
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  else
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+#else
+  return Half(first).bits | u32{Half(second).bits} << 16;
+#endif
+}
 
 }  // namespace kiln

@@ -40,6 +40,18 @@ KILN_DEVICE float fast_log2(float x) {
 #endif
 }
 
+// Within 1 ulp. A subnormal result may become zero.
+KILN_DEVICE float fast_reciprocal(float x) {
+#if KILN_CUDA
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#elif KILN_HIP
+  return __builtin_amdgcn_rcpf(x);
+#else
+  return 1.0f / x;
+#endif
+}
+
 // a < b exactly when ordered_key(a) < ordered_key(b). Both zeros share a key. Not for NaN.
 KILN_DEVICE u32 ordered_key(float value) {
   const u32 bits = bit_cast<u32>(value);

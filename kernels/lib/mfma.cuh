@@ -1,4 +1,4 @@
-// AMD's matrix instructions (gfx90a, gfx942, gfx950): one wave of 64 adds A B^T to a SIZE x SIZE tile of f32
+// AMD's matrix instructions (gfx90a, gfx942, gfx950): one wave of 64 adds A B^T to a SIZE x SIZE tile of
 // sums, where A and B are SIZE x kDepth. Every lane must make the call.
 //
 // Lane l holds row l % SIZE of both A and B, as kValues consecutive elements from first_k(). It holds column
@@ -46,15 +46,25 @@ KILN_MFMA(E5M2, 4, long, 16x16x32_bf8_bf8)
 KILN_MFMA(E5M2, 16, long, 32x32x16_bf8_bf8)
 #undef KILN_MFMA
 
+// Not on gfx90a, whose integer instructions have another depth.
+template <class Values>
+KILN_DEVICE Registers<int, 4> instruction(Tag<i8>, Values a, Values b, Registers<int, 4> sums) {
+  return __builtin_amdgcn_mfma_i32_16x16x32_i8(bit_cast<long>(a), bit_cast<long>(b), sums, 0, 0, 0);
+}
+template <class Values>
+KILN_DEVICE Registers<int, 16> instruction(Tag<i8>, Values a, Values b, Registers<int, 16> sums) {
+  return __builtin_amdgcn_mfma_i32_32x32x16_i8(bit_cast<long>(a), bit_cast<long>(b), sums, 0, 0, 0);
+}
+
 template <class Element>
-constexpr bool kHasInstruction = sizeof(Element) > 1;
+constexpr bool kHasInstruction = true;
 template <int FRACTION_BITS, Fp8Encoding ENCODING>
 constexpr bool kHasInstruction<Fp8<FRACTION_BITS, ENCODING>> = ENCODING == kNativeFp8;
 #endif
 
 }  // namespace mfma
 
-// Element is float, f16, bf16, or an 8-bit float in the target's own encoding.
+// Element is float, f16, bf16, an 8-bit float in the target's own encoding, or i8, which has int sums.
 template <class Element, int SIZE>
 struct Mfma {
   static_assert(kWaveSize == 64 && sizeof(Element) <= 4, "MFMA needs gfx90a, gfx942, gfx950 or cpu:wave64");
@@ -67,7 +77,7 @@ struct Mfma {
   struct alignas(kValues * sizeof(Element)) Operand {
     Element values[kValues];
   };
-  using Sums = mfma::Registers<float, kSums>;
+  using Sums = mfma::Registers<SumOf<Element>, kSums>;
 
   static KILN_DEVICE int row() { return dialect::wave_lane() % SIZE; }
   static KILN_DEVICE int first_k() { return dialect::wave_lane() / SIZE * kValues; }
@@ -93,8 +103,7 @@ struct Mfma {
     const Tile all_a(a);
     const Tile all_b(b);
     for (int i = 0; i < kSums; ++i) {
-      for (int k = 0; k < kDepth; ++k)
-        sums[i] = fmaf(all_a.at(sum_row(i), k), all_b.at(sum_column(), k), sums[i]);
+      for (int k = 0; k < kDepth; ++k) sums[i] += all_a.at(sum_row(i), k) * all_b.at(sum_column(), k);
     }
     return sums;
   }
@@ -105,7 +114,7 @@ struct Mfma {
     Operand of_lane[64];
 
     KILN_DEVICE explicit Tile(Operand mine) { cpu::gather_wave(mine, of_lane); }
-    KILN_DEVICE float at(int row, int k) const {
+    KILN_DEVICE SumOf<Element> at(int row, int k) const {
       return of_lane[k / kValues * SIZE + row].values[k % kValues];
     }
   };

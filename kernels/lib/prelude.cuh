@@ -25,6 +25,15 @@ using f64 = double;
 
 constexpr int kWaveSize = KILN_WAVE_SIZE;
 
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class Same>
+constexpr bool kIsSame<Same, Same> = true;
+
+// What products of that type are summed in: int for i8, and float for the floats.
+template <class Element>
+using SumOf = decltype(+Element{});
+
 template <class To, class From>
 KILN_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From), "bit_cast needs types of one size");

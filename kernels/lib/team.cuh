@@ -21,6 +21,7 @@ struct Team<false> {
   static KILN_DEVICE void announce() {}
   static KILN_DEVICE void await_members() {}
   static KILN_DEVICE void sync() { __syncthreads(); }
+  static KILN_DEVICE void publish_own() { __syncthreads(); }
 
   // The same place in a member's shared memory.
   template <class Value>
@@ -52,6 +53,17 @@ struct Team<true> {
   static KILN_DEVICE void await_members() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
   static KILN_DEVICE void sync() {
     asm volatile("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;" ::: "memory");
+  }
+
+  // A cheaper sync(), where each member has written only its own shared memory.
+  static KILN_DEVICE void publish_own() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    __syncthreads();
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    announce(), await_members();
+#else
+    sync();
+#endif
   }
 
   template <class Value>

@@ -10,7 +10,8 @@ struct Geometry {
   std::array<Value, 3> grid;
   std::array<Value, 3> block;
   std::array<Value, 3> cluster;
-  Value shared;  // dynamic, in bytes
+  Value shared;           // dynamic, in bytes
+  bool overlaps = false;  // it may start before the stream's previous kernel ends, and waits for that itself
 };
 
 }  // namespace kiln::core

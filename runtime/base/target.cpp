@@ -83,12 +83,16 @@ Target hip_target(const std::string& processor, Mode sramecc, Mode xnack) {
   const int major =
       well_formed ? parse_number<int>(processor.substr(3, processor.size() - 5)).value_or(0) : 0;
   if (major == 0) fail_unknown(processor);
+  const auto digit = [&](std::size_t from_end) {
+    return std::stoi(processor.substr(processor.size() - from_end, 1), nullptr, 16);
+  };
   const auto spelled = [](const char* feature, Mode mode) {
     return mode == Mode::kAny ? "" : fmt::format(":{}{}", feature, mode == Mode::kOn ? '+' : '-');
   };
   return {.name = processor + spelled("sramecc", sramecc) + spelled("xnack", xnack),
           .processor = processor,
           .backend = Backend::kHip,
+          .gfx = (100 * major) + (10 * digit(2)) + digit(1),
           .sramecc = sramecc,
           .xnack = xnack,
           .wave_size = major >= 10 ? 32 : 64,

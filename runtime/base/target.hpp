@@ -20,6 +20,7 @@ struct Target {
   Backend backend = Backend::kCpu;
   int sm = 0;          // 10 x major + minor on NVIDIA, else 0
   char suffix = '\0';  // 'a' or 'f' on NVIDIA
+  int gfx = 0;         // 100 x major + 10 x minor + stepping on AMD, else 0: gfx90a is 910
   Mode sramecc = Mode::kAny;
   Mode xnack = Mode::kAny;
   int wave_size = 32;

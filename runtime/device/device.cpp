@@ -20,6 +20,11 @@ void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixe
        dynamic, fixed, limit);
 }
 
+void Device::encode_tensor_map(const MappedTensor& /*tensor*/, void* /*map*/) {
+  fail(KILN_INVALID_ARGUMENT, "tensor maps need sm_90 or later, and {} is {}", facts_.name,
+       facts_.target.name);
+}
+
 const Kernels& Device::load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries) {
   std::string request(key.raw());
   for (const EntryPoint& entry : entries) request += entry.name + (entry.uses_dynamic_shared ? '+' : '-');

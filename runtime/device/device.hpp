@@ -13,6 +13,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/mutex.hpp"
 #include "runtime/base/target.hpp"
+#include "runtime/base/tensor_map.hpp"
 
 namespace kiln::core {
 
@@ -75,6 +76,9 @@ class Device {
   // Complete on return.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+
+  // Writes kTensorMapBytes. Throws on a device that has no tensor memory accelerator.
+  virtual void encode_tensor_map(const MappedTensor& tensor, void* map);
 
   // Records what `enqueue` puts on the stream it is given. The function must outlive the recording.
   virtual std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) = 0;

@@ -14,6 +14,11 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
   return {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
 }
 
+std::span<const Axis> axes_of(const Argument& argument, const kiln_tensor& tensor) {
+  const bool omits_one = argument.first_axis_is_optional && tensor.ndim == std::ssize(argument.axes) - 1;
+  return std::span(argument.axes).subspan(omits_one ? 1 : 0);
+}
+
 [[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
                             const Frame& frame) {
   std::string wanted = argument.type_name;
@@ -46,7 +51,8 @@ std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
 [[noreturn]] void fail_stride(const Argument& argument, const kiln_tensor& tensor, std::size_t axis) {
   fail(KILN_INVALID_ARGUMENT, "'{}' has shape {} and strides {}, but its axis {} {}; pass a contiguous copy",
        argument.name, shape_of(tensor), std::span(tensor.strides, shape_of(tensor).size()), axis,
-       argument.axes[axis].stride_slot == 0 ? "must be packed" : "overlaps itself, which an output cannot");
+       axes_of(argument, tensor)[axis].stride_slot == 0 ? "must be packed"
+                                                        : "overlaps itself, which an output cannot");
 }
 
 [[noreturn]] void fail_address(const Argument& argument, const kiln_tensor& tensor) {
@@ -119,14 +125,21 @@ void reset_frame(const Module& module, Frame& frame) {
 void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame) {
   if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
-  if (rank != argument.axes.size() && (!argument.per_row || rank != 0)) fail_rank(argument, tensor);
+  const std::span axes = axes_of(argument, tensor);
+  if (rank != axes.size() && (!argument.per_row || rank != 0)) fail_rank(argument, tensor);
+  // An input without its optional axis is shared along it, with a stride of 0. An output cannot be.
+  if (axes.size() != argument.axes.size() && argument.is_written()) {
+    const Axis& omitted = argument.axes.front();
+    if (const std::int64_t known = std::exchange(frame[omitted.slot], 1); known != kUnbound && known != 1)
+      fail_extent(argument, tensor, omitted, known);
+  }
   if (tensor.shape == nullptr && rank != 0) fail_rank(argument, tensor);
 
   std::int64_t count = 1;
   std::int64_t packed = 1;  // elements in the packed axes, which are the last ones
   std::size_t bad_axis = rank;
   for (std::size_t i = rank; i-- > 0;) {
-    const Axis& axis = argument.axes[i];
+    const Axis& axis = axes[i];
     const std::int64_t extent = tensor.shape[i];
     const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : count;
     // An axis of one element is never stepped along, so its stride means nothing.

@@ -29,6 +29,8 @@ CallShape::CallShape(const Module& module, Detail detail) {
       const bool may_matter = argument.kind != Argument::Kind::kOut || detail == Detail::kWithLayout ||
                               matters(module, argument.slot);
       if (argument.optional && may_matter) facts_.push_back({argument.name, argument.slot, Kind::kPresence});
+    } else if (argument.per_row) {
+      if (matters(module, argument.slot)) facts_.push_back({argument.name, argument.slot, Kind::kRows});
     } else if (matters(module, argument.slot)) {
       facts_.push_back({argument.name, argument.slot,
                         argument.type_name == "bool" ? Kind::kBoolean : Kind::kNumber,
@@ -47,7 +49,7 @@ CallShape::CallShape(const Module& module, Detail detail) {
 
 std::int64_t CallShape::value(std::size_t fact, const Frame& call) const {
   std::int64_t value = call[facts_[fact].slot];
-  if (facts_[fact].kind == Kind::kPresence) return value != 0 ? 1 : 0;
+  if (facts_[fact].kind == Kind::kPresence || facts_[fact].kind == Kind::kRows) return value != 0 ? 1 : 0;
   if (facts_[fact].kind == Kind::kAlignment && value != 0) apply(Opcode::kAlignment, value, 0, value);
   return value;
 }
@@ -61,6 +63,8 @@ Assignments CallShape::describe(const Frame& call) const {
       assignments.emplace_back(name, dtype_with_id(number).name);
     } else if (kind == Kind::kBoolean || kind == Kind::kPresence) {
       assignments.emplace_back(name, number != 0 ? "true" : "false");
+    } else if (kind == Kind::kRows) {
+      if (number != 0) assignments.emplace_back(name, kGivenAsTensor);
     } else if (kind == Kind::kNumber || number != 0) {
       assignments.emplace_back(name, choice != nullptr ? choice->choices[number] : std::to_string(number));
     }

@@ -22,7 +22,7 @@ class CallShape {
   Assignments describe(const Frame& call) const;
 
  private:
-  enum class Kind : std::uint8_t { kType, kNumber, kBoolean, kPresence, kAlignment };
+  enum class Kind : std::uint8_t { kType, kNumber, kBoolean, kPresence, kRows, kAlignment };
 
   struct Fact {
     std::string name;

@@ -14,7 +14,8 @@ LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& know
     varying_.push_back({value, lowest, highest,
                         reinterpret_cast<std::byte*>(&place) - reinterpret_cast<std::byte*>(&fixed_), name});
   };
-  const auto& [grid, block, cluster, shared] = step.launch;
+  const auto& [grid, block, cluster, shared, overlaps] = step.launch;
+  fixed_.overlaps = overlaps && target.sm >= 90;
   const auto times = [](Expr a, Expr b) {
     return make_operation(Opcode::kMultiply, ValueType::kInteger, std::move(a), std::move(b));
   };

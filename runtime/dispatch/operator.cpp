@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/binder.hpp"
+#include "runtime/vendor/libraries.hpp"
 
 namespace kiln::core {
 namespace {
@@ -79,8 +80,11 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
   const Target& target = resolved.device.facts().target;
   const std::scoped_lock lock(plan.loading);
   try {
-    if (plan.kernels.load() == nullptr)
-      plan.kernels = &services_.store.load(request(plan, target), resolved.device);
+    if (plan.kernels.load() == nullptr) {
+      plan.kernels = plan.variant.is_library()
+                         ? &library_call(module_, plan.variant, compile_time_frame(plan), resolved.device)
+                         : &services_.store.load(request(plan, target), resolved.device);
+    }
   } catch (const Error& error) {
     if (error.status() != KILN_NOT_PRECOMPILED) throw;
     fail(error.status(), "{}\nTo build it: {}", error.what(), precompile_command(target, call));
@@ -121,6 +125,7 @@ template <class Launch>
     const Kernels* kernels = plan.kernels.load(std::memory_order_acquire);
     if (kernels == nullptr) [[unlikely]]
       kernels = &load(resolved, frame);
+    for (const MapPlan& map : plan.maps) map.encode(resolved.device, frame);
     const std::vector<Slot>& slots = plan.launches[step].parameters();
     std::array<void*, kMaxPassed> parameters;
     std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
@@ -181,7 +186,7 @@ Operator::Outlook Operator::query(Args args) try {
   fail_in(module_.name, error);
 }
 
-Operator::Choice Operator::choose(Args args, const Destination& destination) try {
+Operator::Choice Operator::choose(Args args, const Destination& destination, VendorLibraries libraries) try {
   Frame call;
   bind_call(module_, args, call);
   std::vector<std::int64_t> key(module_.key_slots.size());
@@ -190,8 +195,8 @@ Operator::Choice Operator::choose(Args args, const Destination& destination) try
   std::shared_ptr<Specialization>& known =
       elsewhere_[{destination.target.name, destination.multiprocessors, key}];
   if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
-  const Specialization::Tuned* tuned = known->find_tuned(call);
-  return {known->choose(call), tuned != nullptr ? tuned->choice->row : nullptr};
+  const Specialization::Tuned* tuned = known->find_tuned(call, libraries);
+  return {known->choose(call, libraries), tuned != nullptr ? tuned->choice->row : nullptr};
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }

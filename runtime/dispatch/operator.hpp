@@ -59,7 +59,8 @@ class Operator {
   };
 
   // What such a call would run there, and that kernel rendered. Neither takes a device.
-  Choice choose(Args args, const Destination& destination);
+  Choice choose(Args args, const Destination& destination,
+                VendorLibraries libraries = VendorLibraries::kAtHand);
   KernelRequest request(const Plan& plan, const Target& target) const;
   KernelRequest request(Args args, const Destination& destination) {
     return request(choose(args, destination).plan, destination.target);

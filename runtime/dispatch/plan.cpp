@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/vendor/libraries.hpp"
 
 namespace kiln::core {
 namespace {
@@ -26,7 +27,7 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
   for (const Formula& requirement : variant.requirements) {
     if (evaluate(requirement, known) == 0) return fmt::format("`{}` does not hold", requirement.text);
   }
-  return {};
+  return variant.is_library() ? why_unavailable(variant.library) : "";
 }
 
 // What is settled once a call's types and specialised values are, and its device.
@@ -36,6 +37,7 @@ Frame known_for(const Module& module, const Target& target, int multiprocessors,
   known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
   known[kIsHipSlot] = target.backend == Backend::kHip ? 1 : 0;
   known[kSmSlot] = target.sm;
+  known[kGfxSlot] = target.gfx;
   known[kWaveSizeSlot] = target.wave_size;
   known[kSharedLimitSlot] = target.shared_limit;
   known[kMultiprocessorsSlot] = std::max(multiprocessors, 1);
@@ -44,7 +46,7 @@ Frame known_for(const Module& module, const Target& target, int multiprocessors,
 
 }  // namespace
 
-Plan::Plan(const Variant& variant, const Target& target, const Frame& known)
+Plan::Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known)
     : when(variant.first_free_slot),
       program(variant.first_free_slot),
       variant(variant),
@@ -54,6 +56,7 @@ Plan::Plan(const Variant& variant, const Target& target, const Frame& known)
   }
   workspace_bytes = program.compute(fold(variant.workspace_bytes, known));
   for (const Step& step : variant.steps) launches.emplace_back(step, target, known, program);
+  for (const TensorMap& map : variant.tensor_maps) maps.emplace_back(map, module, known);
 }
 
 Frame compile_time_frame(const Plan& plan) {
@@ -68,9 +71,13 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
   Frame known = known_for(module, target, multiprocessors, call);
   for (const Variant& variant : module.variants) {
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
-    std::string reason = rule_out(variant, overrides, target, known);
+    std::string reason = variant.is_library() && overrides.variant.empty()
+                             ? "it runs only where it is named"
+                             : rule_out(variant, overrides, target, known);
+    if (reason.empty() && overrides.variant.empty() && evaluate(variant.preferred, known) == 0)
+      reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
-      if (plans_.emplace_back(std::make_unique<Plan>(variant, target, known))->when.empty()) break;
+      if (plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known))->when.empty()) break;
       reason = fmt::format("`{}` does not hold", variant.when.text);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
@@ -92,7 +99,7 @@ void Specialization::add_tuned(const Module& module, const Target& target, Frame
     if (!plan) {
       const Variant& variant = module.variant_named(choice.row->choice.variant);
       rule_out(variant, choice.row->choice, target, known);
-      plan = std::make_unique<Plan>(variant, target, known);
+      plan = std::make_unique<Plan>(module, variant, target, known);
     }
     index_->add(choice.dimensions, {plan.get(), &choice});
   }
@@ -105,6 +112,15 @@ std::string why_not(const Module& module, const Overrides& choice, const Target&
   if (reason.empty() && evaluate(fold(variant.when, known), call) == 0)
     return fmt::format("`{}` does not hold", variant.when.text);
   return reason;
+}
+
+bool is_worth_tuning(const Module& module, const Overrides& choice, const Target& target, int multiprocessors,
+                     const Frame& call) {
+  const Variant& variant = module.variant_named(choice.variant);
+  Frame known = known_for(module, target, multiprocessors, call);
+  const auto holds = [&](const Formula& condition) { return evaluate(fold(condition, known), call) != 0; };
+  return rule_out(variant, choice, target, known).empty() && holds(variant.when) &&
+         std::ranges::all_of(variant.worth_tuning, holds);
 }
 
 Overrides choice_of(const Plan& plan) {
@@ -120,7 +136,7 @@ std::unique_ptr<Plan> plan_for(const Module& module, const Overrides& choice, co
   Frame known = known_for(module, target, multiprocessors, call);
   if (const std::string reason = rule_out(variant, choice, target, known); !reason.empty())
     throw Error(KILN_INVALID_ARGUMENT, reason);
-  return std::make_unique<Plan>(variant, target, known);
+  return std::make_unique<Plan>(module, variant, target, known);
 }
 
 void Specialization::fail_to_choose() const { throw Error(KILN_INVALID_ARGUMENT, reasons_); }

@@ -7,6 +7,7 @@
 
 #include "runtime/device/device.hpp"
 #include "runtime/dispatch/launch_plan.hpp"
+#include "runtime/dispatch/map_plan.hpp"
 #include "runtime/dispatch/tuned_index.hpp"
 #include "runtime/dispatch/tuned_tables.hpp"
 
@@ -14,7 +15,7 @@ namespace kiln::core {
 
 // One variant with everything that is compiled in decided, and what is left to each call flattened.
 struct Plan {
-  Plan(const Variant& variant, const Target& target, const Frame& known);
+  Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known);
 
   [[gnu::always_inline]] bool takes(Frame& frame) const { return when.empty() || when.run(frame) == nullptr; }
 
@@ -23,12 +24,16 @@ struct Plan {
   Program program;  // computes all that the members below read
   Operand workspace_bytes;
   std::vector<LaunchPlan> launches;
+  std::vector<MapPlan> maps;
 
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
   SlowMutex loading;
   std::atomic<bool> queued = false;  // for loading in the background
 };
+
+// A host that a bundle is built for may not have the vendors' libraries that this one has.
+enum class VendorLibraries : std::uint8_t { kAtHand, kNone };
 
 // A module on one target, with one set of types and specialised values: the variants that may run, in order.
 class Specialization {
@@ -44,19 +49,21 @@ class Specialization {
 
   // A tuned row's plan, else the first whose `when` holds. Throws, with each variant's reason, if there is
   // none.
-  [[gnu::always_inline]] Plan& choose(Frame& frame) {
-    if (const Tuned* tuned = find_tuned(frame)) return *tuned->plan;
+  [[gnu::always_inline]] Plan& choose(Frame& frame, VendorLibraries libraries = VendorLibraries::kAtHand) {
+    if (const Tuned* tuned = find_tuned(frame, libraries)) return *tuned->plan;
     for (const auto& plan : plans_) {
       if (plan->takes(frame)) return *plan;
     }
     fail_to_choose();
   }
 
-  [[gnu::always_inline]] const Tuned* find_tuned(Frame& frame) const {
-    return index_ ? index_->find(frame,
-                                 [&](const Tuned& tuned) {
-                                   return tuned.choice->conditions_hold(frame) && tuned.plan->takes(frame);
-                                 })
+  [[gnu::always_inline]] const Tuned* find_tuned(Frame& frame, VendorLibraries libraries) const {
+    return index_ ? index_->find(
+                        frame,
+                        [&](const Tuned& tuned) {
+                          return tuned.choice->conditions_hold(frame) && tuned.plan->takes(frame) &&
+                                 (libraries == VendorLibraries::kAtHand || !tuned.plan->variant.is_library());
+                        })
                   : nullptr;
   }
 
@@ -73,6 +80,10 @@ class Specialization {
 
 // Why the variant that `choice` names cannot run that call with those parameters; empty if it can.
 std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call);
+
+// Whether it can, and meets the variant's `worth_tuning` too.
+bool is_worth_tuning(const Module& module, const Overrides& choice, const Target& target, int multiprocessors,
+                     const Frame& call);
 
 // The variant and all its parameters.
 Overrides choice_of(const Plan& plan);

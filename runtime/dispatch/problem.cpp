@@ -22,7 +22,7 @@ Problem::Problem(const Module& module, const Assignments& assignments)
   for (const auto& [name, text] : assignments) {
     module.assign(name, text, frame_);
     if (const Argument* argument = find_named(module.args, name);
-        argument != nullptr && argument->is_tensor()) {
+        argument != nullptr && (argument->is_tensor() || text == kGivenAsTensor)) {
       tensors_mentioned_.insert(module.position_of(name));
     } else if (argument != nullptr) {
       scalars_[module.position_of(name)] = argument->parse(text);
@@ -48,26 +48,29 @@ void Problem::assume_extent(std::int64_t extent) {
 Layout Problem::layout_of(std::size_t position) const {
   Frame frame = frame_;
   for (const TypeVariable& type : module_.types) {
-    if (frame[type.slot] == kUnbound) frame[type.slot] = type.allowed.front()->id();
+    if (frame[type.slot] != kUnbound) continue;
+    const auto like = std::ranges::find(type.allowed, frame[type.like], &DType::id);
+    frame[type.slot] = (like != type.allowed.end() ? *like : type.allowed.front())->id();
   }
   const Argument& argument = module_.args[position];
+  const bool omits_axis = argument.first_axis_is_optional && frame[argument.axes.front().slot] == kUnbound;
+  const std::span axes = std::span(argument.axes).subspan(omits_axis ? 1 : 0);
   for (const Dimension& dimension : module_.dimensions) {
     if (frame[dimension.slot] != kUnbound) continue;
     const auto has_it = [&](const Axis& axis) { return axis.slot == dimension.slot; };
-    const auto set_by_optional = [&](const auto& fallback) { return fallback.first == dimension.slot; };
-    if (std::ranges::any_of(argument.axes, has_it) ||
-        std::ranges::none_of(module_.if_unbound, set_by_optional)) {
+    const std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
+    if (std::ranges::any_of(axes, has_it) || !fallback) {
       fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE",
            dimension.name);
     }
-    frame[dimension.slot] = 0;
+    frame[dimension.slot] = *fallback;
   }
   // For the specialised lets. A requirement that fails here fails the call too, which reports it.
   module_.checks.run(frame);
   Layout layout{argument.dtype != nullptr ? argument.dtype
                                           : &dtype_with_id(frame[module_.types[argument.type_variable].slot]),
                 {}};
-  for (const Axis& axis : argument.axes) {
+  for (const Axis& axis : axes) {
     if (layout.shape.emplace_back(evaluate(axis.extent, frame)) >= 0) continue;
     fail(KILN_INVALID_ARGUMENT, "{}: '{}' is declared `{}`, and {} is {}", module_.name, argument.name,
          argument.describe(), axis.extent.text, layout.shape.back());
@@ -77,7 +80,8 @@ Layout Problem::layout_of(std::size_t position) const {
 
 bool Problem::has_tensor(std::size_t position) const {
   const Argument& argument = module_.args[position];
-  return argument.is_tensor() && (!argument.optional || frame_[argument.slot] != 0);
+  return (argument.is_tensor() && !argument.optional) ||
+         (argument.may_be_tensor() && frame_[argument.slot] != 0);
 }
 
 bool Problem::wants_tensor(std::size_t position) const {
@@ -88,7 +92,7 @@ bool Problem::wants_tensor(std::size_t position) const {
 void Problem::assume_scalars() {
   for (std::size_t i = 0; i < scalars_.size(); ++i) {
     const Argument& scalar = module_.args[i];
-    if (scalar.is_tensor() || scalar.optional || scalars_[i].kind != KILN_ARG_DEFAULT) continue;
+    if (has_tensor(i) || scalar.optional || scalars_[i].kind != KILN_ARG_DEFAULT) continue;
     scalars_[i] =
         scalar.dtype->is_float()
             ? kiln_arg{KILN_ARG_FLOAT, {.f = std::clamp(1.0, scalar.lowest_float, scalar.highest_float)}}

@@ -7,6 +7,7 @@ QuickBinder::QuickBinder(const Module& module) : if_unbound_(module.if_unbound),
   for (const Argument& argument : module.args) {
     Rule& rule = rules_.emplace_back();
     rule.optional = argument.optional;
+    rule.first_axis_is_optional = argument.first_axis_is_optional;
     rule.written = argument.is_written();
     rule.slot = argument.slot;
     rule.scalar_slot = argument.scalar_slot();

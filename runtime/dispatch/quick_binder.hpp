@@ -42,7 +42,8 @@ class QuickBinder {
 
   struct alignas(64) Rule {
     Scalar scalar = Scalar::kNone;
-    bool optional = false;
+    bool optional : 1 = false;
+    bool first_axis_is_optional : 1 = false;
     bool written = false;
     std::int8_t rank = kNoTensor;
     Slot slot = 0;
@@ -79,9 +80,13 @@ class QuickBinder {
     const auto type = std::bit_cast<std::uint32_t>(tensor.dtype);
     const auto own_device = std::bit_cast<std::uint64_t>(tensor.device);
     const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
-    if (tensor.ndim != rule.rank || rule.rank == kNoTensor || tensor.shape == nullptr ||
-        tensor.data == nullptr)
-      return false;
+    const int omitted = rule.rank - tensor.ndim;
+    if (omitted != 0) [[unlikely]] {
+      if (omitted != 1 || !rule.first_axis_is_optional ||
+          (rule.written && !agree(frame[rule.extent_slots[0]], 1)))
+        return false;
+    }
+    if (rule.rank == kNoTensor || tensor.shape == nullptr || tensor.data == nullptr) return false;
     if (type != rule.types[0] && type != rule.types[1] && type != rule.types[2] && type != rule.types[3])
       return false;
     if ((device != own_device && device != 0) || own_device == 0 ||
@@ -97,9 +102,10 @@ class QuickBinder {
     for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
       const std::int64_t extent = tensor.shape[axis];
       const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[axis] : count;
-      if (rule.stride_slots[axis] != 0) frame[rule.stride_slots[axis]] = stride;
-      if (stride != count && (rule.stride_slots[axis] == 0 || (rule.written && stride < count))) return false;
-      if (extent <= 0 || !agree(frame[rule.extent_slots[axis]], extent) ||
+      const Slot stride_slot = rule.stride_slots[axis + omitted];
+      if (stride_slot != 0) frame[stride_slot] = stride;
+      if (stride != count && (stride_slot == 0 || (rule.written && stride < count))) return false;
+      if (extent <= 0 || !agree(frame[rule.extent_slots[axis + omitted]], extent) ||
           __builtin_mul_overflow(count, extent, &count))
         return false;
     }

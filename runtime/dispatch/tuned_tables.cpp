@@ -41,8 +41,10 @@ TunedShape::TunedShape(const Module& module, const TunedRow& row, Frame& frame) 
     if (!symbol.empty()) call.emplace_back(symbol, value_in_cell(module, symbol, cell));
   }
   for (const Dimension& dimension : module.dimensions) {
-    if (assigned(call, dimension.name) == nullptr)
-      fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
+    if (assigned(call, dimension.name) != nullptr) continue;
+    const std::optional<std::int64_t> fallback = module.fallback_for(dimension.slot);
+    if (!fallback) fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
+    call.emplace_back(dimension.name, std::to_string(*fallback));
   }
   bind_call(module, PlaceholderCall(module, call).args(), frame);
   for (const Slot slot : module.key_slots) key.push_back(frame[slot]);
@@ -51,7 +53,7 @@ TunedShape::TunedShape(const Module& module, const TunedRow& row, Frame& frame) 
   for (std::size_t i = 0; i < facts.size(); ++i) {
     const Argument* argument = find_named(module.args, facts.name(i));
     if (argument != nullptr && assigned(call, argument->name) != nullptr)
-      conditions.push_back({argument->slot, argument->is_tensor(), facts.value(i, frame)});
+      conditions.push_back({argument->slot, argument->may_be_tensor(), facts.value(i, frame)});
   }
 }
 
@@ -79,8 +81,8 @@ const std::vector<TunedRow>& TunedTables::shipped_rows(const Module& module) {
   const EmbeddedFile* table =
       is_new && module.origin == kBuiltIn ? find_named(tables, module.name + ".csv") : nullptr;
   if (table != nullptr)
-    rows->second =
-        rows_or_warning(fmt::format("built-in {}", table->name), [&] { return std::string(table->text); });
+    rows->second = rows_or_warning(fmt::format("{}{}", kShippedPrefix, table->name),
+                                   [&] { return std::string(table->text); });
   return rows->second;
 }
 

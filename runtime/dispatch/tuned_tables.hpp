@@ -9,6 +9,8 @@ namespace kiln::core {
 
 std::span<const EmbeddedFile> embedded_tables();  // configs/tuned/<module>.csv
 
+constexpr std::string_view kShippedPrefix = "built-in ";  // of their rows' places
+
 // The calls that a row is for, in its module's terms.
 struct TunedShape {
   // A scalar's value, or whether an optional tensor is given.

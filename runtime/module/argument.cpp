@@ -75,10 +75,18 @@ void Argument::refuse_scalar(const kiln_arg& given) const {
   }
 }
 
+std::string Argument::parameter_type() const {
+  std::string element = dtype != nullptr ? std::string(dtype->in_kernels) : type_name;
+  if (per_row) return "kiln::PerRow<" + element + '>';
+  if (!is_tensor()) return element;
+  return (is_written() ? "" : "const ") + element + '*';
+}
+
 std::string Argument::describe() const {
   std::vector<std::string> extents;
   extents.reserve(axes.size());
   for (const Axis& axis : axes) extents.push_back(axis.extent.text);
+  if (first_axis_is_optional) extents.front() += '?';
   const std::string shaped = fmt::format("{}[{}]", type_name, join(extents));
   if (is_tensor()) {
     constexpr std::array<std::string_view, 3> kKinds{"in", "out", "inout"};

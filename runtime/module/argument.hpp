@@ -18,6 +18,9 @@ struct Axis {
   Slot stride_slot = 0;  // 0 if the axis must be packed
 };
 
+// What stands for a per-row argument's value, in a call that is described, if it is a tensor.
+constexpr std::string_view kGivenAsTensor = "tensor";
+
 // The four slots of a per-row argument are a kernel's kiln::PerRow.
 enum PerRowSlot : std::uint8_t { kRowData, kRowStride, kRowScalar, kRowShared, kRowSlots };
 
@@ -73,10 +76,14 @@ struct Argument {
   // As in the config: "in T[B, V]", "f32 or f32[B] = 1".
   std::string describe() const;
 
+  // The C++ type that a kernel takes it as.
+  std::string parameter_type() const;
+
   Kind kind = Kind::kScalar;
   bool optional = false;  // or has a default
   bool per_row = false;
   bool allow_nan = false;
+  bool first_axis_is_optional = false;
   Slot slot = 0;
   std::size_t type_variable = 0;  // its index, where `dtype` is null
   const DType* dtype = nullptr;

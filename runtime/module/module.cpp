@@ -37,6 +37,11 @@ const Variant& Module::variant_named(std::string_view variant) const {
   fail(KILN_NOT_FOUND, "{} has no variant '{}'; {}", name, variant, suggest(variant, names_of(variants)));
 }
 
+std::optional<std::int64_t> Module::fallback_for(Slot slot) const {
+  const auto found = std::ranges::find(if_unbound, slot, [](const auto& pair) { return pair.first; });
+  return found != if_unbound.end() ? std::optional(found->second) : std::nullopt;
+}
+
 std::vector<std::string> Module::symbols() const {
   std::vector<std::string> all = names_of(dimensions);
   for (const TypeVariable& type : types) all.push_back(type.name);
@@ -66,6 +71,8 @@ void Module::assign(std::string_view symbol, std::string_view text, Frame& frame
   } else if (const Argument* argument = find_named(args, symbol)) {
     if (argument->is_tensor()) {
       frame[argument->slot] = is_given(*argument, text) ? kFullAlignment : 0;
+    } else if (argument->per_row && text == kGivenAsTensor) {
+      frame[argument->slot] = kFullAlignment;
     } else {
       argument->encode(argument->parse(text), frame[argument->scalar_slot()]);
     }

@@ -22,6 +22,7 @@ enum FixedSlot : std::uint8_t {
   kIsCpuSlot,
   kIsHipSlot,
   kSmSlot,
+  kGfxSlot,
   kWaveSizeSlot,
   kSharedLimitSlot,
   kMultiprocessorsSlot,
@@ -37,6 +38,7 @@ struct TypeVariable {
   std::string name;
   Slot slot = 0;
   std::vector<const DType*> allowed;
+  Slot like = 0;  // the variable whose type tools give it, where they may choose
 };
 
 struct Dimension {
@@ -69,6 +71,19 @@ struct Step {
   Geometry<Formula> launch;
 };
 
+// In `pass`: every argument, dimension and stride, as one struct that lies over the frame's slots.
+constexpr std::string_view kWholeCall = "*";
+constexpr std::string_view kWholeCallType = "Call";
+
+// A description of an argument for NVIDIA's tensor memory accelerator.
+struct TensorMap {
+  std::string name;
+  const Argument* of = nullptr;
+  std::vector<Formula> box{};
+  Formula swizzle{};
+  Slot slot = 0;  // the first of those that it is encoded in
+};
+
 constexpr std::size_t kMaxPassed = 64;
 constexpr std::size_t kMaxSteps = 8;
 constexpr std::int64_t kWorkspaceAlignment = 256;
@@ -77,19 +92,24 @@ constexpr std::int64_t kFullAlignment = 256;
 
 struct Variant {
   bool serves(const Target& target) const;
+  bool is_library() const { return !library.empty(); }
   std::string describe_targets() const;
 
   std::string name;
   std::string doc;
   std::string source;
+  std::string library;                 // a vendor's, in place of a source
   std::vector<TargetPattern> targets;  // empty: all
   std::vector<TuneParameter> tune;
   std::vector<Definition> constants;  // the tune parameters, and the lets known at compile time
   std::vector<Formula> requirements;  // on those constants
+  std::vector<Formula> worth_tuning;  // what else the tuner asks of a candidate
   Formula when;
+  Formula preferred;  // where it is false, the variant runs only if a caller or a tuned row names it
   Formula max_registers;
   Formula fast_math;
   Formula workspace_bytes;
+  std::vector<TensorMap> tensor_maps;
   std::vector<Step> steps;
   Slot first_free_slot = 0;
 };
@@ -109,6 +129,9 @@ struct Module {
     return argument.dtype != nullptr ? std::span(&argument.dtype, 1)
                                      : std::span(types[argument.type_variable].allowed);
   }
+
+  // The value of a symbol that a call may leave open.
+  std::optional<std::int64_t> fallback_for(Slot slot) const;
 
   // What a table's columns may name: the dimensions, types, scalars and optional tensors.
   std::vector<std::string> symbols() const;

@@ -1,4 +1,6 @@
 // Reads what a module takes: `types`, `args`, `let`, `specialize` and `require`.
+#include <cmath>
+
 #include "runtime/base/text.hpp"
 #include "runtime/module/config_reader.hpp"
 
@@ -92,7 +94,14 @@ class SignatureReader {
 
   void read_type(const Json& node) {
     TypeVariable type{checked_name(node, node.key()), slots_.take(), {}};
-    for (const Json& name : node.items())
+    const bool is_list = node.kind() == Json::Kind::kArray;
+    if (!is_list) {
+      node.allow_keys({"choices", "like"});
+      const TypeVariable* like = find_named(module_.types, node.at("like").string());
+      if (like == nullptr) node.at("like").refuse("name a type variable that comes before this one");
+      type.like = like->slot;
+    }
+    for (const Json& name : (is_list ? node : node.at("choices")).items())
       type.allowed.push_back(name.blame([&] { return &dtype_named(name.string()); }));
     if (type.allowed.empty()) node.refuse("list at least one type");
     // Types are always compiled in.
@@ -123,6 +132,12 @@ class SignatureReader {
       const TensorType type(kind.string());
       argument.type_name = type.element;
       for (const std::string& extent : type.extents) argument.axes.push_back({.extent = {extent, nullptr}});
+      if (!type.extents.empty() && type.extents.front().ends_with('?')) {
+        argument.first_axis_is_optional = true;
+        argument.axes.front().extent.text.pop_back();
+        if (node.items_at("strides").empty())
+          fail(KILN_INVALID_CONFIG, "an optional axis needs a named stride");
+      }
       if (const TypeVariable* variable = find_named(module_.types, type.element)) {
         argument.type_variable = static_cast<std::size_t>(variable - module_.types.data());
       } else {
@@ -132,7 +147,7 @@ class SignatureReader {
     if (const Json* tolerance = node.find("tolerance")) {
       argument.tolerance = read_double(*tolerance);
       if (!argument.is_written()) tolerance->refuse("only an out or inout tensor has a tolerance");
-      if (!(*argument.tolerance >= 0 && *argument.tolerance < 1))
+      if (std::isnan(*argument.tolerance) || *argument.tolerance < 0 || *argument.tolerance >= 1)
         tolerance->refuse("give a number from 0 to below 1");
     }
     scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
@@ -143,7 +158,8 @@ class SignatureReader {
       node.allow_keys({"name", "doc", "choice", "default"});
       read_choices(kind, argument);
     } else {
-      node.allow_keys({"name", "doc", "scalar", "default", "per", "min", "max", "allow_nan"});
+      node.allow_keys(
+          {"name", "doc", "scalar", "default", "per", "strides", "random", "min", "max", "allow_nan"});
       argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); });
       if (argument.dtype->is_float() && argument.dtype->size() < 4)
         kind.refuse("a scalar cannot be an 8-bit or 16-bit float; use f32");
@@ -161,7 +177,9 @@ class SignatureReader {
       argument.default_text = fallback->scalar_text();
       fallback->blame([&] { module_.assign(argument.name, argument.default_text, initial_); });
     }
-    if (argument.per_row || argument.dtype->is_float() || argument.type_name == "u64") {
+    if (argument.per_row) {
+      scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
+    } else if (argument.dtype->is_float() || argument.type_name == "u64") {
       scope_.define_opaque(argument.name);
     } else {
       define_symbol(argument.name, argument.slot, argument.type_name == "bool" ? kBoolean : kInteger);
@@ -202,7 +220,7 @@ class SignatureReader {
     const std::vector<Json>& strides = node.items_at("strides");
     for (std::size_t i = 0; i < strides.size(); ++i) {
       if (i == argument.axes.size()) strides[i].refuse("there are more strides than dimensions");
-      argument.axes[i].stride_slot = slots_.take();
+      if (!argument.per_row) argument.axes[i].stride_slot = slots_.take();
       const Dimension& stride =
           module_.strides.emplace_back(Dimension{read_name(strides[i]), argument.axes[i].stride_slot});
       strides[i].blame([&] { define_symbol(stride.name, stride.slot, kInteger); });
@@ -241,11 +259,16 @@ class SignatureReader {
       }
     }
     for (const Dimension& dimension : module_.dimensions) {
-      if (!required_tensor([&](const Argument& a) {
-            return std::ranges::count(a.axes, dimension.slot, &Axis::slot) > 0;
-          })) {
-        module_.if_unbound.emplace_back(dimension.slot, 0);
-      }
+      const auto always_has_it = [&](const Argument& a) {
+        return std::ranges::count(std::span(a.axes).subspan(a.first_axis_is_optional ? 1 : 0), dimension.slot,
+                                  &Axis::slot) > 0;
+      };
+      const auto may_omit_it = [&](const Argument& a) {
+        return a.first_axis_is_optional && a.axes.front().slot == dimension.slot;
+      };
+      if (!required_tensor(always_has_it))
+        module_.if_unbound.emplace_back(dimension.slot,
+                                        std::ranges::any_of(module_.args, may_omit_it) ? 1 : 0);
     }
   }
 

@@ -1,4 +1,5 @@
 // Reads one of a module's `variants`.
+#include "runtime/base/tensor_map.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/config_reader.hpp"
 
@@ -8,14 +9,6 @@ namespace {
 using enum ValueType;
 
 constexpr unsigned kMayVaryFreely = kVariesWithCall | kVariesWithDevice;
-
-std::string parameter_type(const Argument& argument) {
-  std::string element =
-      argument.dtype != nullptr ? std::string(argument.dtype->in_kernels) : argument.type_name;
-  if (argument.per_row) return "kiln::PerRow<" + element + '>';
-  if (!argument.is_tensor()) return element;
-  return (argument.is_written() ? "" : "const ") + element + '*';
-}
 
 class VariantReader {
  public:
@@ -27,17 +20,20 @@ class VariantReader {
     scope_.define("device.is_cpu", make_slot(kIsCpuSlot, 0, kBoolean));
     scope_.define("device.is_hip", make_slot(kIsHipSlot, 0, kBoolean));
     scope_.define("device.sm", make_slot(kSmSlot, 0));
+    scope_.define("device.gfx", make_slot(kGfxSlot, 0));
     scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
     scope_.define("device.shared_limit", make_slot(kSharedLimitSlot, 0));
     scope_.define("device.multiprocessors", make_slot(kMultiprocessorsSlot, kVariesWithDevice));
   }
 
   Variant read() {
-    node_.allow_keys({"name", "doc", "targets", "when", "source", "tune", "let", "require", "options",
-                      "workspace", "entry", "pass", "launch", "steps"});
+    node_.allow_keys({"name", "doc", "targets", "when", "preferred", "source", "library", "tune", "let",
+                      "require", "worth_tuning", "options", "workspace", "tensor_maps", "entry", "pass",
+                      "launch", "steps"});
     variant_.name = read_name(node_.at("name"));
     variant_.doc = read_doc(node_);
-    read_source(node_.at("source"));
+    const Json* library = node_.find("library");
+    library != nullptr ? read_library(*library) : read_source(node_.at("source"));
     for (const Json& target : node_.items_at("targets")) {
       target.blame([&] { variant_.targets.emplace_back(target.string()); });
     }
@@ -50,12 +46,19 @@ class VariantReader {
     for (const Json& condition : node_.items_at("require")) {
       variant_.requirements.push_back(read_formula(condition, scope_, kBoolean, 0));
     }
+    for (const Json& condition : node_.items_at("worth_tuning"))
+      variant_.worth_tuning.push_back(read_formula(condition, scope_, kBoolean, kMayVaryFreely));
     const Json* when = node_.find("when");
     variant_.when = when != nullptr ? read_formula(*when, scope_, kBoolean, kVariesWithCall)
                                     : Formula{"", make_constant(1)};
+    const Json* preferred = node_.find("preferred");
+    variant_.preferred = preferred != nullptr ? read_formula(*preferred, scope_, kBoolean, 0)
+                                              : Formula{"", library != nullptr ? zero_ : one_};
     read_options();
     read_workspace();
-    read_steps();
+    for (const Json& map : node_.members_at("tensor_maps")) map.blame([&] { read_tensor_map(map); });
+    variant_.first_free_slot = slots_.next();
+    library != nullptr ? add_library_step() : read_steps();
     return std::move(variant_);
   }
 
@@ -67,6 +70,38 @@ class VariantReader {
     if (variant_.source.empty() || std::ranges::any_of(variant_.source, unfit)) {
       node.refuse("give a file's path, without quotes, backslashes or control characters");
     }
+  }
+
+  void read_library(const Json& node) {
+    variant_.library = read_name(node);
+    node_.allow_keys({"name", "doc", "targets", "when", "library", "tune", "let", "require", "workspace"});
+  }
+
+  // A library is handed the whole call, and the workspace.
+  void add_library_step() {
+    const std::array single = read_extents(nullptr);
+    variant_.steps.push_back(
+        {variant_.library,
+         {read_passed(std::string(kWholeCall)), {"", {"", make_slot(kWorkspaceSlot, kVariesWithCall)}}},
+         {single, single, single, {"0", zero_}}});
+  }
+
+  void read_tensor_map(const Json& node) {
+    node.allow_keys({"of", "box", "swizzle"});
+    TensorMap map{checked_name(node, node.key()), find_named(module_.args, node.at("of").string())};
+    if (map.of == nullptr || !map.of->is_tensor() || map.of->axes.empty() ||
+        map.of->axes.size() > kMaxMappedRank)
+      node.at("of").refuse(fmt::format("name a tensor of 1 to {} dimensions", kMaxMappedRank));
+    for (const Json& extent : node.at("box").items())
+      map.box.push_back(read_formula(extent, scope_, kInteger, 0));
+    if (map.box.size() != map.of->axes.size())
+      node.at("box").refuse("give an extent for each of the tensor's axes");
+    const Json* swizzle = node.find("swizzle");
+    map.swizzle = swizzle != nullptr ? read_formula(*swizzle, scope_, kInteger, 0) : Formula{"0", zero_};
+    map.slot = slots_.take(kTensorMapBytes / sizeof(std::int64_t));
+    scope_.define_opaque(map.name);
+    regions_.push_back({"kiln::TensorMap", {map.name, make_slot(map.slot, kVariesWithCall)}});
+    variant_.tensor_maps.push_back(std::move(map));
   }
 
   void read_tune(const Json& node) {
@@ -95,7 +130,6 @@ class VariantReader {
       node_.at("tune").at(parameter.name).blame([&] { scope_.define(parameter.name, value); });
       variant_.constants.push_back({parameter.name, {parameter.name, value}});
     }
-    variant_.first_free_slot = slots_.next();
   }
 
   void read_options() {
@@ -165,18 +199,21 @@ class VariantReader {
       step.pass.push_back(passed.blame([&] { return read_passed(passed.scalar_text()); }));
     }
     const Json& launch = node.at("launch");
-    launch.allow_keys({"grid", "block", "cluster", "shared"});
+    launch.allow_keys({"grid", "block", "cluster", "shared", "overlap"});
     const Json* shared = launch.find("shared");
     step.launch = {
         read_extents(&launch.at("grid")), read_extents(&launch.at("block")),
         read_extents(launch.find("cluster")),
-        shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_}};
+        shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_},
+        read_flag(launch, "overlap")};
     return step;
   }
 
   Passed read_passed(const std::string& text) const {
+    if (text == kWholeCall)
+      return {std::string(kWholeCallType), {text, make_slot(kFixedSlots, kVariesWithCall)}};
     if (const Argument* argument = find_named(module_.args, text)) {
-      return {parameter_type(*argument), {text, make_slot(argument->slot, kVariesWithCall)}};
+      return {argument->parameter_type(), {text, make_slot(argument->slot, kVariesWithCall)}};
     }
     for (const Passed& region : regions_) {
       if (region.value.text == text) return region;
@@ -204,7 +241,7 @@ class VariantReader {
   Scope scope_;
   SlotAllocator slots_;
   Variant variant_;
-  std::vector<Passed> regions_;
+  std::vector<Passed> regions_;  // and tensor maps
   Expr zero_ = make_constant(0);
   Expr one_ = make_constant(1);
 };

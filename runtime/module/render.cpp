@@ -1,5 +1,7 @@
 #include "runtime/module/render.hpp"
 
+#include <map>
+
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/includes.hpp"
@@ -45,6 +47,25 @@ void append(std::string& source, const Pieces&... pieces) {
   ((source += pieces), ...);
 }
 
+// A member for each named slot of the frame, in its place.
+std::string whole_call(const Module& module) {
+  std::map<Slot, std::pair<std::string, Slot>> members;  // with the slots that each takes
+  for (const Argument& argument : module.args)
+    members[argument.slot] = {argument.parameter_type() + ' ' + argument.name,
+                              argument.per_row ? kRowSlots : 1};
+  for (const auto* numbers : {&module.dimensions, &module.strides}) {
+    for (const Dimension& number : *numbers) members[number.slot] = {"long long " + number.name, 1};
+  }
+  std::string text = fmt::format("struct {} {{\n", kWholeCallType);
+  for (int next = kFixedSlots; const auto& [slot, member] : members) {
+    if (slot < next) continue;  // a per-row argument's stride, which is part of it
+    if (slot > next) text += fmt::format("  long long unnamed{}[{}];\n", next, slot - next);
+    text += fmt::format("  alignas(8) {};\n", member.first);
+    next = slot + member.second;
+  }
+  return text + "};\n";
+}
+
 void append_checks(std::string& source, const Step& step) {
   const std::string assertion = "static_assert(kiln::signature::Of<decltype(&::" + step.entry + ")>::";
   const std::string count = std::to_string(step.pass.size());
@@ -73,6 +94,7 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
   std::vector<Constant> constants;
   for (const auto* definitions : {&module.constants, &variant.constants}) {
     for (const Definition& each : *definitions) {
+      if (each.name.starts_with('_')) continue;  // the config's own
       constants.push_back({each.name, each.value.expr->type, evaluate(each.value, frame)});
     }
   }
@@ -81,10 +103,16 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
 
 TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
                        const Frame& frame) {
+  if (variant.is_library())
+    fail(KILN_INVALID_ARGUMENT, "the variant {} calls a vendor's library, and has no source", variant.name);
   std::string declarations;
   for (const Constant& constant : constants_of(module, variant, frame)) {
     declarations += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
   }
+  const auto takes_whole_call = [](const Step& step) {
+    return std::ranges::count(step.pass, kWholeCallType, &Passed::type) > 0;
+  };
+  if (std::ranges::any_of(variant.steps, takes_whole_call)) declarations += whole_call(module);
   std::string checks;
   for (const Step& step : variant.steps) {
     append_checks(checks, step);

@@ -1,15 +1,20 @@
 // Our declarations of the drivers and compilers, against the vendors' headers where those are installed.
 #include <gtest/gtest.h>
 
+#include "runtime/base/tensor_map.hpp"
 #include "runtime/compile/workers/rtc_api.hpp"
 #include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/driver.hpp"
 #include "runtime/device/hip/driver.hpp"
+#include "runtime/vendor/cublaslt.hpp"
 
 #if __has_include(<cudaTypedefs.h>) && __has_include(<nvrtc.h>)
 #define KILN_HAS_CUDA_HEADERS
 #include <cudaTypedefs.h>
 #include <nvrtc.h>
+#endif
+#if __has_include(<cublasLt.h>) && __has_include(<cuda_fp16.h>)
+#include <cublasLt.h>
 #endif
 #if __has_include(<hip/hip_runtime_api.h>) && __has_include(<hip/hiprtc.h>)
 #define KILN_HAS_HIP_HEADERS
@@ -81,6 +86,18 @@ TEST(CudaHeaders, AgreeWithOurConstantsAndLayouts) {
       {kFunctionMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES},
       {kFunctionAllowLargeClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED},
       {kLaunchClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION},
+      {kLaunchMayOverlap, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
+      {kMappedTypes[0], CU_TENSOR_MAP_DATA_TYPE_UINT8},
+      {kMappedTypes[1], CU_TENSOR_MAP_DATA_TYPE_UINT16},
+      {kMappedTypes[2], CU_TENSOR_MAP_DATA_TYPE_UINT32},
+      {kMappedTypes[3], CU_TENSOR_MAP_DATA_TYPE_UINT64},
+      {0, CU_TENSOR_MAP_INTERLEAVE_NONE},
+      {0, CU_TENSOR_MAP_L2_PROMOTION_NONE},
+      {0, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
+      {std::bit_width(32U / 32), CU_TENSOR_MAP_SWIZZLE_32B},
+      {std::bit_width(64U / 32), CU_TENSOR_MAP_SWIZZLE_64B},
+      {std::bit_width(128U / 32), CU_TENSOR_MAP_SWIZZLE_128B},
+      {kTensorMapBytes, sizeof(CUtensorMap)},
       {kCaptureGlobal, CU_STREAM_CAPTURE_MODE_GLOBAL},
       {kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
       {kStreamNonBlocking, CU_STREAM_NON_BLOCKING},
@@ -134,6 +151,46 @@ TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
 #else
 TEST(HipHeaders, AgreeWithOurDeclarations) { GTEST_SKIP() << "ROCm's headers are not installed"; }
 #endif
+
+TEST(CublasLtHeader, AgreesWithOurDeclarations) {
+#if CUBLAS_VER_MAJOR >= 13
+  using namespace cublaslt;
+  using Ours = Api;
+  KILN_CUBLASLT_FUNCTIONS(KILN_SAME_CALL)
+  expect_equal({
+      {kF32, CUDA_R_32F},
+      {kF16, CUDA_R_16F},
+      {kBf16, CUDA_R_16BF},
+      {kE4M3, CUDA_R_8F_E4M3},
+      {kComputeF32, CUBLAS_COMPUTE_32F},
+      {kTransposed, CUBLAS_OP_T},
+      {kTransposeA, CUBLASLT_MATMUL_DESC_TRANSA},
+      {kEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE},
+      {kBiasPointer, CUBLASLT_MATMUL_DESC_BIAS_POINTER},
+      {kAScalePointer, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER},
+      {kBScalePointer, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER},
+      {kAScaleMode, CUBLASLT_MATMUL_DESC_A_SCALE_MODE},
+      {kBScaleMode, CUBLASLT_MATMUL_DESC_B_SCALE_MODE},
+      {kScalePerRow, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F},
+      {kScalePer128, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
+      {kScalePer128Square, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
+      {kPlain, CUBLASLT_EPILOGUE_DEFAULT},
+      {kRelu | kBias, CUBLASLT_EPILOGUE_RELU_BIAS},
+      {kBias, CUBLASLT_EPILOGUE_BIAS},
+      {kGelu, CUBLASLT_EPILOGUE_GELU},
+      {kBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT},
+      {kBatchStride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET},
+      {kMostWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES},
+      {kAlignmentOfA, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES},
+      {kAlignmentOfB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES},
+      {kAlignmentOfC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES},
+      {kAlignmentOfD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES},
+      {sizeof(Suggestion), sizeof(cublasLtMatmulHeuristicResult_t)},
+  });
+#else
+  GTEST_SKIP() << "the header of cuBLASLt 13 is not installed";
+#endif
+}
 
 TEST(ComgrHeader, AgreesWithOurFunctions) {
 #ifdef KILN_HAS_COMGR_HEADER

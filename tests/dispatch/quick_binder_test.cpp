@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kConfig = R"json({
   "schema": 1, "name": "m", "types": {"T": ["f32", "f16"]}, "require": ["k != 3"],
-  "args": [{"name": "x", "in": "T[M, N]", "strides": ["ldx"]}, {"name": "y", "out": "T[M, N]", "strides": ["ldy"]},
+  "args": [{"name": "x", "in": "T[M?, N]", "strides": ["ldx"]}, {"name": "y", "out": "T[M?, N]", "strides": ["ldy"]},
            {"name": "z", "in": "T[Q]", "optional": true}, {"name": "k", "scalar": "i8", "min": -2},
            {"name": "p", "scalar": "f32", "per": "M", "min": 0, "default": 1},
            {"name": "seed", "scalar": "u64", "per": "M", "default": 0}],

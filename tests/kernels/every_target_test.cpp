@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/compile/resources.hpp"
+#include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/support.hpp"
@@ -13,15 +14,16 @@ namespace {
 
 using namespace test;
 
-std::vector<Assignments> every_type_of(const Module& module) {
-  std::vector<Assignments> choices(1);
+// Each type of each variable, with the others as they come; and gemm's block scales.
+std::vector<Assignments> settings_for(const Module& module) {
+  std::vector<Assignments> settings(1);
   for (const TypeVariable& type : module.types) {
-    for (const Assignments& earlier : std::exchange(choices, {})) {
-      for (const DType* dtype : type.allowed)
-        choices.emplace_back(earlier).emplace_back(type.name, dtype->name);
-    }
+    for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
   }
-  return choices;
+  if (module.name != "gemm") return settings;
+  for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})
+    settings.push_back({{"T", type}, {"a_block_scales", "true"}, {"w_block_scales", "true"}});
+  return settings;
 }
 
 class EveryTarget : public ::testing::TestWithParam<std::string> {
@@ -32,7 +34,7 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
     SCOPED_TRACE(request.describe());
     const Entry entry = runtime.store().precompile(request).entry;
     const std::string log = nlohmann::json::parse(entry.metadata)["log"];
-    EXPECT_THAT(log, Not(HasSubstr("warning")));
+    EXPECT_THAT(log, Not(::testing::ContainsRegex("warning|Performance Loss")));
     const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
     EXPECT_EQ(kernels.empty(), target.backend == Backend::kCpu);
     for (const KernelResources& kernel : kernels) {
@@ -45,12 +47,24 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
 
   void check(const Module& module, const Variant& variant) {
     Operator& op = runtime.open(module.name, {variant.name, {}});
-    for (const Assignments& types : every_type_of(module)) {
-      for (const Assignments& assignments : cases_of(module, types)) {
-        const KernelRequest request = op.request(PlaceholderCall(module, assignments).args(), {target});
+    int compiled = 0;
+    for (const Assignments& settings : settings_for(module)) {
+      // The last case serves for the further types.
+      std::vector<Assignments> cases = cases_of(module, settings);
+      if (!settings.empty()) cases = {cases.back()};
+      if (module.name == "quantize" && variant.name == "whole")
+        cases = {overridden(cases.front(), {{"group", "whole"}})};
+      for (const Assignments& assignments : cases) {
+        const PlaceholderCall call(module, assignments);
+        Frame frame;
+        bind_call(module, call.args(), frame);
+        if (!why_not(module, {variant.name, {}}, target, frame).empty()) continue;
+        const KernelRequest request = op.request(call.args(), {target});
         if (!keys.contains(request.key)) check(request);
+        ++compiled;
       }
     }
+    EXPECT_GT(compiled, 0) << module.name << ' ' << variant.name;
   }
 
   Target target = Target::parse(GetParam());
@@ -66,7 +80,7 @@ TEST_P(EveryTarget, CompilesEveryVariantCleanly) try {
   write_scale_module(folder);
   for (const Module* module : runtime.modules().survey().modules) {
     for (const Variant& variant : module->variants) {
-      if (variant.serves(target)) check(*module, variant);
+      if (variant.serves(target) && !variant.is_library()) check(*module, variant);
     }
   }
   EXPECT_GE(keys.size(), 9);

@@ -56,9 +56,11 @@ class Explanation {
   std::string verdict_on(const Variant& variant) const try {
     if (variant.name == choice_.variant) return "chosen";
     if (!overrides_.variant.empty() && overrides_.variant != variant.name) return "--variant names another";
-    const std::string reason =
-        why_not(module_, {variant.name, overrides_.params}, destination_.target, call_);
+    std::string reason = why_not(module_, {variant.name, overrides_.params}, destination_.target, call_);
     if (!reason.empty()) return reason;
+    if (row_ == nullptr && variant.is_library()) return "it could run, if a tuned row named it";
+    if (row_ == nullptr && &variant < &module_.variant_named(choice_.variant))
+      return fmt::format("it could run, but is preferred only where `{}`", variant.preferred.text);
     return row_ != nullptr ? "it could run, but the tuned row names another"
                            : fmt::format("it could run, but {} comes first", choice_.variant);
   } catch (const Error& error) {

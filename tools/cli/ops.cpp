@@ -40,7 +40,7 @@ Report describe(const Module& module) {
     report["variants"].push_back({{"name", variant.name},
                                   {"targets", variant.describe_targets()},
                                   {"when", variant.when.text.empty() ? Report() : Report(variant.when.text)},
-                                  {"source", variant.source},
+                                  {"source", variant.is_library() ? variant.library : variant.source},
                                   {"tune", tune},
                                   {"doc", variant.doc}});
   }

@@ -39,8 +39,10 @@ void Workload::add_module(const std::string& name, const Invocation& invocation)
     if (!invocation.settings.empty() || !op.overrides().empty()) continue;
     for (const Destination& destination : op.destinations_for(target)) {
       for (const TunedChoice& tuned :
-           runtime_.services().tuned.select(module, target, destination.multiprocessors))
-        add_call(op, tuned.call, target);
+           runtime_.services().tuned.select(module, target, destination.multiprocessors)) {
+        // The shipped rows are for other people's shapes.
+        if (!tuned.row->place.starts_with(kShippedPrefix)) add_call(op, tuned.call, target);
+      }
     }
   }
 }
@@ -54,8 +56,8 @@ void Workload::add_call(Operator& op, const Assignments& call, const Target& tar
   modules_.insert(&op.module());
   for (const Destination& destination : op.destinations_for(target)) {
     try {
-      const Plan& plan = op.choose(placeholder.args(), destination).plan;
-      if (!plans_.insert(&plan).second) continue;
+      const Plan& plan = op.choose(placeholder.args(), destination, VendorLibraries::kNone).plan;
+      if (plan.variant.is_library() || !plans_.insert(&plan).second) continue;
       KernelRequest request = op.request(plan, target);
       const std::tuple order(op.module().name, target.name, request.key);
       kernels_.emplace(order, Kernel{std::move(request), describe(call)});

@@ -1,6 +1,7 @@
 #include "runtime/device/cuda/cuda_device.hpp"
 
 #include <bit>
+#include <cstring>
 
 #include "runtime/base/error.hpp"
 #include "runtime/device/capture.hpp"
@@ -41,6 +42,22 @@ class CudaDevice final : public Device {
   void synchronize(Stream stream) override {
     const ContextScope scope(gpu_);
     driver_.check(driver_.synchronize(stream), "finish the stream's work");
+  }
+
+  // Copies do not look at values, so an unsigned type of the same size serves for any.
+  void encode_tensor_map(const MappedTensor& tensor, void* map) override {
+    if (facts().target.sm < 90) Device::encode_tensor_map(tensor, map);
+    static constexpr std::array<std::uint32_t, kMaxMappedRank> kEveryElement{1, 1, 1, 1, 1};
+    alignas(64) std::array<std::byte, kTensorMapBytes> encoded;
+    // Any context will do, but there must be one.
+    const ContextScope scope(driver_, driver_.current() != nullptr ? nullptr : gpu_.primary());
+    driver_.check(
+        driver_.encode_tensor_map(encoded.data(), kMappedTypes[std::countr_zero(tensor.element_bytes)],
+                                  tensor.rank, tensor.data, tensor.extents.data(), &tensor.stride_bytes[1],
+                                  tensor.box.data(), kEveryElement.data(), 0,
+                                  static_cast<int>(std::bit_width(tensor.swizzle_bytes / 32)), 0, 0),
+        "encode a tensor map");
+    std::memcpy(map, encoded.data(), encoded.size());
   }
 
   std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) override {

@@ -12,6 +12,7 @@ namespace kiln::core::cuda {
 namespace {
 
 constexpr unsigned kPortableClusterSize = 8;
+constexpr int kFirstToCaptureOverlap = 12030;
 
 // A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are
 // reused.
@@ -132,9 +133,11 @@ class CudaKernel final : public Kernel {
     const auto& [x, y, z] = geometry.cluster;
     if (x * y * z > kPortableClusterSize) [[unlikely]]
       driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
-    LaunchAttribute cluster{kLaunchClusterDimension, {x, y, z}};
-    const LaunchConfig config{geometry.grid, geometry.block, geometry.shared,
-                              stream,        &cluster,       (x | y | z) > 1 ? 1U : 0U};
+    std::array<LaunchAttribute, 2> attributes;
+    LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, attributes.data(), 0};
+    if ((x | y | z) > 1) attributes[config.attribute_count++] = {kLaunchClusterDimension, {x, y, z}};
+    if (geometry.overlaps && driver_.version >= kFirstToCaptureOverlap)
+      attributes[config.attribute_count++] = {kLaunchMayOverlap, {1}};
     const Result result =
         driver_.launch(&config, loaded.functions[entry_], const_cast<void**>(arguments), nullptr);
     if (result != kSuccess) [[unlikely]]

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -33,6 +34,8 @@ constexpr int kFunctionStaticShared = 1;
 constexpr int kFunctionMaxDynamicShared = 8;
 constexpr int kFunctionAllowLargeClusters = 14;
 constexpr int kLaunchClusterDimension = 4;
+constexpr int kLaunchMayOverlap = 6;
+inline constexpr std::array kMappedTypes{0, 1, 2, 4};  // unsigned, of 1, 2, 4 and 8 bytes
 constexpr unsigned long long kLegacyDefaultStreamSymbols = 1;
 
 struct LaunchAttribute {
@@ -51,44 +54,47 @@ struct LaunchConfig {
 
 // X(member, symbol, version, signature). Signatures change under one name, so each is asked for at the
 // version that introduced the one given here.
-#define KILN_CUDA_FUNCTIONS(X)                                                                      \
-  X(init, cuInit, 2000, Result(unsigned))                                                           \
-  X(driver_version, cuDriverGetVersion, 2020, Result(int*))                                         \
-  X(error_name, cuGetErrorName, 6000, Result(Result, const char**))                                 \
-  X(error_string, cuGetErrorString, 6000, Result(Result, const char**))                             \
-  X(device_count, cuDeviceGetCount, 2000, Result(int*))                                             \
-  X(device_at, cuDeviceGet, 2000, Result(Ordinal*, int))                                            \
-  X(device_name, cuDeviceGetName, 2000, Result(char*, int, Ordinal))                                \
-  X(device_attribute, cuDeviceGetAttribute, 2000, Result(int*, int, Ordinal))                       \
-  X(retain_primary, cuDevicePrimaryCtxRetain, 7000, Result(Context*, Ordinal))                      \
-  X(current_context, cuCtxGetCurrent, 4000, Result(Context*))                                       \
-  X(current_device, cuCtxGetDevice, 2000, Result(Ordinal*))                                         \
-  X(push_context, cuCtxPushCurrent, 4000, Result(Context))                                          \
-  X(pop_context, cuCtxPopCurrent, 4000, Result(Context*))                                           \
-  X(context_id, cuCtxGetId, 12000, Result(Context, ContextId*))                                     \
-  X(load_module, cuModuleLoadData, 2000, Result(Module*, const void*))                              \
-  X(unload_module, cuModuleUnload, 2000, Result(Module))                                            \
-  X(find_function, cuModuleGetFunction, 2000, Result(Function*, Module, const char*))               \
-  X(function_attribute, cuFuncGetAttribute, 2020, Result(int*, int, Function))                      \
-  X(set_function_attribute, cuFuncSetAttribute, 9000, Result(Function, int, int))                   \
-  X(launch, cuLaunchKernelEx, 11060, Result(const LaunchConfig*, Function, void**, void**))         \
-  X(allocate, cuMemAlloc, 3020, Result(Address*, std::size_t))                                      \
-  X(release, cuMemFree, 3020, Result(Address))                                                      \
-  X(copy, cuMemcpyAsync, 4000, Result(Address, Address, std::size_t, StreamHandle))                 \
-  X(create_stream, cuStreamCreate, 2000, Result(StreamHandle*, unsigned))                           \
-  X(destroy_stream, cuStreamDestroy, 4000, Result(StreamHandle))                                    \
-  X(stream_context, cuStreamGetCtx, 9020, Result(StreamHandle, Context*))                           \
-  X(synchronize, cuStreamSynchronize, 2000, Result(StreamHandle))                                   \
-  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010, Result(int*))                  \
-  X(begin_capture, cuStreamBeginCapture, 10010, Result(StreamHandle, int))                          \
-  X(end_capture, cuStreamEndCapture, 10000, Result(StreamHandle, Graph*))                           \
-  X(instantiate, cuGraphInstantiateWithFlags, 11040, Result(GraphExec*, Graph, unsigned long long)) \
-  X(launch_graph, cuGraphLaunch, 10000, Result(GraphExec, StreamHandle))                            \
-  X(destroy_graph, cuGraphDestroy, 10000, Result(Graph))                                            \
-  X(destroy_graph_exec, cuGraphExecDestroy, 10000, Result(GraphExec))                               \
-  X(create_event, cuEventCreate, 2000, Result(Event*, unsigned))                                    \
-  X(destroy_event, cuEventDestroy, 4000, Result(Event))                                             \
-  X(record_event, cuEventRecord, 2000, Result(Event, StreamHandle))                                 \
+#define KILN_CUDA_FUNCTIONS(X)                                                                       \
+  X(init, cuInit, 2000, Result(unsigned))                                                            \
+  X(driver_version, cuDriverGetVersion, 2020, Result(int*))                                          \
+  X(error_name, cuGetErrorName, 6000, Result(Result, const char**))                                  \
+  X(error_string, cuGetErrorString, 6000, Result(Result, const char**))                              \
+  X(device_count, cuDeviceGetCount, 2000, Result(int*))                                              \
+  X(device_at, cuDeviceGet, 2000, Result(Ordinal*, int))                                             \
+  X(device_name, cuDeviceGetName, 2000, Result(char*, int, Ordinal))                                 \
+  X(device_attribute, cuDeviceGetAttribute, 2000, Result(int*, int, Ordinal))                        \
+  X(retain_primary, cuDevicePrimaryCtxRetain, 7000, Result(Context*, Ordinal))                       \
+  X(current_context, cuCtxGetCurrent, 4000, Result(Context*))                                        \
+  X(current_device, cuCtxGetDevice, 2000, Result(Ordinal*))                                          \
+  X(push_context, cuCtxPushCurrent, 4000, Result(Context))                                           \
+  X(pop_context, cuCtxPopCurrent, 4000, Result(Context*))                                            \
+  X(context_id, cuCtxGetId, 12000, Result(Context, ContextId*))                                      \
+  X(load_module, cuModuleLoadData, 2000, Result(Module*, const void*))                               \
+  X(unload_module, cuModuleUnload, 2000, Result(Module))                                             \
+  X(find_function, cuModuleGetFunction, 2000, Result(Function*, Module, const char*))                \
+  X(function_attribute, cuFuncGetAttribute, 2020, Result(int*, int, Function))                       \
+  X(set_function_attribute, cuFuncSetAttribute, 9000, Result(Function, int, int))                    \
+  X(launch, cuLaunchKernelEx, 11060, Result(const LaunchConfig*, Function, void**, void**))          \
+  X(encode_tensor_map, cuTensorMapEncodeTiled, 12000,                                                \
+    Result(void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const unsigned*, \
+           const unsigned*, int, int, int, int))                                                     \
+  X(allocate, cuMemAlloc, 3020, Result(Address*, std::size_t))                                       \
+  X(release, cuMemFree, 3020, Result(Address))                                                       \
+  X(copy, cuMemcpyAsync, 4000, Result(Address, Address, std::size_t, StreamHandle))                  \
+  X(create_stream, cuStreamCreate, 2000, Result(StreamHandle*, unsigned))                            \
+  X(destroy_stream, cuStreamDestroy, 4000, Result(StreamHandle))                                     \
+  X(stream_context, cuStreamGetCtx, 9020, Result(StreamHandle, Context*))                            \
+  X(synchronize, cuStreamSynchronize, 2000, Result(StreamHandle))                                    \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010, Result(int*))                   \
+  X(begin_capture, cuStreamBeginCapture, 10010, Result(StreamHandle, int))                           \
+  X(end_capture, cuStreamEndCapture, 10000, Result(StreamHandle, Graph*))                            \
+  X(instantiate, cuGraphInstantiateWithFlags, 11040, Result(GraphExec*, Graph, unsigned long long))  \
+  X(launch_graph, cuGraphLaunch, 10000, Result(GraphExec, StreamHandle))                             \
+  X(destroy_graph, cuGraphDestroy, 10000, Result(Graph))                                             \
+  X(destroy_graph_exec, cuGraphExecDestroy, 10000, Result(GraphExec))                                \
+  X(create_event, cuEventCreate, 2000, Result(Event*, unsigned))                                     \
+  X(destroy_event, cuEventDestroy, 4000, Result(Event))                                              \
+  X(record_event, cuEventRecord, 2000, Result(Event, StreamHandle))                                  \
   X(elapsed_milliseconds, cuEventElapsedTime, 2000, Result(float*, Event, Event))
 
 struct Driver {

@@ -21,7 +21,7 @@ class HipKernel final : public Kernel {
 
   [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
                            Stream stream) const override {
-    const auto& [grid, block, cluster, shared] = geometry;
+    const auto& [grid, block, cluster, shared, overlaps] = geometry;
     // HIP holds only the dynamic part against the limit.
     if (std::cmp_greater(shared, gpu_.shared_limit - static_shared_)) [[unlikely]]
       fail_shared_memory(name_, shared, static_shared_, gpu_.shared_limit);

@@ -153,7 +153,7 @@ struct OpOptions {
 namespace detail {
 
 /// Where a Runtime remembers each built-in operator, so that the typed functions look up no name.
-enum class Builtin : std::uint8_t { kSample };
+enum class Builtin : std::uint8_t { kSample, kGemm, kQuantize };
 
 }  // namespace detail
 

@@ -1,0 +1,67 @@
+// Hopper's ways to wait: barriers in shared memory that also count bytes, and overlap between kernels.
+#pragma once
+
+#include "kiln/nvidia/shared.cuh"
+
+namespace kiln {
+
+// It passes through phases. One ends when the set number have arrived, and all expected bytes have too.
+class Barrier {
+ public:
+  KILN_DEVICE void init(u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  // After the last init, and before the block or cluster synchronises.
+  static KILN_DEVICE void publish() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  KILN_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  // At this barrier's twin in another block of the cluster.
+  KILN_DEVICE void arrive_in(u32 member) {
+    u32 twin;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address()), "r"(member));
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
+  }
+
+  KILN_DEVICE void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
+  }
+
+  // Arrives once this thread's earlier copy_async calls are done.
+  KILN_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
+  // For the end of the phase with that parity. The one before the first counts as odd, and as over.
+  KILN_DEVICE void await(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  KILN_DEVICE u32 address() const { return shared_address(&state_); }
+
+ private:
+  u64 state_;
+};
+
+// Among the block's first THREADS, a whole number of warps.
+template <int THREADS>
+KILN_DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+// A launch with `overlap` may start while the stream's previous kernel runs. It must call this before it
+// reads or writes global memory; the next kernel may then start in turn.
+KILN_DEVICE void await_previous_kernel() {
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+}
+
+}  // namespace kiln

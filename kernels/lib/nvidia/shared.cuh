@@ -1,0 +1,60 @@
+// Shared memory by its 32-bit addresses: swizzles, asynchronous copies, and moves of 8 x 8 matrices (sm_80).
+#pragma once
+
+namespace kiln {
+
+KILN_DEVICE u32 shared_address(const void* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+// Where a byte lies in a tile whose rows have ROW_BYTES: 32, 64 or 128. The 16-byte pieces are permuted so
+// that a column of them covers every bank. TMA and WGMMA use the same pattern.
+template <int ROW_BYTES>
+KILN_DEVICE u32 swizzled(u32 row, u32 byte) {
+  const u32 offset = row * ROW_BYTES + byte;
+  return offset ^ (offset >> 3 & (ROW_BYTES - 16));
+}
+
+// Copies BYTES, 4 or 16, of which only the first `valid` are read; the rest become zeros.
+template <int BYTES>
+KILN_DEVICE void copy_async(u32 to, const void* from, u32 valid = BYTES) {
+  if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(valid) : "memory");
+}
+
+KILN_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until at most so many of this thread's committed groups are left.
+template <int LEFT>
+KILN_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
+}
+
+// Four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and holds 4 bytes of each.
+struct Matrices {
+  u32 words[4];
+
+  static KILN_DEVICE Matrices load(u32 row_address) {
+    Matrices m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.words[0]), "=r"(m.words[1]), "=r"(m.words[2]), "=r"(m.words[3])
+                 : "r"(row_address)
+                 : "memory");
+    return m;
+  }
+
+  // From sm_90 on.
+  KILN_DEVICE void store(u32 row_address) const {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
+};
+
+KILN_DEVICE void store_shared(u32 address, float first, float second) {
+  asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second) : "memory");
+}
+
+}  // namespace kiln

@@ -1,0 +1,121 @@
+// Quantising to 8 bits. LANES threads go over a group twice, sixteen bytes at a time: for its largest size,
+// and then, from the cache, to round it. Where the group is the whole tensor, those are two launches.
+#include "kiln/block.cuh"
+#include "kiln/fp8.cuh"
+#include "kiln/math.cuh"
+#include "kiln/vector.cuh"
+
+using kiln::i64;
+using Vector = kiln::Vector<T>;
+
+constexpr int kSide = 128;
+
+template <class Narrow>
+struct Rounding {
+  static constexpr float kLargest = Narrow::kMax;
+  static KILN_DEVICE Narrow of(float value) { return Narrow(value); }
+};
+
+template <>
+struct Rounding<kiln::i8> {
+  static constexpr float kLargest = 127.0f;
+  static KILN_DEVICE kiln::i8 of(float value) {
+    return static_cast<kiln::i8>(value != value ? 0.0f : rintf(fminf(fmaxf(value, -kLargest), kLargest)));
+  }
+};
+
+// Never zero, so that a group of zeros divides safely.
+KILN_DEVICE float scale_for(float largest_size) {
+  return fmaxf(largest_size / Rounding<Q>::kLargest, 0x1p-126f);
+}
+
+// A rectangle of x.
+struct Region {
+  // Calls `visit(row, column, count, vector)` for this lane's vectors, of which `count` elements are real.
+  template <class Visit>
+  KILN_DEVICE void for_each_vector(const Call& call, Visit visit) const {
+    const kiln::u32 across = kiln::cdiv(columns, Vector::kSize);
+    for (kiln::u32 i = threadIdx.x % LANES; i < rows * across; i += LANES) {
+      const i64 row = top + i / across;
+      const int within = i % across * Vector::kSize;
+      const int count = min(columns - within, Vector::kSize);
+      const T* first = call.x + row * call.x_row + left + within;
+      visit(row, left + within, count,
+            count == Vector::kSize && Vector::can_load(first) ? Vector::load(first)
+                                                              : Vector::load_first(first, count, T(0.0f)));
+    }
+  }
+
+  // Of this lane's finite elements.
+  KILN_DEVICE float largest_size(const Call& call) const {
+    float largest = 0.0f;
+    for_each_vector(call, [&](i64, i64, int, const Vector& x) {
+#pragma unroll
+      for (int i = 0; i < Vector::kSize; ++i)
+        largest = fmaxf(largest, fabsf(x[i]) <= kiln::kFloatMax ? fabsf(x[i]) : 0.0f);
+    });
+    return largest;
+  }
+
+  KILN_DEVICE void round(const Call& call, float scale) const {
+    for_each_vector(call, [&](i64 row, i64 column, int count, const Vector& x) {
+      struct alignas(Vector::kSize) Run {
+        Q at[Vector::kSize];
+      } run;
+#pragma unroll
+      for (int i = 0; i < Vector::kSize; ++i) run.at[i] = Rounding<Q>::of(x[i] / scale);
+      Q* first = call.q + row * call.q_row + column;
+      if (count == Vector::kSize && reinterpret_cast<kiln::u64>(first) % sizeof(Run) == 0) {
+        *reinterpret_cast<Run*>(first) = run;
+        return;
+      }
+#pragma unroll
+      for (int i = 0; i < Vector::kSize; ++i) {
+        if (i < count) first[i] = run.at[i];
+      }
+    });
+  }
+
+  i64 top;
+  i64 left;
+  int rows;
+  int columns;
+};
+
+KILN_DEVICE float largest_among_lanes(float size) {
+  if constexpr (LANES == THREADS)
+    return kiln::block_reduce<THREADS>(size, kiln::Max{}, 0.0f);
+  else
+    return kiln::wave_reduce<LANES>(size, kiln::Max{});
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    quantize_groups(const Call call, i64 scale_rows, i64 scale_columns) {
+  const i64 height = group == group_tile ? kSide : 1;
+  const i64 width = group == group_row ? call.K : kSide;
+  const i64 number = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
+  const bool is_real = number < scale_rows * scale_columns;
+  const i64 top = number / scale_columns * height;
+  const i64 left = number % scale_columns * width;
+  const Region region{top, left, is_real ? static_cast<int>(min(height, call.M - top)) : 0,
+                      static_cast<int>(min(width, call.K - left))};
+  const float scale = scale_for(largest_among_lanes(region.largest_size(call)));
+  if (is_real && threadIdx.x % LANES == 0) call.scales[number] = scale;
+  region.round(call, scale);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) measure_rows(const Call call, float* sizes) {
+  float largest = 0.0f;
+  for (i64 row = blockIdx.x; row < call.M; row += gridDim.x)
+    largest = fmaxf(largest, Region{row, 0, 1, static_cast<int>(call.K)}.largest_size(call));
+  largest = largest_among_lanes(largest);
+  if (threadIdx.x == 0) sizes[blockIdx.x] = largest;
+}
+
+// With the same grid, of no more blocks than a block has threads.
+extern "C" __global__ void __launch_bounds__(THREADS) quantize_rows(const Call call, const float* sizes) {
+  const float scale = scale_for(largest_among_lanes(threadIdx.x < gridDim.x ? sizes[threadIdx.x] : 0.0f));
+  if (blockIdx.x == 0 && threadIdx.x == 0) *call.scales = scale;
+  for (i64 row = blockIdx.x; row < call.M; row += gridDim.x)
+    Region{row, 0, 1, static_cast<int>(call.K)}.round(call, scale);
+}

@@ -1,0 +1,69 @@
+#include "runtime/dispatch/map_plan.hpp"
+
+#include "runtime/base/error.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr std::int64_t kAlignment = 16;
+constexpr std::int64_t kLongestBox = 256;
+constexpr std::int64_t kLongestAxis = std::int64_t{1} << 32;
+constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
+
+}  // namespace
+
+MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known) : map_(map) {
+  const Argument& tensor = *map.of;
+  fixed_.element_bytes = static_cast<std::uint32_t>(
+      tensor.dtype != nullptr ? tensor.dtype->size()
+                              : DType::size_of(known[module.types[tensor.type_variable].slot]));
+  for (auto extent = map.box.rbegin(); extent != map.box.rend(); ++extent) {
+    const std::int64_t elements = evaluate(*extent, known);
+    if (elements < 1 || elements > kLongestBox)
+      fail(KILN_INVALID_ARGUMENT, "the box of {} has an extent of {}; the limit is {}", map.name, elements,
+           kLongestBox);
+    fixed_.box[fixed_.rank++] = static_cast<std::uint32_t>(elements);
+  }
+  const std::int64_t swizzle = evaluate(map.swizzle, known);
+  const std::int64_t row_bytes = std::int64_t{fixed_.box[0]} * fixed_.element_bytes;
+  const bool swizzle_fits =
+      swizzle == 0 || ((swizzle == 32 || swizzle == 64 || swizzle == 128) && row_bytes <= swizzle);
+  if (row_bytes % kAlignment != 0 || !swizzle_fits) {
+    fail(KILN_INVALID_ARGUMENT,
+         "the box of {} has rows of {} bytes and a swizzle of {}; rows are a multiple of 16, and no longer "
+         "than a "
+         "swizzle of 32, 64 or 128",
+         map.name, row_bytes, swizzle);
+  }
+  fixed_.swizzle_bytes = static_cast<std::uint32_t>(swizzle);
+}
+
+// An axis that is never stepped along, or along which the tensor is shared, is mapped as one of one element.
+void MapPlan::encode(Device& device, Frame& frame) const {
+  MappedTensor mapped = fixed_;
+  mapped.data = std::bit_cast<void*>(frame[map_.of->slot]);
+  bool is_legal = mapped.data != nullptr && frame[map_.of->slot] % kAlignment == 0;
+  WideInteger span = mapped.element_bytes;  // of the axes so far
+  for (std::size_t i = 0; i < mapped.rank; ++i) {
+    const Axis& axis = map_.of->axes[mapped.rank - 1 - i];
+    WideInteger stride =
+        axis.stride_slot != 0 ? WideInteger{frame[axis.stride_slot]} * mapped.element_bytes : span;
+    const std::int64_t extent = stride == 0 ? 1 : frame[axis.slot];
+    if (extent == 1 && i > 0) stride = (span + kAlignment - 1) & -kAlignment;
+    is_legal = is_legal && extent >= 1 && extent <= kLongestAxis && stride > 0 && stride <= kLongestStride &&
+               (i == 0 ? stride == span : stride % kAlignment == 0);
+    if (!is_legal) {
+      fail(KILN_INVALID_ARGUMENT,
+           "'{}' cannot be mapped: it must not be empty, its last axis must be packed, and its address and "
+           "other "
+           "strides must be positive multiples of 16 bytes. The variant's `when` should see to that",
+           map_.of->name);
+    }
+    mapped.extents[i] = extent;
+    mapped.stride_bytes[i] = static_cast<std::uint64_t>(stride);
+    span = stride * extent;
+  }
+  device.encode_tensor_map(mapped, &frame[map_.slot]);
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/device/device.hpp"
+#include "runtime/module/module.hpp"
+
+namespace kiln::core {
+
+// One tensor map, with what does not vary with the call worked out beforehand.
+class MapPlan {
+ public:
+  // Throws if the box or the swizzle is not one that the hardware has.
+  MapPlan(const TensorMap& map, const Module& module, const Frame& known);
+
+  // Into the map's slots. Throws if the tensor's layout cannot be mapped.
+  void encode(Device& device, Frame& frame) const;
+
+ private:
+  const TensorMap& map_;
+  MappedTensor fixed_;
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,154 @@
+// gemm as it is called with no variant named: its refusals, its limits, and faults that others have had.
+#include <kiln/ops/gemm.hpp>
+#include <random>
+#include <set>
+
+#include "runtime/dispatch/problem.hpp"
+#include "runtime/dispatch/runtime.hpp"
+#include "tests/support/on_device.hpp"
+#include "tools/common/host_floats.hpp"
+
+namespace kiln::test {
+namespace {
+
+class GemmCalls : public OnDevice {
+ protected:
+  Buffer filled(const char* type, const Dims& shape, double value) const {
+    const core::DType& dtype = core::dtype_named(type);
+    Buffer buffer(device, dtype.dlpack, shape);
+    std::string bytes = core::encode_floats(std::array{value}, dtype);
+    while (bytes.size() < buffer.bytes()) bytes += bytes;
+    buffer.upload(bytes.substr(0, buffer.bytes()));
+    return buffer;
+  }
+
+  bool on_nvidia() const { return device.type == KILN_DEVICE_CUDA; }
+};
+
+TEST_P(GemmCalls, NameWhatDoesNotMatch) {
+  const Buffer a(device, bf16, {4, 8});
+  const Buffer y(device, bf16, {4, 4});
+  const Buffer scales(device, f32, {4, 1});
+  const Buffer three(device, f32, {3});
+  const auto refusal = [&](const Tensor& w, const Tensor& out, const GemmOptions& options = {}) {
+    return error_of([&] { gemm(runtime, a, w, out, options); });
+  };
+  EXPECT_THAT(refusal(y, y), mentions("'w'", "K is 8"));
+  EXPECT_THAT(refusal(a, a), mentions("'y'", "N is 4"));
+  EXPECT_THAT(refusal(Buffer(device, f16, {4, 8}), y), mentions("'w' has type f16", "bf16"));
+  EXPECT_THAT(refusal(Buffer(device, bf16, {2, 4, 8}), y), mentions("'y'", "B is 2"));
+  EXPECT_THAT(refusal(a, y, {.bias = &three}), mentions("'bias' has type f32"));
+  EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("a_scale.shape[0] == tokens"));
+  EXPECT_THAT(refusal(a, y, {.a_block_scales = &scales}), mentions("has(w_block_scales)"));
+}
+
+TEST_P(GemmCalls, CutKOnlyBetweenBlocksOfScales) {
+  const Buffer a_scales = filled("f32", {8, 100}, 1);
+  const Buffer w_scales = filled("f32", {1, 100}, 1);
+  const Buffer y = poisoned(f32, {8, 32});
+  gemm(runtime, filled("f8_e4m3", {8, 12800}, 1), filled("f8_e4m3", {32, 12800}, 1), y,
+       {.a_block_scales = &a_scales, .w_block_scales = &w_scales});
+  EXPECT_THAT(y.download<float>(), Each(12800));
+}
+
+TEST_P(GemmCalls, FillAnOutputOfOverTwoGibibytes) {
+  if (!on_nvidia()) GTEST_SKIP() << "it takes too long without a GPU";
+  const Buffer a = filled("bf16", {30840, 128}, 1);
+  const Buffer w = filled("bf16", {35840, 128}, 1);
+  const Buffer y(device, bf16, {30840, 35840});
+  const Buffer doubled = filled("bf16", {35840}, 128);
+  // Each call's result differs from the last one's, so none can pass on what was there.
+  for (bool has_bias = false; const char* variant : {"", "mma", "portable"}) {
+    gemm(runtime.op("gemm", {.variant = variant}), a, w, y, {.bias = has_bias ? &doubled : nullptr});
+    EXPECT_EQ(std::ranges::count(y.download<std::uint16_t>(), has_bias ? 0x4380 : 0x4300), 30840LL * 35840)
+        << variant;
+    has_bias = !has_bias;
+  }
+}
+
+// On Hopper each starts before the last has ended.
+TEST_P(GemmCalls, SeeTheOutputOfTheOneBeforeAsEitherOperand) {
+  const std::int64_t n = on_nvidia() ? 2048 : 32;
+  for (const std::int64_t m : {std::int64_t{16}, n}) {
+    const std::array x{filled("bf16", {m, n}, 1), poisoned(bf16, {m, n})};
+    const Buffer w = filled("bf16", {n, n}, 2.0 / static_cast<double>(n));
+    for (int i = 0; i < 10; ++i)
+      m == n&& i % 3 == 0 ? gemm(runtime, w, x[i % 2], x[1 - (i % 2)])
+                          : gemm(runtime, x[i % 2], w, x[1 - (i % 2)]);
+    EXPECT_EQ(std::ranges::count(x[0].download<std::uint16_t>(), 0x4480), m * n);  // 1024
+  }
+}
+
+TEST_P(GemmCalls, AreRightWithATableForAnotherGpu) {
+  const TempDir folder;
+  runtime = Runtime(
+      {.cache_dir = shared_cache(),
+       .log = "warn",
+       .tuned = folder.write(
+           "t.csv", "module,target,multiprocessors,M,N,K,variant,params\ngemm,gfx950,80,8,32,64,mfma,\n")});
+  const Buffer y = poisoned(f32, {8, 32});
+  ::testing::internal::CaptureStderr();
+  for (int i = 0; i < 2; ++i) gemm(runtime, filled("bf16", {8, 64}, 1), filled("bf16", {32, 64}, 1), y);
+  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(warnings, mentions("no tuned row for gemm"));
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
+  EXPECT_THAT(y.download<float>(), Each(64));
+}
+
+TEST_P(GemmCalls, VisitEachTileExactlyOnce) {
+  const Op visit =
+      module(R"({"name": "visits", "inout": "i32[B, R, C]"}, {"name": "blocks", "scalar": "i32"})",
+             R"("entry": "test", "pass": ["*"], "launch": {"grid": ["blocks"], "block": [1]})", R"(
+    #include "kiln/tile_order.cuh"
+    template <unsigned BAND, unsigned DIES>
+    KILN_DEVICE void walk(const Call& call, int mark) {
+      const kiln::TileOrder<BAND> order{unsigned(call.B), unsigned(call.R), unsigned(call.C)};
+      order.for_each(kiln::worker_of_block<DIES>(blockIdx.x, gridDim.x), gridDim.x, [&](kiln::Tile tile) {
+        if (tile.batch < call.B && tile.row < call.R && tile.column < call.C)
+          atomicAdd(&call.visits[(tile.batch * call.R + tile.row) * call.C + tile.column], mark);
+      });
+    }
+    extern "C" __global__ void test(const Call call) { walk<1, 1>(call, 1), walk<8, 8>(call, 1000), walk<5, 6>(call, 1000000); })");
+  std::mt19937 random(1);
+  const auto up_to = [&](std::int64_t most) {
+    return std::uniform_int_distribution<std::int64_t>(1, most)(random);
+  };
+  for (int round = 0; round < 60; ++round) {
+    Buffer visits(device, i32, {up_to(3), up_to(40), up_to(40)});
+    visits.upload(std::string(visits.bytes(), '\0'));
+    visit({visits, up_to(310)});
+    ASSERT_THAT(visits.download<int>(), Each(1001001)) << round;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmCalls, every_device(), name_of);
+
+TEST(GemmDispatch, TakesAtMostNineKernelsForAnyMAndNoWorkspace) {
+  core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
+  core::Operator& op = runtime.open("gemm");
+  for (const char* type : {"bf16", "f8_e4m3", "i8"}) {
+    for (const char* n : {"8", "1000", "6000", "11008", "152064"}) {
+      std::set<core::Overrides> choices;
+      for (std::int64_t m = 1; m < 100'000; m += 1 + (m / 7)) {
+        const core::PlaceholderCall call(op.module(),
+                                         {{"T", type}, {"M", std::to_string(m)}, {"N", n}, {"K", "2560"}});
+        const core::Plan& plan = op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).plan;
+        EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split"));
+        EXPECT_EQ(plan.workspace_bytes, core::Operand());
+        choices.insert(choice_of(plan));
+      }
+      EXPECT_LE(choices.size(), 9);
+    }
+  }
+}
+
+TEST(GemmDispatch, EveryShippedRowApplies) {
+  core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
+  const core::Module& gemm = runtime.modules().find("gemm");
+  core::TunedTables& tables = runtime.services().tuned;
+  EXPECT_THAT(tables.rows_of(gemm), Not(IsEmpty()));
+  EXPECT_EQ(tables.select(gemm, core::Target::parse("sm_90a"), 132).size(), tables.rows_of(gemm).size());
+}
+
+}  // namespace
+}  // namespace kiln::test

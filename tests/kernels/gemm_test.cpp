@@ -1,0 +1,147 @@
+// Every variant of gemm, in every type, at awkward sizes and layouts.
+#include "tests/kernels/gemm_fixture.hpp"
+
+namespace kiln::test {
+namespace {
+
+using enum Product::Scales;
+using Activation::kGelu, Activation::kRelu, Activation::kSilu;
+
+// Skipped where the variant is not for the device that is at hand.
+class GemmVariant : public Gemm {
+ protected:
+  void SetUp() override {
+    Gemm::SetUp();
+    if (IsSkipped()) return;
+    const Buffer x(device, bf16, {16, 16});
+    try {
+      open().query({x, x, x});
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  // The persistent kernel's rows of y must be whole pieces of 16 bytes.
+  static std::int64_t columns(std::int64_t prime) { return is("persistent") ? (prime + 7) / 8 * 8 : prime; }
+};
+
+TEST_P(GemmVariant, IsRightInEachSixteenBitType) {
+  check({.m = 70, .n = 136, .k = 200});
+  check({.m = 33, .n = 72, .k = 136, .type = "f16", .output = "f16", .has_bias = true, .activation = kGelu});
+  if (!is("cublaslt"))
+    check({.m = 33, .n = 72, .k = 136, .output = "f32", .scales = kTensor, .activation = kSilu});
+}
+
+TEST_P(GemmVariant, IsRightInEightBitsWithEachKindOfScale) {
+  for (const Product::Scales scales : {kOnHost, kTensor, kRows, kBlocksTransposed})
+    check({.m = 36, .n = 144, .k = 400, .type = fp8(), .scales = scales, .has_bias = scales == kRows});
+  if (is("cublaslt")) return;
+  check({.m = 37,
+         .n = columns(131),
+         .k = 300,
+         .type = fp8(),
+         .output = "f32",
+         .scales = kBlocks,
+         .batches = 2});
+  check({.m = 37,
+         .n = columns(67),
+         .k = 300,
+         .type = "i8",
+         .output = "f16",
+         .scales = kRows,
+         .has_bias = true,
+         .activation = kRelu,
+         .batches = 2});
+}
+
+TEST_P(GemmVariant, IsRightInBatchesWithWeightsOfTheirOwnOrShared) {
+  for (const bool shares_w : {false, true})
+    check({.m = 19,
+           .n = 72,
+           .k = 136,
+           .has_bias = true,
+           .activation = kRelu,
+           .batches = 3,
+           .shares_w = shares_w});
+}
+
+TEST_P(GemmVariant, IsRightAtPrimeAndTinySizes) {
+  if (!is("persistent")) check({.m = 1, .n = 1, .k = 1});
+  // cuBLASLt may round a sum before it adds the bias.
+  for (const int m : {1, 17, 67}) check({.m = m, .n = columns(131), .k = 67, .has_bias = !is("cublaslt")});
+}
+
+TEST_P(GemmVariant, IsRightOverManyTilesAndSteps) {
+  check(device.type == KILN_DEVICE_CUDA ? Product{.m = 2500, .n = 3000, .k = 1384}
+                                        : Product{.m = 330, .n = 136, .k = 200});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmVariant,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cuda", "persistent"}, Place{"cuda", "split"},
+                                           Place{"cuda", "mma"}, Place{"cuda", "cublaslt"},
+                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
+                                           Place{"hip", "portable"}),
+                         name_of);
+
+using GemmAnyLayout = GemmVariant;
+
+TEST_P(GemmAnyLayout, IsRightAtOddStridesAndAddresses) {
+  check({.m = 35,
+         .n = 37,
+         .k = 41,
+         .type = "f32",
+         .output = "f32",
+         .has_bias = true,
+         .padding = 1,
+         .offset = 1});
+  check({.m = 35, .n = 37, .k = 41, .batches = 2, .padding = 3, .offset = 3});
+  check({.m = 35, .n = 37, .k = 141, .type = fp8(), .scales = kBlocks, .padding = 1, .offset = 5});
+}
+
+TEST_P(GemmAnyLayout, TakesSizesOfZero) {
+  check({.m = 5, .n = 7, .k = 0, .has_bias = true});
+  check({.m = 0, .n = 7, .k = 8});
+  check({.m = 5, .n = 0, .k = 8});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmAnyLayout,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
+                                           Place{"hip", "portable"}),
+                         name_of);
+
+using GemmOnHopper = GemmVariant;
+
+// Between them these take every branch that a parameter selects.
+std::vector<std::vector<kiln_param>> parameters_for(std::string_view variant) {
+  if (variant == "persistent") {
+    return {{{"TILE_M", 64}, {"TILE_N", 80}, {"GROUP_M", 1}, {"GROUP_N", 1}},
+            {{"TILE_M", 64}, {"TILE_N", 96}, {"GROUP_M", 4}, {"GROUP_N", 2}, {"WHOLE_OUTBOX", 1}},
+            {{"TILE_M", 128}, {"TILE_N", 160}, {"GROUP_M", 1}, {"GROUP_N", 2}, {"BAND", 8}},
+            {{"TILE_M", 256}, {"TILE_N", 128}, {"GROUP_M", 2}, {"GROUP_N", 1}}};
+  }
+  return {{{"TILE_M", 16}, {"TILE_N", 256}, {"SPLITS", 3}, {"GROUP_N", 1}, {"BLOCKS_PER_SM", 1}},
+          {{"TILE_M", 64}, {"TILE_N", 64}, {"SPLITS", 8}, {"GROUP_N", 1}, {"BLOCKS_PER_SM", 2}},
+          {{"TILE_M", 128},
+           {"TILE_N", 128},
+           {"SPLITS", 2},
+           {"GROUP_M", 2},
+           {"GROUP_N", 2},
+           {"BLOCKS_PER_SM", 1}}};
+}
+
+TEST_P(GemmOnHopper, IsRightWithOtherTilesGroupsAndSplits) {
+  const std::int64_t m = is("persistent") ? 2100 : 150;
+  for (const std::vector<kiln_param>& params : parameters_for(GetParam().variant)) {
+    check({.m = m, .n = 1400, .k = 1100, .has_bias = true, .params = params});
+    check(
+        {.m = m, .n = 1400, .k = 2200, .type = fp8(), .output = "f32", .scales = kBlocks, .params = params});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,
+                         ::testing::Values(Place{"cuda", "persistent"}, Place{"cuda", "split"}), name_of);
+
+}  // namespace
+}  // namespace kiln::test
