@@ -6,7 +6,7 @@
 
 namespace kiln::core {
 
-// The sound candidates differ in time by a factor of a hundred or more, and a flawed one does no extra work
+// The sound candidates differ in time by a factor of thirty or more, and a flawed one does no extra work
 // at all. So which wins does not rest on the machine's timing.
 constexpr const char* kPlusConfig = R"json({
   "schema": 1, "name": "plus", "types": {"T": ["f32", "bf16"]}, "flops": "N",
@@ -30,12 +30,12 @@ KILN_DEVICE void dawdle(long long steps) {
 
 extern "C" __global__ void plus(const T* x, T* y, long long n) {
   static_assert(FLAW != 8, "<b>broken</b> & more");
-  if (threadIdx.x == 0) dawdle(SLOW ? 3'000'000 : FLAW == 0 ? 10'000 : 0);
+  if (threadIdx.x == 0) dawdle(SLOW ? 10'000'000 : FLAW == 0 ? 300'000 : 0);
   const long long end = FLAW == 2 ? n - 1 : FLAW == 3 ? n / 32 * 32 : FLAW == 4 ? n + 1 : n;
   for (long long i = threadIdx.x; i < end; i += 32) y[i] = T(float(x[i < n ? i : 0]) + (FLAW == 1 ? 1.001f : 1.0f));
   if (FLAW == 5 && threadIdx.x == 0) const_cast<T*>(x)[0] = T(7.0f);
   if (FLAW == 6) *reinterpret_cast<volatile int*>(n) = 1;
-  if (FLAW == 7 && threadIdx.x == 0) dawdle(50'000'000'000);
+  if ((FLAW == 7 || (FLAW == 20 && n == 33)) && threadIdx.x == 0) dawdle(50'000'000'000);
 })";
 
 class CliTuning : public Cli {

@@ -21,7 +21,8 @@ TEST_F(CliTables, AShapeListReadsTheSameHoweverItWasSaved) {
   std::string utf16 = "\xff\xfe";
   for (const char c : clean) utf16 += {c, '\0'};
   for (const std::string& text :
-       {clean, utf16, "\xef\xbb\xbf" + clean + clean, std::string("M, N, K\r\n\r\n1, 4096, 8\t\r\n16,8,8"),
+       {clean, utf16, fmt::format("\xef\xbb\xbf{0}{0}", clean),
+        std::string("M, N, K\r\n\r\n1, 4096, 8\t\r\n16,8,8"),
         std::string(
             "Shapes of K, for M\n\nk;note;\"n\";m\n8;\"a;\nb\";\"4 096\";1\n;;;\n8;;8.0;16\n8;;8;16\n"),
         std::string("M\tN\tK\r1\t4096\t8\r16\t8\t8\r"),
@@ -31,6 +32,8 @@ TEST_F(CliTables, AShapeListReadsTheSameHoweverItWasSaved) {
         << text;
   }
   EXPECT_EQ(report(listing("M,N,K")), json::array());
+  EXPECT_EQ(report(listing("Module,M,N,K\nq_proj,1,2,3")).size(), 1);
+  EXPECT_EQ(report(listing("module,M,N,K,variant\nother,1,2,3,a\nmatmul,4,5,6,a")).size(), 1);
 }
 
 TEST_F(CliTables, EveryBadRowIsNamedByFileLineAndColumn) {
@@ -73,6 +76,7 @@ TEST_F(CliTables, EveryReferenceShapeListReads) {
     EXPECT_THAT(report({"tune", "matmul", "--dry-run", "--shapes", path}).get<std::vector<json>>(),
                 ::testing::UnorderedElementsAreArray(expected))
         << path;
+    EXPECT_GE(report({"tune", "gemm", "--dry-run", "--shapes", path}).size(), expected.size()) << path;
     ++files;
   }
   EXPECT_GT(files, 0);
@@ -97,6 +101,14 @@ TEST_F(CliTables, MergingKeepsTheFastestKnownTimeAndLeavesItsInputsAlone) {
       mentions("c.csv:6, column 6"));
   EXPECT_EQ(contents_of(inputs[0]), first);
   EXPECT_EQ(rows_in(table).size(), 4);
+}
+
+TEST_F(CliTables, MergingLetsNoStaleOrGeneralRowHideAGoodOne) {
+  const std::string rows =
+      "module,target,multiprocessors,N,variant,params,us\nplus,sm_90a,,1,tuned,,9\n"
+      "plus,sm_90a,132,1,gone,,1\nplus,sm_90a,132,1,reference,,5\n";
+  report({"tune", "merge", folder.write("a.csv", rows), "-o", table});
+  EXPECT_EQ(rows_in(table).at(0).choice.variant, "reference");
 }
 
 TEST_F(CliTables, ExplainSaysWhatWasChosenAndWhyNothingElseWas) {

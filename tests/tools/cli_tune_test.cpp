@@ -52,14 +52,16 @@ TEST_F(CliTuning, RecordsTunesMergesAndPrecompiles) {
 }
 
 TEST_F(CliTuning, ResumesAfterItIsKilled) {
-  offer_flaws("0, 7");
+  offer_flaws("0, 20");
   const Words words = tuning({"--shapes", folder.write("shapes.csv", "N\n1000\n64\n"), "-j", "1"});
   {
-    // The first shape has no candidate that hangs. The second is stuck on one when it is killed.
+    // The second shape is stuck when it is killed: its finalist hangs on the smallest size that it would
+    // serve.
     Words patient = command(words);
     patient.insert(patient.end(), {"--timeout", "10m"});
     const Process tuner(patient, environment);
-    while (read_file(table + ".trials", SIZE_MAX).value_or("").find(R"("SLOW":0)") == std::string::npos)
+    // A trial, a second look and a race for the first shape; then four trials.
+    while (std::ranges::count(read_file(table + ".trials", SIZE_MAX).value_or(""), '\n') < 3 + 4)
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   EXPECT_EQ(rows_in(table).size(), 1);
@@ -69,7 +71,7 @@ TEST_F(CliTuning, ResumesAfterItIsKilled) {
   const json results = report(again)["results"];
   EXPECT_EQ(results[0]["status"], "kept");
   EXPECT_EQ(results[1]["status"], "tuned");
-  EXPECT_GE(results[1]["resumed"], 1);
+  EXPECT_EQ(results[1]["resumed"], 3);
   EXPECT_EQ(results[1]["tried"], 4);
   EXPECT_EQ(rows_in(table).size(), 2);
 }
@@ -78,7 +80,6 @@ TEST_F(CliTuning, TrustsNoEarlierTrialOfAKernelThatHasChanged) {
   report(tuning());
   fs::remove(table);
   EXPECT_EQ(report(tuning())["results"][0]["resumed"], 2);
-  fs::remove(table);
   folder.write("plus.cu", replaced(contents_of(folder / "plus.cu"), "FLAW == 1 ?", "SLOW == 0 ?"));
   const json result = report(tuning())["results"][0];
   EXPECT_EQ(result["resumed"], 0);
@@ -99,15 +100,17 @@ TEST_F(CliTuning, ReadsAJournalOfVersionOneAndRefusesANewerOne) {
 }
 
 TEST_F(CliTuning, KeepsOtherRowsAndReplacesItsOwnOnlyWhenAsked) {
-  folder.write("tuned.csv", "module;target;M;variant;params\nother;gfx942;5;x;A=1\n");
+  folder.write("tuned.csv", "module;target;multiprocessors;M;variant;params\nother;gfx942;304;5;x;A=1\n");
   report(tuning({"--variant", "reference"}));
   EXPECT_EQ(report(tuning())["results"][0]["status"], "kept");
   EXPECT_NE(rows_in(table).at(1).choice.describe(), "tuned FLAW=0 SLOW=0");
   EXPECT_EQ(report(tuning({"--retune"}))["results"][0]["resumed"], 0);
   const std::vector<TunedRow> rows = rows_in(table);
   ASSERT_EQ(rows.size(), 2);
-  EXPECT_EQ(rows[0].subject(), "other gfx942 0 M=5");
+  EXPECT_EQ(rows[0].subject(), "other gfx942 304 M=5");
   EXPECT_EQ(rows[1].choice.describe(), "tuned FLAW=0 SLOW=0");
+  report(tuning({"--retune", "--variant", "reference", "--budget", "1"}));
+  EXPECT_EQ(rows_in(table).at(1).choice.describe(), "tuned FLAW=0 SLOW=0");
 }
 
 TEST_F(CliTuning, StaysWithinItsBudgetAndAlwaysTriesTheDefault) {
@@ -116,10 +119,40 @@ TEST_F(CliTuning, StaysWithinItsBudgetAndAlwaysTriesTheDefault) {
   EXPECT_EQ(result["candidates"], 9);
   EXPECT_EQ(result["tried"], 3);
   EXPECT_EQ(result["trials"][0]["params"], json({{"FLAW", 0}, {"SLOW", 1}}));
-  EXPECT_EQ(report(tuning({"--budget", "0s", "--retune"}))["results"][0]["tried"], 1);
+  table = folder / "another.csv";
+  EXPECT_EQ(report(tuning({"--budget", "0s"}))["results"][0]["tried"], 1);
+  folder.write("plus.json", replaced(contents_of(folder / "plus.json"), R"("require")",
+                                     R"("worth_tuning": ["FLAW < N / 5"], "require")"));
+  EXPECT_EQ(report(tuning({"--retune"}))["results"][0]["candidates"], 5);
   for (const char* budget : {"0", "-4", "soon", "1.5"})
     EXPECT_THAT(refusal(tuning({"--budget", budget})), mentions("--budget", budget));
   EXPECT_THAT(refusal(tuning({"--param", "SLOW=2"})), mentions("SLOW is 2", "0, 1"));
+}
+
+TEST_F(CliTuning, ChecksAFinalistOnEveryKindOfCallThatItsRowWouldServe) {
+  folder.write("rows.json", R"json({"schema": 1, "name": "rows",
+    "args": [{"name": "x", "in": "f32[M, 8]", "strides": ["ld"]}, {"name": "y", "out": "f32[M, 8]"},
+             {"name": "a", "scalar": "f32", "default": 1}],
+    "variants": [{"name": "only", "source": "rows.cu", "entry": "rows", "pass": ["*"], "when": "FLAW != 1 || M % 4 == 0",
+      "tune": {"FLAW": {"values": [0, 1, 2, 3, 4, 5, 6]}}, "launch": {"grid": [1], "block": [1]}}],
+    "cases": [{"M": 16}]})json");
+  folder.write("rows.cu", R"(extern "C" __global__ void rows(const Call call) {
+    __shared__ int calls;
+    if (FLAW == 6 && call.M == 16 && ++calls == 6) __builtin_trap();
+    for (volatile int left = FLAW == 0 ? 3'000'000 : 0; left > 0;) left = left - 1;
+    for (int i = 0; i < 8 * (FLAW == 1 ? call.M / 8 * 8 : FLAW == 2 && call.M < 4 ? 0 : call.M); ++i) {
+      const float x = call.x[i / 8 * (FLAW == 3 ? 8 : call.ld) + i % 8];
+      call.y[i] = i % 8 == 0 ? -1e9f : FLAW == 4 ? x : FLAW == 5 ? 0 : call.a * x;
+    }
+  })");
+  const json result = report({"tune", "rows", "--device", "cpu"})["results"].at(0);
+  EXPECT_EQ(result["params"]["FLAW"], 0);
+  EXPECT_THAT(fate_of(result, 1), mentions("wrong: with M=12"));
+  EXPECT_THAT(fate_of(result, 2), mentions("wrong: with M=1 "));
+  EXPECT_THAT(fate_of(result, 3), mentions("strides doubled"));
+  EXPECT_THAT(fate_of(result, 4), mentions("a=0.75"));
+  EXPECT_THAT(fate_of(result, 5), mentions("wrong: y[0, 1] is 0"));
+  EXPECT_THAT(fate_of(result, 6), mentions("faulted"));
 }
 
 TEST_F(CliTuning, FailsAShapeWhoseReferenceFailsAndTunesTheRest) {

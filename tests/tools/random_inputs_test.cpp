@@ -70,10 +70,11 @@ TEST(Tolerance, GrowsWithTheLengthOfASumUnlessTheConfigStatesIt) {
   const auto module = module_with(R"({"name": "x", "in": "f32[M, K]"}, {"name": "y", "out": "f32[M]"},
     {"name": "z", "out": "bf16[M]"}, {"name": "i", "out": "i32[M]"}, {"name": "s", "out": "f32[M]", "tolerance": 0.5})");
   const PackedCall call(*module, {{"M", "100000"}, {"K", "4096"}});
-  EXPECT_EQ(tolerance_for(call, 1), (2 + (8 * 64)) * 0x1p-23);
-  EXPECT_EQ(tolerance_for(call, 2), (2 * 0x1p-7) + (8 * 64 * 0x1p-23));
-  EXPECT_EQ(tolerance_for(call, 3), 0);
-  EXPECT_EQ(tolerance_for(call, 4), 0.5);
+  EXPECT_EQ(tolerance_for(call, 1).own, (2 + (8 * 64)) * 0x1p-23);
+  EXPECT_EQ(tolerance_for(call, 2).own, (2 * 0x1p-7) + (8 * 64 * 0x1p-23));
+  EXPECT_EQ(tolerance_for(call, 2).typical, 0x1p-7 + (8 * 64 * 0x1p-23));
+  EXPECT_EQ(tolerance_for(call, 3).own, 0);
+  EXPECT_EQ(tolerance_for(call, 4).typical, 0.5);
 }
 
 }  // namespace

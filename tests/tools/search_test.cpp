@@ -9,7 +9,7 @@
 namespace kiln::core {
 namespace {
 
-// 1024 points of one variant, and then one of another.
+// 1024 points of one variant, and one of another.
 std::vector<Point> grid() {
   std::vector<Point> points;
   points.reserve(1025);
@@ -47,16 +47,16 @@ TEST(Search, FindsTheBestOfAThousandInATenthOfTheTries) {
       for (const int each : off) time += each * each;
       return time;
     };
-    Search search(points, false, seed);
-    EXPECT_THAT(explore(search, 102, us), ::testing::IsSupersetOf({std::size_t{0}, best, points.size() - 1}))
+    Search search(points, 2, seed);
+    EXPECT_THAT(explore(search, 102, us), ::testing::IsSupersetOf({std::size_t{0}, std::size_t{1}, best}))
         << seed;
   }
 }
 
 TEST(Search, ProposesEachOnceAndNoneThatWasClaimed) {
   const std::vector<Point> points = grid();
-  for (const bool is_exhaustive : {true, false}) {
-    Search search(points, is_exhaustive, 0);
+  for (const std::size_t openers : {points.size(), std::size_t{1}}) {
+    Search search(points, openers, 0);
     search.claim(7);
     search.report(7, 1);
     const auto us = [](std::size_t i) { return static_cast<double>(i % 5); };

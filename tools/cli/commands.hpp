@@ -40,6 +40,7 @@ struct Invocation {
   std::string report;
   unsigned seed = 0;
   bool retune = false;
+  bool no_libraries = false;
 
   std::string bundle;
   std::string key;

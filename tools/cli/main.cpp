@@ -138,6 +138,7 @@ class CommandLine {
     tune.add_option("--timeout", given_.timeout, "The time after which a candidate counts as hung");
     tune.add_option("--seed", given_.seed, "For the search");
     tune.add_flag("--retune,--all", given_.retune, "Tune the shapes that the table has already, too");
+    tune.add_flag("--no-libraries", given_.no_libraries, "Leave out the vendors' libraries");
     tune.add_flag("--dry-run", given_.dry_run, "Only print the distinct shapes");
 
     CLI::App& merge =

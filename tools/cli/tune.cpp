@@ -95,6 +95,19 @@ void warn_of_faults(const Tuning& tuning) {
   fmt::print(stderr, "kiln: {}: dropped {}{} ({}){}: {}\n", describe(tuning.shape->facts),
              is_default ? "the default, " : "", example->choice.describe(), example->outcome_name(),
              others > 0 ? fmt::format(" and {} more", others) : "", example->detail);
+  if (std::ranges::count_if(tuning.trials, &Trial::is_timed) == 1 &&
+      example->outcome == Trial::Outcome::kWrong)
+    fmt::print(stderr, "kiln: no other candidate agrees with {}, which may be the one at fault\n",
+               tuning.row.choice.describe());
+}
+
+void warn_of_idle_options(const Module& module, const Invocation& invocation) {
+  for (const auto& [name, text] : invocation.assignments()) {
+    if (name.starts_with("alignment(") || find_named(module.strides, name) != nullptr)
+      fmt::print(stderr,
+                 "kiln: {} is ignored: a row is for any layout, and is timed on packed, aligned tensors\n",
+                 name);
+  }
 }
 
 Report summary_of(const Tuning& tuning, bool with_trials) {
@@ -139,10 +152,17 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
   Report rows = Report::array();
   std::vector<Findings> findings;
   int status = 0;
+  int kept = 0;
   for (const KindOfDevice& kind : kinds) {
     for (const Tuning& tuning : kind.tunings) {
       rows.push_back(summary_of(tuning, invocation.json));
       warn_of_faults(tuning);
+      kept += tuning.status == kKept ? 1 : 0;
+      const auto is_named = [&](const Trial& trial) { return trial.choice.variant == invocation.variant; };
+      if (tuning.status == kTuned && !invocation.variant.empty() &&
+          std::ranges::none_of(tuning.trials, is_named))
+        fmt::print(stderr, "kiln: {} was not tried on {}; `kiln explain` says whether it can run that\n",
+                   invocation.variant, describe(tuning.shape->facts));
       if (tuning.status != kFailed) continue;
       fmt::print(stderr, "kiln: cannot tune {} on {}: {}\n", describe(tuning.shape->facts),
                  tuning.device->name, tuning.problem);
@@ -160,6 +180,7 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
     return status;
   }
   print_table(rows, {"shape", "device", "status", "tried", "variant", "params", "us", "default_us", "gain"});
+  if (kept > 0) fmt::print("{} had a row already; --retune tunes them again.\n", kept);
   fmt::print("{}\n", invocation.output.empty() ? "Nothing was saved: name a table with -o."
                                                : "To use it, set KILN_TUNED=" + invocation.output);
   return status;
@@ -170,10 +191,12 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
 int run_tune(Runtime& runtime, const Invocation& invocation) {
   if (invocation.module.empty()) fail(KILN_INVALID_ARGUMENT, "name a module to tune; see --help");
   const Module& module = runtime.modules().find(invocation.module);
-  const Overrides pinned = invocation.overrides();
+  const Pins pinned{invocation.overrides(), invocation.no_libraries};
   check_pins(module, pinned);
   const Budget budget(invocation.budget);
   const double timeout = invocation.timeout.empty() ? 0 : parse_duration(invocation.timeout, "--timeout");
+  if (!invocation.timeout.empty() && timeout == 0)
+    fail(KILN_INVALID_ARGUMENT, "--timeout must be more than 0");
   const Shard shard = invocation.shard();
   const ShapeList list = read_shapes(module, invocation);
   std::vector<const Shape*> shapes;
@@ -188,6 +211,7 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
     fmt::print(stderr, "kiln: there are no shapes for {} in what was given\n", module.name);
   check_outputs(invocation);
   warn_of_blank_inputs(module);
+  warn_of_idle_options(module, invocation);
   std::deque<KindOfDevice> kinds = kinds_among(devices_for(invocation));
   Results results(module, invocation.output);
   {

@@ -29,8 +29,10 @@ class OwnedCall {
  public:
   explicit OwnedCall(const Problem& problem) : args_(problem.scalars()) {}
 
-  // Returns the tensor's memory, which is not initialised, and has `margin` spare bytes on either side.
-  char* add_tensor(std::size_t position, const Layout& layout, Device& device, std::size_t margin = 0);
+  // Returns the tensor's memory, which is not initialised, and has `margin` spare bytes on either side. If
+  // any leading axes are `spread`, their strides are doubled, and so is the memory.
+  char* add_tensor(std::size_t position, const Layout& layout, Device& device, std::size_t margin = 0,
+                   std::size_t spread = 0);
 
   Operator::Args args() const { return args_; }
   char* data(std::size_t position) const { return static_cast<char*>(args_[position].value.tensor->data); }
@@ -38,6 +40,7 @@ class OwnedCall {
  private:
   std::vector<kiln_arg> args_;
   std::deque<std::pair<Layout, kiln_tensor>> tensors_;
+  std::deque<std::vector<std::int64_t>> strides_;
   std::vector<DeviceMemory> memory_;
 };
 

@@ -151,12 +151,16 @@ void RandomInputs::fill(const PackedCall& call, std::size_t position, char* memo
   const std::size_t row = has_structure && !layout.shape.empty() ? layout.shape.back() : 1;
   const std::size_t row_bytes = row * layout.dtype->size();
   const std::size_t rows = std::clamp<std::size_t>(kMostInAPool / row, 2, 64 * (bytes / row_bytes));
-  std::string& pool = pools_[{position, layout.dtype, row, wanted.lowest.value(call.frame),
-                              wanted.highest.value(call.frame), wanted.longest.value(call.frame)}];
-  if (pool.size() < rows * row_bytes) pool = generate(call, position, rows * row, row);
+  Pool& pool = pools_[{position, layout.dtype, row, wanted.lowest.value(call.frame),
+                       wanted.highest.value(call.frame), wanted.longest.value(call.frame)}];
+  if (pool.bytes < rows * row_bytes) {
+    const std::string values = generate(call, position, rows * row, row);
+    pool = {allocate_on(device_, values.size()), values.size()};
+    device_.copy(pool.memory.get(), values.data(), values.size(), nullptr);
+  }
   const std::size_t half = rows / 2;
   for (std::size_t done = 0; done < bytes; done += half * row_bytes) {
-    device_.copy(memory + done, &pool[random_() % (half + 1) * row_bytes],
+    device_.copy(memory + done, pool.memory.get() + (random_() % (half + 1) * row_bytes),
                  std::min(half * row_bytes, bytes - done), nullptr);
   }
 }

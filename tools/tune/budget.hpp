@@ -13,7 +13,8 @@ namespace kiln::core {
 class Budget {
  public:
   // "" for the usual; "all"; a number of candidates; or a time with its unit.
-  explicit Budget(std::string_view text) {
+  explicit Budget(std::string_view given) {
+    const std::string text = lower_case(given);
     if (text.empty()) return;
     candidates_ = text == "all" ? SIZE_MAX : parse_number<std::size_t>(text).value_or(SIZE_MAX);
     const bool has_unit = text != "all" && std::isalpha(static_cast<unsigned char>(text.back())) != 0;

@@ -1,8 +1,14 @@
 #include "tools/tune/campaign.hpp"
 
 #include <future>
+#include <list>
 
 namespace kiln::core {
+namespace {
+
+constexpr std::size_t kShapesBegun = 6;
+
+}  // namespace
 
 std::deque<KindOfDevice> kinds_among(const std::vector<const DeviceFacts*>& devices) {
   std::deque<KindOfDevice> kinds;
@@ -21,8 +27,19 @@ void tune_on_all(Campaign& campaign, const std::vector<const Shape*>& shapes, st
                  double timeout_seconds, bool measure_ceilings) {
   const auto work = [&](KindOfDevice& kind, const DeviceFacts& device) {
     JudgeProcess judge(device, timeout_seconds);
-    for (std::size_t i = kind.next_shape++; i < shapes.size(); i = kind.next_shape++)
-      kind.tunings[i] = tune(campaign, *shapes[i], device, judge);
+    std::list<std::pair<std::size_t, PendingTuning>> begun;
+    // The last shapes are left to whichever device is free first.
+    const auto may_begin = [&] {
+      return begun.empty() ||
+             (begun.size() < kShapesBegun && kind.next_shape + kind.devices.size() <= shapes.size());
+    };
+    for (;; begun.pop_front()) {
+      for (std::size_t i = 0; may_begin() && (i = kind.next_shape++) < shapes.size();)
+        begun.emplace_back(std::piecewise_construct, std::tuple(i),
+                           std::forward_as_tuple(campaign, *shapes[i], device, judge));
+      if (begun.empty()) break;
+      kind.tunings[begun.front().first] = begun.front().second.finish();
+    }
     if (measure_ceilings && &device == kind.devices.front()) kind.ceilings = judge.ceilings();
   };
   std::vector<std::future<void>> threads;
@@ -32,6 +49,7 @@ void tune_on_all(Campaign& campaign, const std::vector<const Shape*>& shapes, st
       threads.push_back(std::async(std::launch::async, work, std::ref(kind), std::cref(*device)));
   }
   for (std::future<void>& thread : threads) thread.get();
+  campaign.results.save();
 }
 
 }  // namespace kiln::core

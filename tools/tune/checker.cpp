@@ -5,12 +5,13 @@
 #include <cmath>
 
 #include "tools/common/host_floats.hpp"
+#include "tools/common/median.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr std::size_t kMargin = 4096;
-constexpr std::size_t kPiece = std::size_t{1} << 20;
+constexpr std::size_t kPiece = std::size_t{1} << 18;
 
 const DType& byte_type() { return dtype_named("u8"); }
 
@@ -19,6 +20,13 @@ double last_place_of(const DType& dtype) {
   double gap = 1;
   while (decode_floats(encode_floats(std::array{1 + (gap / 2)}, dtype), dtype).front() > 1) gap /= 2;
   return gap;
+}
+
+// Those with named strides, but never the last, along which values may have a structure.
+std::size_t axes_to_spread(const Argument& argument, const Layout& layout) {
+  const auto axes = std::span(argument.axes).last(layout.shape.size());
+  const std::size_t named = std::ranges::count_if(axes, &Axis::stride_slot);
+  return axes.empty() ? 0 : std::min(named, axes.size() - 1);
 }
 
 std::vector<std::int64_t> coordinates_of(std::uint64_t index, std::vector<std::int64_t> shape) {
@@ -31,37 +39,52 @@ std::vector<std::int64_t> coordinates_of(std::uint64_t index, std::vector<std::i
 
 }  // namespace
 
-// Two last places, for the output's own rounding. And the error of a sum in another order, which grows as the
-// root of its length: that is taken to be the longest dimension that the output does not have.
-double tolerance_for(const PackedCall& call, std::size_t output) {
+// The output's own rounding, and the error of a sum in another order. That grows as the root of its length,
+// which is taken to be the longest dimension that the output does not have.
+Tolerance tolerance_for(const PackedCall& call, std::size_t output) {
+  constexpr double kCoarsest = 0x1p-7;
   const Argument& argument = call.module.args[output];
   const DType& dtype = *call.layouts.at(output).dtype;
-  if (!dtype.is_float()) return 0;
-  if (argument.tolerance) return *argument.tolerance;
-  std::int64_t terms = 1;
+  if (!dtype.is_float()) return {};
+  if (argument.tolerance) return {*argument.tolerance, *argument.tolerance};
+  // An output as long as its inputs may be a normalised one, with a sum behind it all the same.
+  std::int64_t terms = 256;
   for (const Dimension& dimension : call.module.dimensions) {
     if (std::ranges::count(argument.axes, dimension.slot, &Axis::slot) == 0)
       terms = std::max(terms, call.frame[dimension.slot]);
   }
-  // An output as long as its inputs may be a normalised one, with a sum behind it all the same.
-  constexpr double kFewestTerms = 256;
-  const double summed_in = last_place_of(dtype_named(dtype.size() == 8 ? "f64" : "f32"));
-  return (2 * last_place_of(dtype)) +
-         (8 * summed_in * std::sqrt(std::max(static_cast<double>(terms), kFewestTerms)));
+  const double summing = 8 * last_place_of(dtype_named(dtype.size() == 8 ? "f64" : "f32")) *
+                         std::sqrt(static_cast<double>(terms));
+  const double rounding = last_place_of(dtype) * (dtype.size() == 1 ? 1 : 2);
+  // Tensor cores keep few bits of a sum of 8-bit floats.
+  const bool has_fp8 = std::ranges::any_of(call.layouts, [](const auto& each) {
+    return each.second.dtype->is_float() && each.second.dtype->size() == 1;
+  });
+  return {rounding + summing, (has_fp8 ? kCoarsest : std::min(rounding, kCoarsest)) + summing};
 }
 
-Checker::Checker(const PackedCall& call, Device& device, const Probes& probes, RandomInputs& inputs)
+Checker::Checker(const PackedCall& call, bool has_gaps, Device& device, const Probes& probes,
+                 RandomInputs& inputs)
     : device_(device), probes_(probes), call_(call.problem) {
-  for (const auto& [position, layout] : call.layouts) {
+  for (const auto& [position, packed] : call.layouts) {
     const Argument& argument = call.module.args[position];
+    const std::size_t spread = has_gaps ? axes_to_spread(argument, packed) : 0;
+    Layout layout = packed;
+    if (spread > 0) layout.shape.insert(layout.shape.begin() + static_cast<std::ptrdiff_t>(spread), 2);
     const std::size_t whole = layout.bytes() + (2 * kMargin);
-    Tensor& tensor = tensors_.emplace_back(Tensor{
-        argument, layout, call_.add_tensor(position, layout, device, kMargin), allocate_on(device, whole)});
+    Tensor& tensor = tensors_.emplace_back(Tensor{argument, layout,
+                                                  call_.add_tensor(position, packed, device, kMargin, spread),
+                                                  allocate_on(device, whole)});
     poison(tensor.before.get(), whole, *layout.dtype);
-    if (argument.kind != Argument::Kind::kOut) inputs.fill(call, position, tensor.before.get() + kMargin);
+    for (std::size_t done = 0; argument.kind != Argument::Kind::kOut && done < layout.bytes();
+         done += packed.bytes())
+      inputs.fill(call, position, tensor.before.get() + kMargin + done);
     if (!argument.is_written()) continue;
     tensor.expected = allocate_on(device, layout.bytes());
     tensor.tolerance = tolerance_for(call, position);
+    // Compiled now, so that it is not taken out of a kernel's time limit.
+    for (const DType* type : {&byte_type(), layout.dtype->is_float() ? layout.dtype : &byte_type()})
+      probes.compare(tensor.before.get(), tensor.before.get(), type->size(), *type);
   }
 }
 
@@ -96,20 +119,22 @@ std::optional<Checker::Mistake> Checker::run(Operator& op) const {
   return std::nullopt;
 }
 
-// The root mean square of the finite values in the first piece that has any.
+// The median size of the finite values but zeros, in the first piece that has any. A mean would be swamped by
+// a few huge ones, such as masked logits.
 std::optional<double> Checker::typical_size(const Tensor& output) const {
   const std::size_t bytes = output.layout.bytes();
+  std::optional<double> size;
   for (std::size_t done = 0; done < bytes; done += kPiece) {
     std::string piece(std::min(kPiece, bytes - done), '\0');
     device_.copy(piece.data(), output.data + done, piece.size(), nullptr);
     std::vector<double> values = decode_floats(piece, *output.layout.dtype);
     std::erase_if(values, [](double value) { return !std::isfinite(value); });
-    long double squares = 0;
-    for (const long double value : values) squares += value * value;
-    if (!values.empty())
-      return static_cast<double>(std::sqrt(squares / static_cast<long double>(values.size())));
+    if (!values.empty()) size = 0;
+    std::erase(values, 0);
+    for (double& value : values) value = std::abs(value);
+    if (!values.empty()) return median(values);
   }
-  return std::nullopt;
+  return size;
 }
 
 void Checker::learn_from(Operator& reference) {
@@ -147,7 +172,7 @@ std::optional<Checker::Mistake> Checker::mistake_in(const Tensor& output) const 
   const DType& compared = dtype.is_float() ? dtype : byte_type();
   const Probes::Mismatches wrong =
       probes_.compare(output.data, output.expected.get(), output.layout.bytes(), compared,
-                      output.tolerance * output.typical_size, output.tolerance);
+                      output.tolerance.typical * output.typical_size, output.tolerance.own);
   if (wrong.count == 0) return std::nullopt;
   const std::size_t index = wrong.first * compared.size() / dtype.size();
   return Mistake{fmt::format("{}{} is {}, and the reference has {}{}", output.argument.name,
@@ -155,7 +180,7 @@ std::optional<Checker::Mistake> Checker::mistake_in(const Tensor& output) const 
                              element(output.expected.get(), index, dtype),
                              dtype.is_float()
                                  ? fmt::format("; {} of {} are past the tolerance of {:.2g}", wrong.count,
-                                               output.layout.bytes() / dtype.size(), output.tolerance)
+                                               output.layout.bytes() / dtype.size(), output.tolerance.own)
                                  : "")};
 }
 

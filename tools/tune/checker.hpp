@@ -4,6 +4,15 @@
 
 namespace kiln::core {
 
+// How far an element may be from the reference's: a share of its own size, plus one of the output's typical
+// size.
+struct Tolerance {
+  double own = 0;
+  double typical = 0;
+};
+
+Tolerance tolerance_for(const PackedCall& call, std::size_t output);
+
 // Holds candidates to what a reference makes of one call. Outputs and workspace are poisoned before each run,
 // and every tensor lies between margins that must stay as they were.
 class Checker {
@@ -13,7 +22,8 @@ class Checker {
     bool is_stray_write = false;  // after which no memory can be trusted
   };
 
-  Checker(const PackedCall& call, Device& device, const Probes& probes, RandomInputs& inputs);
+  // With `has_gaps`, tensors whose strides are named are not packed.
+  Checker(const PackedCall& call, bool has_gaps, Device& device, const Probes& probes, RandomInputs& inputs);
 
   Operator::Args args() const { return call_.args(); }
 
@@ -25,11 +35,11 @@ class Checker {
  private:
   struct Tensor {
     const Argument& argument;
-    Layout layout;
+    Layout layout;  // of its memory, gaps included
     char* data;
     DeviceMemory before;      // with its margins
     DeviceMemory expected{};  // if it is written
-    double tolerance = 0;
+    Tolerance tolerance{};
     double typical_size = 0;
   };
 
@@ -44,8 +54,5 @@ class Checker {
   OwnedCall call_;
   std::vector<Tensor> tensors_;
 };
-
-// How far an element may be from the reference's, as a share of its size plus the output's typical size.
-double tolerance_for(const PackedCall& call, std::size_t output);
 
 }  // namespace kiln::core

@@ -1,6 +1,8 @@
 #include "tools/tune/judge.hpp"
 
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/call_shape.hpp"
 #include "tools/common/median.hpp"
 #include "tools/tune/space.hpp"
@@ -20,61 +22,110 @@ double mean_us(const std::vector<Timer>& timers) {
   return 1e6 * sum / static_cast<double>(timers.size());
 }
 
+// A kernel that ignores a scalar looks right at its default.
+Assignments with_other_floats(const Module& module, Assignments words) {
+  for (const Argument& scalar : module.args) {
+    if (scalar.is_tensor() || !scalar.dtype->is_float()) continue;
+    const std::string* given = assigned(words, scalar.name);
+    const double other =
+        0.75 * parse_number<double>(given != nullptr ? *given : scalar.default_text).value_or(0);
+    if (other != 0 && other >= scalar.lowest_float && other <= scalar.highest_float)
+      words = overridden(words, {{scalar.name, fmt::format("{}", other)}});
+  }
+  return words;
+}
+
+}  // namespace
+
+Judge::Judge(Runtime& runtime, Device& device, const Probes& probes, RandomInputs& inputs,
+             const Module& module, std::vector<Assignments> calls)
+    : runtime_(runtime),
+      device_(device),
+      probes_(probes),
+      inputs_(inputs),
+      module_(module),
+      calls_(std::move(calls)),
+      tuned_(PackedCall(module, calls_.front()).frame) {
+  for (const Assignments& words : calls_) rotations_.emplace_back(PackedCall(module, words), device, inputs_);
+}
+
+// Whether dispatch could give it that call, by this shape's row.
+bool Judge::is_served(const Frame& call, const Overrides& choice) const {
+  return std::ranges::all_of(module_.key_slots, [&](Slot slot) { return call[slot] == tuned_[slot]; }) &&
+         why_not(module_, choice, device_.facts().target, call).empty();
+}
+
 // A row also serves the smaller calls that round up to it, and their last tile is ragged. This is the largest
-// of those that the module takes.
-std::optional<Assignments> ragged_neighbour(const PackedCall& call, const Assignments& words) {
-  constexpr std::int64_t kFurthest = 128;
-  const Module& module = call.module;
-  if (module.dimensions.empty()) return std::nullopt;
-  const Dimension& bucket = module.dimensions[module.bucket_dimension];
-  const std::int64_t whole = call.frame[bucket.slot];
-  for (std::int64_t extent = whole - 1; extent >= std::max<std::int64_t>(whole - kFurthest, 1); --extent)
-    try {
-      if (std::ranges::count(buckets_of(extent), whole) == 0) break;
-      Assignments smaller = overridden(words, {{bucket.name, std::to_string(extent)}});
-      const PackedCall neighbour(module, smaller);
-      const auto agrees = [&](Slot slot) { return neighbour.frame[slot] == call.frame[slot]; };
-      if (!neighbour.is_empty && std::ranges::all_of(module.key_slots, agrees)) return smaller;
+// or smallest of those that the candidate takes.
+std::optional<Assignments> Judge::neighbour(const Assignments& words, const Overrides& choice,
+                                            bool is_smallest) const {
+  constexpr std::int64_t kMostTries = 256;
+  if (module_.dimensions.empty()) return std::nullopt;
+  const Dimension& bucket = module_.dimensions[module_.bucket_dimension];
+  const std::int64_t whole = tuned_[bucket.slot];
+  const auto rounds_to_it = [&](std::int64_t extent) {
+    return std::ranges::count(buckets_of(extent), whole) > 0;
+  };
+  std::int64_t lowest = whole;
+  for (std::int64_t step = std::bit_floor<std::uint64_t>(whole); step > 0; step /= 2)
+    lowest -= lowest > step && rounds_to_it(lowest - step) ? step : 0;
+  for (std::int64_t tried = 0; tried < std::min(whole - lowest, kMostTries); ++tried) try {
+      Assignments smaller = overridden(
+          words, {{bucket.name, std::to_string(is_smallest ? lowest + tried : whole - 1 - tried)}});
+      if (const PackedCall call(module_, smaller); !call.is_empty && is_served(call.frame, choice))
+        return smaller;
     } catch (const Error&) {
       continue;
     }
   return std::nullopt;
 }
 
-}  // namespace
+std::vector<Judge::Setting> Judge::settings_for(const Overrides& choice, bool is_finalist) const {
+  std::vector<Setting> settings;
+  for (const Assignments& words : calls_) {
+    settings.push_back({words});
+    if (const auto largest = neighbour(words, choice, false)) settings.push_back({*largest});
+    if (!is_finalist) continue;
+    const Assignments smallest = neighbour(words, choice, true).value_or(words);
+    settings.push_back({with_other_floats(module_, smallest)});
+    if (!module_.strides.empty()) settings.push_back({settings[settings.size() - 2].words, true});
+  }
+  return settings;
+}
 
-Judge::Judge(Runtime& runtime, Device& device, const Probes& probes, const Module& module,
-             const std::vector<Assignments>& calls)
-    : runtime_(runtime), device_(device), module_(module), inputs_(device) {
-  for (const Assignments& words : calls) {
-    const PackedCall call(module, words);
-    add_check(words, call, probes);
-    rotations_.emplace_back(call, device, inputs_);
-    if (const std::optional<Assignments> smaller = ragged_neighbour(call, words))
-      add_check(*smaller, PackedCall(module, *smaller), probes);
+// The reference is the last variant of Kiln's own that can run the call, which is meant to be the portable
+// one.
+Judge::Check& Judge::check_for(const Setting& setting) {
+  if (const auto known = checks_.find(setting); known != checks_.end()) return known->second;
+  Check check{
+      {}, {}, Checker(PackedCall(module_, setting.words), setting.has_gaps, device_, probes_, inputs_)};
+  bind_call(module_, check.checker.args(), check.frame);
+  for (const Overrides& each :
+       eligible_variants(module_, {device_.facts().target, device_.facts().multiprocessors}, check.frame)) {
+    if (!module_.variant_named(each.variant).is_library()) check.reference = each;
+  }
+  return checks_.emplace(setting, std::move(check)).first->second;
+}
+
+void Judge::learn(const Setting& setting) {
+  Check& check = check_for(setting);
+  try {
+    if (!check.has_learnt) check.checker.learn_from(runtime_.open(module_.name, check.reference));
+    check.has_learnt = true;
+  } catch (const Error& error) {
+    fail_in(fmt::format("{} on {}", check.reference.describe(), describe(setting.words)), error);
   }
 }
 
-// The reference is the last variant that can run the call, which is meant to be the portable one.
-void Judge::add_check(const Assignments& words, const PackedCall& call, const Probes& probes) {
-  const DeviceFacts& facts = device_.facts();
-  const std::vector<Overrides> variants =
-      eligible_variants(module_, {facts.target, facts.multiprocessors}, call.frame);
-  if (!variants.empty())
-    checks_.push_back({words, call.frame, variants.back(), Checker(call, device_, probes, inputs_)});
-}
-
 void Judge::load_references() {
-  for (const Check& check : checks_)
+  for (const Assignments& words : calls_) {
+    const Check& check = check_for({words});
     runtime_.open(module_.name, check.reference).prepare(check.checker.args());
+  }
 }
 
 void Judge::run_references() {
-  for (Check& check : checks_) try {
-      check.checker.learn_from(runtime_.open(module_.name, check.reference));
-    } catch (const Error& error) {
-      fail_in(fmt::format("{} on {}", check.reference.describe(), describe(check.words)), error);
-    }
+  for (const Assignments& words : calls_) learn({words});
 }
 
 std::vector<Timer> Judge::timers_for(const Overrides& choice) const {
@@ -85,13 +136,21 @@ std::vector<Timer> Judge::timers_for(const Overrides& choice) const {
   return timers;
 }
 
-Judge::Verdict Judge::judge(const Overrides& choice, double best_us) try {
-  for (const Check& check : checks_) {
-    // Dispatch will not give it a neighbour that it cannot run.
-    if (!why_not(module_, choice, device_.facts().target, check.frame).empty()) continue;
-    if (const auto mistake = check.checker.check(runtime_.open(module_.name, choice))) {
-      const std::string where =
-          &check == &checks_.front() ? "" : fmt::format("with {}, ", describe(check.words));
+Judge::Verdict Judge::judge(const Overrides& choice, double best_us, bool is_finalist) try {
+  for (const Setting& setting : settings_for(choice, is_finalist)) {
+    try {
+      if (!is_served(check_for(setting).frame, choice)) continue;
+      learn(setting);
+    } catch (const Error& error) {
+      // The module takes no such call, or there are no valid inputs for it.
+      if (error.status() == KILN_INVALID_ARGUMENT) continue;
+      throw;
+    }
+    if (const auto mistake = check_for(setting).checker.check(runtime_.open(module_.name, choice))) {
+      const std::string where = setting == Setting{calls_.front()}
+                                    ? ""
+                                    : fmt::format("with {}{}, ", describe(setting.words),
+                                                  setting.has_gaps ? " and strides doubled" : "");
       return {{choice, Trial::Outcome::kWrong, 0, where + mistake->what}, !mistake->is_stray_write};
     }
   }

@@ -31,7 +31,7 @@ class Server {
     const std::string task = question.at("task");
     if (task == "open") {
       judge_.reset();
-      judge_ = std::make_unique<Judge>(runtime_, device_, *probes_,
+      judge_ = std::make_unique<Judge>(runtime_, device_, *probes_, inputs_,
                                        runtime_.modules().find(question.at("module")), question.at("calls"));
       judge_->load_references();
       return TrialJson::object();
@@ -47,14 +47,16 @@ class Server {
       return TrialJson::object();
     }
     if (task == "race") return {{"us", judge_->race(question.at("finalists"))}};
-    runtime_.store().preload(decode_entry(std::move(attachment)), device_);
-    const auto [trial, may_go_on] = judge_->judge(question.at("choice"), question.at("best_us"));
+    if (!attachment.empty()) runtime_.store().preload(decode_entry(std::move(attachment)), device_);
+    const auto [trial, may_go_on] =
+        judge_->judge(question.at("choice"), question.at("best_us"), question.at("is_finalist"));
     return {{"trial", trial}, {"may_go_on", may_go_on}};
   }
 
  private:
   Runtime& runtime_;
   Device& device_;
+  RandomInputs inputs_{device_};
   std::unique_ptr<Probes> probes_;
   std::unique_ptr<Judge> judge_;
 };
@@ -98,8 +100,9 @@ TrialJson JudgeProcess::ask(const TrialJson& question, double seconds, std::stri
   if (outcome == Transmission::kDone) outcome = receive_fields(socket_.get(), reply, deadline);
   std::unique_ptr<Process> process = std::move(process_);  // which ends unless it is put back
   if (outcome == Transmission::kTimedOut)
-    throw Lost(Trial::Outcome::kHung,
-               fmt::format("it was stopped after {:.3g} s; --timeout allows longer", seconds));
+    throw Lost(
+        Trial::Outcome::kHung,
+        fmt::format("it was stopped after {:.3g} s; --retune with a --timeout allows longer", seconds));
   if (outcome == Transmission::kClosed) throw Lost(Trial::Outcome::kFaulted, describe_end(process->wait()));
   TrialJson answer = TrialJson::parse(reply.size() == 1 ? reply.front() : "", nullptr, false);
   if (!answer.is_object()) throw Lost(Trial::Outcome::kFaulted, "the process's answer is garbled");
@@ -128,22 +131,31 @@ void JudgeProcess::open(const Module& module, const std::vector<Assignments>& ca
   prepare();
 }
 
-Trial JudgeProcess::judge(const Overrides& choice, const Entry& kernel, double best_us) try {
+Trial JudgeProcess::judge(const Overrides& choice, const Entry& kernel, double best_us,
+                          bool is_finalist) try {
   if (++kernels_loaded_ > kMostKernelsAProcess) process_.reset();
   if (!process_) prepare();
-  return ask({{"task", "judge"}, {"choice", choice}, {"best_us", best_us}}, patience_, encode_entry(kernel))
+  return ask({{"task", "judge"}, {"choice", choice}, {"best_us", best_us}, {"is_finalist", is_finalist}},
+             patience_, kernel.binary.empty() ? "" : encode_entry(kernel))
       .at("trial");
 } catch (const Lost& lost) {
   return {choice, lost.outcome, 0, lost.what()};
 }
 
-std::vector<double> JudgeProcess::race(const std::vector<Overrides>& finalists) try {
-  if (!process_) prepare();
-  return ask({{"task", "race"}, {"finalists", finalists}},
-             patience_ * kTrialsInARace * static_cast<double>(finalists.size()))
-      .at("us");
-} catch (const Lost& lost) {
-  fail_in("a finalist that had passed twice failed in the race", lost);
+std::vector<Trial> JudgeProcess::race(const std::vector<Overrides>& finalists) {
+  std::vector<Trial> trials(finalists.size());
+  try {
+    if (!process_) prepare();
+    const TrialJson answer = ask({{"task", "race"}, {"finalists", finalists}},
+                                 patience_ * kTrialsInARace * static_cast<double>(finalists.size()));
+    for (std::size_t i = 0; i < trials.size(); ++i)
+      trials[i] = {finalists[i], Trial::Outcome::kTimed, answer.at("us").at(i)};
+  } catch (const Lost& lost) {
+    if (finalists.size() == 1)
+      return {{finalists.front(), lost.outcome, 0, fmt::format("after many calls, {}", lost.what())}};
+    for (std::size_t i = 0; i < trials.size(); ++i) trials[i] = race({finalists[i]}).front();
+  }
+  return trials;
 }
 
 Ceilings JudgeProcess::ceilings() {

@@ -18,8 +18,10 @@ class JudgeProcess {
   // Throws if the shape's tensors cannot be made, or the reference fails on them.
   void open(const Module& module, const std::vector<Assignments>& calls);
 
-  Trial judge(const Overrides& choice, const Entry& kernel, double best_us);
-  std::vector<double> race(const std::vector<Overrides>& finalists);
+  Trial judge(const Overrides& choice, const Entry& kernel, double best_us, bool is_finalist);
+
+  // If one fails there, each is timed on its own to see which.
+  std::vector<Trial> race(const std::vector<Overrides>& finalists);
   Ceilings ceilings();
 
  private:

@@ -31,6 +31,24 @@ std::string subject_for(const DeviceFacts& device, const Shape& shape) {
   return gpu_name(device.target, device.multiprocessors) + ' ' + describe(shape.facts);
 }
 
+// The earlier row wins, so those for any number of multiprocessors go last.
+std::vector<TunedRow> specific_first(std::vector<TunedRow> rows) {
+  std::array<std::vector<TunedRow>, 2> kinds;
+  for (TunedRow& row : rows) kinds[row.multiprocessors == 0 ? 1 : 0].push_back(std::move(row));
+  std::ranges::move(kinds[1], std::back_inserter(kinds[0]));
+  return std::move(kinds[0]);
+}
+
+bool is_stale(const Module& module, const TunedRow& row) try {
+  Frame call;
+  const TunedShape shape(module, row, call);
+  row.choice.check(module);
+  if (!module.variant_named(row.choice.variant).is_library()) check_choice(module, row, row.target, call);
+  return false;
+} catch (const Error&) {
+  return true;
+}
+
 const Module* module_if_any(Registry& modules, const std::string& name) try {
   return &modules.find(name);
 } catch (const Error&) {
@@ -151,22 +169,36 @@ void Results::add_trial(const DeviceFacts& device, const Shape& shape, const Tri
                   {"calls", calls_of(shape)}};
   entry.update(TrialJson(trial));
   append_to_journal(one_line(entry) + '\n');
+  save_if_due();
+}
+
+void Results::add_row(const TunedRow& row) {
+  if (table_.empty()) return;
+  {
+    const std::scoped_lock among_threads(writing_);
+    unsaved_.push_back(row);
+  }
+  save_if_due();
+}
+
+void Results::save_if_due() {
+  if (stopwatch_.seconds() >= next_save_) save();
 }
 
 // The table is read again, since another process may have added to it.
-void Results::add_row(const TunedRow& row) {
-  if (table_.empty()) return;
+void Results::save() {
+  constexpr double kRestPerSave = 10;
   const std::scoped_lock among_threads(writing_);
+  if (unsaved_.empty()) return;
   const FileLock lock(journal_, 0, FileLock::for_seconds(kLockSeconds));
+  const Stopwatch saving;
+  std::set<std::string> subjects;
+  for (const TunedRow& row : unsaved_) subjects.insert(subject_of(row));
   std::vector<TunedRow> rows = read_table();
-  const std::string subject = subject_of(row);
-  std::erase_if(rows, [&](const TunedRow& other) { return subject_of(other) == subject; });
-  // The earlier row wins, so it goes before any that is for every number of multiprocessors.
-  const auto hides_it = [&](const TunedRow& other) {
-    return other.module == row.module && other.multiprocessors == 0 && other.is_for(row.target, 0);
-  };
-  rows.insert(std::ranges::find_if(rows, hides_it), row);
-  write_tuned_table(table_, rows);
+  std::erase_if(rows, [&](const TunedRow& row) { return subjects.contains(subject_of(row)); });
+  std::ranges::move(std::exchange(unsaved_, {}), std::back_inserter(rows));
+  write_tuned_table(table_, specific_first(std::move(rows)));
+  next_save_ = stopwatch_.seconds() + (kRestPerSave * saving.seconds());
 }
 
 void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows) {
@@ -191,11 +223,14 @@ std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules)
         module->second != nullptr ? respell(*module->second, row) : row.subject(), kept.size());
     if (is_new) {
       kept.push_back(std::move(row));
-    } else if (TunedRow& rival = kept[place->second]; row.us > 0 && (rival.us == 0 || row.us < rival.us)) {
-      rival = std::move(row);
+      continue;
     }
+    const auto standing = [known = module->second](const TunedRow& each) {
+      return std::tuple(known != nullptr && is_stale(*known, each), each.us == 0, each.us);
+    };
+    if (TunedRow& rival = kept[place->second]; standing(row) < standing(rival)) rival = std::move(row);
   }
-  return canonical_rows(std::move(kept));
+  return canonical_rows(specific_first(std::move(kept)));
 }
 
 }  // namespace kiln::core

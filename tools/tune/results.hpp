@@ -1,6 +1,7 @@
 // What tuning leaves on disk: a tuned table, and beside it a journal of every trial.
 #pragma once
 
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/dispatch/operator.hpp"
 #include "runtime/module/registry.hpp"
 #include "tools/tune/shapes.hpp"
@@ -26,9 +27,12 @@ class Results {
   void add_trial(const DeviceFacts& device, const Shape& shape, const Trial& trial);
 
   // In place of any on its shape and GPU.
+  // The table is rewritten whole, so a long one waits for several.
   void add_row(const TunedRow& row);
+  void save();
 
  private:
+  void save_if_due();
   std::vector<TunedRow> read_table() const;
   std::string subject_of(const TunedRow& row) const;
   void read_journal();
@@ -41,13 +45,16 @@ class Results {
   std::map<std::string, TunedRow> earlier_rows_;
   std::map<std::string, std::map<Overrides, Trial>> earlier_trials_;
   std::mutex writing_;
+  std::vector<TunedRow> unsaved_;
+  Stopwatch stopwatch_;
+  std::atomic<double> next_save_ = 0;
 };
 
 // Whole or not at all. Throws for a table that would be past the limits of reading.
 void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows);
 
 // A row for each subject: the one with the lowest time that is known, else the first. Where their module is
-// at hand, rows may spell a shape differently.
+// at hand, rows may spell a shape differently, and a stale one never wins.
 std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules);
 
 }  // namespace kiln::core

@@ -50,6 +50,8 @@ Screened screen(KernelStore& store, const Module& module, const Overrides& choic
     for (std::size_t step = 0; step < launches.size(); ++step)
       plan->launches[step].fill(frame, launches[step]);
 
+    if (plan->variant.is_library()) return screened;
+
     if_it_throws = Trial::Outcome::kFailed;
     const KernelRequest request = request_for(module, *plan, device.target);
     screened.trial.key = request.key.hex();
@@ -72,6 +74,7 @@ Screened screen(KernelStore& store, const Module& module, const Overrides& choic
 
 std::string key_of(const Module& module, const Overrides& choice, const DeviceFacts& device,
                    const Frame& call) {
+  if (module.variant_named(choice.variant).is_library()) return {};
   return request_for(module, *plan_for(module, choice, device.target, device.multiprocessors, call),
                      device.target)
       .key.hex();

@@ -13,25 +13,17 @@ constexpr std::size_t kMostModelled = 256;
 
 }  // namespace
 
-Search::Search(const std::vector<Point>& points, bool is_exhaustive, unsigned seed)
-    : points_(points),
-      random_(seed),
-      is_claimed_(points.size()),
-      variant_was_tried_(std::ranges::max(points, {}, &Point::variant).variant + 1),
-      speeds_(points.size()) {
-  if (!is_exhaustive) model_.emplace(points);
+Search::Search(const std::vector<Point>& points, std::size_t openers, unsigned seed)
+    : points_(points), openers_(openers), random_(seed), is_claimed_(points.size()), speeds_(points.size()) {
+  if (openers < points.size()) model_.emplace(points);
 }
 
 std::size_t Search::propose() {
   std::size_t next = first_unclaimed_;
-  if (model_ && next != 0) {
+  if (next >= openers_) {
     const std::vector<double> scores = promise();
-    // Nothing is known of a variant from the others, so each gets a turn.
-    const auto rank = [&](std::size_t i) {
-      return std::pair(!variant_was_tried_[points_[i].variant], scores[i]);
-    };
     for (std::size_t i = next; i < points_.size(); ++i) {
-      if (!is_claimed_[i] && rank(i) > rank(next)) next = i;
+      if (!is_claimed_[i] && scores[i] > scores[next]) next = i;
     }
   }
   claim(next);
@@ -54,7 +46,6 @@ std::vector<double> Search::promise() {
 
 void Search::claim(std::size_t candidate) {
   is_claimed_[candidate] = true;
-  variant_was_tried_[points_[candidate].variant] = true;
   while (first_unclaimed_ < points_.size() && is_claimed_[first_unclaimed_]) ++first_unclaimed_;
   if (!model_) return;
   if (model_->members().size() == kMostModelled) keep_the_faster_half();

@@ -12,10 +12,10 @@ namespace kiln::core {
 // could be fastest, by a model of those timed so far.
 class Search {
  public:
-  // An exhaustive search takes them in order. The points must outlive it.
-  Search(const std::vector<Point>& points, bool is_exhaustive, unsigned seed);
+  // The first `openers` points are taken in order. The points must outlive it.
+  Search(const std::vector<Point>& points, std::size_t openers, unsigned seed);
 
-  // The first point comes first. Others may be proposed before one is reported, but none may be left.
+  // Several may be proposed before one is reported. One must be left.
   std::size_t propose();
 
   // For one that need not be proposed, since an earlier run tried it.
@@ -29,10 +29,10 @@ class Search {
   void keep_the_faster_half();
 
   const std::vector<Point>& points_;
+  std::size_t openers_;
   std::optional<Surrogate> model_;
   std::mt19937 random_;
   std::vector<bool> is_claimed_;
-  std::vector<bool> variant_was_tried_;
   std::vector<std::optional<double>> speeds_;  // of those reported
   std::size_t first_unclaimed_ = 0;
   std::size_t timed_ = 0;

@@ -22,9 +22,7 @@ bool is_scalar(const Module& module, const std::string& name) {
 std::vector<std::string> required_dimensions(const Module& module) {
   std::vector<std::string> names;
   for (const Dimension& dimension : module.dimensions) {
-    if (std::ranges::count(module.if_unbound, dimension.slot, [](const auto& pair) { return pair.first; }) ==
-        0)
-      names.push_back(dimension.name);
+    if (!module.fallback_for(dimension.slot)) names.push_back(dimension.name);
   }
   return names;
 }
@@ -43,7 +41,8 @@ class ShapeRows {
       const std::string symbol = symbol_for_column(module, heading);
       if (!symbol.empty() && std::ranges::count(symbols_, symbol) > 0)
         fail(KILN_INVALID_ARGUMENT, "{}: two columns stand for {}; remove one", origin, symbol);
-      if (symbol.empty() && lower_case(heading) == "module") {
+      if (symbol.empty() && lower_case(heading) == "module" &&
+          std::ranges::count(csv_.header(), "variant", lower_case) > 0) {
         module_column_ = symbols_.size();
       } else if (symbol.empty() && !heading.empty()) {
         ignored.push_back(heading);

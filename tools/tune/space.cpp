@@ -8,6 +8,13 @@ namespace kiln::core {
 namespace {
 
 // A combination that divides by zero is just not a candidate.
+bool is_candidate(const Module& module, const Overrides& choice, const Destination& where,
+                  const Frame& call) try {
+  return is_worth_tuning(module, choice, where.target, where.multiprocessors, call);
+} catch (const Error&) {
+  return false;
+}
+
 bool can_run(const Module& module, const Overrides& choice, const Target& target, const Frame& call) try {
   return why_not(module, choice, target, call).empty();
 } catch (const Error&) {
@@ -47,7 +54,8 @@ std::vector<Overrides> eligible_variants(const Module& module, const Destination
   return choices;
 }
 
-Space::Space(const Module& module, const Overrides& pinned, const Destination& destination, const Frame& call)
+Space::Space(const Module& module, const Pins& pinned, const Overrides* holder,
+             const Destination& destination, const Frame& call)
     : module_(module) {
   for (const Variant& variant : module.variants) {
     auto& parameters = values_.emplace_back();
@@ -55,10 +63,24 @@ Space::Space(const Module& module, const Overrides& pinned, const Destination& d
       std::ranges::sort(parameters.emplace_back(parameter.values));
   }
   points_.push_back(point_of(default_choice(module, destination, call)));
+  if (holder != nullptr) {
+    Point point = point_of(
+        choice_of(*plan_for(module, *holder, destination.target, destination.multiprocessors, call)));
+    if (point != points_.front()) points_.push_back(std::move(point));
+  }
+  openers_ = points_.size();
   for (std::size_t i = 0; i < module.variants.size(); ++i) {
     const Variant& variant = module.variants[i];
+    if (variant.is_library() && pinned.bars_libraries) continue;
     if (variant.serves(destination.target) && (pinned.variant.empty() || pinned.variant == variant.name))
-      add_variant(i, pinned, destination.target, call);
+      add_variant(i, pinned, destination, call);
+  }
+  std::vector<Point> untuned;
+  for (const Overrides& choice : eligible_variants(module, destination, call))
+    untuned.push_back(point_of(choice));
+  for (std::size_t i = openers_; i < points_.size(); ++i) {
+    if (module.variants[points_[i].variant].is_library() || std::ranges::count(untuned, points_[i]) > 0)
+      std::swap(points_[i], points_[openers_++]);
   }
 }
 
@@ -81,7 +103,7 @@ Point Space::point_of(const Overrides& choice) const {
   return point;
 }
 
-void Space::add_variant(std::size_t variant, const Overrides& pinned, const Target& target,
+void Space::add_variant(std::size_t variant, const Overrides& pinned, const Destination& destination,
                         const Frame& call) {
   std::vector<std::vector<int>> levels;
   std::size_t count = 1;
@@ -106,7 +128,8 @@ void Space::add_variant(std::size_t variant, const Overrides& pinned, const Targ
       point.levels.push_back(open[rest % open.size()]);
       rest /= open.size();
     }
-    if (point != points_.front() && can_run(module_, choice_at(point), target, call))
+    if (std::ranges::count(std::span(points_).first(openers_), point) == 0 &&
+        is_candidate(module_, choice_at(point), destination, call))
       points_.push_back(std::move(point));
   }
 }

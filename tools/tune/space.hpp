@@ -18,26 +18,38 @@ Overrides default_choice(const Module& module, const Destination& destination, c
 std::vector<Overrides> eligible_variants(const Module& module, const Destination& destination,
                                          const Frame& call);
 
+// What narrows a space: one variant, some parameters' values, or Kiln's own kernels.
+struct Pins : Overrides {
+  bool bars_libraries = false;
+};
+
 // The candidates for one call: the untuned default first, and then every other variant and combination of its
 // parameters that can run it.
 class Space {
  public:
-  // `pinned` narrows all but the default to one variant, and to some parameters' values.
-  Space(const Module& module, const Overrides& pinned, const Destination& destination, const Frame& call);
+  // Whatever is `pinned`, the default stays, and so does the `holder` of the shape's row, if it has one: that
+  // comes second.
+  Space(const Module& module, const Pins& pinned, const Overrides* holder, const Destination& destination,
+        const Frame& call);
 
   std::size_t size() const { return points_.size(); }
+  // So many come first, and are worth a try whatever is learnt: the default, each variant as it runs untuned,
+  // and all that the vendors' libraries offer.
+  std::size_t openers() const { return openers_; }
   const std::vector<Point>& points() const { return points_; }
   Overrides choice(std::size_t candidate) const { return choice_at(points_[candidate]); }
 
  private:
   Overrides choice_at(const Point& point) const;
   Point point_of(const Overrides& choice) const;
-  void add_variant(std::size_t variant, const Overrides& pinned, const Target& target, const Frame& call);
+  void add_variant(std::size_t variant, const Overrides& pinned, const Destination& destination,
+                   const Frame& call);
 
   const Module& module_;
   std::vector<std::vector<std::vector<std::int64_t>>> values_;  // by variant and parameter, ascending
   std::vector<Point> points_;
   std::size_t combinations_ = 0;
+  std::size_t openers_ = 1;
 };
 
 }  // namespace kiln::core

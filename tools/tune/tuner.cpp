@@ -6,7 +6,6 @@
 #include <list>
 
 #include "tools/tune/screening.hpp"
-#include "tools/tune/space.hpp"
 
 namespace kiln::core {
 namespace {
@@ -21,46 +20,66 @@ constexpr double kLeastGain = 1.005;
 
 // These would come out the same again, and took time. Others depend on the config as well as the kernel.
 bool is_worth_resuming(const Trial& trial) {
-  return trial.outcome == kTimed || trial.outcome == kFailed || trial.outcome == kFaulted ||
-         trial.outcome == kHung;
+  return trial.outcome == kTimed || trial.outcome == kFaulted || trial.outcome == kHung;
 }
 
-class ShapeTuner {
+// Not if the journal shows that it was measured on a kernel that has since changed.
+const TunedRow* row_to_keep(const Campaign& campaign, const Shape& shape, const DeviceFacts& device,
+                            const Frame& call) {
+  const TunedRow* row = campaign.results.earlier_row(device, shape);
+  if (row == nullptr || campaign.retune) return nullptr;
+  const std::map<Overrides, Trial> trials = campaign.results.earlier_trials(device, shape);
+  const auto trial = trials.find(row->choice);
+  return trial == trials.end() || trial->second.key == key_of(campaign.module, row->choice, device, call)
+             ? row
+             : nullptr;
+}
+
+}  // namespace
+
+class PendingTuning::Tuner {
  public:
-  ShapeTuner(Campaign& campaign, JudgeProcess& judge, const PackedCall& call, Tuning& tuning,
-             double& progress_shown)
+  Tuner(Campaign& campaign, JudgeProcess& judge, const PackedCall& call, Tuning& tuning,
+        double& progress_shown)
       : campaign_(campaign),
         judge_(judge),
         call_(call),
         tuning_(tuning),
         device_(*tuning.device),
-        space_(campaign.module, campaign.pinned, {device_.target, device_.multiprocessors}, call.frame),
-        allowed_(campaign.budget.candidates(space_.size())),
+        holder_(campaign.results.earlier_row(device_, *tuning.shape)),
+        space_(campaign.module, campaign.pins, holder_ != nullptr ? &holder_->choice : nullptr,
+               {device_.target, device_.multiprocessors}, call.frame),
+        unconditional_(std::min<std::size_t>(space_.size(), holder_ != nullptr ? 2 : 1)),
+        allowed_(std::max(campaign.budget.candidates(space_.size()), unconditional_)),
         is_exhaustive_(allowed_ == space_.size() && !campaign.budget.is_a_time()),
-        search_(space_.points(), is_exhaustive_, campaign.seed),
-        progress_shown_(progress_shown) {}
+        search_(space_.points(), is_exhaustive_ ? space_.size() : space_.openers(), campaign.seed),
+        progress_shown_(progress_shown) {
+    tuning_.candidates = space_.size();
+    if (!campaign_.retune) resume();
+    keep_compilers_busy();
+  }
 
-  ShapeTuner(const ShapeTuner&) = delete;
-  ShapeTuner& operator=(const ShapeTuner&) = delete;
+  Tuner(const Tuner&) = delete;
+  Tuner& operator=(const Tuner&) = delete;
 
   // What was tried is worth showing even if no row came of it.
-  ~ShapeTuner() {
+  ~Tuner() {
     for (auto& [candidate, trial] : trials_) tuning_.trials.push_back(std::move(trial));
   }
 
   void run() {
-    tuning_.candidates = space_.size();
-    if (!campaign_.retune) resume();
-    keep_compilers_busy();
+    stopwatch_ = {};
     judge_.open(campaign_.module, tuning_.shape->calls());
     while (!compiling_.empty()) {
       auto [candidate, screened] = next_compiled();
       keep_compilers_busy();
-      settle(candidate, std::move(screened));
+      settle(candidate, std::move(screened), false);
       search_.report(candidate, trials_.at(candidate).us);
       show_progress();
     }
-    choose_among(finalists());
+    std::vector<std::size_t> field = finalists();
+    while (!race(field)) field = finalists();
+    choose_among(field);
   }
 
  private:
@@ -90,9 +109,10 @@ class ShapeTuner {
     const auto may_go_on = [&] {
       return proposed_ < allowed_ && stopwatch_.seconds() < campaign_.budget.seconds();
     };
-    while (compiling_.size() < ahead && (!has_begun_ || may_go_on())) {
+    while (compiling_.size() < ahead &&
+           (begun_ < (tuning_.resumed > 0 ? 1 : unconditional_) || may_go_on())) {
       const std::size_t candidate = search_.propose();  // the default comes first
-      has_begun_ = true;
+      ++begun_;
       ++proposed_;
       compiling_.emplace_back(candidate, std::async(std::launch::async, [this, candidate] {
                                 campaign_.compilers.acquire();
@@ -119,13 +139,14 @@ class ShapeTuner {
     return compiled;
   }
 
-  void settle(std::size_t candidate, Screened screened) {
+  void settle(std::size_t candidate, Screened screened, bool is_finalist) {
     Trial& trial = screened.trial;
     if (candidate == kDefault) defaults_spill_bytes_ = screened.spill_bytes;
     screened.drop_if_it_spills(defaults_spill_bytes_);
     if (trial.is_timed()) {
-      trial = judge_.judge(trial.choice, screened.kernel, best_us_);
-      trial.key = screened.kernel.key.hex();
+      const std::string key = trial.key;
+      trial = judge_.judge(trial.choice, screened.kernel, best_us_, is_finalist);
+      trial.key = key;
       if (trial.is_timed() && (best_us_ == 0 || trial.us < best_us_)) best_us_ = trial.us;
     }
     campaign_.results.add_trial(device_, *tuning_.shape, trial);
@@ -154,28 +175,33 @@ class ShapeTuner {
     return fastest;
   }
 
-  // Each is judged a second time: it may have been right by luck, or in an earlier run.
+  // Each is judged a second time, and harder: it may have been right by luck, or in an earlier run.
   std::vector<std::size_t> finalists() {
-    for (std::set<std::size_t> confirmed; true;) {
+    while (true) {
       std::vector<std::size_t> fastest = leaders();
       const auto next =
-          std::ranges::find_if(fastest, [&](std::size_t each) { return confirmed.insert(each).second; });
+          std::ranges::find_if(fastest, [&](std::size_t each) { return confirmed_.insert(each).second; });
       if (next == fastest.end()) return fastest;
-      settle(*next, compile(*next));
+      settle(*next, compile(*next), true);
     }
   }
 
-  void choose_among(const std::vector<std::size_t>& finalists) {
+  // False if one failed, and so the field has changed.
+  bool race(const std::vector<std::size_t>& finalists) {
     if (finalists.empty())
       fail(KILN_DEVICE_ERROR, "no candidate passed; the default is {}: {}",
            trials_.at(kDefault).outcome_name(), trials_.at(kDefault).detail);
     std::vector<Overrides> choices(finalists.size());
     std::ranges::transform(finalists, choices.begin(), [&](std::size_t each) { return space_.choice(each); });
-    const std::vector<double> times = judge_.race(choices);
+    std::vector<Trial> results = judge_.race(choices);
     for (std::size_t i = 0; i < finalists.size(); ++i) {
-      trials_.at(finalists[i]).us = times.at(i);
-      campaign_.results.add_trial(device_, *tuning_.shape, trials_.at(finalists[i]));
+      results[i].key = trials_.at(finalists[i]).key;
+      campaign_.results.add_trial(device_, *tuning_.shape, trials_.at(finalists[i]) = results[i]);
     }
+    return std::ranges::all_of(results, &Trial::is_timed);
+  }
+
+  void choose_among(const std::vector<std::size_t>& finalists) {
     const auto handicapped = [&](std::size_t each) {
       return trials_.at(each).us * (each == kDefault ? 1 : kLeastGain);
     };
@@ -199,13 +225,16 @@ class ShapeTuner {
   Tuning& tuning_;
   const DeviceFacts& device_;
   Stopwatch stopwatch_;
+  const TunedRow* holder_;
   Space space_;
+  std::size_t unconditional_;  // the first candidates, which are tried whatever the budget
   std::size_t allowed_;
   bool is_exhaustive_;
   Search search_;
-  bool has_begun_ = false;
+  std::size_t begun_ = 0;
   std::size_t proposed_ = 0;
   std::map<std::size_t, Trial> trials_;
+  std::set<std::size_t> confirmed_;
   double best_us_ = 0;
   std::int64_t defaults_spill_bytes_ = 0;
   double& progress_shown_;
@@ -213,36 +242,51 @@ class ShapeTuner {
       compiling_;  // last, so that it is waited for first
 };
 
-}  // namespace
-
-Tuning tune(Campaign& campaign, const Shape& shape, const DeviceFacts& device, JudgeProcess& judge) {
-  const Stopwatch stopwatch;
-  Tuning tuning{&shape, &device};
-  double progress_shown = 0;
+template <class Work>
+void PendingTuning::noting_failure(const Work& work) {
   try {
-    const PackedCall call(campaign.module, shape.calls().front());
-    tuning.untuned = default_choice(campaign.module, {device.target, device.multiprocessors}, call.frame);
-    if (const TunedRow* row = campaign.retune ? nullptr : campaign.results.earlier_row(device, shape)) {
-      tuning.status = Tuning::Status::kKept;
-      tuning.row = *row;
-      for (const auto& [choice, trial] : campaign.results.earlier_trials(device, shape))
-        tuning.trials.push_back(trial);
-      tuning.resumed = tuning.trials.size();
-    } else if (call.is_empty) {
-      tuning.status = Tuning::Status::kEmpty;
-    } else {
-      ShapeTuner(campaign, judge, call, tuning, progress_shown).run();
-      campaign.results.add_row(tuning.row);
-      tuning.status = Tuning::Status::kTuned;
-    }
+    work();
   } catch (const Error& error) {
     if (error.status() == KILN_IO_ERROR) throw;
-    tuning.problem = error.what();
+    tuning_.problem = error.what();
   }
-  tuning.status == Tuning::Status::kTuned ? campaign.progress.advance(1 - progress_shown)
-                                          : campaign.progress.skip(1 - progress_shown);
-  tuning.seconds = stopwatch.seconds();
-  return tuning;
+}
+
+PendingTuning::PendingTuning(Campaign& campaign, const Shape& shape, const DeviceFacts& device,
+                             JudgeProcess& judge)
+    : campaign_(campaign), tuning_{&shape, &device} {
+  noting_failure([&] {
+    const PackedCall& call = call_.emplace(campaign.module, shape.calls().front());
+    tuning_.untuned = default_choice(campaign.module, {device.target, device.multiprocessors}, call.frame);
+    if (const TunedRow* row = row_to_keep(campaign, shape, device, call.frame)) {
+      tuning_.status = Tuning::Status::kKept;
+      tuning_.row = *row;
+      for (const auto& [choice, trial] : campaign.results.earlier_trials(device, shape))
+        tuning_.trials.push_back(trial);
+      tuning_.resumed = tuning_.trials.size();
+    } else if (call.is_empty) {
+      tuning_.status = Tuning::Status::kEmpty;
+    } else {
+      tuner_ = std::make_unique<Tuner>(campaign, judge, call, tuning_, progress_shown_);
+    }
+  });
+}
+
+PendingTuning::~PendingTuning() = default;
+
+Tuning PendingTuning::finish() {
+  const Stopwatch stopwatch;
+  noting_failure([&] {
+    if (!tuner_) return;
+    tuner_->run();
+    campaign_.results.add_row(tuning_.row);
+    tuning_.status = Tuning::Status::kTuned;
+  });
+  tuner_.reset();
+  tuning_.status == Tuning::Status::kTuned ? campaign_.progress.advance(1 - progress_shown_)
+                                           : campaign_.progress.skip(1 - progress_shown_);
+  tuning_.seconds = stopwatch.seconds();
+  return std::move(tuning_);
 }
 
 }  // namespace kiln::core

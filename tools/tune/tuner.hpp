@@ -7,6 +7,7 @@
 #include "tools/tune/budget.hpp"
 #include "tools/tune/judge_process.hpp"
 #include "tools/tune/results.hpp"
+#include "tools/tune/space.hpp"
 
 namespace kiln::core {
 
@@ -14,7 +15,7 @@ namespace kiln::core {
 struct Campaign {
   Runtime& runtime;
   const Module& module;
-  Overrides pinned;
+  Pins pins;
   Budget budget;
   unsigned seed;
   bool retune;  // take nothing from earlier runs
@@ -40,7 +41,26 @@ struct Tuning {
   double seconds = 0;
 };
 
-// Saves its trials and its row as they come. Throws only if it cannot.
-Tuning tune(Campaign& campaign, const Shape& shape, const DeviceFacts& device, JudgeProcess& judge);
+// Starts to compile at once, so that several can be begun while the device is busy with another.
+class PendingTuning {
+ public:
+  PendingTuning(Campaign& campaign, const Shape& shape, const DeviceFacts& device, JudgeProcess& judge);
+  ~PendingTuning();
+
+  // Saves its trials and its row as they come. Throws only if it cannot.
+  Tuning finish();
+
+ private:
+  class Tuner;
+
+  template <class Work>
+  void noting_failure(const Work& work);
+
+  Campaign& campaign_;
+  Tuning tuning_;
+  double progress_shown_ = 0;
+  std::optional<PackedCall> call_;
+  std::unique_ptr<Tuner> tuner_;  // null if there is nothing to do
+};
 
 }  // namespace kiln::core
