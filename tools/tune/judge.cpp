@@ -67,7 +67,7 @@ std::optional<Assignments> Judge::neighbour(const Assignments& words, const Over
     return std::ranges::count(buckets_of(extent), whole) > 0;
   };
   std::int64_t lowest = whole;
-  for (std::int64_t step = std::bit_floor<std::uint64_t>(whole); step > 0; step /= 2)
+  for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(whole)); step > 0; step /= 2)
     lowest -= lowest > step && rounds_to_it(lowest - step) ? step : 0;
   for (std::int64_t tried = 0; tried < std::min(whole - lowest, kMostTries); ++tried) try {
       Assignments smaller = overridden(

@@ -15,7 +15,7 @@ constexpr std::size_t kMostModelled = 256;
 
 Search::Search(const std::vector<Point>& points, std::size_t openers, unsigned seed)
     : points_(points), openers_(openers), random_(seed), is_claimed_(points.size()), speeds_(points.size()) {
-  if (openers < points.size()) model_.emplace(points);
+  if (openers < points.size()) model_ = std::make_unique<Surrogate>(points);
 }
 
 std::size_t Search::propose() {
@@ -39,8 +39,10 @@ std::vector<double> Search::promise() {
     return scores;
   }
   std::vector<std::optional<double>> seen;
-  for (const std::size_t i : model_->members())
-    seen.push_back(speeds_[i] ? std::optional(std::max(*speeds_[i], lowest_speed_)) : std::nullopt);
+  for (const std::size_t i : model_->members()) {
+    const std::optional<double> speed = speeds_[i];
+    seen.push_back(speed ? std::optional(std::max(*speed, lowest_speed_)) : std::nullopt);
+  }
   return model_->upper_bounds(seen, kOptimism);
 }
 
@@ -56,7 +58,7 @@ void Search::keep_the_faster_half() {
   std::vector<std::size_t> members = model_->members();
   std::ranges::sort(members, std::greater(), [&](std::size_t i) { return speeds_[i].value_or(0); });
   members.resize(members.size() / 2);
-  model_.emplace(points_);
+  model_ = std::make_unique<Surrogate>(points_);
   for (const std::size_t i : members) model_->add(i);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <random>
 #include <vector>
@@ -30,7 +31,7 @@ class Search {
 
   const std::vector<Point>& points_;
   std::size_t openers_;
-  std::optional<Surrogate> model_;
+  std::unique_ptr<Surrogate> model_;  // null if all are openers
   std::mt19937 random_;
   std::vector<bool> is_claimed_;
   std::vector<std::optional<double>> speeds_;  // of those reported
