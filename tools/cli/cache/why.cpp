@@ -38,7 +38,8 @@ Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
       compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile;
   Subject subject{request.key.hex(), metadata, "", any_will_do};
   for (const auto& [target, key] : request.servants()) {
-    if (any_will_do || target.processor == request.unit.target.processor) subject.serving_keys.insert(key.hex());
+    if (any_will_do || target.processor == request.unit.target.processor)
+      subject.serving_keys.insert(key.hex());
   }
   return subject;
 }
