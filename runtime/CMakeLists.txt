@@ -40,6 +40,7 @@ list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
 target_link_libraries(kiln_core PUBLIC kiln_base PRIVATE "${KILN_BOOST_CONTEXT}" "${KILN_ZSTD}")
+kiln_precompile(kiln_core)
 set_source_files_properties(compile/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "KILN_CLANG_LIBRARY=\"${clang_library}\"")
 set_source_files_properties(compile/compiler.cpp PROPERTIES COMPILE_DEFINITIONS
   "KILN_HOST_TRIPLE=\"${CMAKE_SYSTEM_PROCESSOR}-linux-gnu\"")

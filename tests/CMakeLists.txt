@@ -23,6 +23,10 @@ set_target_properties(inject PROPERTIES CXX_VISIBILITY_PRESET default LIBRARY_OU
 kiln_add_stand_in(machine stand_in_machine 1)
 kiln_add_stand_in(cuda cuda 1 stand_in_machine)
 kiln_add_stand_in(hip amdhip64 6 stand_in_machine)
+kiln_add_stand_in(lt cublasLt 13 stand_in_machine)
+target_link_libraries(stand_in_lt PRIVATE kiln_tools)
+add_custom_command(TARGET stand_in_lt POST_BUILD WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in"
+                   COMMAND "${CMAKE_COMMAND}" -E create_symlink libcublasLt.so.13 libhipblaslt.so.0)
 
 function(kiln_add_tests label)
   add_executable(kiln-test-${label} ${ARGN})
@@ -37,15 +41,20 @@ kiln_sources(sources conformance)
 add_library(kiln_conformance OBJECT ${sources})
 target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
 
+add_library(kiln_gemm_fixture OBJECT kernels/gemm_fixture.cpp)
+target_link_libraries(kiln_gemm_fixture PRIVATE kiln_test_support)
+
 # Kernels, run on every device there is.
 kiln_sources(sources kernels)
-kiln_add_tests(kernels ${sources} support/real_devices.cpp)
+list(FILTER sources EXCLUDE REGEX "/gemm_fixture.cpp$")
+kiln_add_tests(kernels ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_gemm_fixture>)
 kiln_sources(sources device)
 kiln_add_tests(devices ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_conformance>)
 
 # Host code, which needs no GPU.
 kiln_sources(sources base cache module compile dispatch api tools)
 kiln_add_tests(host ${sources} api/from_c.c)
+kiln_precompile(kiln-test-host gmock/gmock.h)
 add_dependencies(kiln-test-host kiln-demo sample_token)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
@@ -72,7 +81,9 @@ if(KILN_SANITIZE MATCHES fuzzer-no-link)
 endif()
 
 # Linking the stand-ins makes them the drivers that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
-kiln_add_tests(driver stand_in/calls_test.cpp stand_in/twins.cpp $<TARGET_OBJECTS:kiln_conformance>)
+kiln_add_tests(driver stand_in/calls_test.cpp stand_in/libraries_test.cpp stand_in/twins.cpp
+               $<TARGET_OBJECTS:kiln_conformance> $<TARGET_OBJECTS:kiln_gemm_fixture>)
+add_dependencies(kiln-test-driver stand_in_lt)
 target_link_libraries(kiln-test-driver PRIVATE stand_in_cuda stand_in_hip)
 target_link_options(kiln-test-driver PRIVATE LINKER:--disable-new-dtags)
 if(KILN_SANITIZE)

@@ -52,6 +52,13 @@ KILN_DEVICE bool is_scaled(const Call& call) {
          call.a_scale.scalar * call.w_scale.scalar != 1.0f;
 }
 
+// Only a whole sum is converted, so that one of integers is rounded once.
+template <int COUNT>
+KILN_DEVICE void to_floats(const Sum (&sums)[COUNT], float (&values)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) values[i] = static_cast<float>(sums[i]);
+}
+
 // SiLU and the tanh form of GELU are both x * sigmoid(x * (linear + cubic * x^2)). A NaN stays one.
 template <int COUNT>
 KILN_DEVICE void activate(const Call& call, float (&values)[COUNT]) {
@@ -61,7 +68,7 @@ KILN_DEVICE void activate(const Call& call, float (&values)[COUNT]) {
   } else if (call.activation != activation_none) {
     const bool is_gelu = call.activation == activation_gelu;
     const float linear = -kiln::kLog2E * (is_gelu ? 1.5957691216f : 1.0f);
-    const float cubic = is_gelu ? linear * 0.044715f : 0.0f;
+    const float cubic = is_gelu ? linear * 0.044715f : -0x1p-126f;  // not 0: x may be infinite
 #pragma unroll
     for (float& x : values) x *= kiln::fast_reciprocal(1.0f + kiln::fast_exp2(x * (linear + cubic * x * x)));
   }

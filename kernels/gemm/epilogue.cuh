@@ -4,6 +4,8 @@
 
 #include "pipeline.cuh"
 
+using Values = float[kSlabs][kSumsASlab];
+
 // A tile's scales and bias, in shared memory.
 class Factors {
  public:
@@ -23,7 +25,7 @@ class Factors {
   }
 
   // Every consumer, likewise.
-  KILN_DEVICE void apply(const Consumer& consumer, Consumer::Values& values, u32 number) {
+  KILN_DEVICE void apply(const Consumer& consumer, Values& values, u32 number) {
     fetched_.await(number & 1);
 #pragma unroll
     for (int i = 0; i < kSumsASlab; ++i) {

@@ -56,8 +56,11 @@ KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorM
   Consumer consumer(shared.stages, shared.controls);
   Outbox outbox(y, shared.outboxes[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
-    Consumer::Values values;
-    consumer.multiply(STEPS, values);
+    Consumer::Sums sums;
+    consumer.multiply(STEPS, sums);
+    Values values;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) to_floats(sums[slab], values[slab]);
     if (Factors::are_needed(call)) shared.factors.apply(consumer, values, number);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {

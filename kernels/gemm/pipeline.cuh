@@ -183,7 +183,7 @@ KILN_DEVICE void load_block_scales(const Call& call, const Job& job, Controls& c
 // One warpgroup.
 class Consumer {
  public:
-  using Values = float[kSlabs][kSumsASlab];
+  using Sums = Sum[kSlabs][kSumsASlab];
 
   // The shuffle tells the compiler that a warp agrees on its row, so that descriptors stay in uniform
   // registers.
@@ -195,11 +195,13 @@ class Consumer {
   // In the tile, along WGMMA's rows.
   KILN_DEVICE int first_row(int slab) const { return first_row_ + slab * wgmma::kRows; }
 
-  KILN_DEVICE void multiply(int steps, Values& values) {
+  KILN_DEVICE void multiply(int steps, Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * kSumsASlab; ++i) sums[i / kSumsASlab][i % kSumsASlab] = 0;
     if constexpr (PROMOTED)
-      sum_outside_wgmma(steps, values);
+      sum_outside_wgmma(steps, sums);
     else
-      sum_inside_wgmma(steps, values);
+      sum_inside_wgmma(steps, sums);
   }
 
  private:
@@ -222,8 +224,7 @@ class Consumer {
   }
 
   // A stage is handed back once the next one's instructions are queued, so the tensor cores never wait.
-  KILN_DEVICE void sum_inside_wgmma(int steps, Values& values) {
-    Sum sums[kSlabs][kSumsASlab] = {};
+  KILN_DEVICE void sum_inside_wgmma(int steps, Sums& sums) {
     u32 previous = 0;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) wgmma::settle(sums[slab]);
@@ -241,18 +242,12 @@ class Consumer {
     wgmma::await<0>();
     hand_back(previous);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      wgmma::settle(sums[slab]);
-#pragma unroll
-      for (int i = 0; i < kSumsASlab; ++i) values[slab][i] = static_cast<float>(sums[slab][i]);
-    }
+    for (int slab = 0; slab < kSlabs; ++slab) wgmma::settle(sums[slab]);
   }
 
   // The tensor cores keep too few bits of an 8-bit float's sum, so each step's is scaled and added in f32.
   // Meanwhile another warpgroup has them.
-  KILN_DEVICE void sum_outside_wgmma(int steps, Values& values) {
-#pragma unroll
-    for (int i = 0; i < kSlabs * kSumsASlab; ++i) values[i / kSumsASlab][i % kSumsASlab] = 0.0f;
+  KILN_DEVICE void sum_outside_wgmma(int steps, Sums& totals) {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, cursor_.advance()) {
       controls_.full[cursor_.index].await(cursor_.lap);
@@ -270,7 +265,7 @@ class Consumer {
         if (slab == kSlabs - 1) hand_back(cursor_.index);
         wgmma::settle(sums);
 #pragma unroll
-        for (int i = 0; i < kSumsASlab; ++i) values[slab][i] += scales[i] * sums[i];
+        for (int i = 0; i < kSumsASlab; ++i) totals[slab][i] += scales[i] * sums[i];
       }
     }
   }

@@ -11,13 +11,13 @@ using Team = kiln::Team<(SPLITS * kGroup > 1)>;
 constexpr int kRun = 8;  // sums that a thread adds up at a time
 
 struct alignas(16) Run {
-  float at[kRun];
+  Sum at[kRun];
 };
 
 struct Shared {
   union {
     Stage stages[STAGES];
-    float sums[TILE_M][TILE_N + 4];  // the padding spreads a warp's stores over every bank
+    Sum sums[TILE_M][TILE_N + 4];  // the padding spreads a warp's stores over every bank
   };
   Controls controls;
 };
@@ -30,14 +30,16 @@ KILN_DEVICE void add_up(const Call& call, Origin origin, int split, Shared& shar
   for (int run = split * THREADS + threadIdx.x; run < runs; run += SPLITS * THREADS) {
     const int row = run / kRunsARow;
     const int column = run % kRunsARow * kRun;
-    float values[kRun] = {};
+    Run total = {};
 #pragma unroll
     for (int part = 0; part < SPLITS; ++part) {
       const Run sums =
           Team::in_member(part * kGroup + Member::rank(), reinterpret_cast<Run&>(shared.sums[row][column]));
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) values[i] += sums.at[i];
+      for (int i = 0; i < kRun; ++i) total.at[i] += sums.at[i];
     }
+    float values[kRun];
+    to_floats(total.at, values);
     store_outputs(call, origin.batch, origin.m + row, origin.n + column, values);
   }
 }
@@ -61,14 +63,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   kiln::await_previous_kernel();
 
   if (threadIdx.x < kConsumerThreads) {
-    Consumer::Values values;
-    consumer.multiply(job.end_step - job.first_step, values);
+    Consumer::Sums sums;
+    consumer.multiply(job.end_step - job.first_step, sums);
     kiln::sync_first_threads<kConsumerThreads>();  // the sums take the stages' place
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
       for (int i = 0; i < kSumsASlab; ++i)
-        shared.sums[wgmma::column(i)][consumer.first_row(slab) + wgmma::row(i)] = values[slab][i];
+        shared.sums[wgmma::column(i)][consumer.first_row(slab) + wgmma::row(i)] = sums[slab][i];
     }
   } else if (is_producer) {
     producer.load(job);

@@ -48,8 +48,7 @@ struct Search {
     }
     fail(KILN_UNAVAILABLE,
          "found no lib{0}.so from release {1} to {2}, in {3} or the system's libraries; install {4}, and set "
-         "{5} "
-         "to its lib{0}.so",
+         "{5} to its lib{0}.so",
          stem, oldest_major, newest_major, join(folders), how_to_install, setting.variable);
   }
 };

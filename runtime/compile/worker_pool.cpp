@@ -170,8 +170,7 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
     case Transmission::kClosed:
       fail(KILN_COMPILE_FAILED,
            "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of "
-           "memory: "
-           "simplify the kernel, or try another release than {}",
+           "memory: simplify the kernel, or try another release than {}",
            compiler.name, worker->post_mortem(), compiler.libraries.front().native());
     case Transmission::kTimedOut:
       fail(KILN_COMPILE_FAILED,

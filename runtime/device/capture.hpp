@@ -15,6 +15,7 @@ constexpr unsigned kStreamNonBlocking = 1;
 
 // The handles up to this one name the current context's or device's default streams.
 inline bool is_default_stream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
+inline bool is_per_thread(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) == 2; }
 
 // Loading may allocate, which a capture under way on any thread would otherwise forbid.
 template <class Driver>

@@ -80,6 +80,22 @@ std::span<const Axis> axes_of(const Argument& argument, const kiln_tensor& tenso
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
 }
 
+// One whose step does not clear all that the axes with shorter steps cover, or else the rank.
+std::size_t overlapping_axis(const kiln_tensor& tensor) {
+  const auto step_of = [&](int axis) {
+    return std::max<WideInteger>(tensor.strides[axis], -WideInteger{tensor.strides[axis]});
+  };
+  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
+    WideInteger covered = 1;
+    for (int inner = 0; inner < tensor.ndim; ++inner) {
+      if (std::pair(step_of(inner), axis) < std::pair(step_of(axis), inner))
+        covered += step_of(inner) * (tensor.shape[inner] - 1);
+    }
+    if (tensor.shape[axis] > 1 && step_of(axis) < covered) return axis;
+  }
+  return tensor.ndim;
+}
+
 bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dtype, Frame& frame) {
   const std::int64_t id = DType::id_of(dtype);
   if (argument.takes_signed_rows() && id == dtype_named("i64").id()) return true;
@@ -136,7 +152,6 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
   if (tensor.shape == nullptr && rank != 0) fail_rank(argument, tensor);
 
   std::int64_t count = 1;
-  std::int64_t packed = 1;  // elements in the packed axes, which are the last ones
   std::size_t bad_axis = rank;
   for (std::size_t i = rank; i-- > 0;) {
     const Axis& axis = axes[i];
@@ -146,7 +161,6 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
     if (axis.stride_slot == 0) {
       if (stride != count && extent > 1) bad_axis = i;
     } else {
-      if (argument.is_written() && stride < packed && stride > -packed && extent > 1) bad_axis = i;
       frame[axis.stride_slot] = stride;
     }
     const std::int64_t known = frame[axis.slot];
@@ -155,11 +169,11 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
       fail_extent(argument, tensor, axis, known);
     }
     frame[axis.slot] = extent;
-    if (axis.stride_slot == 0) packed = count;
   }
 
   const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
   if (count != 0) {
+    if (bad_axis == rank && argument.is_written()) bad_axis = overlapping_axis(tensor);
     if (bad_axis != rank) fail_stride(argument, tensor, bad_axis);
     if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0)
       fail_address(argument, tensor);

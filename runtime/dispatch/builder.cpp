@@ -13,8 +13,7 @@ std::string_view hint_for(std::string_view log) {
   const bool lacks_header = log.find("file not found") != std::string_view::npos ||
                             log.find("open source file") != std::string_view::npos;
   return lacks_header ? "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and "
-                        "their kin need none. "
-                        "Your own are looked for beside the source and the config."
+                        "their kin need none. Your own are looked for beside the source and the config."
                       : "";
 }
 

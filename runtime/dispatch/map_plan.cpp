@@ -31,8 +31,7 @@ MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known)
   if (row_bytes % kAlignment != 0 || !swizzle_fits) {
     fail(KILN_INVALID_ARGUMENT,
          "the box of {} has rows of {} bytes and a swizzle of {}; rows are a multiple of 16, and no longer "
-         "than a "
-         "swizzle of 32, 64 or 128",
+         "than a swizzle of 32, 64 or 128",
          map.name, row_bytes, swizzle);
   }
   fixed_.swizzle_bytes = static_cast<std::uint32_t>(swizzle);
@@ -55,8 +54,7 @@ void MapPlan::encode(Device& device, Frame& frame) const {
     if (!is_legal) {
       fail(KILN_INVALID_ARGUMENT,
            "'{}' cannot be mapped: it must not be empty, its last axis must be packed, and its address and "
-           "other "
-           "strides must be positive multiples of 16 bytes. The variant's `when` should see to that",
+           "other strides must be positive multiples of 16 bytes. The variant's `when` should see to that",
            map_.of->name);
     }
     mapped.extents[i] = extent;

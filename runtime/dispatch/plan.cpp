@@ -27,7 +27,7 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
   for (const Formula& requirement : variant.requirements) {
     if (evaluate(requirement, known) == 0) return fmt::format("`{}` does not hold", requirement.text);
   }
-  return variant.is_library() ? why_unavailable(variant.library) : "";
+  return variant.is_library() ? why_unavailable(variant.library, target) : "";
 }
 
 // What is settled once a call's types and specialised values are, and its device.

@@ -98,15 +98,16 @@ class QuickBinder {
     frame[rule.shared_slot] = 0;
 
     std::int64_t count = 1;
+    std::int64_t covered = 1;  // by the axes so far, with their gaps
 #pragma GCC unroll 1
     for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
       const std::int64_t extent = tensor.shape[axis];
       const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[axis] : count;
       const Slot stride_slot = rule.stride_slots[axis + omitted];
       if (stride_slot != 0) frame[stride_slot] = stride;
-      if (stride != count && (stride_slot == 0 || (rule.written && stride < count))) return false;
+      if (stride != covered && (stride_slot == 0 || (rule.written && stride < covered))) return false;
       if (extent <= 0 || !agree(frame[rule.extent_slots[axis + omitted]], extent) ||
-          __builtin_mul_overflow(count, extent, &count))
+          __builtin_mul_overflow(count, extent, &count) || __builtin_mul_overflow(stride, extent, &covered))
         return false;
     }
     return true;

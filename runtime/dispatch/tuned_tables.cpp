@@ -20,6 +20,12 @@ void warn_of_skipped(const std::vector<std::string>& problems) {
                   problems.size() > 1 ? fmt::format(" (and {} more)", problems.size() - 1) : ""));
 }
 
+// A row for sm_90a is not stale just because plain sm_90 lacks its variant.
+bool needs_more_features(const Module& module, const TunedRow& row, const Target& target) {
+  const Variant* variant = find_named(module.variants, row.choice.variant);
+  return variant != nullptr && variant->serves(row.target) && !variant->serves(target);
+}
+
 std::vector<TunedRow> rows_or_warning(const std::string& origin, const std::function<std::string()>& read,
                                       std::string_view if_absent = {}) try {
   std::vector<std::string> problems;
@@ -57,10 +63,13 @@ TunedShape::TunedShape(const Module& module, const TunedRow& row, Frame& frame) 
   }
 }
 
-void check_choice(const Module& module, const TunedRow& row, const Target& target, const Frame& call) {
+TunedChoice choice_from(const Module& module, const TunedRow& row, const Target& target) {
+  Frame call;
+  TunedShape shape(module, row, call);
   row.choice.check(module);
   if (const std::string reason = why_not(module, row.choice, target, call); !reason.empty())
     fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
+  return {std::move(shape), &row};
 }
 
 TunedTables::TunedTables(const Settings& settings, std::span<const Bundle> bundles) {
@@ -105,10 +114,8 @@ const std::vector<TunedChoice>& TunedTables::select(const Module& module, const 
   for (const TunedRow* row : rows_of(module)) {
     if (!row->is_for(target, multiprocessors)) continue;
     try {
-      Frame call;
-      TunedShape shape(module, *row, call);
-      check_choice(module, *row, target, call);
-      selection.push_back({std::move(shape), row});
+      if (needs_more_features(module, *row, target)) continue;
+      selection.push_back(choice_from(module, *row, target));
     } catch (const Error& error) {
       skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
     }

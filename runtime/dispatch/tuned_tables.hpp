@@ -43,8 +43,8 @@ struct TunedChoice : TunedShape {
   const TunedRow* row;
 };
 
-// Throws, saying why, if the module has moved on since the row was made. `call` is the row's own.
-void check_choice(const Module& module, const TunedRow& row, const Target& target, const Frame& call);
+// Throws, saying why, if the module has moved on since the row was made.
+TunedChoice choice_from(const Module& module, const TunedRow& row, const Target& target);
 
 // Every tuned row that a runtime knows. The first on a shape wins: KILN_TUNED's in order, then the bundles',
 // and last the shipped ones. What cannot be used costs one warning, never a call. Thread-safe.

@@ -6,7 +6,7 @@
 #include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/driver.hpp"
 #include "runtime/device/hip/driver.hpp"
-#include "runtime/vendor/cublaslt.hpp"
+#include "runtime/vendor/lt_api.hpp"
 
 #if __has_include(<cudaTypedefs.h>) && __has_include(<nvrtc.h>)
 #define KILN_HAS_CUDA_HEADERS
@@ -22,6 +22,9 @@
 #define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT(bugprone-reserved-identifier): no overloads
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>
+#endif
+#if defined(KILN_HAS_HIP_HEADERS) && __has_include(<hipblaslt/hipblaslt.h>)
+#include <hipblaslt/hipblaslt.h>
 #endif
 #if __has_include(<amd_comgr/amd_comgr.h>)
 #define KILN_HAS_COMGR_HEADER
@@ -137,10 +140,11 @@ TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
       {kErrorNotFound, hipErrorNotFound},
       {kFunctionStaticShared, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES},
       {kCopyByAddress, hipMemcpyDefault},
+      {kNotCapturing, hipStreamCaptureStatusNone},
       {kCaptureGlobal, hipStreamCaptureModeGlobal},
       {kCaptureRelaxed, hipStreamCaptureModeRelaxed},
       {kStreamNonBlocking, hipStreamNonBlocking},
-      {is_default_stream(hipStreamPerThread), true},
+      {is_default_stream(hipStreamPerThread) && is_per_thread(hipStreamPerThread), true},
       {sizeof(Properties), sizeof(hipDeviceProp_tR0600)},
       {offsetof(Properties, shared_per_block), offsetof(hipDeviceProp_tR0600, sharedMemPerBlock)},
       {offsetof(Properties, wave_size), offsetof(hipDeviceProp_tR0600, warpSize)},
@@ -154,41 +158,84 @@ TEST(HipHeaders, AgreeWithOurDeclarations) { GTEST_SKIP() << "ROCm's headers are
 
 TEST(CublasLtHeader, AgreesWithOurDeclarations) {
 #if CUBLAS_VER_MAJOR >= 13
-  using namespace cublaslt;
-  using Ours = Api;
-  KILN_CUBLASLT_FUNCTIONS(KILN_SAME_CALL)
+  using namespace lt;
+#define KILN_CHECK(member, symbol, signature) \
+  EXPECT_TRUE(same_call(Api{kCublasLt}.member, decltype(&::cublasLt##symbol){})) << #symbol;
+  KILN_LT_FUNCTIONS(KILN_CHECK)
+#undef KILN_CHECK
   expect_equal({
       {kF32, CUDA_R_32F},
       {kF16, CUDA_R_16F},
       {kBf16, CUDA_R_16BF},
       {kE4M3, CUDA_R_8F_E4M3},
-      {kComputeF32, CUBLAS_COMPUTE_32F},
-      {kTransposed, CUBLAS_OP_T},
-      {kTransposeA, CUBLASLT_MATMUL_DESC_TRANSA},
-      {kEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE},
-      {kBiasPointer, CUBLASLT_MATMUL_DESC_BIAS_POINTER},
-      {kAScalePointer, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER},
-      {kBScalePointer, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER},
       {kAScaleMode, CUBLASLT_MATMUL_DESC_A_SCALE_MODE},
       {kBScaleMode, CUBLASLT_MATMUL_DESC_B_SCALE_MODE},
       {kScalePerRow, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F},
-      {kScalePer128, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
-      {kScalePer128Square, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
       {kPlain, CUBLASLT_EPILOGUE_DEFAULT},
       {kRelu | kBias, CUBLASLT_EPILOGUE_RELU_BIAS},
       {kBias, CUBLASLT_EPILOGUE_BIAS},
       {kGelu, CUBLASLT_EPILOGUE_GELU},
-      {kBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT},
-      {kBatchStride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET},
       {kMostWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES},
-      {kAlignmentOfA, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES},
-      {kAlignmentOfB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES},
-      {kAlignmentOfC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES},
-      {kAlignmentOfD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES},
-      {sizeof(Suggestion), sizeof(cublasLtMatmulHeuristicResult_t)},
+      {kCublasLt.compute_f32, CUBLAS_COMPUTE_32F},
+      {kCublasLt.transposed, CUBLAS_OP_T},
+      {kCublasLt.suggestion_bytes, sizeof(cublasLtMatmulHeuristicResult_t)},
+      {0, offsetof(cublasLtMatmulHeuristicResult_t, algo)},
+      {kCublasLt.transpose_a, CUBLASLT_MATMUL_DESC_TRANSA},
+      {kCublasLt.epilogue, CUBLASLT_MATMUL_DESC_EPILOGUE},
+      {kCublasLt.bias_pointer, CUBLASLT_MATMUL_DESC_BIAS_POINTER},
+      {kCublasLt.bias_type, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE},
+      {kCublasLt.a_scale_pointer, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER},
+      {kCublasLt.b_scale_pointer, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER},
+      {kCublasLt.batch_count, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT},
+      {kCublasLt.batch_stride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET},
+      {kScalePer128, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
+      {kScalePer128Square, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
   });
+  EXPECT_EQ(kCublasLt.alignments,
+            (std::array<int, 4>{
+                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}));
 #else
   GTEST_SKIP() << "the header of cuBLASLt 13 is not installed";
+#endif
+}
+
+TEST(HipblasLtHeader, AgreesWithOurDeclarations) {
+#if HIPBLASLT_VERSION_MAJOR >= 1
+  using namespace lt;
+#define KILN_CHECK(member, symbol, signature) \
+  EXPECT_TRUE(same_call(Api{kHipblasLt}.member, decltype(&::hipblasLt##symbol){})) << #symbol;
+  KILN_LT_FUNCTIONS(KILN_CHECK)
+#undef KILN_CHECK
+  expect_equal({
+      {kF32, HIP_R_32F},
+      {kF16, HIP_R_16F},
+      {kBf16, HIP_R_16BF},
+      {kE4M3, HIP_R_8F_E4M3},
+      {kAScaleMode, HIPBLASLT_MATMUL_DESC_A_SCALE_MODE},
+      {kBScaleMode, HIPBLASLT_MATMUL_DESC_B_SCALE_MODE},
+      {kScalePerRow, HIPBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F},
+      {kPlain, HIPBLASLT_EPILOGUE_DEFAULT},
+      {kRelu | kBias, HIPBLASLT_EPILOGUE_RELU_BIAS},
+      {kBias, HIPBLASLT_EPILOGUE_BIAS},
+      {kGelu, HIPBLASLT_EPILOGUE_GELU},
+      {kMostWorkspace, HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES},
+      {kHipblasLt.compute_f32, HIPBLAS_COMPUTE_32F},
+      {kHipblasLt.transposed, HIPBLAS_OP_T},
+      {kHipblasLt.suggestion_bytes, sizeof(hipblasLtMatmulHeuristicResult_t)},
+      {0, offsetof(hipblasLtMatmulHeuristicResult_t, algo)},
+      {kHipblasLt.transpose_a, HIPBLASLT_MATMUL_DESC_TRANSA},
+      {kHipblasLt.epilogue, HIPBLASLT_MATMUL_DESC_EPILOGUE},
+      {kHipblasLt.bias_pointer, HIPBLASLT_MATMUL_DESC_BIAS_POINTER},
+      {kHipblasLt.bias_type, HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE},
+      {kHipblasLt.a_scale_pointer, HIPBLASLT_MATMUL_DESC_A_SCALE_POINTER},
+      {kHipblasLt.b_scale_pointer, HIPBLASLT_MATMUL_DESC_B_SCALE_POINTER},
+      {kHipblasLt.batch_count, HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT},
+      {kHipblasLt.batch_stride, HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET},
+      {kE4M3Fnuz, HIP_R_8F_E4M3_FNUZ},
+  });
+#else
+  GTEST_SKIP() << "the header of ROCm 7's hipBLASLt is not installed";
 #endif
 }
 

@@ -14,6 +14,7 @@ class TuningOn : public CliTuning, public ::testing::WithParamInterface<Place> {
       if (!can_compile_for(kiln::Device::find(device).info().target))
         GTEST_SKIP() << "its compiler is not installed";
     } catch (const kiln::Error& error) {
+      if (error.status() != KILN_UNAVAILABLE) throw;
       GTEST_SKIP() << error.what();
     }
   }

@@ -38,8 +38,57 @@ TEST_P(GemmCalls, NameWhatDoesNotMatch) {
   EXPECT_THAT(refusal(Buffer(device, f16, {4, 8}), y), mentions("'w' has type f16", "bf16"));
   EXPECT_THAT(refusal(Buffer(device, bf16, {2, 4, 8}), y), mentions("'y'", "B is 2"));
   EXPECT_THAT(refusal(a, y, {.bias = &three}), mentions("'bias' has type f32"));
-  EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("a_scale.shape[0] == tokens"));
+  EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("a_scale.shape[0] == B_times_M"));
   EXPECT_THAT(refusal(a, y, {.a_block_scales = &scales}), mentions("has(w_block_scales)"));
+}
+
+TEST_P(GemmCalls, TakeAnOutputWhoseRowsAndBatchesNestEitherWayButNotOneThatOverlaps) {
+  const Buffer a = filled("f32", {2, 4, 8}, 1);
+  const Buffer w = filled("f32", {8, 8}, 1);
+  for (const auto& [batch, row] : {std::pair(32, 8), {8, 16}}) {
+    const Buffer y = poisoned(f32, {64});
+    gemm(runtime, a, w, Tensor(y.data(), device, f32, {2, 4, 8}, {batch, row, 1}));
+    EXPECT_THAT(y.download<float>(), Each(8));
+  }
+  const Buffer y(device, f32, {128});
+  for (const auto& [batch, row] : {std::pair(8, 8), {31, 8}, {32, 16}, {8, 15}, {-8, 8}}) {
+    const Tensor overlapping(y.data(), device, f32, {2, 4, 8}, {batch, row, 1});
+    EXPECT_THAT(error_of([&] { gemm(runtime, a, w, overlapping); }), mentions("'y'", "overlaps itself"));
+  }
+}
+
+TEST_P(GemmCalls, TakeNoBatchesWithSharedBlockScales) {
+  const Tensor a_scales(nullptr, device, f32, {0, 4, 1});
+  const Buffer w_scales(device, f32, {1, 1});
+  const Buffer w = filled("f8_e4m3", {8, 16}, 1);
+  EXPECT_NO_THROW(gemm(runtime, Tensor(nullptr, device, Tensor(w).dtype(), {0, 4, 16}), w,
+                       Tensor(nullptr, device, f32, {0, 4, 8}),
+                       {.a_block_scales = &a_scales, .w_block_scales = &w_scales}));
+}
+
+TEST_P(GemmCalls, KeepAnInfinityThroughEachActivation) {
+  const Buffer x = filled("bf16", {8, 8}, 1);
+  const Buffer bias = filled("f32", {8}, HUGE_VAL);
+  for (const Activation activation : {Activation::kRelu, Activation::kGelu, Activation::kSilu}) {
+    const Buffer y = poisoned(f32, {8, 8});
+    gemm(runtime, x, x, y, {.bias = &bias, .activation = activation});
+    EXPECT_THAT(y.download<float>(), Each(HUGE_VALF));
+  }
+}
+
+// Each part of K has a sum that no f32 holds.
+TEST_P(GemmCalls, SumIntegersExactly) {
+  constexpr std::int64_t kDepth = 16384;
+  std::vector<std::int8_t> row(kDepth, 127);
+  Buffer a(device, i8, {1, kDepth});
+  a.upload(row);
+  std::fill(row.begin() + (kDepth / 2), row.end(), -127);
+  row.front() = 126;
+  Buffer w(device, i8, {1, kDepth});
+  w.upload(row);
+  const Buffer y = poisoned(f32, {1, 1});
+  gemm(runtime, a, w, y);
+  EXPECT_THAT(y.download<float>(), Each(-127));
 }
 
 TEST_P(GemmCalls, CutKOnlyBetweenBlocksOfScales) {
@@ -126,20 +175,38 @@ INSTANTIATE_TEST_SUITE_P(On, GemmCalls, every_device(), name_of);
 TEST(GemmDispatch, TakesAtMostNineKernelsForAnyMAndNoWorkspace) {
   core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
   core::Operator& op = runtime.open("gemm");
+  const auto kernels_for = [&](const char* type, const char* b, const char* n) {
+    std::set<core::Overrides> choices;
+    for (std::int64_t m = 1; m < 100'000; m += 1 + (m / 7)) {
+      const core::PlaceholderCall call(
+          op.module(), {{"T", type}, {"B", b}, {"M", std::to_string(m)}, {"N", n}, {"K", "2560"}});
+      const core::Plan& plan = op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).plan;
+      EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split"));
+      EXPECT_EQ(plan.workspace_bytes, core::Operand());
+      choices.insert(choice_of(plan));
+    }
+    return choices.size();
+  };
   for (const char* type : {"bf16", "f8_e4m3", "i8"}) {
-    for (const char* n : {"8", "1000", "6000", "11008", "152064"}) {
-      std::set<core::Overrides> choices;
-      for (std::int64_t m = 1; m < 100'000; m += 1 + (m / 7)) {
-        const core::PlaceholderCall call(op.module(),
-                                         {{"T", type}, {"M", std::to_string(m)}, {"N", n}, {"K", "2560"}});
-        const core::Plan& plan = op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).plan;
-        EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split"));
-        EXPECT_EQ(plan.workspace_bytes, core::Operand());
-        choices.insert(choice_of(plan));
-      }
-      EXPECT_LE(choices.size(), 9);
+    for (const char* n : {"8", "1000", "6000", "11008", "152064"}) EXPECT_LE(kernels_for(type, "1", n), 9);
+    for (const char* b : {"3", "40", "300"}) {
+      for (const char* n : {"8", "72", "128", "1000"}) EXPECT_LE(kernels_for(type, b, n), 9);
     }
   }
+}
+
+TEST(GemmDispatch, CountsBatchesAmongTheTilesAndFitsAnUnknownGpu) {
+  core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
+  core::Operator& op = runtime.open("gemm");
+  const auto choice = [&](const char* target, const char* b, const char* m, const char* n) {
+    const core::PlaceholderCall call(op.module(), {{"B", b}, {"M", m}, {"N", n}, {"K", "4096"}});
+    return choice_of(op.choose(call.args(), {core::Target::parse(target), 132}).plan);
+  };
+  EXPECT_EQ(choice("sm_90a", "1", "16", "128").params.at("SPLITS"), 8);
+  EXPECT_EQ(choice("sm_90a", "512", "16", "128").params.at("SPLITS"), 1);
+  EXPECT_EQ(choice("sm_90a", "64", "256", "1024").describe(),
+            choice("sm_90a", "1", "4096", "4096").describe());
+  EXPECT_EQ(choice("sm_88", "1", "4096", "4096"), (core::Overrides{"mma", {{"TILE_M", 64}, {"TILE_N", 64}}}));
 }
 
 TEST(GemmDispatch, EveryShippedRowApplies) {

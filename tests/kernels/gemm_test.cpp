@@ -7,7 +7,7 @@ namespace {
 using enum Product::Scales;
 using Activation::kGelu, Activation::kRelu, Activation::kSilu;
 
-// Skipped where the variant is not for the device that is at hand.
+// Skipped where the variant is not for the device that is at hand, or its library is absent.
 class GemmVariant : public Gemm {
  protected:
   void SetUp() override {
@@ -17,9 +17,12 @@ class GemmVariant : public Gemm {
     try {
       open().query({x, x, x});
     } catch (const Error& error) {
+      ASSERT_THAT(error.what(), ::testing::AnyOf(mentions("it is for"), mentions("not on the library path")));
       GTEST_SKIP() << error.what();
     }
   }
+
+  static bool is_library() { return is("cublaslt") || is("hipblaslt"); }
 
   // The persistent kernel's rows of y must be whole pieces of 16 bytes.
   static std::int64_t columns(std::int64_t prime) { return is("persistent") ? (prime + 7) / 8 * 8 : prime; }
@@ -28,14 +31,16 @@ class GemmVariant : public Gemm {
 TEST_P(GemmVariant, IsRightInEachSixteenBitType) {
   check({.m = 70, .n = 136, .k = 200});
   check({.m = 33, .n = 72, .k = 136, .type = "f16", .output = "f16", .has_bias = true, .activation = kGelu});
-  if (!is("cublaslt"))
+  if (!is_library())
     check({.m = 33, .n = 72, .k = 136, .output = "f32", .scales = kTensor, .activation = kSilu});
 }
 
 TEST_P(GemmVariant, IsRightInEightBitsWithEachKindOfScale) {
-  for (const Product::Scales scales : {kOnHost, kTensor, kRows, kBlocksTransposed})
-    check({.m = 36, .n = 144, .k = 400, .type = fp8(), .scales = scales, .has_bias = scales == kRows});
-  if (is("cublaslt")) return;
+  for (const Product::Scales scales : {kOnHost, kTensor, kRows, kBlocksTransposed}) {
+    if (scales != kBlocksTransposed || !is("hipblaslt"))
+      check({.m = 36, .n = 144, .k = 400, .type = fp8(), .scales = scales, .has_bias = scales == kRows});
+  }
+  if (is_library()) return;
   check({.m = 37,
          .n = columns(131),
          .k = 300,
@@ -67,8 +72,8 @@ TEST_P(GemmVariant, IsRightInBatchesWithWeightsOfTheirOwnOrShared) {
 
 TEST_P(GemmVariant, IsRightAtPrimeAndTinySizes) {
   if (!is("persistent")) check({.m = 1, .n = 1, .k = 1});
-  // cuBLASLt may round a sum before it adds the bias.
-  for (const int m : {1, 17, 67}) check({.m = m, .n = columns(131), .k = 67, .has_bias = !is("cublaslt")});
+  // A library may round a sum before it adds the bias.
+  for (const int m : {1, 17, 67}) check({.m = m, .n = columns(131), .k = 67, .has_bias = !is_library()});
 }
 
 TEST_P(GemmVariant, IsRightOverManyTilesAndSteps) {
@@ -81,7 +86,7 @@ INSTANTIATE_TEST_SUITE_P(On, GemmVariant,
                                            Place{"cuda", "persistent"}, Place{"cuda", "split"},
                                            Place{"cuda", "mma"}, Place{"cuda", "cublaslt"},
                                            Place{"cuda", "portable"}, Place{"hip", "mfma"},
-                                           Place{"hip", "portable"}),
+                                           Place{"hip", "hipblaslt"}, Place{"hip", "portable"}),
                          name_of);
 
 using GemmAnyLayout = GemmVariant;

@@ -138,6 +138,9 @@ Driver implement() {
     return give(ordinal, stream_of(stream).ordinal);
   };
   driver.synchronize = [](StreamHandle stream) { return synchronize(stream_of(stream)); };
+  driver.capture_status = [](StreamHandle stream, int* status) {
+    return give(status, stream_of(stream).captured ? 1 : kNotCapturing);
+  };
   add_graph_calls(driver);
   return driver;
 }

@@ -92,6 +92,8 @@ std::string_view accept_image(const void* image) {
   return {static_cast<const char*>(image), header.e_shoff + (header.e_shnum * sizeof(Elf64_Shdr))};
 }
 
+bool is_any_capture_under_way() { return machine().strict_captures > 0; }
+
 Stream* new_stream(int ordinal, void* context) {
   const std::scoped_lock lock(machine().mutex);
   return &machine().streams.emplace_back(Stream{ordinal, context});

@@ -74,6 +74,8 @@ int number_in(const char* variable, int fallback);
 // ELF file, if a capture forbids loading, or if STAND_IN_REFUSALS says to refuse one more.
 std::string_view accept_image(const void* image);
 
+bool is_any_capture_under_way();
+
 Stream* new_stream(int ordinal, void* context = nullptr);
 Result submit(Stream& stream, Work work);
 Result copy(void* to, const void* from, std::size_t bytes, Stream& stream);

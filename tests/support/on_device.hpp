@@ -29,6 +29,7 @@ class OnDevice : public ::testing::TestWithParam<Place> {
     try {
       device = Device::find(GetParam().device);
     } catch (const Error& error) {
+      if (error.status() != KILN_UNAVAILABLE) throw;
       GTEST_SKIP() << error.what();
     }
     if (!can_compile_for(device.info().target)) GTEST_SKIP() << "its compiler is not installed";

@@ -150,6 +150,16 @@ TEST_F(Deployment, ABundleHasTheKernelsThatTunedRowsSelectAndCarriesTheRows) {
   EXPECT_EQ(served().status, 0);
 }
 
+TEST_F(Deployment, WarnsOfATargetThatLacksAVariantWhichTheGpuWouldChoose) {
+  KILN_NEEDS_NVRTC();
+  const auto warnings = [&](const char* target) {
+    return run({"precompile", "gemm", "--set", "M=1", "--set", "N=8", "--set", "K=8", "--arch", target}).err;
+  };
+  EXPECT_THAT(warnings("sm_90"),
+              AllOf(mentions("gemm may choose persistent", "build for sm_90a"), Not(HasSubstr("row"))));
+  EXPECT_THAT(warnings("sm_90a"), Not(HasSubstr("may choose")));
+}
+
 TEST_F(Deployment, NoBundleIsWrittenWithAHoleAndOtherVendorsModulesAreLeftOut) {
   folder.write("amd.json", replaced(replaced(kScaleConfig, "\"scale\"", "\"amd\""), "\"entry\"",
                                     R"("targets": ["hip"], "entry")"));

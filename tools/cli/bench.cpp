@@ -23,7 +23,7 @@ double floor_seconds(const Probes& probes, const PackedCall& call, const Rotatio
 void add_rivals(Runtime& runtime, const PackedCall& call, const Destination& here, const Rotation& rotation,
                 Findings::OfShape& found) {
   found.trials = {found.chosen};
-  for (const Overrides& choice : eligible_variants(call.module, here, call.frame)) {
+  for (const Overrides& choice : eligible_variants(call.module, here, call.frame, VendorLibraries::kAtHand)) {
     if (choice == found.chosen.choice) continue;
     Operator& op = runtime.open(call.module.name, choice);
     op.stop_recording();

@@ -96,7 +96,7 @@ class Explanation {
     const auto agrees = [&](Slot slot) { return rows_call[slot] == call_[slot]; };
     if (!std::ranges::all_of(module_.key_slots, agrees)) return "its types or compiled-in values differ";
     if (!shape.conditions_hold(call_)) return "its scalars or optional tensors differ";
-    check_choice(module_, row, destination_.target, rows_call);
+    choice_from(module_, row, destination_.target);
     if (!overrides_.empty()) return "--variant and --param overrule every row";
     if (const std::string reason = why_not(module_, row.choice, destination_.target, call_);
         !reason.empty() || row_ == nullptr)

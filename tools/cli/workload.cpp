@@ -6,6 +6,21 @@
 #include "runtime/dispatch/problem.hpp"
 
 namespace kiln::core {
+namespace {
+
+// A GPU chooses a variant by its own target, and then takes no other's kernel.
+void warn_if_the_gpu_has_more(const Module& module, const Target& target) {
+  if (target.sm < 90 || target.suffix == 'a') return;
+  const Target own = Target::parse(target.processor + 'a');
+  for (const Variant& variant : module.variants) {
+    if (!variant.serves(own) || variant.serves(target)) continue;
+    fmt::print(stderr, "kiln: on such a GPU {} may choose {}, which {} lacks; build for {}\n", module.name,
+               variant.name, target.name, own.name);
+    return;
+  }
+}
+
+}  // namespace
 
 Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::vector<std::string>& modules)
     : runtime_(runtime), targets_(invocation.targets()) {
@@ -53,7 +68,9 @@ void Workload::add_call(Operator& op, const Assignments& call, const Target& tar
   const PlaceholderCall placeholder(op.module(), call);
   Frame frame;
   bind_call(op.module(), placeholder.args(), frame);
-  modules_.insert(&op.module());
+  if (modules_.insert(&op.module()).second) {
+    for (const Target& each : targets_) warn_if_the_gpu_has_more(op.module(), each);
+  }
   for (const Destination& destination : op.destinations_for(target)) {
     try {
       const Plan& plan = op.choose(placeholder.args(), destination, VendorLibraries::kNone).plan;

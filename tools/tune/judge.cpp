@@ -1,5 +1,6 @@
 #include "tools/tune/judge.hpp"
 
+#include "runtime/base/log.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
@@ -100,10 +101,10 @@ Judge::Check& Judge::check_for(const Setting& setting) {
   Check check{
       {}, {}, Checker(PackedCall(module_, setting.words), setting.has_gaps, device_, probes_, inputs_)};
   bind_call(module_, check.checker.args(), check.frame);
-  for (const Overrides& each :
-       eligible_variants(module_, {device_.facts().target, device_.facts().multiprocessors}, check.frame)) {
-    if (!module_.variant_named(each.variant).is_library()) check.reference = each;
-  }
+  const std::vector<Overrides> own =
+      eligible_variants(module_, {device_.facts().target, device_.facts().multiprocessors}, check.frame,
+                        VendorLibraries::kNone);
+  if (!own.empty()) check.reference = own.back();
   return checks_.emplace(setting, std::move(check)).first->second;
 }
 
@@ -143,8 +144,10 @@ Judge::Verdict Judge::judge(const Overrides& choice, double best_us, bool is_fin
       learn(setting);
     } catch (const Error& error) {
       // The module takes no such call, or there are no valid inputs for it.
-      if (error.status() == KILN_INVALID_ARGUMENT) continue;
-      throw;
+      if (error.status() != KILN_INVALID_ARGUMENT) throw;
+      log(LogLevel::kInfo, fmt::format("not checking {} with {}: {}", choice.describe(),
+                                       describe(setting.words), error.what()));
+      continue;
     }
     if (const auto mistake = check_for(setting).checker.check(runtime_.open(module_.name, choice))) {
       const std::string where = setting == Setting{calls_.front()}

@@ -39,11 +39,10 @@ std::vector<TunedRow> specific_first(std::vector<TunedRow> rows) {
   return std::move(kinds[0]);
 }
 
+// A library that this host lacks may be on the one that the table is for.
 bool is_stale(const Module& module, const TunedRow& row) try {
-  Frame call;
-  const TunedShape shape(module, row, call);
   row.choice.check(module);
-  if (!module.variant_named(row.choice.variant).is_library()) check_choice(module, row, row.target, call);
+  if (!module.variant_named(row.choice.variant).is_library()) choice_from(module, row, row.target);
   return false;
 } catch (const Error&) {
   return true;
@@ -85,9 +84,7 @@ Results::Results(const Module& module, const std::string& table_path)
   journal_ = output_path(journal_path(table_path));
   for (TunedRow& row : read_table()) try {
       if (row.module != module.name) continue;
-      Frame call;
-      const TunedShape shape(module, row, call);
-      check_choice(module, row, row.target, call);
+      choice_from(module, row, row.target);
       earlier_rows_.emplace(subject_of(row), std::move(row));
     } catch (const Error&) {
       continue;  // its shape will be tuned again
@@ -196,8 +193,9 @@ void Results::save() {
   for (const TunedRow& row : unsaved_) subjects.insert(subject_of(row));
   std::vector<TunedRow> rows = read_table();
   std::erase_if(rows, [&](const TunedRow& row) { return subjects.contains(subject_of(row)); });
-  std::ranges::move(std::exchange(unsaved_, {}), std::back_inserter(rows));
+  std::ranges::copy(unsaved_, std::back_inserter(rows));
   write_tuned_table(table_, specific_first(std::move(rows)));
+  unsaved_.clear();
   next_save_ = stopwatch_.seconds() + (kRestPerSave * saving.seconds());
 }
 

@@ -44,9 +44,10 @@ Overrides default_choice(const Module& module, const Destination& destination, c
 }
 
 std::vector<Overrides> eligible_variants(const Module& module, const Destination& destination,
-                                         const Frame& call) {
+                                         const Frame& call, VendorLibraries libraries) {
   std::vector<Overrides> choices;
   for (const Variant& variant : module.variants) {
+    if (variant.is_library() && libraries == VendorLibraries::kNone) continue;
     if (const Overrides named{variant.name, {}}; can_run(module, named, destination.target, call))
       choices.push_back(
           choice_of(*plan_for(module, named, destination.target, destination.multiprocessors, call)));
@@ -76,7 +77,7 @@ Space::Space(const Module& module, const Pins& pinned, const Overrides* holder,
       add_variant(i, pinned, destination, call);
   }
   std::vector<Point> untuned;
-  for (const Overrides& choice : eligible_variants(module, destination, call))
+  for (const Overrides& choice : eligible_variants(module, destination, call, VendorLibraries::kNone))
     untuned.push_back(point_of(choice));
   for (std::size_t i = openers_; i < points_.size(); ++i) {
     if (module.variants[points_[i].variant].is_library() || std::ranges::count(untuned, points_[i]) > 0)

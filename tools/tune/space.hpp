@@ -16,7 +16,7 @@ Overrides default_choice(const Module& module, const Destination& destination, c
 
 // Each variant that can run that call, in order, with its default parameters.
 std::vector<Overrides> eligible_variants(const Module& module, const Destination& destination,
-                                         const Frame& call);
+                                         const Frame& call, VendorLibraries libraries);
 
 // What narrows a space: one variant, some parameters' values, or Kiln's own kernels.
 struct Pins : Overrides {

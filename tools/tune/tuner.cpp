@@ -110,9 +110,8 @@ class PendingTuning::Tuner {
       return proposed_ < allowed_ && stopwatch_.seconds() < campaign_.budget.seconds();
     };
     while (compiling_.size() < ahead &&
-           (begun_ < (tuning_.resumed > 0 ? 1 : unconditional_) || may_go_on())) {
+           (proposed_ < (tuning_.resumed > 0 ? tuning_.resumed + 1 : unconditional_) || may_go_on())) {
       const std::size_t candidate = search_.propose();  // the default comes first
-      ++begun_;
       ++proposed_;
       compiling_.emplace_back(candidate, std::async(std::launch::async, [this, candidate] {
                                 campaign_.compilers.acquire();
@@ -231,7 +230,6 @@ class PendingTuning::Tuner {
   std::size_t allowed_;
   bool is_exhaustive_;
   Search search_;
-  std::size_t begun_ = 0;
   std::size_t proposed_ = 0;
   std::map<std::size_t, Trial> trials_;
   std::set<std::size_t> confirmed_;

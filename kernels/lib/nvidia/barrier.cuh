@@ -19,7 +19,8 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
-  // At this barrier's twin in another block of the cluster.
+  // At this barrier's twin in another block of the cluster. It does not make this thread's writes visible
+  // there.
   KILN_DEVICE void arrive_in(u32 member) {
     u32 twin;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address()), "r"(member));

@@ -112,8 +112,7 @@ bool BlockRunner::complete_barrier(cpu::Block& block) {
   if (other != threads_.end() || first.state == State::kAtExchange) {
     fail(KILN_DEVICE_ERROR,
          "divergent barrier in block {}: {}, while {}. Every thread of a block must reach the same "
-         "__syncthreads, and "
-         "every lane in a mask the same shuffle",
+         "__syncthreads, and every lane in a mask the same shuffle",
          describe(block.index), describe(first),
          other != threads_.end() ? describe(*other) : "others use another mask");
   }

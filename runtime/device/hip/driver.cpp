@@ -1,7 +1,5 @@
 #include "runtime/device/hip/driver.hpp"
 
-#include <vector>
-
 #include "runtime/base/settings.hpp"
 #include "runtime/base/shared_library.hpp"
 
@@ -17,13 +15,8 @@ SharedLibrary open_library() {
   for (const char* name : {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"}) {
     if (void* handle = ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return {handle, name, kExpected, kAdvice};
   }
-  std::vector<std::string> folders{""};
-  for (const std::string& root :
-       {environment("ROCM_PATH"), environment("HIP_PATH"), std::string("/opt/rocm")}) {
-    if (!root.empty()) folders.push_back(root + "/lib/");
-  }
   std::string reason = "there is no libamdhip64.so.7 or libamdhip64.so.6";
-  for (const std::string& folder : folders) {
+  for (const std::string& folder : library_folders()) {
     for (const char* name : {"libamdhip64.so.7", "libamdhip64.so.6"}) {
       const std::string path = folder + name;
       if (void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL))
@@ -45,6 +38,15 @@ Driver open_driver() {
 }
 
 }  // namespace
+
+std::vector<std::string> library_folders() {
+  std::vector<std::string> folders{""};
+  for (const std::string& root :
+       {environment("ROCM_PATH"), environment("HIP_PATH"), std::string("/opt/rocm")}) {
+    if (!root.empty()) folders.push_back(root + "/lib/");
+  }
+  return folders;
+}
 
 const Driver& Driver::get() {
   static const Driver driver = open_driver();

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 namespace kiln::core::hip {
 
@@ -23,6 +24,7 @@ constexpr Result kErrorNotFound = 500;
 
 constexpr int kFunctionStaticShared = 1;
 constexpr int kCopyByAddress = 4;
+constexpr int kNotCapturing = 0;
 
 // hipDeviceProp_t in revision R0600, which ROCm 6 and 7 share. The function that fills it bears the revision
 // in its name, so a later layout cannot arrive unnoticed.
@@ -63,6 +65,7 @@ struct Properties {
   X(stream_device, hipStreamGetDevice, Result(StreamHandle, int*))                                       \
   X(synchronize, hipStreamSynchronize, Result(StreamHandle))                                             \
   X(exchange_capture_mode, hipThreadExchangeStreamCaptureMode, Result(int*))                             \
+  X(capture_status, hipStreamIsCapturing, Result(StreamHandle, int*))                                    \
   X(begin_capture, hipStreamBeginCapture, Result(StreamHandle, int))                                     \
   X(end_capture, hipStreamEndCapture, Result(StreamHandle, Graph*))                                      \
   X(instantiate, hipGraphInstantiateWithFlags, Result(GraphExec*, Graph, unsigned long long))            \
@@ -73,6 +76,9 @@ struct Properties {
   X(destroy_event, hipEventDestroy, Result(Event))                                                       \
   X(record_event, hipEventRecord, Result(Event, StreamHandle))                                           \
   X(elapsed_milliseconds, hipEventElapsedTime, Result(float*, Event, Event))
+
+// Where ROCm's libraries are looked for, as prefixes. The first is empty, for the library path.
+std::vector<std::string> library_folders();
 
 struct Driver {
   // Opened on first use. Throws, saying what to install, if there is none.

@@ -1,5 +1,4 @@
-// Matrix products. docs/gemm.md has the types and the
-// limits.
+// Matrix products. docs/gemm.md has the types and the limits.
 #pragma once
 
 #include "kiln/kiln.hpp"

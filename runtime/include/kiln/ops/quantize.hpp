@@ -17,7 +17,7 @@ constexpr std::size_t kQuantizeWorkspaceBytes = 1024;
 
 struct QuantizeOptions {
   ScaleGroup group = ScaleGroup::kRow;
-  std::span<std::byte> workspace{};
+  std::span<std::byte> workspace{};  ///< aligned to 256 bytes
 };
 
 /// Fills `q` (f8_e4m3, f8_e4m3fnuz or i8) and `scales` (f32), such that x is about q * scale.
