@@ -44,7 +44,7 @@ struct Search {
         if (const std::string path = fmt::format("{}/{}", folder, name); is_readable(path))
           return fs::absolute(path);
       }
-      if (const std::string path = find_in_loader_cache(name); is_readable(path)) return path;
+      if (std::string path = find_in_loader_cache(name); is_readable(path)) return path;
     }
     fail(KILN_UNAVAILABLE,
          "found no lib{0}.so from release {1} to {2}, in {3} or the system's libraries; install {4}, and set "

@@ -7,7 +7,7 @@ namespace {
 
 bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as, Opcode user = Opcode::kCopy) {
   if (!expr) return false;
-  if (expr->opcode == Opcode::kSlot) return expr->value == slot && user == as.value_or(user);
+  if (expr->opcode == Opcode::kSlot) return std::cmp_equal(expr->value, slot) && user == as.value_or(user);
   return std::ranges::any_of(expr->operands,
                              [&](const Expr& operand) { return reads(operand, slot, as, expr->opcode); });
 }

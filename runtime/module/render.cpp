@@ -57,7 +57,7 @@ std::string whole_call(const Module& module) {
     for (const Dimension& number : *numbers) members[number.slot] = {"long long " + number.name, 1};
   }
   std::string text = fmt::format("struct {} {{\n", kWholeCallType);
-  for (int next = kFixedSlots; const auto& [slot, member] : members) {
+  for (Slot next = kFixedSlots; const auto& [slot, member] : members) {
     if (slot < next) continue;  // a per-row argument's stride, which is part of it
     if (slot > next) text += fmt::format("  long long unnamed{}[{}];\n", next, slot - next);
     text += fmt::format("  alignas(8) {};\n", member.first);

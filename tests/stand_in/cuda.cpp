@@ -9,6 +9,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "runtime/device/capture.hpp"
@@ -120,7 +121,7 @@ Result launch(const LaunchConfig* config, Function function, void** parameters, 
   Context context = context_of(config->stream);
   if (context == nullptr) return kInvalidContext;
   if (function->context != context->id) return kInvalidHandle;
-  if (static_cast<int>(config->shared) > function->most_dynamic_shared) return kErrorInvalidValue;
+  if (std::cmp_greater(config->shared, function->most_dynamic_shared)) return kErrorInvalidValue;
   test::CudaLaunch& last = thread.last;
   last = {*config, {}, context, context->ordinal, *static_cast<void**>(parameters[0]), last.launches + 1};
   if (config->attribute_count > 0) std::copy_n(config->attributes->value.begin(), 3, last.cluster.begin());

@@ -96,6 +96,7 @@ class StandIns : public ::testing::EmptyTestEventListener {
   }
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): GoogleTest registers its tests likewise
 const bool registered = (::testing::UnitTest::GetInstance()->listeners().Append(new StandIns), true);
 
 }  // namespace

@@ -58,8 +58,9 @@ void BlockRunner::start_fibers(FiberEntry entry, const cpu::Block& block, unsign
     thread.offers = offers_.data();
     // Staggered, or the tops of all the stacks would compete for the same cache sets.
     const std::size_t top = kStackBytes - (std::size_t{i % 128} * 320);
-    contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes,
-                                           std::bit_cast<void (*)(fcontext::transfer_t)>(entry));
+    // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast): the two kinds of transfer have one layout
+    const auto start = std::bit_cast<void (*)(fcontext::transfer_t)>(entry);
+    contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes, start);
   }
 }
 
@@ -126,6 +127,7 @@ bool BlockRunner::complete_barrier(cpu::Block& block) {
 
 void BlockRunner::run(FiberEntry entry, cpu::Block block, unsigned wave_size) {
   static_assert(sizeof(cpu::Transfer) == sizeof(fcontext::transfer_t), "kernels call jump_fcontext directly");
+  // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast)
   block.jump = std::bit_cast<decltype(block.jump)>(&fcontext::jump_fcontext);
   start_fibers(entry, block, wave_size);
   do {

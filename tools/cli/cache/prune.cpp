@@ -51,9 +51,8 @@ int run_cache_prune(Runtime& runtime, const Invocation& invocation) {
     if (filter.passes(stored, filter.needs_summary() ? summary_or_problem(stored) : Report()))
       files.push_back(stored.file);
   });
-  return remove_all(
-      runtime, invocation,
-      limit == 0 ? files : least_recently_used(std::move(files), total - std::min(total, limit)));
+  if (limit != 0) files = least_recently_used(std::move(files), total - std::min(total, limit));
+  return remove_all(runtime, invocation, files);
 }
 
 int run_cache_clear(Runtime& runtime, const Invocation& invocation) {
