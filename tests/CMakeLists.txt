@@ -6,7 +6,11 @@ add_library(kiln_test_support STATIC support/support.cpp)
 target_compile_definitions(kiln_test_support PRIVATE KILN_SOURCE_FROM_BUILD="${source_from_build}")
 target_link_libraries(kiln_test_support PUBLIC kiln_tools GTest::gmock GTest::gtest)
 # Tests spend their time in kernels and compilers, so optimising them would only slow the build.
-target_compile_options(kiln_test_support PUBLIC -O1)
+if(KILN_SANITIZE)
+  target_compile_options(kiln_test_support PUBLIC -O0 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
+else()
+  target_compile_options(kiln_test_support PUBLIC -O1)
+endif()
 
 function(kiln_add_stand_in name file_name version)
   add_library(stand_in_${name} SHARED stand_in/${name}.cpp)

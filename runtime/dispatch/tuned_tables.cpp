@@ -5,7 +5,6 @@
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
-#include "runtime/dispatch/call_shape.hpp"
 #include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/shape_cells.hpp"
@@ -41,33 +40,35 @@ std::vector<TunedRow> rows_or_warning(const std::string& origin, const std::func
 
 }  // namespace
 
-TunedShape::TunedShape(const Module& module, const TunedRow& row, Frame& frame) {
+TunedShape RowReader::shape_of(const TunedRow& row, Frame& frame) const {
+  TunedShape shape;
+  Assignments& call = shape.call;
   for (const auto& [column, cell] : row.shape) {
-    const std::string symbol = symbol_for_column(module, column);
-    if (!symbol.empty()) call.emplace_back(symbol, value_in_cell(module, symbol, cell));
+    const std::string symbol = symbol_for_column(module_, column);
+    if (!symbol.empty()) call.emplace_back(symbol, value_in_cell(module_, symbol, cell));
   }
-  for (const Dimension& dimension : module.dimensions) {
+  for (const Dimension& dimension : module_.dimensions) {
     if (assigned(call, dimension.name) != nullptr) continue;
-    const std::optional<std::int64_t> fallback = module.fallback_for(dimension.slot);
+    const std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
     if (!fallback) fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
     call.emplace_back(dimension.name, std::to_string(*fallback));
   }
-  bind_call(module, PlaceholderCall(module, call).args(), frame);
-  for (const Slot slot : module.key_slots) key.push_back(frame[slot]);
-  for (const Dimension& dimension : module.dimensions) dimensions.push_back(frame[dimension.slot]);
-  const CallShape facts(module, CallShape::Detail::kWithoutLayout);
-  for (std::size_t i = 0; i < facts.size(); ++i) {
-    const Argument* argument = find_named(module.args, facts.name(i));
+  bind_call(module_, PlaceholderCall(module_, call).args(), frame);
+  for (const Slot slot : module_.key_slots) shape.key.push_back(frame[slot]);
+  for (const Dimension& dimension : module_.dimensions) shape.dimensions.push_back(frame[dimension.slot]);
+  for (std::size_t i = 0; i < facts_.size(); ++i) {
+    const Argument* argument = find_named(module_.args, facts_.name(i));
     if (argument != nullptr && assigned(call, argument->name) != nullptr)
-      conditions.push_back({argument->slot, argument->may_be_tensor(), facts.value(i, frame)});
+      shape.conditions.push_back({argument->slot, argument->may_be_tensor(), facts_.value(i, frame)});
   }
+  return shape;
 }
 
-TunedChoice choice_from(const Module& module, const TunedRow& row, const Target& target) {
+TunedChoice RowReader::choice_from(const TunedRow& row, const Target& target) const {
   Frame call;
-  TunedShape shape(module, row, call);
-  row.choice.check(module);
-  if (const std::string reason = why_not(module, row.choice, target, call); !reason.empty())
+  TunedShape shape = shape_of(row, call);
+  row.choice.check(module_);
+  if (const std::string reason = why_not(module_, row.choice, target, call); !reason.empty())
     fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
   return {std::move(shape), &row};
 }
@@ -109,13 +110,14 @@ const std::vector<TunedChoice>& TunedTables::select(const Module& module, const 
   const std::scoped_lock one_at_a_time(selecting_);
   const std::tuple place(&module, target.name, multiprocessors);
   if (const auto known = selections_.find(place); known != selections_.end()) return known->second;
+  const RowReader reader(module);
   std::vector<TunedChoice> selection;
   std::vector<std::string> skipped;
   for (const TunedRow* row : rows_of(module)) {
     if (!row->is_for(target, multiprocessors)) continue;
     try {
       if (needs_more_features(module, *row, target)) continue;
-      selection.push_back(choice_from(module, *row, target));
+      selection.push_back(reader.choice_from(*row, target));
     } catch (const Error& error) {
       skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
     }

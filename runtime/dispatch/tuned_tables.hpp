@@ -3,6 +3,7 @@
 #include "cache/bundle.hpp"
 #include "runtime/base/mutex.hpp"
 #include "runtime/base/settings.hpp"
+#include "runtime/dispatch/call_shape.hpp"
 #include "runtime/dispatch/tuned_table.hpp"
 
 namespace kiln::core {
@@ -22,9 +23,6 @@ struct TunedShape {
     std::int64_t value;
   };
 
-  // Throws, saying why, if the module takes no such call. Leaves that call in `frame`.
-  TunedShape(const Module& module, const TunedRow& row, Frame& frame);
-
   bool conditions_hold(const Frame& frame) const {
     for (const Condition& condition : conditions) {
       if (!condition.holds(frame)) return false;
@@ -43,8 +41,25 @@ struct TunedChoice : TunedShape {
   const TunedRow* row;
 };
 
-// Throws, saying why, if the module has moved on since the row was made.
-TunedChoice choice_from(const Module& module, const TunedRow& row, const Target& target);
+// Puts rows in one module's terms.
+class RowReader {
+ public:
+  explicit RowReader(const Module& module)
+      : module_(module), facts_(module, CallShape::Detail::kWithoutLayout) {}
+
+  // What a row may state.
+  const CallShape& facts() const { return facts_; }
+
+  // Throws, saying why, if the module takes no such call. Leaves that call in `frame`.
+  TunedShape shape_of(const TunedRow& row, Frame& frame) const;
+
+  // Throws, saying why, if the module has moved on since the row was made.
+  TunedChoice choice_from(const TunedRow& row, const Target& target) const;
+
+ private:
+  const Module& module_;
+  CallShape facts_;
+};
 
 // Every tuned row that a runtime knows. The first on a shape wins: KILN_TUNED's in order, then the bundles',
 // and last the shipped ones. What cannot be used costs one warning, never a call. Thread-safe.

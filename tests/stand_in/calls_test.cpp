@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <kiln/ops/gemm.hpp>
 #include <kiln/ops/sample.hpp>
 #include <thread>
 
@@ -65,6 +66,8 @@ class Calls : public ::testing::Test {
       const auto cost_of_call = [&](int batch) {
         const long before = allocations_and_locks;
         sample(shared, on(0, f32, {batch, 1000 + batch}), on(0, i32, {batch}), {.top_k = batch}, stream);
+        const int m = 1025 + batch;
+        gemm(shared, on(0, bf16, {m, 256}), on(0, bf16, {1024, 256}), on(0, bf16, {m, 1024}), {}, stream);
         return allocations_and_locks - before;
       };
       EXPECT_GT(cost_of_call(1), 100);
@@ -131,6 +134,19 @@ TEST_F(CudaCalls, SampleIsOneLaunchOfOneKernelWhoseClustersShrinkAsTheBatchGrows
     EXPECT_EQ(last().config.grid[0], batch * std::max(cluster, 1U));
   }
   EXPECT_EQ(shared.stats().compiles + shared.stats().disk_hits, 1);
+}
+
+TEST_F(CudaCalls, GemmIsOneLaunchWithTensorMapsThatTheDriverTakes) {
+  const Runtime shared({.cache_dir = shared_cache()});
+  for (const auto& [m, variant] : {std::pair(1, "split"), std::pair(3001, "persistent")}) {
+    const Tensor a(memory.data(), Device::cuda(0), bf16, {3, m, 77}, {80, 240, 1});
+    const Tensor shared_w(memory.data(), Device::cuda(0), bf16, {1000, 77}, {88, 1});
+    const Tensor y = on(0, f32, {3, m, 1000});
+    EXPECT_STREQ(shared.op("gemm").query({a, shared_w, y}).variant, variant);
+    const long before = last().launches;
+    gemm(shared, a, shared_w, y);
+    EXPECT_EQ(last().launches, before + 1);
+  }
 }
 
 TEST_F(CudaCalls, AWarmCallNeitherAllocatesNorLocks) { expect_warm_calls_neither_to_allocate_nor_to_lock(); }

@@ -9,6 +9,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -124,10 +125,33 @@ Result launch(const LaunchConfig* config, Function function, void** parameters, 
   if (std::cmp_greater(config->shared, function->most_dynamic_shared)) return kErrorInvalidValue;
   test::CudaLaunch& last = thread.last;
   last = {*config, {}, context, context->ordinal, *static_cast<void**>(parameters[0]), last.launches + 1};
-  if (config->attribute_count > 0) std::copy_n(config->attributes->value.begin(), 3, last.cluster.begin());
+  for (const auto& [which, value] : std::span(config->attributes, config->attribute_count)) {
+    if (which != kLaunchClusterDimension) continue;
+    if (config->grid[0] % value[0] != 0) return kErrorInvalidValue;
+    std::copy_n(value.begin(), 3, last.cluster.begin());
+  }
   if (!function->twin.bind) return kSuccess;
   return submit(*stream_of(config->stream),
                 function->twin.bind({config->grid, config->block, {}, config->shared}, parameters));
+}
+
+// By the rules in cuda.h, for maps that are not interleaved.
+Result encode_tensor_map(void* map, int type, unsigned rank, void* data, const std::uint64_t* extents,
+                         const std::uint64_t* strides, const unsigned* box, const unsigned* steps,
+                         int interleave, int swizzle, int /*promotion*/, int /*fill*/) {
+  if (current() == nullptr) return kInvalidContext;
+  const unsigned row_bytes = box[0] * std::array{1U, 2U, 4U, 4U, 8U}.at(type);
+  bool is_legal = reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
+                  reinterpret_cast<std::uintptr_t>(data) % 16 == 0 && rank >= 1 && rank <= 5 &&
+                  interleave == 0 && row_bytes % 16 == 0 &&
+                  (swizzle == 0 || (swizzle <= 3 && row_bytes <= 16U << swizzle));
+  for (unsigned i = 0; is_legal && i < rank; ++i) {
+    is_legal = extents[i] >= 1 && extents[i] <= 1ULL << 32 && box[i] >= 1 && box[i] <= 256 && steps[i] == 1 &&
+               (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
+  }
+  if (!is_legal) return kErrorInvalidValue;
+  std::memset(map, 0, 128);
+  return kSuccess;
 }
 
 Driver implement() {
@@ -165,6 +189,7 @@ Driver implement() {
     return which == kFunctionMaxDynamicShared ? give(&function->most_dynamic_shared, value) : kSuccess;
   };
   driver.launch = launch;
+  driver.encode_tensor_map = encode_tensor_map;
   driver.allocate = [](Address* address, std::size_t bytes) {
     return current() != nullptr ? allocate(reinterpret_cast<void**>(address), bytes) : kInvalidContext;
   };

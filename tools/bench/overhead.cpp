@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <kiln/ops/gemm.hpp>
 #include <thread>
 
 #include "runtime/device/capture.hpp"
@@ -176,6 +177,21 @@ Figures warm_calls(const fs::path& cache) {
   return {};
 }
 
+// A bound call stands for the bare side, since that would have to encode tensor maps too.
+Figures gemm_calls(const fs::path& cache) {
+  const Bench bench(cache);
+  const kiln::Runtime runtime = bench.runtime();
+  const kiln::Buffer x(kiln::Device::cuda(), kiln::bf16, {64, 64});
+  const kiln::Buffer y(kiln::Device::cuda(), kiln::bf16, {64, 64});
+  fmt::print("opening gemm, with its tuned rows {:.1f} ms\n",
+             1e3 * seconds_for([&] { runtime.op("gemm").query({x, x, y}); }));
+  const kiln::BoundCall bound = runtime.op("gemm").bind({x, x, y});
+  report_warm_call(
+      "gemm, over a bound one", bench, [&] { bound(bench.stream()); },
+      [&] { kiln::gemm(runtime, x, x, y, {}, bench.stream()); });
+  return {};
+}
+
 // Quiet spells alternate with ones in which another thread has the same runtime compile new kernels.
 Figures calls_beside_compiles(const fs::path& cache) {
   const Bench bench(cache);
@@ -265,6 +281,7 @@ int main() try {
   const core::TemporaryFolder cache(fs::temp_directory_path(), "kiln-overhead-");
   in_new_process([&] { return fill_cache(cache.path()); });
   in_new_process([&] { return warm_calls(cache.path()); });
+  in_new_process([&] { return gemm_calls(cache.path()); });
   report_first_launches(cache.path());
   in_new_process([&] { return calls_beside_compiles(cache.path()); });
 } catch (const std::exception& error) {

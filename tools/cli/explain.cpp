@@ -15,7 +15,7 @@ constexpr auto kMatches =
 class Explanation {
  public:
   Explanation(Operator& op, const Destination& destination, Operator::Args args)
-      : module_(op.module()), overrides_(op.overrides()), destination_(destination) {
+      : module_(op.module()), reader_(module_), overrides_(op.overrides()), destination_(destination) {
     bind_call(module_, args, call_);
     try {
       const auto [plan, row] = op.choose(args, destination);
@@ -85,7 +85,7 @@ class Explanation {
   // Empty for a row on another shape.
   std::string verdict_on(const TunedRow& row) const try {
     Frame rows_call;
-    const TunedShape shape(module_, row, rows_call);
+    const TunedShape shape = reader_.shape_of(row, rows_call);
     const std::size_t closeness = closeness_of(rows_call);
     if (closeness == kMatches.size()) return {};
     if (&row == row_) return fmt::format("chosen, for {}", kMatches[closeness]);
@@ -96,19 +96,20 @@ class Explanation {
     const auto agrees = [&](Slot slot) { return rows_call[slot] == call_[slot]; };
     if (!std::ranges::all_of(module_.key_slots, agrees)) return "its types or compiled-in values differ";
     if (!shape.conditions_hold(call_)) return "its scalars or optional tensors differ";
-    choice_from(module_, row, destination_.target);
+    reader_.choice_from(row, destination_.target);
     if (!overrides_.empty()) return "--variant and --param overrule every row";
     if (const std::string reason = why_not(module_, row.choice, destination_.target, call_);
         !reason.empty() || row_ == nullptr)
       return "it cannot run this call: " + reason;
     Frame winners_call;
-    const TunedShape winner(module_, *row_, winners_call);
+    reader_.shape_of(*row_, winners_call);
     return row_->place + (closeness_of(winners_call) < closeness ? " is for a nearer size" : " comes first");
   } catch (const Error& error) {
     return fmt::format("stale: {}", error.what());
   }
 
   const Module& module_;
+  RowReader reader_;
   const Overrides& overrides_;
   const Destination& destination_;
   Frame call_{};

@@ -42,7 +42,7 @@ std::vector<TunedRow> specific_first(std::vector<TunedRow> rows) {
 // A library that this host lacks may be on the one that the table is for.
 bool is_stale(const Module& module, const TunedRow& row) try {
   row.choice.check(module);
-  if (!module.variant_named(row.choice.variant).is_library()) choice_from(module, row, row.target);
+  if (!module.variant_named(row.choice.variant).is_library()) RowReader(module).choice_from(row, row.target);
   return false;
 } catch (const Error&) {
   return true;
@@ -72,19 +72,18 @@ std::string respell(const Module& module, TunedRow& row) try {
 
 }  // namespace
 
-Results::Results(const Module& module, const std::string& table_path)
-    : module_(module), facts_(module, CallShape::Detail::kWithoutLayout) {
-  for (std::size_t i = 0; i < facts_.size(); ++i) {
-    if (is_known_column(facts_.name(i)))
+Results::Results(const Module& module, const std::string& table_path) : module_(module), reader_(module) {
+  for (std::size_t i = 0; i < reader_.facts().size(); ++i) {
+    if (is_known_column(reader_.facts().name(i)))
       fail(KILN_INVALID_CONFIG, "{}: a tuned table has a column '{}' of its own; rename that", module.origin,
-           facts_.name(i));
+           reader_.facts().name(i));
   }
   if (table_path.empty()) return;
   table_ = output_path(table_path);
   journal_ = output_path(journal_path(table_path));
   for (TunedRow& row : read_table()) try {
       if (row.module != module.name) continue;
-      choice_from(module, row, row.target);
+      reader_.choice_from(row, row.target);
       earlier_rows_.emplace(subject_of(row), std::move(row));
     } catch (const Error&) {
       continue;  // its shape will be tuned again
@@ -108,8 +107,8 @@ std::vector<TunedRow> Results::read_table() const try {
 std::string Results::subject_of(const TunedRow& row) const try {
   if (row.module != module_.name) return {};
   Frame call;
-  const TunedShape shape(module_, row, call);
-  return gpu_name(row.target, row.multiprocessors) + ' ' + describe(facts_.describe(call));
+  reader_.shape_of(row, call);
+  return gpu_name(row.target, row.multiprocessors) + ' ' + describe(reader_.facts().describe(call));
 } catch (const Error&) {
   return {};
 }

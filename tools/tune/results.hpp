@@ -39,7 +39,7 @@ class Results {
   void append_to_journal(const std::string& line);
 
   const Module& module_;
-  CallShape facts_;
+  RowReader reader_;
   fs::path table_;
   fs::path journal_;
   std::map<std::string, TunedRow> earlier_rows_;
