@@ -19,6 +19,17 @@ std::span<const Axis> axes_of(const Argument& argument, const kiln_tensor& tenso
   return std::span(argument.axes).subspan(omits_one ? 1 : 0);
 }
 
+// Values by row are often kept as a matrix of one column or one row, so that they broadcast.
+kiln_tensor as_vector(kiln_tensor tensor) {
+  if (tensor.ndim != 2 || tensor.shape == nullptr || (tensor.shape[0] != 1 && tensor.shape[1] != 1))
+    return tensor;
+  const int axis = tensor.shape[1] == 1 ? 0 : 1;
+  tensor.ndim = 1;
+  tensor.shape += axis;
+  if (tensor.strides != nullptr) tensor.strides += axis;
+  return tensor;
+}
+
 [[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
                             const Frame& frame) {
   std::string wanted = argument.type_name;
@@ -138,7 +149,8 @@ void reset_frame(const Module& module, Frame& frame) {
   std::memcpy(frame.data(), module.initial_frame.data(), module.initial_frame.size() * sizeof(std::int64_t));
 }
 
-void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame) {
+void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& given, Frame& frame) {
+  const kiln_tensor tensor = argument.per_row ? as_vector(given) : given;
   if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   const std::span axes = axes_of(argument, tensor);

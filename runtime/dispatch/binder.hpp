@@ -12,6 +12,6 @@ kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Fram
 
 // The pieces of that, for tools that work out a call's other tensors from some of them.
 void reset_frame(const Module& module, Frame& frame);
-void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& tensor, Frame& frame);
+void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& given, Frame& frame);
 
 }  // namespace kiln::core

@@ -57,6 +57,26 @@ TEST_P(GemmCalls, TakeAnOutputWhoseRowsAndBatchesNestEitherWayButNotOneThatOverl
   }
 }
 
+TEST_P(GemmCalls, TakeScalesByRowAsAColumnOrARow) {
+  const Buffer a = filled("f8_e4m3", {2, 16}, 1);
+  const Buffer w = filled("f8_e4m3", {3, 16}, 1);
+  Buffer scales(device, f32, {6});
+  scales.upload(std::array{1.0F, 2.0F, 3.0F, 4.0F, 5.0F, 6.0F});
+  const auto product = [&](const Tensor& a_scale, const Tensor& w_scale) {
+    const Buffer y = poisoned(f32, {2, 3});
+    gemm(runtime, a, w, y, {.a_scale = a_scale, .w_scale = w_scale});
+    return y.download<float>();
+  };
+  const Tensor column(scales.data(), device, f32, {2, 1});
+  EXPECT_THAT(product(column, Tensor(scales.data(), device, f32, {1, 3})),
+              ElementsAre(16, 32, 48, 32, 64, 96));
+  EXPECT_THAT(product(Tensor(scales.data(), device, f32, {2, 1}, {3, 1}),
+                      Tensor(scales.data(), device, f32, {1, 3}, {6, 2})),
+              ElementsAre(16, 48, 80, 64, 192, 320));
+  EXPECT_THAT(error_of([&] { product(column, Tensor(scales.data(), device, f32, {3, 2})); }),
+              mentions("'w_scale' has shape [3, 2]"));
+}
+
 TEST_P(GemmCalls, TakeNoBatchesWithSharedBlockScales) {
   const Tensor a_scales(nullptr, device, f32, {0, 4, 1});
   const Buffer w_scales(device, f32, {1, 1});
