@@ -51,7 +51,8 @@ class Factors {
   kiln::Barrier used_;
 };
 
-// One warp's sixteen rows leave through a few buffers of its own, CHUNK columns at a time.
+// One warp's outputs: sixteen rows of each slab. They wait in its registers, as they will be stored, and
+// leave through a few buffers of its own in chunks of CHUNK columns.
 class Outbox {
  public:
   using Memory = u8[OUTBOX_BYTES];
@@ -59,22 +60,28 @@ class Outbox {
   KILN_DEVICE Outbox(const kiln::TensorMap& y, Memory& memory)
       : y_(y), buffers_(kiln::shared_address(memory)) {}
 
-  // `origin` is the slab's.
-  KILN_DEVICE void send(Origin origin, const float (&values)[kSumsASlab]) {
-    const bool is_sender = kiln::lane_index() == 0;
+  // `origin` is the first slab's.
+  KILN_DEVICE void hold(Origin origin, const Values& values) {
+    origin_ = {origin.batch, origin.m + kiln::wave_index() % 4 * kRows, origin.n};
 #pragma unroll
-    for (int column = 0; column < TILE_N; column += CHUNK) {
-      const u32 buffer = buffers_ + sent_++ % kBuffers * (kRows * kRowBytes);
-      if (is_sender) kiln::await_store_reads<kBuffers - 1>();
-      __syncwarp();
+    for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
-      for (int within = 0; within < CHUNK; within += 16)
-        put_sixteen_columns<O>(buffer, within, &values[(column + within) / 2]);
-      kiln::publish_to_tma();
-      __syncwarp();
-      if (is_sender)
-        y_.store({origin.batch, origin.m + kiln::wave_index() % 4 * kRows, origin.n + column}, buffer);
+      for (int i = 0; i < kWordsASlab; ++i) words_[slab][i] = word<O>(values[slab], i);
     }
+  }
+
+  // Those of the chunks from `first` on that exist, and come before `end`.
+  KILN_DEVICE void send(int first = 0, int end = kSlabs * kChunksASlab) {
+#pragma unroll
+    for (int chunk = 0; chunk < kSlabs * kChunksASlab; ++chunk) {
+      if (first <= chunk && chunk < end) send_chunk(chunk / kChunksASlab, chunk % kChunksASlab * CHUNK);
+    }
+  }
+
+  // The chunks that fall to one step of the next tile.
+  KILN_DEVICE void send_during(int step) {
+    constexpr int kChunksAStep = kiln::cdiv(kSlabs * kChunksASlab, int{STEPS});
+    if (step * kChunksAStep < kSlabs * kChunksASlab) send(step * kChunksAStep, (step + 1) * kChunksAStep);
   }
 
   KILN_DEVICE void flush() const { kiln::await_store_reads<0>(); }
@@ -83,26 +90,47 @@ class Outbox {
   static constexpr int kRows = 16;
   static constexpr int kRowBytes = CHUNK * sizeof(O);
   static constexpr int kBuffers = OUTBOX_BYTES / (kRows * kRowBytes);
+  static constexpr int kChunksASlab = TILE_N / CHUNK;
+  static constexpr int kWordsASlab = kSumsASlab * sizeof(O) / 4;
 
   template <class Output>
-  static KILN_DEVICE void put_sixteen_columns(u32 buffer, int column, const float* values) {
-    const auto place = [&](int row, int offset) {
-      return buffer + kiln::swizzled<kRowBytes>(row % kRows, (column + offset) * sizeof(Output));
-    };
-    if constexpr (sizeof(Output) == 2) {
-      kiln::Matrices matrices;
+  static KILN_DEVICE u32 word(const float* values, int i) {
+    if constexpr (sizeof(Output) == 2)
+      return kiln::pack_pair<Output>(values[2 * i], values[2 * i + 1]);
+    else
+      return kiln::bit_cast<u32>(values[i]);
+  }
+
+  KILN_DEVICE void send_chunk(int slab, int column) {
+    const bool is_sender = kiln::lane_index() == 0;
+    const u32 buffer = buffers_ + sent_++ % kBuffers * (kRows * kRowBytes);
+    if (is_sender) kiln::await_store_reads<kBuffers - 1>();
+    __syncwarp();
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        matrices.words[i] = kiln::pack_pair<Output>(values[2 * i], values[2 * i + 1]);
+    for (int within = 0; within < CHUNK; within += 16)
+      put_sixteen_columns(buffer, within, &words_[slab][(column + within) * kWordsASlab / TILE_N]);
+    kiln::publish_to_tma();
+    __syncwarp();
+    if (is_sender) y_.store({origin_.batch, origin_.m + slab * wgmma::kRows, origin_.n + column}, buffer);
+  }
+
+  static KILN_DEVICE void put_sixteen_columns(u32 buffer, int column, const u32* words) {
+    const auto place = [&](int row, int offset) {
+      return buffer + kiln::swizzled<kRowBytes>(row % kRows, (column + offset) * sizeof(O));
+    };
+    if constexpr (sizeof(O) == 2) {
+      const kiln::Matrices matrices{{words[0], words[1], words[2], words[3]}};
       matrices.store(place(kiln::lane_index(), kiln::lane_index() / 16 * 8));
     } else {
 #pragma unroll
       for (int i = 0; i < 8; i += 2)
-        kiln::store_shared(place(wgmma::row(i), wgmma::column(i)), values[i], values[i + 1]);
+        kiln::store_shared(place(wgmma::row(i), wgmma::column(i)), words[i], words[i + 1]);
     }
   }
 
   const kiln::TensorMap& y_;
   u32 buffers_;
   u32 sent_ = 0;
+  Origin origin_ = {};
+  u32 words_[kSlabs][kWordsASlab] = {};
 };

@@ -57,17 +57,19 @@ KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorM
   Outbox outbox(y, shared.outboxes[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
     Consumer::Sums sums;
-    consumer.multiply(STEPS, sums);
+    consumer.multiply(STEPS, sums, [&](int step) {
+      if (STORES_LATE && number > 0) outbox.send_during(step);
+    });
     Values values;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) to_floats(sums[slab], values[slab]);
     if (Factors::are_needed(call)) shared.factors.apply(consumer, values, number);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      activate(call, values[slab]);
-      outbox.send({job.batch, job.m + consumer.first_row(slab), job.n}, values[slab]);
-    }
+    for (int slab = 0; slab < kSlabs; ++slab) activate(call, values[slab]);
+    outbox.hold({job.batch, job.m + consumer.first_row(0), job.n}, values);
+    if constexpr (!STORES_LATE) outbox.send();
   });
+  if constexpr (STORES_LATE) outbox.send();
   outbox.flush();
 }
 

@@ -195,13 +195,16 @@ class Consumer {
   // In the tile, along WGMMA's rows.
   KILN_DEVICE int first_row(int slab) const { return first_row_ + slab * wgmma::kRows; }
 
-  KILN_DEVICE void multiply(int steps, Sums& sums) {
+  // Unless the sums are PROMOTED, which leaves a consumer no idle time, `meanwhile` is called with each
+  // step's number while the tensor cores work on it.
+  template <class Work>
+  KILN_DEVICE void multiply(int steps, Sums& sums, Work meanwhile) {
 #pragma unroll
     for (int i = 0; i < kSlabs * kSumsASlab; ++i) sums[i / kSumsASlab][i % kSumsASlab] = 0;
     if constexpr (PROMOTED)
       sum_outside_wgmma(steps, sums);
     else
-      sum_inside_wgmma(steps, sums);
+      sum_inside_wgmma(steps, sums, meanwhile);
   }
 
  private:
@@ -224,7 +227,8 @@ class Consumer {
   }
 
   // A stage is handed back once the next one's instructions are queued, so the tensor cores never wait.
-  KILN_DEVICE void sum_inside_wgmma(int steps, Sums& sums) {
+  template <class Work>
+  KILN_DEVICE void sum_inside_wgmma(int steps, Sums& sums, Work meanwhile) {
     u32 previous = 0;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) wgmma::settle(sums[slab]);
@@ -238,6 +242,7 @@ class Consumer {
       wgmma::await<1>();
       if (step > 0) hand_back(previous);
       previous = cursor_.index;
+      meanwhile(step);
     }
     wgmma::await<0>();
     hand_back(previous);

@@ -1,9 +1,9 @@
 // y = a w^T on Hopper, for outputs with too few tiles to fill the GPU, such as those of decoding.
 //
-// The product is transposed: w supplies WGMMA's 64 rows, and a its width, which can be as little as 8. A
-// cluster has one tile, and each of its SPLITS blocks (or groups) sums a part of K. They leave their sums in
-// their own shared memory, and then each adds up a share of the tile from all of them, in a fixed order. So
-// there is no workspace, no atomic and no second launch.
+// Where the tile allows, the product is TRANSPOSED: w supplies WGMMA's 64 rows, and a its width, which can be
+// as little as 8. A cluster has one tile, and each of its SPLITS blocks (or groups) sums a part of K. They
+// leave their sums in their own shared memory, and then each adds up a share of the tile from all of them, in
+// a fixed order. So there is no workspace, no atomic and no second launch.
 #include "pipeline.cuh"
 
 using Team = kiln::Team<(SPLITS * kGroup > 1)>;
@@ -64,13 +64,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   if (threadIdx.x < kConsumerThreads) {
     Consumer::Sums sums;
-    consumer.multiply(job.end_step - job.first_step, sums);
+    consumer.multiply(job.end_step - job.first_step, sums, [](int) {});
     kiln::sync_first_threads<kConsumerThreads>();  // the sums take the stages' place
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
-      for (int i = 0; i < kSumsASlab; ++i)
-        shared.sums[wgmma::column(i)][consumer.first_row(slab) + wgmma::row(i)] = sums[slab][i];
+      for (int i = 0; i < kSumsASlab; ++i) {
+        const int row = consumer.first_row(slab) + wgmma::row(i);
+        (TRANSPOSED ? shared.sums[wgmma::column(i)][row] : shared.sums[row][wgmma::column(i)]) =
+            sums[slab][i];
+      }
     }
   } else if (is_producer) {
     producer.load(job);
@@ -79,9 +82,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     load_block_scales(call, job, shared.controls, cursor);
   }
   __syncwarp();
-  Team::publish_own();
+  Team::sync();
   add_up(call, job, split, shared);
-  // No block may end while another reads its sums.
-  Team::announce();
-  Team::await_members();
+  Team::leave();
 }

@@ -22,6 +22,7 @@ struct Team<false> {
   static KILN_DEVICE void await_members() {}
   static KILN_DEVICE void sync() { __syncthreads(); }
   static KILN_DEVICE void publish_own() { __syncthreads(); }
+  static KILN_DEVICE void leave() {}
 
   // The same place in a member's shared memory.
   template <class Value>
@@ -60,6 +61,16 @@ struct Team<true> {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
     __syncthreads();
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    announce(), await_members();
+#else
+    sync();
+#endif
+  }
+
+  // After the last read of a member's shared memory, which is gone once that member ends.
+  static KILN_DEVICE void leave() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
     announce(), await_members();
 #else
     sync();

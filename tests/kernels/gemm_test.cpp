@@ -122,11 +122,13 @@ using GemmOnHopper = GemmVariant;
 std::vector<std::vector<kiln_param>> parameters_for(std::string_view variant) {
   if (variant == "persistent") {
     return {{{"TILE_M", 64}, {"TILE_N", 80}, {"GROUP_M", 1}, {"GROUP_N", 1}},
-            {{"TILE_M", 64}, {"TILE_N", 96}, {"GROUP_M", 4}, {"GROUP_N", 2}, {"WHOLE_OUTBOX", 1}},
+            {{"TILE_M", 64}, {"TILE_N", 96}, {"GROUP_M", 4}, {"GROUP_N", 2}},
             {{"TILE_M", 128}, {"TILE_N", 160}, {"GROUP_M", 1}, {"GROUP_N", 2}, {"BAND", 8}},
             {{"TILE_M", 256}, {"TILE_N", 128}, {"GROUP_M", 2}, {"GROUP_N", 1}}};
   }
   return {{{"TILE_M", 16}, {"TILE_N", 256}, {"SPLITS", 3}, {"GROUP_N", 1}, {"BLOCKS_PER_SM", 1}},
+          {{"TILE_M", 128}, {"TILE_N", 80}, {"SPLITS", 2}, {"GROUP_N", 1}, {"BLOCKS_PER_SM", 1}},
+          {{"TILE_M", 64}, {"TILE_N", 48}, {"SPLITS", 3}, {"GROUP_N", 2}, {"BLOCKS_PER_SM", 2}},
           {{"TILE_M", 64}, {"TILE_N", 64}, {"SPLITS", 8}, {"GROUP_N", 1}, {"BLOCKS_PER_SM", 2}},
           {{"TILE_M", 128},
            {"TILE_N", 128},
@@ -143,6 +145,11 @@ TEST_P(GemmOnHopper, IsRightWithOtherTilesGroupsAndSplits) {
     check(
         {.m = m, .n = 1400, .k = 2200, .type = fp8(), .output = "f32", .scales = kBlocks, .params = params});
   }
+}
+
+// A tile's outputs leave during the next tile's steps, which here are fewer than its chunks.
+TEST_P(GemmOnHopper, IsRightWithManyTilesOfFewSteps) {
+  for (const int k : {8, 136}) check({.m = 2500, .n = 3000, .k = k});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,

@@ -1,0 +1,57 @@
+"""Times `gemm` with block scales against DeepGEMM. Needs `pip install torch sgl-deep-gemm`."""
+
+import argparse
+import statistics
+
+import deep_gemm
+import torch
+from peers import Op, copies_for, microseconds
+
+# DeepSeek-V3's. DeepGEMM takes seconds to compile for each, so only some values of M.
+WEIGHTS = ["256x7168", "512x7168", "2112x7168", "3072x1536", "4096x512", "7168x2048"]
+SHAPES = [f"{m}x{weight}" for weight in WEIGHTS for m in (16, 128, 1024, 8192)]
+
+
+def operand(copies: int, rows: int, k: int, rows_a_scale: int) -> tuple[torch.Tensor, torch.Tensor]:
+    values = torch.randn(copies, rows, k, device="cuda").to(torch.float8_e4m3fn)
+    return values, torch.rand(copies, -(-rows // rows_a_scale), k // 128, device="cuda") + 0.5
+
+
+def compare(gemm: Op, m: int, n: int, k: int) -> dict[str, float]:
+    copies = copies_for((m + n) * k)
+    (a, a_scales), (w, w_scales) = operand(copies, m, k, 1), operand(copies, n, k, 128)
+    ours, theirs = torch.empty(2, copies, m, n, device="cuda", dtype=torch.bfloat16)
+    as_they_need = [deep_gemm.get_mn_major_tma_aligned_tensor(each) for each in a_scales]
+    routes = {
+        "Kiln": lambda i: gemm(
+            a=a[i], w=w[i], y=ours[i], a_block_scales=a_scales[i], w_block_scales=w_scales[i]
+        ),
+        "DeepGEMM": lambda i: deep_gemm.fp8_gemm_nt(
+            (a[i], as_they_need[i]), (w[i], w_scales[i]), theirs[i]
+        ),
+    }
+    times = microseconds(routes, copies)
+    torch.testing.assert_close(ours[0], theirs[0], rtol=0.02, atol=0.01 * k**0.5)
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=SHAPES, help="as MxNxK")
+    deep_gemm.set_pdl(True)  # its launches may then overlap, as Kiln's do
+    gemm = Op("gemm")
+    ratios = []
+    for shape in parser.parse_args().shapes:
+        times = compare(gemm, *map(int, shape.split("x")))
+        ratios.append(times["DeepGEMM"] / times["Kiln"])
+        print(
+            f"{shape}: Kiln {times['Kiln']:.1f} us, DeepGEMM {times['DeepGEMM']:.1f} us,"
+            f" {ratios[-1]:.2f}x",
+            flush=True,
+        )
+    mean = statistics.geometric_mean(ratios)
+    print(f"{torch.cuda.get_device_name()}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+
+
+if __name__ == "__main__":
+    main()
