@@ -34,7 +34,7 @@ class Budget {
   bool is_a_time() const { return seconds_ < std::numeric_limits<double>::infinity(); }
 
  private:
-  static constexpr std::size_t kUsualShare = 10;
+  static constexpr std::size_t kUsualShare = 8;
   static constexpr std::size_t kFewestUsually = 32;
   static constexpr std::size_t kMostUsually = 200;
 
