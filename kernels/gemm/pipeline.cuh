@@ -42,6 +42,8 @@ struct Controls {
   struct alignas(8) Scales {
     float a[BLOCK_SCALED ? TILE_M : 1];
     float w[BLOCK_SCALED ? TILE_N / kRowsAScale : 1];
+    // Every reader arrives here. Racecheck does not follow one lane's arrival at `empty` for its whole warp.
+    kiln::Barrier used;
   };
 
   // By one thread, before the block and its group synchronise.
@@ -49,6 +51,7 @@ struct Controls {
     for (int i = 0; i < STAGES; ++i) {
       full[i].init(BLOCK_SCALED ? 1 + 32 : 1);
       empty[i].init(kGroup * kConsumerThreads / 32);
+      if (BLOCK_SCALED) scales[i].used.init(kConsumerThreads);
     }
     kiln::Barrier::publish();
   }
@@ -168,7 +171,7 @@ KILN_DEVICE void load_block_scales(const Call& call, const Job& job, Controls& c
   for (int step = job.first_step; step < job.end_step;
        ++step, cursor.advance(), a += call.a_scales_block, ++w) {
     Controls::Scales& scales = controls.scales[cursor.index];
-    controls.empty[cursor.index].await(cursor.lap ^ 1);
+    scales.used.await(cursor.lap ^ 1);
     const float* of_row = a;
 #pragma unroll 4
     for (int first = 0; first < TILE_M; first += 32, of_row += 32 * call.a_scales_row) {
@@ -286,7 +289,7 @@ class Consumer {
       else
         of_sums[i] = scales.a[first_row(slab) + wgmma::row(i)] * scales.w[i / 4 * 8 / kRowsAScale];
     }
-    if constexpr (BLOCK_SCALED) __syncwarp();
+    if (BLOCK_SCALED && slab == kSlabs - 1) controls_.scales[cursor_.index].used.arrive();
   }
 
   int first_row_;

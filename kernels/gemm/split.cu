@@ -23,6 +23,18 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
+KILN_DEVICE void put_down(const Consumer& consumer, const Consumer::Sums& sums, Shared& shared) {
+#pragma unroll
+  for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+    for (int i = 0; i < kSumsASlab; ++i) {
+      const int row = consumer.first_row(slab) + wgmma::row(i);
+      const int column = wgmma::column(i);
+      (TRANSPOSED ? shared.sums[column][row] : shared.sums[row][column]) = sums[slab][i];
+    }
+  }
+}
+
 KILN_DEVICE void add_up(const Call& call, Origin origin, int split, Shared& shared) {
   constexpr int kRunsARow = TILE_N / kRun;
   const int runs = static_cast<int>(min(i64{TILE_M}, call.M - origin.m)) * kRunsARow;
@@ -55,6 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const Job job{Member::origin(tile), STEPS * split / SPLITS, STEPS * (split + 1) / SPLITS};
   Producer producer(call, a, w, shared.stages, shared.controls);
   Consumer consumer(shared.stages, shared.controls);
+  const bool is_consumer = threadIdx.x < kConsumerThreads;
   const bool is_producer = threadIdx.x == kConsumerThreads;
 
   if (is_producer) producer.prefetch(job);
@@ -62,26 +75,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   kiln::Team<(kGroup > 1)>::publish_own();
   kiln::await_previous_kernel();
 
-  if (threadIdx.x < kConsumerThreads) {
-    Consumer::Sums sums;
+  Consumer::Sums sums;
+  if (is_consumer) {
     consumer.multiply(job.end_step - job.first_step, sums, [](int) {});
-    kiln::sync_first_threads<kConsumerThreads>();  // the sums take the stages' place
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-#pragma unroll
-      for (int i = 0; i < kSumsASlab; ++i) {
-        const int row = consumer.first_row(slab) + wgmma::row(i);
-        (TRANSPOSED ? shared.sums[wgmma::column(i)][row] : shared.sums[row][wgmma::column(i)]) =
-            sums[slab][i];
-      }
-    }
   } else if (is_producer) {
     producer.load(job);
   } else if (BLOCK_SCALED && kiln::wave_index() == kConsumerThreads / 32 + 1) {
     Cursor cursor;
     load_block_scales(call, job, shared.controls, cursor);
   }
-  __syncwarp();
+  __syncthreads();  // the sums take the stages' place
+  if (is_consumer) put_down(consumer, sums, shared);
   Team::sync();
   add_up(call, job, split, shared);
   Team::leave();

@@ -53,12 +53,6 @@ class Barrier {
   u64 state_;
 };
 
-// Among the block's first THREADS, a whole number of warps.
-template <int THREADS>
-KILN_DEVICE void sync_first_threads() {
-  asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
-}
-
 // A launch with `overlap` may start while the stream's previous kernel runs. It must call this before it
 // reads or writes global memory; the next kernel may then start in turn.
 KILN_DEVICE void await_previous_kernel() {
