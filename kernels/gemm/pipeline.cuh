@@ -13,6 +13,7 @@
 #include "call.cuh"
 #include "kiln/nvidia/tma.cuh"
 #include "kiln/nvidia/wgmma.cuh"
+#include "kiln/overlap.cuh"
 #include "kiln/team.cuh"
 
 namespace wgmma = kiln::wgmma;

@@ -29,12 +29,22 @@ KILN_DEVICE Value gather_waves(Value value, int speaker, Value spare) {
 // Gives every thread the result.
 template <int THREADS, class Value, class Op>
 KILN_DEVICE Value block_reduce(Value value, Op op, Value identity) {
+  if constexpr (THREADS == kWaveSize) return __syncthreads(), whole_wave(value, op);
   return whole_wave(gather_waves<THREADS>(whole_wave(value, op), 0, identity), op);
 }
 
 template <int THREADS, class Value>
 KILN_DEVICE Value block_sum(Value value) {
   return block_reduce<THREADS>(value, Sum{}, Value{0});
+}
+
+// For work that takes either an aligned group of a wave's LANES, or a whole block of so many threads.
+template <int LANES, class Value, class Op>
+KILN_DEVICE Value group_reduce(Value value, Op op, Value identity) {
+  if constexpr (LANES > kWaveSize)
+    return block_reduce<LANES>(value, op, identity);
+  else
+    return wave_reduce<LANES>(value, op);
 }
 
 template <class Value>

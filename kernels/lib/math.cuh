@@ -15,6 +15,8 @@ KILN_DEVICE constexpr Integer cdiv(Integer dividend, Integer divisor) {
 }
 
 KILN_DEVICE int bit_width(u32 value) { return 32 - __clz(static_cast<int>(value)); }
+KILN_DEVICE int bit_width(u64 value) { return 64 - __clzll(static_cast<i64>(value)); }
+KILN_DEVICE int next_pow2(int value) { return value <= 1 ? 1 : 1 << bit_width(static_cast<u32>(value - 1)); }
 
 // Within 2 ulp. A subnormal result may become zero.
 KILN_DEVICE float fast_exp2(float x) {

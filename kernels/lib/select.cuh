@@ -1,100 +1,166 @@
-// Weighted radix selection by a block: how far down a set of keys must one go to collect a given weight?
-// With weights of 1 that is the k-th largest key; with probabilities, the edge of a nucleus.
+// Weighted radix selection by a block or a team: how far down a set of keys must one go to collect a given
+// weight? With weights of 1 that is the k-th largest key; with probabilities, the edge of a nucleus.
 //
-// Each pass spreads the range still in doubt over a histogram and keeps the bin where the running weight
-// reaches the target, so four passes always suffice. Weights are integers: the order of adding is immaterial.
+// Each pass spreads the range still in doubt over a histogram, and keeps the bin where the running weight
+// reaches the target. Weights are integers: the order of adding is immaterial.
 #pragma once
 
-#include "kiln/block.cuh"
 #include "kiln/math.cuh"
+#include "kiln/team.cuh"
 
 namespace kiln {
 
-constexpr int kSelectBits = 10;
-constexpr int kSelectBins = 1 << kSelectBits;
-
-// Lives in shared memory. 64-bit sums are kept as halves, since only 32-bit atomics are fast there.
-struct SelectScratch {
-  u32 low_halves[kSelectBins];
-  u32 high_halves[kSelectBins];
-  u32 found_bin;
-  u64 found_before;
-  u64 found_through;
-
-  template <class Weight>
-  KILN_DEVICE void clear(int bin) {
-    low_halves[bin] = 0;
-    if constexpr (sizeof(Weight) == 8) high_halves[bin] = 0;
-  }
-
-  KILN_DEVICE void add(u32 bin, u32 weight) { atomicAdd(&low_halves[bin], weight); }
-  KILN_DEVICE void add(u32 bin, u64 weight) {
-    const u32 low = static_cast<u32>(weight);
-    const u32 carry = atomicAdd(&low_halves[bin], low) > ~low ? 1 : 0;
-    const u32 high = static_cast<u32>(weight >> 32) + carry;
-    if (high != 0) atomicAdd(&high_halves[bin], high);
-  }
-
-  template <class Weight>
-  KILN_DEVICE Weight get(int bin) const {
-    if constexpr (sizeof(Weight) == 8) return u64{high_halves[bin]} << 32 | low_halves[bin];
-    return low_halves[bin];
-  }
-};
-
-struct KeyRange {
-  u32 low;
-  u32 high;  // inclusive
-};
-
 template <class Weight>
+struct Bin;
+
+template <>
+struct Bin<u32> {
+  KILN_DEVICE void add(u32 weight) { atomicAdd(&sum, weight); }
+  KILN_DEVICE u32 get() const { return sum; }
+
+  u32 sum;
+};
+
+// Kept as halves, since only 32-bit atomics are fast in shared memory.
+template <>
+struct Bin<u64> {
+  KILN_DEVICE void add(u64 weight) {
+    const u32 low = static_cast<u32>(weight);
+    const u32 carry = atomicAdd(&low_half, low) > ~low ? 1 : 0;
+    const u32 high = static_cast<u32>(weight >> 32) + carry;
+    if (high != 0) atomicAdd(&high_half, high);
+  }
+  KILN_DEVICE u64 get() const { return u64{high_half} << 32 | low_half; }
+
+  u32 low_half;
+  u32 high_half;
+};
+
+// Lives in shared memory.
+template <class Weight, int BITS = 10>
+struct alignas(16) Histogram {
+  Bin<Weight> bins[1 << BITS];
+  Weight found_before;
+  Weight found_through;
+  u32 found_bin;
+};
+
+template <class Key>
+struct Range {
+  Key low;
+  Key high;  // inclusive
+};
+
+using KeyRange = Range<u32>;
+
+// The least range that covers every thread's. An empty one is {the greatest key, 0}.
+template <int THREADS, class Key>
+KILN_DEVICE Range<Key> block_span(Range<Key> own) {
+  return {~block_reduce<THREADS>(~own.low, Max{}, Key{0}), block_reduce<THREADS>(own.high, Max{}, Key{0})};
+}
+
+template <class Weight, class Key = u32>
 struct Cut {
-  u32 key;
+  Key key;
   Weight weight;  // of the items with that key or a larger one
 };
 
-// The largest key at which the weight reaches `target` (at least 1), or `range.low` if it never does.
-// The search stops early, at a lower key, once the weight down to there is at most `enough`.
-// `for_each(low, visit)` has the block call `visit(key, weight)` once for every item whose key is at least
-// `low`. It may visit others too; those outside `range` are ignored.
-template <int THREADS, class Weight, class ForEach>
-KILN_DEVICE Cut<Weight> select_cut(SelectScratch& scratch, KeyRange range, Weight target, Weight enough,
-                                   ForEach for_each) {
-  static_assert(kSelectBins % THREADS == 0, "threads share the bins equally");
-  constexpr int kBinsEach = kSelectBins / THREADS;
-  const int first_bin = static_cast<int>(threadIdx.x) * kBinsEach;
-  Weight above = 0;
-#pragma unroll 1
-  while (true) {
-    const int shift = max(bit_width(range.high - range.low) - kSelectBits, 0);
-    for (int i = 0; i < kBinsEach; ++i) scratch.clear<Weight>(first_bin + i);
-    __syncthreads();
-    for_each(range.low, [&](u32 key, Weight weight) {
-      if (key >= range.low && key <= range.high) scratch.add((range.high - key) >> shift, weight);
-    });
-    __syncthreads();
+// The passes, one at a time. Every thread of the team makes every call.
+template <class Team, int THREADS, class Key, class Weight, int BITS>
+class Selection {
+ public:
+  // A cluster takes turns between two histograms, since members may still be reading the last.
+  KILN_DEVICE explicit Selection(Histogram<Weight, BITS>* histograms) : histograms_(histograms) {}
 
-    Weight mine = 0;
-    for (int i = 0; i < kBinsEach; ++i) mine += scratch.get<Weight>(first_bin + i);
-    const Prefix<Weight> prefix = block_prefix_sum<THREADS>(mine);
-    if (above + prefix.total < target) return {range.low, above + prefix.total};
-    Weight before = above + prefix.before;
+  KILN_DEVICE void start(Range<Key> keys) { range = keys, above = {}; }
+
+  // Returns the weight from range.low up. `for_each(low, visit)` has the team call `visit(key, weight)` once
+  // for every item whose key is at least `low`. It may visit others too; those outside the range are ignored.
+  template <class ForEach>
+  KILN_DEVICE Weight tally(ForEach for_each) {
+    if constexpr (Team::kIsCluster) turn_ ^= 1;
+    Bin<Weight>* bins = histograms_[turn_].bins;
+    shift_ = max(bit_width(range.high - range.low) - BITS, 0);
+#pragma unroll
+    for (int i = 0; i < kBinsEach; ++i) bins[first_bin() + i] = {};
+    __syncthreads();
+    for_each(range.low, [&](Key key, Weight weight) {
+      if (key >= range.low && key <= range.high) bins[(range.high - key) >> shift_].add(weight);
+    });
+    Team::sync();
+
+    Weight sum = {};
+#pragma unroll
     for (int i = 0; i < kBinsEach; ++i) {
-      const Weight through = before + scratch.get<Weight>(first_bin + i);
-      if (before < target && through >= target) {
-        scratch.found_bin = first_bin + i;
-        scratch.found_before = before;
-        scratch.found_through = through;
+      mine_[i] = in_whole_team(bins[first_bin() + i]);
+      sum = sum + mine_[i];
+    }
+    const Prefix<Weight> prefix = block_prefix_sum<THREADS>(sum);
+    before_mine_ = above + prefix.before;
+    return above + prefix.total;
+  }
+
+  // Narrows the range to the first bin through which the weight is `enough`, and returns that weight.
+  // What tally() returned must be enough, and `above` not.
+  template <class Enough>
+  KILN_DEVICE Weight descend(Enough enough) {
+    Histogram<Weight, BITS>& histogram = histograms_[turn_];
+    Weight before = before_mine_;
+#pragma unroll
+    for (int i = 0; i < kBinsEach; ++i) {
+      const Weight through = before + mine_[i];
+      if (!enough(before) && enough(through)) {
+        histogram.found_bin = first_bin() + i;
+        histogram.found_before = before;
+        histogram.found_through = through;
       }
       before = through;
     }
     __syncthreads();
+    above = histogram.found_before;
+    range.high -= Key{histogram.found_bin} << shift_;
+    range.low = range.high - min(range.high - range.low, (Key{1} << shift_) - 1);
+    return histogram.found_through;
+  }
 
-    const auto through = static_cast<Weight>(scratch.found_through);
-    above = static_cast<Weight>(scratch.found_before);
-    range.high -= scratch.found_bin << shift;
-    range.low = range.high - min(range.high - range.low, (1u << shift) - 1);
-    if (range.low == range.high || through <= enough) return {range.low, through};
+  Range<Key> range = {};
+  Weight above = {};  // of the items that were in the range, and are now above it
+
+ private:
+  static_assert((1 << BITS) % THREADS == 0, "threads share the bins equally");
+  static constexpr int kBinsEach = (1 << BITS) / THREADS;
+
+  static KILN_DEVICE int first_bin() { return static_cast<int>(threadIdx.x) * kBinsEach; }
+
+  static KILN_DEVICE Weight in_whole_team(Bin<Weight>& bin) {
+    Weight sum = {};
+#pragma unroll
+    for (int member = 0; member < kMaxTeamSize; ++member) {
+      if (member < Team::size()) sum = sum + Team::in_member(member, bin).get();
+    }
+    return sum;
+  }
+
+  Histogram<Weight, BITS>* histograms_;
+  int turn_ = 0;
+  int shift_ = 0;
+  Weight mine_[kBinsEach] = {};
+  Weight before_mine_ = {};
+};
+
+// The largest key at which the weight reaches `target` (at least 1), or `range.low` if it never does. The
+// search stops early, at a lower key, once the weight down to there is at most `tolerated`. By one block.
+template <int THREADS, class Key, class Weight, int BITS, class ForEach>
+KILN_DEVICE Cut<Weight, Key> select_cut(Histogram<Weight, BITS>& histogram, Range<Key> range, Weight target,
+                                        Weight tolerated, ForEach for_each) {
+  Selection<Team<false>, THREADS, Key, Weight, BITS> selection(&histogram);
+  selection.start(range);
+#pragma unroll 1
+  while (true) {
+    if (const Weight total = selection.tally(for_each); total < target) return {range.low, total};
+    const Weight through = selection.descend([&](Weight weight) { return weight >= target; });
+    if (selection.range.low == selection.range.high || through <= tolerated)
+      return {selection.range.low, through};
   }
 }
 

@@ -15,6 +15,8 @@ struct Team;
 
 template <>
 struct Team<false> {
+  static constexpr bool kIsCluster = false;
+
   static KILN_DEVICE u32 index() { return blockIdx.x; }
   static KILN_DEVICE int size() { return 1; }
   static KILN_DEVICE int rank() { return 0; }
@@ -34,6 +36,8 @@ struct Team<false> {
 #if KILN_CUDA && __CUDA_ARCH__ >= 900
 template <>
 struct Team<true> {
+  static constexpr bool kIsCluster = true;
+
   static KILN_DEVICE u32 index() {
     u32 value;
     asm("mov.u32 %0, %%clusterid.x;" : "=r"(value));
@@ -86,17 +90,29 @@ struct Team<true> {
 };
 #endif
 
-// The sum over every thread of every member, for all of them. For integers.
-template <class Team, int THREADS, class Value>
-KILN_DEVICE Value team_sum(Value value) {
-  __shared__ Value of_member[kMaxTeamSize];
-  Team::announce();
-  value = block_sum<THREADS>(value);
+// Folds the members' values in the order of their ranks, for every thread. A block's threads give one value.
+// Members must have announced themselves since they last did this.
+template <class Team, class Value, class Op>
+KILN_DEVICE Value fold_members(const Value& of_block, Op op) {
   Team::await_members();
+  if constexpr (!Team::kIsCluster) return of_block;
+  __shared__ Value of_member[kMaxTeamSize];
   if (static_cast<int>(threadIdx.x) < Team::size())
-    Team::in_member(threadIdx.x, of_member[Team::rank()]) = value;
+    Team::in_member(threadIdx.x, of_member[Team::rank()]) = of_block;
   Team::sync();
-  return block_sum<THREADS>(static_cast<int>(threadIdx.x) < Team::size() ? of_member[threadIdx.x] : Value{0});
+  Value result = of_member[0];
+#pragma unroll
+  for (int member = 1; member < kMaxTeamSize; ++member) {
+    if (member < Team::size()) result = op(result, of_member[member]);
+  }
+  return result;
+}
+
+// Over every thread of every member, for all of them.
+template <class Team, int THREADS, class Value, class Op>
+KILN_DEVICE Value team_reduce(Value value, Op op, Value identity) {
+  Team::announce();
+  return fold_members<Team>(block_reduce<THREADS>(value, op, identity), op);
 }
 
 }  // namespace kiln

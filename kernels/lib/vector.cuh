@@ -1,47 +1,103 @@
-// Sixteen bytes of floats, moved by one instruction.
+// Neighbouring elements that one instruction moves, or a few: sixteen bytes of them, unless COUNT is given.
 #pragma once
 
 namespace kiln {
 
 // Held as words, so that narrow elements stay packed in registers until they are used.
-template <class Element>
-struct alignas(16) Vector {
-  static_assert(sizeof(Element) == 2 || sizeof(Element) == 4, "a Vector holds 16-bit or 32-bit floats");
-  static constexpr int kSize = 16 / sizeof(Element);
+template <class Element, int COUNT = 16 / sizeof(Element)>
+struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vector {
+  static_assert(sizeof(Element) <= 4 && COUNT * sizeof(Element) % 4 == 0, "a Vector is made of whole words");
+  static constexpr int kSize = COUNT;
+  static constexpr int kInAWord = 4 / sizeof(Element);
+  static constexpr int kWords = COUNT / kInAWord;
 
-  u32 words[4];
+  u32 words[kWords];
 
   static KILN_DEVICE bool can_load(const Element* address) {
-    return reinterpret_cast<u64>(address) % 16 == 0;
+    return reinterpret_cast<u64>(address) % alignof(Vector) == 0;
   }
 
-  // From aligned global memory that the kernel does not write.
+  // From aligned global memory.
   static KILN_DEVICE Vector load(const Element* address) {
-    Vector vector;
 #if KILN_CUDA
-    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
-        : "=r"(vector.words[0]), "=r"(vector.words[1]), "=r"(vector.words[2]), "=r"(vector.words[3])
-        : "l"(address));
-#else
-    vector = *reinterpret_cast<const Vector*>(address);
+    // Volatile, so that it stays behind await_previous_kernel().
+    if constexpr (kWords % 4 == 0) {
+      Vector vector;
+#pragma unroll
+      for (int i = 0; i < kWords; i += 4) {
+        u32* four = vector.words + i;
+        asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+                     : "l"(address + i * kInAWord));
+      }
+      return vector;
+    }
 #endif
-    return vector;
+    return *reinterpret_cast<const Vector*>(address);
   }
 
   // From any address; elements from `count` on are not read, and become `fill`.
   static KILN_DEVICE Vector load_first(const Element* address, int count, Element fill) {
-    Element elements[kSize];
+    Element elements[COUNT];
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) elements[i] = i < count ? address[i] : fill;
+    for (int i = 0; i < COUNT; ++i) elements[i] = i < count ? address[i] : fill;
     return bit_cast<Vector>(elements);
   }
 
-  KILN_DEVICE float operator[](int i) const {
-    if constexpr (sizeof(Element) == 4) {
-      return bit_cast<Element>(words[i]);
-    } else {
-      return bit_cast<Element>(static_cast<u16>(words[i / 2] >> (i % 2 * 16)));
+  // From place `start` of a row, at any alignment. Places outside [0, size) are not read, and become `fill`.
+  static KILN_DEVICE Vector load_within(const Element* row, int start, int size, Element fill) {
+    if (is_whole(row, start, size)) return load(row + start);
+    Element elements[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) elements[i] = is_within(start + i, size) ? row[start + i] : fill;
+    return bit_cast<Vector>(elements);
+  }
+
+  KILN_DEVICE void store_within(Element* row, int start, int size) const {
+    if (is_whole(row, start, size)) {
+      *reinterpret_cast<Vector*>(row + start) = *this;
+      return;
     }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      if (is_within(start + i, size)) row[start + i] = at(i);
+    }
+  }
+
+  // Element i is the float `value(i)`, rounded.
+  template <class Value>
+  static KILN_DEVICE Vector of(Value value) {
+    Vector vector = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      if constexpr (kInAWord == 1)
+        vector.words[i] = bit_cast<u32>(Element(value(i)));
+      else if constexpr (kInAWord == 4)
+        vector.words[i / 4] |= u32{Element(value(i)).bits} << (i % 4 * 8);
+      else if (i % 2 == 0)
+        vector.words[i / 2] = pack_pair<Element>(value(i), value(i + 1));
+    }
+    return vector;
+  }
+
+  KILN_DEVICE Element at(int i) const {
+    if constexpr (kInAWord == 1)
+      return bit_cast<Element>(words[i]);
+    else if constexpr (kInAWord == 2)
+      return bit_cast<Element>(static_cast<u16>(words[i / 2] >> (i % 2 * 16)));
+    else
+      return bit_cast<Element>(static_cast<u8>(words[i / 4] >> (i % 4 * 8)));
+  }
+
+  KILN_DEVICE float operator[](int i) const { return at(i); }
+
+ private:
+  static KILN_DEVICE bool is_within(int place, int size) {
+    return static_cast<u32>(place) < static_cast<u32>(size);
+  }
+
+  static KILN_DEVICE bool is_whole(const Element* row, int start, int size) {
+    return start >= 0 && start + COUNT <= size && can_load(row + start);
   }
 };
 

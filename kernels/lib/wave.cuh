@@ -44,6 +44,22 @@ KILN_DEVICE Value shuffle_xor(Value value, int mask) {
 // Bit i is lane i's vote.
 KILN_DEVICE u64 ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
 
+KILN_DEVICE int first_lane(u64 lanes) { return __ffsll(static_cast<i64>(lanes)) - 1; }
+KILN_DEVICE int count_lower_lanes(u64 lanes) { return __popcll(lanes & ((1ull << lane_index()) - 1)); }
+
+// The lanes that agree with this one in the low BITS of their values.
+template <int BITS>
+KILN_DEVICE u64 lanes_alike(u32 value) {
+  u64 alike = ballot(true);
+#pragma unroll
+  for (int bit = 0; bit < BITS; ++bit) {
+    const bool is_set = (value >> bit & 1) != 0;
+    const u64 set = ballot(is_set);
+    alike &= is_set ? set : ~set;
+  }
+  return alike;
+}
+
 // Reduces each aligned group of LANES lanes in a fixed order, and gives all of them the result.
 template <int LANES = kWaveSize, class Value, class Op>
 KILN_DEVICE Value wave_reduce(Value value, Op op) {

@@ -83,10 +83,7 @@ struct Region {
 };
 
 KILN_DEVICE float largest_among_lanes(float size) {
-  if constexpr (LANES == THREADS)
-    return kiln::block_reduce<THREADS>(size, kiln::Max{}, 0.0f);
-  else
-    return kiln::wave_reduce<LANES>(size, kiln::Max{});
+  return kiln::group_reduce<LANES>(size, kiln::Max{}, 0.0f);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)

@@ -1,4 +1,4 @@
-// The tokens of a row that are still in the running, as (ordered key of the logit, token) pairs.
+// The tokens of a row that are still in the running, as (ordered key of the value, token) pairs.
 //
 // They are read from the row, skipping the segments whose top is too low, until few enough are left to be
 // listed in shared memory. They are visited in no particular order.
@@ -25,10 +25,10 @@ struct CandidateScratch {
   };
 };
 
-// A bit for each logit in this lane's slice of a tile that is at least `lowest`.
-template <class Logit>
-KILN_OUTLINED u32 slice_hits(Row<Logit> row, int start, float lowest) {
-  const Slice<Logit> slice = row.load(start);
+// A bit for each value in this lane's slice of a tile that is at least `lowest`.
+template <class Row>
+KILN_OUTLINED u32 slice_hits(Row row, int start, float lowest) {
+  const auto slice = row.load(start);
   u32 hits = 0;
 #pragma unroll
   for (int i = 0; i < kSliceSize; ++i) hits |= slice[i] >= lowest ? 1u << i : 0u;
@@ -36,10 +36,10 @@ KILN_OUTLINED u32 slice_hits(Row<Logit> row, int start, float lowest) {
 }
 
 // Every thread of the block makes every call.
-template <class Logit, int THREADS>
+template <class Row, int THREADS>
 class Candidates {
  public:
-  KILN_DEVICE Candidates(const Row<Logit>& row, const Summary& summary, CandidateScratch& scratch)
+  KILN_DEVICE Candidates(const Row& row, const Summary& summary, CandidateScratch& scratch)
       : row_(row), summary_(summary), scratch_(scratch) {}
 
   KILN_DEVICE bool listed() const { return count_ <= kListCapacity; }
@@ -67,7 +67,7 @@ class Candidates {
     });
   }
 
-  // Gives a group of lanes the start of each tile that may hold a logit from `floor` up, in this block's
+  // Gives a group of lanes the start of each tile that may hold a value from `floor` up, in this block's
   // share of the team's segments.
   template <class Team = kiln::Team<false>, class Visit>
   KILN_DEVICE void for_each_tile(u32 floor, Visit visit) const {
@@ -88,7 +88,7 @@ class Candidates {
     for_each_tile(floor, [&](int start) {
 #pragma unroll 1
       for (u32 hits = slice_hits(row_, start, from_ordered_key(floor)); hits != 0; hits &= hits - 1) {
-        const int token = start + Slice<Logit>::place(__ffs(static_cast<int>(hits)) - 1);
+        const int token = start + place_in_tile(__ffs(static_cast<int>(hits)) - 1);
         visit(Candidate{ordered_key(row_[token]), token});
       }
     });
@@ -106,7 +106,7 @@ class Candidates {
     return static_cast<int>(scratch_.live_count);
   }
 
-  Row<Logit> row_;
+  Row row_;
   const Summary& summary_;
   CandidateScratch& scratch_;
   u32 count_ = ~0u;

@@ -1,4 +1,4 @@
-// Sampling without top-k, by rejection: draw from the whole softmax until a token passes the filters.
+// Sampling without top-k, by rejection: draw from the whole row until a token passes the filters.
 //
 // A wave makes a proposal by choosing a segment from the summary and racing that segment's tokens. The
 // summary also bounds the mass above a proposal from both sides, which settles most of them without
@@ -6,27 +6,26 @@
 // that look when one is needed.
 #pragma once
 
-#include "filters.cuh"
 #include "race.cuh"
+#include "threshold.cuh"
 
 namespace kiln::sampling {
 
 constexpr int kMaxProposals = 32;
 
 // Every thread of the team calls first_kept(), or none does.
-template <class Logit, int THREADS, class Team>
+template <class Row, int THREADS, class Team>
 class Proposals {
  public:
-  KILN_DEVICE Proposals(const Row<Logit>& row, const Summary& summary, const Softmax& softmax,
-                        u64* cumulative)
-      : row_(row), summary_(summary), softmax_(softmax), cumulative_(cumulative) {
+  KILN_DEVICE Proposals(const Row& row, const Summary& summary, const Masses& masses, u64* cumulative)
+      : row_(row), summary_(summary), masses_(masses), cumulative_(cumulative) {
     const int each = cdiv(row.segments, THREADS);
     const int begin = static_cast<int>(threadIdx.x) * each;
     const int end = min(begin + each, row.segments);
     u64 mine = 0;
 #pragma unroll 1
     for (int s = begin; s < end; ++s) {
-      mine += softmax.to_mass(summary.weight[s] * softmax.weight(summary.top[s]));
+      mine += masses.to_mass(summary.weight[s] * masses.carried_from(summary.top[s]));
       cumulative[s] = mine;
     }
     const Prefix<u64> prefix = block_prefix_sum<THREADS>(mine);
@@ -39,7 +38,7 @@ class Proposals {
   KILN_DEVICE u64 row_mass() const { return row_mass_; }
 
   // The first proposal that passes, or -1. `floor` rises past each that fails, since no lower key can pass.
-  KILN_DEVICE int first_kept(const Candidates<Logit, THREADS>& candidates, const Filters& filters,
+  KILN_DEVICE int first_kept(const Candidates<Row, THREADS>& candidates, const Filters& filters,
                              const Noise& noise, u32& floor) const {
     __shared__ Candidate batch[kBatch];
 #pragma unroll 1
@@ -80,29 +79,28 @@ class Proposals {
     const int begin = segment_at(__umul64hi(noise.bits(indices).low(), row_mass_)) * row_.segment_size;
     const int end = min(begin + row_.segment_size, row_.size);
     u64 best = 0;
-    float best_logit = 0.0f;
+    float best_value = 0.0f;
 #pragma unroll 1
     for (int quad = begin + 4 * lane_index(); quad < end; quad += 4 * kWaveSize) {
-      float logits[4];
+      float values[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) logits[i] = quad + i < end ? row_[quad + i] : -infinity();
+      for (int i = 0; i < 4; ++i) values[i] = quad + i < end ? row_[quad + i] : -infinity();
       const RandomBits bits = noise.bits(indices + 1 + (quad - begin) / 4u);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const u64 entry = race_entry(race_score(softmax_.log_weight(logits[i]), bits, i), quad + i);
-        if (logits[i] > -infinity() && entry > best) {
+        const u64 entry = race_entry(race_score(masses_.log2_weight(values[i]), bits, i), quad + i);
+        if (can_be_drawn(values[i]) && entry > best) {
           best = entry;
-          best_logit = logits[i];
+          best_value = values[i];
         }
       }
     }
-    if (whole_wave(best, Max{}) == best) result = {ordered_key(best_logit), winner(best)};
+    if (whole_wave(best, Max{}) == best) result = {ordered_key(best_value), winner(best)};
   }
 
-  KILN_DEVICE bool passes(u32 key, const Candidates<Logit, THREADS>& candidates,
-                          const Filters& filters) const {
-    const float logit = from_ordered_key(key);
-    if (!filters.passes_min_p(softmax_.log_weight(logit))) return false;
+  KILN_DEVICE bool passes(u32 key, const Candidates<Row, THREADS>& candidates, const Filters& filters) const {
+    const float value = from_ordered_key(key);
+    if (!masses_.has_share_of_top(value, filters.least_share())) return false;
     if (!filters.has_top_p()) return true;
     const u64 limit = filters.mass_limit(row_mass_);
 
@@ -110,8 +108,8 @@ class Proposals {
     u64 at_least = 0;
     u64 at_most = 0;
     block_for_each<THREADS>(row_.segments, [&](int s) {
-      if (summary_.top[s] > logit) {
-        at_least += softmax_.mass(summary_.top[s]);
+      if (summary_.top[s] > value) {
+        at_least += masses_.mass(summary_.top[s]);
         at_most += cumulative_[s] - (s > 0 ? cumulative_[s - 1] : 0);
       }
     });
@@ -122,16 +120,16 @@ class Proposals {
     u64 above = 0;
     candidates.template for_each_tile<Team>(key + 1, [&](int start) {
       const auto weight_if_above = [&](float other) {
-        return softmax_.weight(other > logit ? other : -infinity());
+        return masses_.weight(other > value ? other : -infinity());
       };
-      above += softmax_.to_mass(row_.load(start).sum(weight_if_above));
+      above += masses_.to_mass(row_.load(start).sum(weight_if_above));
     });
-    return team_sum<Team, THREADS>(above) < limit;
+    return team_reduce<Team, THREADS>(above, Sum{}, 0ull) < limit;
   }
 
-  const Row<Logit>& row_;
+  const Row& row_;
   const Summary& summary_;
-  const Softmax& softmax_;
+  const Masses& masses_;
   const u64* cumulative_;
   u64 row_mass_;
 };

@@ -14,8 +14,8 @@ KILN_DEVICE u64 race_entry(float score, int token) {
 KILN_DEVICE int winner(u64 entry) { return static_cast<int>(~static_cast<u32>(entry)); }
 
 // One block of random bits serves four neighbouring tokens.
-KILN_DEVICE float race_score(float log_weight, const RandomBits& bits, int token) {
-  return log_weight - fast_log2(exponential(bits.word(token & 3)));
+KILN_DEVICE float race_score(float log2_weight, const RandomBits& bits, int token) {
+  return log2_weight - fast_log2(exponential(bits.word(token & 3)));
 }
 
 }  // namespace kiln::sampling

@@ -1,14 +1,14 @@
-// The one pass over a whole row, which leaves each segment's largest logit and weight in shared memory.
+// The one pass over a whole row, which leaves each segment's largest value and weight in shared memory.
 #pragma once
 
 #include "kiln/team.cuh"
 #include "row.cuh"
-#include "softmax.cuh"
+#include "weights.cuh"
 
 namespace kiln::sampling {
 
 struct Summary {
-  float top[kMaxSegments];     // -inf where a segment has nothing to draw
+  float top[kMaxSegments];     // leaving out NaN
   float weight[kMaxSegments];  // the segment's sum, relative to its own top
 };
 
@@ -17,15 +17,16 @@ struct RunningSummary {
   float top = -infinity();
   float weight = 0.0f;
 
-  template <class Logit>
-  KILN_DEVICE void add(const Slice<Logit>& slice, bool weigh, float sharpness) {
+  template <class Element>
+  KILN_DEVICE void add(const Slice<Element>& slice, bool weigh, float sharpness) {
     float new_top = top;
 #pragma unroll
     for (int i = 0; i < kSliceSize; ++i) new_top = fmaxf(new_top, slice[i]);
     new_top = wave_reduce<kGroupLanes>(new_top, Max{});
     if (weigh) {
-      const auto weight_of = [&](float logit) { return relative_weight(logit, new_top, sharpness); };
-      weight = fmaf(weight, weight_of(top), slice.sum(weight_of));
+      const Scale scale(new_top, sharpness);
+      weight =
+          fmaf(weight, scale.carried_from(top), slice.sum([&](float value) { return scale.weight(value); }));
     }
     top = new_top;
   }
@@ -33,8 +34,8 @@ struct RunningSummary {
 
 // Fills every member's summary; weights only if `weigh`. Each group of lanes keeps DEPTH tiles in flight.
 // A segment's additions have a fixed order, so the result does not depend on who computed it.
-template <class Team, int THREADS, int DEPTH, class Logit>
-KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, Summary& summary) {
+template <class Team, int THREADS, int DEPTH, class Row>
+KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, Summary& summary) {
   const int groups = Team::size() * (THREADS / kGroupLanes);
   const int waves_first_group = (Team::rank() * THREADS + wave_index() * kWaveSize) / kGroupLanes;
   const int group_in_wave = lane_index() / kGroupLanes;
@@ -49,7 +50,7 @@ KILN_DEVICE void summarise(const Row<Logit>& row, bool weigh, float sharpness, S
     RunningSummary running[DEPTH];
 #pragma unroll 1
     for (int offset = 0; offset < row.segment_size; offset += kTileSize) {
-      Slice<Logit> slices[DEPTH];
+      decltype(row.load(0)) slices[DEPTH];
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {
         const int segment = first + d * groups;

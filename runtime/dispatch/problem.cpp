@@ -41,7 +41,12 @@ void Problem::learn(std::size_t position, const Layout& layout) {
 
 void Problem::assume_extent(std::int64_t extent) {
   for (const Dimension& dimension : module_.dimensions) {
-    if (frame_[dimension.slot] == kUnbound) frame_[dimension.slot] = extent;
+    // One that only absent tensors have is 0, as it will be in the call.
+    bool is_absent = module_.fallback_for(dimension.slot) == 0;
+    for (std::size_t i = 0; i < module_.args.size(); ++i)
+      is_absent = is_absent && !(has_tensor(i) &&
+                                 std::ranges::count(module_.args[i].axes, dimension.slot, &Axis::slot) > 0);
+    if (frame_[dimension.slot] == kUnbound) frame_[dimension.slot] = is_absent ? 0 : extent;
   }
 }
 

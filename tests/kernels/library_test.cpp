@@ -92,8 +92,8 @@ TEST_P(Library, SelectsTheKeyWhereAWeightIsReached) {
   const Op op = module(kWordsInAndOut, kOneBlock, R"(#include "kiln/select.cuh"
     using namespace kiln;
     extern "C" __global__ void test(const u64* x, u64* y, long long n) {
-      __shared__ SelectScratch scratch;
-      const Cut<u64> cut = select_cut<256>(scratch, {0, ~0u}, x[0], 0ull, [&](u32, auto visit) {
+      __shared__ Histogram<u64> histogram;
+      const Cut<u64> cut = select_cut<256>(histogram, KeyRange{0, ~0u}, x[0], 0ull, [&](u32, auto visit) {
         for (long long i = 1 + 2 * threadIdx.x; i < n; i += 512) visit(static_cast<u32>(x[i]), x[i + 1]);
       });
       if (threadIdx.x == 0) y[0] = cut.key, y[1] = cut.weight;

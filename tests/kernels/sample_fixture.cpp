@@ -1,5 +1,6 @@
 #include "tests/kernels/sample_fixture.hpp"
 
+#include "tests/kernels/matrix.hpp"
 #include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
@@ -31,12 +32,7 @@ Op Sample::open(std::vector<kiln_param> params) const {
   return runtime.op("sample", {.variant = GetParam().variant, .params = std::move(params)});
 }
 
-Logits Sample::normal(std::size_t size, double deviation) {
-  std::normal_distribution<double> distribution(0, deviation);
-  Logits logits(size);
-  for (double& logit : logits) logit = distribution(random);
-  return logits;
-}
+Logits Sample::normal(std::size_t size, double deviation) { return normal_numbers(random, size, deviation); }
 
 Logits Sample::logs_of(const std::vector<double>& probabilities) {
   Logits logits(probabilities.size());
@@ -44,12 +40,10 @@ Logits Sample::logs_of(const std::vector<double>& probabilities) {
   return logits;
 }
 
-Logits Sample::rounded(const Logits& logits, DType dtype) {
-  return core::decode_floats(core::encode_floats(logits, known(dtype)), known(dtype));
-}
+Logits Sample::rounded(const Logits& logits, DType dtype) { return rounded_to(dtype, logits); }
 
-Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout,
-                         std::optional<Op> op) const {
+Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout, std::optional<Op> op,
+                         const Tensor* logprobs) const {
   const std::int64_t batch = std::ssize(rows);
   const std::int64_t size = std::ssize(rows.front().logits);
   Logits all(layout.lead, HUGE_VAL);
@@ -73,8 +67,9 @@ Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& 
   const Buffer tokens = poisoned(i32, {batch + 1});
   const Buffer valid = poisoned(u8, {batch + 1});
   const Tensor valid_view(valid.data(), device, u8, {batch});
-  sample(op ? *op : open(), logits, Tensor(tokens.data(), device, i32, {batch}),
-         {temperature, top_k, top_p, min_p, seed, offset, order_of(rows.front().params), &valid_view});
+  sample(
+      op ? *op : open(), logits, Tensor(tokens.data(), device, i32, {batch}),
+      {temperature, top_k, top_p, min_p, seed, offset, order_of(rows.front().params), &valid_view, logprobs});
 
   Draws draws{tokens.download<std::int32_t>(), valid.download<std::uint8_t>()};
   EXPECT_EQ(draws.tokens.back(), -1);

@@ -43,7 +43,7 @@ class Sample : public OnDevice {
 
   // One launch with every parameter given per row. Checks that nothing but the outputs is written.
   Draws draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& layout = {},
-                   std::optional<Op> op = {}) const;
+                   std::optional<Op> op = {}, const Tensor* logprobs = nullptr) const;
 
   // Many draws from one row, with scalar parameters.
   Tokens draw_many(const Logits& logits, const SampleParams& params, std::int64_t count,

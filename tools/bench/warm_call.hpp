@@ -59,7 +59,14 @@ class SampleParameters {
                 per_row(0),
                 per_row(1),
                 per_row(0),
-                Words{}} {
+                Words{},
+                Words{},
+                Words{},
+                Words{},
+                Words{},
+                per_row(std::bit_cast<std::uint32_t>(1.0F)),
+                per_row(0),
+                per_row(0)} {
     std::ranges::transform(values_, pointers_.begin(), [](Words& value) { return value.data(); });
   }
 
@@ -71,8 +78,8 @@ class SampleParameters {
   static Words word(const void* pointer) { return {reinterpret_cast<std::uint64_t>(pointer)}; }
   static Words per_row(std::uint64_t bits) { return {0, 0, bits, 1}; }
 
-  std::array<Words, 12> values_;
-  std::array<void*, 12> pointers_{};
+  std::array<Words, 19> values_;
+  std::array<void*, 19> pointers_{};
 };
 
 constexpr std::string_view kSampleMark = R"("module":"sample")";

@@ -1,4 +1,4 @@
-// Hopper's ways to wait: barriers in shared memory that also count bytes, and overlap between kernels.
+// Hopper's barriers in shared memory, which also count bytes.
 #pragma once
 
 #include "kiln/nvidia/shared.cuh"
@@ -52,11 +52,5 @@ class Barrier {
  private:
   u64 state_;
 };
-
-// A launch with `overlap` may start while the stream's previous kernel runs. It must call this before it
-// reads or writes global memory; the next kernel may then start in turn.
-KILN_DEVICE void await_previous_kernel() {
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-}
 
 }  // namespace kiln

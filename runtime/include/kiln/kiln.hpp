@@ -153,7 +153,25 @@ struct OpOptions {
 namespace detail {
 
 /// Where a Runtime remembers each built-in operator, so that the typed functions look up no name.
-enum class Builtin : std::uint8_t { kSample, kGemm, kQuantize };
+enum class Builtin : std::uint8_t {
+  kSample,
+  kGemm,
+  kQuantize,
+  kSampleProbs,
+  kSampleChain,
+  kSampleGreedy,
+  kSampleWithNoise,
+  kExponential,
+  kSoftmax,
+  kMaskLogits,
+  kRenormProbs,
+  kTopk,
+  kMoeRoute,
+  kMoeSort,
+  kRmsnorm
+};
+
+inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
 
 }  // namespace detail
 

@@ -20,8 +20,6 @@ struct GemmOptions {
 
 namespace detail {
 
-inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
-
 inline std::array<Arg, 9> gemm_args(const Tensor& a, const Tensor& w, const Tensor& y,
                                     const GemmOptions& options) noexcept {
   return {a,

@@ -1,0 +1,93 @@
+// A block's pass over a row of any length and alignment, by the aligned vectors that cover it.
+#pragma once
+
+#include "kiln/math.cuh"
+#include "kiln/vector.cuh"
+
+namespace kiln {
+
+// Each of THREADS threads keeps DEPTH vectors in flight. A row has at most 2^30 elements.
+template <class Element, int THREADS, int DEPTH>
+class Sweep {
+ public:
+  using Piece = Vector<Element>;
+  static constexpr int kWidth = Piece::kSize;
+
+  // What one thread loads at a time. Places outside the row, or past this block's share, hold the fill.
+  struct Batch {
+    static constexpr int kSize = DEPTH * kWidth;
+
+    KILN_DEVICE Element at(int i) const { return pieces[i / kWidth].at(i % kWidth); }
+    KILN_DEVICE float operator[](int i) const { return at(i); }
+    KILN_DEVICE int place(int i) const { return start + offset(i); }
+    static KILN_DEVICE int offset(u32 i) { return i / kWidth * THREADS * kWidth + i % kWidth; }
+
+    Piece pieces[DEPTH];
+    int start;
+  };
+
+  KILN_DEVICE Sweep(const Element* row, int size, Element fill)
+      : row_(row),
+        begin_(-static_cast<int>(reinterpret_cast<u64>(row) % sizeof(Piece) / sizeof(Element))),
+        end_(size),
+        fill_(fill) {}
+
+  // One of so many blocks' part, in whole cache lines.
+  KILN_DEVICE Sweep share(int part, int parts) const {
+    constexpr int kLine = 8 * kWidth;
+    const int each = static_cast<int>(cdiv<u32>(end_ - begin_, parts * kLine)) * kLine;
+    Sweep mine = *this;
+    mine.begin_ += part * each;
+    mine.end_ = min(mine.begin_ + each, end_);
+    return mine;
+  }
+
+  KILN_DEVICE int end() const { return end_; }
+  KILN_DEVICE bool covers(int place) const { return static_cast<u32>(place) < static_cast<u32>(end_); }
+
+  KILN_DEVICE int piece_count() const { return cdiv(end_ - begin_, kWidth); }
+  KILN_DEVICE int start_of(int piece) const { return begin_ + piece * kWidth; }
+  KILN_DEVICE Piece load(int start) const { return Piece::load_within(row_, start, end_, fill_); }
+
+  // Every thread has the same number of batches, so `visit` may shuffle or synchronise.
+  template <class Visit>
+  KILN_DEVICE void for_each_batch(Visit visit) const {
+#pragma unroll 1
+    for (int first = begin_; first < end_; first += THREADS * Batch::kSize) {
+      Batch batch;
+      batch.start = first + static_cast<int>(threadIdx.x) * kWidth;
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = load(batch.place(d * kWidth));
+      visit(batch);
+    }
+  }
+
+  // As floats, the fill among them.
+  template <class Visit>
+  KILN_DEVICE void for_each(Visit visit) const {
+    for_each_batch([&](const Batch& batch) {
+#pragma unroll
+      for (int i = 0; i < Batch::kSize; ++i) visit(batch[i]);
+    });
+  }
+
+  // Sets each place of another row, or of this one, to `result(value, place)`.
+  template <class Output, class Result>
+  KILN_DEVICE void transform(Output* to, Result result) const {
+    for_each_batch([&](const Batch& batch) {
+#pragma unroll
+      for (int first = 0; first < Batch::kSize; first += kWidth) {
+        const auto element = [&](int i) { return result(batch[first + i], batch.place(first + i)); };
+        Vector<Output, kWidth>::of(element).store_within(to, batch.place(first), end_);
+      }
+    });
+  }
+
+ private:
+  const Element* row_;
+  int begin_;  // below 0 if the row is not aligned
+  int end_;
+  Element fill_;
+};
+
+}  // namespace kiln

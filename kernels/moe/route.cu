@@ -1,0 +1,189 @@
+// Chooses each token's experts. A wave has a token, with its experts' choice values in registers as ordered
+// keys.
+//
+// A group of experts lies in GROUP_LANES neighbouring lanes, each with a run of them, so that a lower lane
+// has lower experts. The best groups, and then the best experts, are taken one at a time by a reduction over
+// the wave. Lane j ends with the j-th expert, and works out its score afresh: the bias never reaches a
+// weight.
+#include "kiln/math.cuh"
+#include "kiln/overlap.cuh"
+#include "kiln/vector.cuh"
+#include "kiln/wave.cuh"
+
+using namespace kiln;
+
+constexpr int kGroupSize = E / groups;
+constexpr int kGroupsALane = cdiv(groups, kWaveSize);
+constexpr int kRun = cdiv(kGroupSize, GROUP_LANES);  // of one group's experts, in one lane
+
+// Under every ordered_key().
+constexpr u32 kOut = 0;  // not an expert, not in a kept group, or taken already
+constexpr u32 kNan = 1;
+constexpr u32 kPartlyNan = 2;
+
+using Keys = u32[kGroupsALane * kRun];
+using Values = float[kGroupsALane * kRun];
+
+KILN_DEVICE u32 key_of(float value) { return value != value ? kNan : ordered_key(value); }
+
+// Where a lane's slot lies: its group, and its place in that.
+KILN_DEVICE int group_of(int lane, int slot) { return lane / GROUP_LANES * kGroupsALane + slot / kRun; }
+KILN_DEVICE int place_of(int lane, int slot) { return lane % GROUP_LANES * kRun + slot % kRun; }
+KILN_DEVICE int expert_of(int lane, int slot) {
+  return group_of(lane, slot) * kGroupSize + place_of(lane, slot);
+}
+
+KILN_DEVICE bool is_expert(int slot) {
+  return group_of(lane_index(), slot) < groups && place_of(lane_index(), slot) < kGroupSize;
+}
+
+// Slots that are no expert's get -inf.
+template <class Element>
+KILN_DEVICE void load(const Element* row, Values& values) {
+  constexpr int kAtOnce = kRun % 4 == 0 && kGroupSize % 4 == 0 ? 4 : 1;
+#pragma unroll
+  for (int slot = 0; slot < kGroupsALane * kRun; slot += kAtOnce) {
+    const int expert = is_expert(slot) ? expert_of(lane_index(), slot) : E;
+    if constexpr (kAtOnce == 1) {
+      values[slot] = expert < E ? row[expert] : -infinity();
+    } else {
+      const auto four = Vector<Element, 4>::load_within(row, expert, E, Element(-infinity()));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[slot + i] = four[i];
+    }
+  }
+}
+
+KILN_DEVICE float sigmoid(float logit) { return fast_reciprocal(1.0f + fast_exp2(-kLog2E * logit)); }
+
+// Finite, unless the logit is NaN.
+class Scores {
+ public:
+  KILN_DEVICE explicit Scores(const Values& logits) {
+    if constexpr (score == score_softmax) weigh(logits);
+  }
+
+  KILN_DEVICE float operator()(float logit) const {
+    if constexpr (score == score_softmax) return weight(logit) * factor_;
+    if constexpr (score == score_sigmoid) return sigmoid(logit);
+    return sqrtf(logit > 20.0f ? fminf(logit, kFloatMax) : log1pf(expf(logit)));
+  }
+
+  // Without a bias, logits are in the order of their scores, and do not round to ties as those do.
+  KILN_DEVICE float rank(float logit) const { return top_ == infinity() ? weight(logit) : logit; }
+
+ private:
+  KILN_DEVICE void weigh(const Values& logits) {
+#pragma unroll
+    for (const float logit : logits) top_ = fmaxf(top_, logit);
+    top_ = wave_reduce(top_, Max{});
+    float sum = 0.0f;
+#pragma unroll
+    for (const float logit : logits) sum += fmaxf(weight(logit), 0.0f);
+    factor_ = 1.0f / fmaxf(wave_reduce(sum, Sum{}), 1.0f);
+  }
+
+  KILN_DEVICE float weight(float logit) const {
+    return logit == top_ ? 1.0f : fast_exp2((logit - top_) * kLog2E);
+  }
+
+  float top_ = -kFloatMax;  // not -inf, which would tie with what has no weight
+  float factor_ = 0.0f;
+};
+
+struct Taken {
+  u32 key;
+  int lane;
+  int slot;
+};
+
+// The wave's largest key, the first of equals, for every lane. It becomes kOut.
+template <int COUNT>
+KILN_DEVICE Taken take_best(u32 (&keys)[COUNT]) {
+  u32 own = kOut;
+#pragma unroll
+  for (const u32 key : keys) own = max(own, key);
+  int slot = 0;
+#pragma unroll
+  for (int i = COUNT - 1; i >= 0; --i) slot = keys[i] == own ? i : slot;
+  const u32 best = whole_wave(own, Max{});
+  const u32 first = whole_wave(own == best ? static_cast<u32>(lane_index() * COUNT + slot) : ~0u, Min{});
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) keys[i] = lane_index() * COUNT + i == first ? kOut : keys[i];
+  return {best, static_cast<int>(first / COUNT), static_cast<int>(first % COUNT)};
+}
+
+// The sum of the group's two largest choice values if there is a bias, and else the largest.
+KILN_DEVICE u32 group_key(const u32* run, bool biased) {
+  u32 first = kOut;
+  u32 second = kOut;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) second = max(second, min(first, run[i])), first = max(first, run[i]);
+#pragma unroll
+  for (int distance = 1; distance < GROUP_LANES; distance *= 2) {
+    const u32 other = shuffle_xor(first, distance);
+    second = max(max(second, shuffle_xor(second, distance)), min(first, other));
+    first = max(first, other);
+  }
+  if (!biased || first <= kNan) return first;
+  return second <= kNan ? kPartlyNan : key_of(from_ordered_key(first) + from_ordered_key(second));
+}
+
+KILN_DEVICE void keep_best_groups(Keys& keys, int kept, bool biased) {
+  u32 of_groups[kGroupsALane];
+#pragma unroll
+  for (int g = 0; g < kGroupsALane; ++g) {
+    const u32 key = group_key(keys + g * kRun, biased);
+    of_groups[g] = lane_index() % GROUP_LANES == 0 ? key : kOut;
+  }
+#pragma unroll 1
+  for (int i = 0; i < kept; ++i) take_best(of_groups);
+#pragma unroll
+  for (int g = 0; g < kGroupsALane; ++g) {
+    const bool was_taken = shuffle(of_groups[g], lane_index() / GROUP_LANES * GROUP_LANES) == kOut;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) keys[g * kRun + i] = was_taken ? keys[g * kRun + i] : kOut;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) moe_route(const Call call) {
+  await_previous_kernel();
+  const i64 token = i64{blockIdx.x} * (THREADS / kWaveSize) + wave_index();
+  if (token >= call.T) return;
+  const int lane = lane_index();
+  const L* row = call.logits + token * call.row_stride;
+  const bool biased = call.bias != nullptr;
+
+  Values logits;
+  Values biases = {};
+  load(row, logits);
+  if (biased) load(call.bias, biases);
+  const Scores scores(logits);
+  Keys keys;
+#pragma unroll
+  for (int slot = 0; slot < kGroupsALane * kRun; ++slot) {
+    const float choice = biased ? scores(logits[slot]) + biases[slot] : scores.rank(logits[slot]);
+    keys[slot] = is_expert(slot) ? key_of(choice) : kOut;
+  }
+  if (groups > 1) keep_best_groups(keys, call.groups_kept, biased);
+
+  Taken mine{kOut, 0, 0};
+#pragma unroll 1
+  for (int j = 0; j < call.k; ++j) {
+    const Taken best = take_best(keys);
+    if (j == lane) mine = best;
+  }
+  const int expert = expert_of(mine.lane, mine.slot);
+  float weight = mine.key > kNan ? scores(row[expert]) : 0.0f;
+  if (call.renormalize) weight /= fmaxf(wave_reduce(weight, Sum{}), 1e-20f);
+
+  float* weights = call.weights + token * call.weights_stride;
+  if (lane < call.k) {
+    weights[lane] = fminf(fmaxf(weight * call.scale, -kFloatMax), kFloatMax);
+    call.ids[token * call.ids_stride + lane] = expert;
+    if (call.source_rows != nullptr)
+      call.source_rows[token * call.k + lane] = static_cast<int>(lane * call.T + token);
+  }
+  if (lane < call.SHARED)
+    weights[call.k + lane] = fmaxf(sigmoid(call.shared_logits[token * call.shared_stride + lane]), 0.0f);
+}

@@ -1,0 +1,24 @@
+// Draws tokens from rows of probabilities. A team of blocks makes each draw; draw.cuh has the algorithm.
+#include "draw.cuh"
+
+using namespace kiln;
+using namespace kiln::sampling;
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_probs(const Call call) {
+  await_previous_kernel();
+  const i64 position = RowTeam::index();
+  const i64 index = call.indices != nullptr ? call.indices[position] : position;
+  const int size = static_cast<int>(call.V);
+  const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
+                                    call.order == order_joint, size),
+                        {call.seed[position], call.offset[position], call.seed.shared ? RowTeam::index() : 0},
+                        1.0f,
+                        false,
+                        false};
+  const bool exists = index >= 0 && index < call.B;
+  const int token = exists ? draw(StoredRow(call.probs + index * call.row_stride, size), request).token : -1;
+
+  if (RowTeam::rank() != 0 || threadIdx.x != 0) return;
+  call.tokens[position] = max(token, 0);
+  if (call.valid != nullptr) call.valid[position] = token >= 0 ? 1 : 0;
+}

@@ -1,0 +1,47 @@
+// For the kernels that go over a whole row more than once. Each block of a team has a share of it, small
+// enough to stay in its L1 cache between the passes.
+#pragma once
+
+#include "kiln/overlap.cuh"
+#include "kiln/sweep.cuh"
+#include "kiln/team.cuh"
+#include "race.cuh"
+#include "weights.cuh"
+
+namespace kiln::sampling {
+
+using RowTeam = Team<CLUSTERED>;
+using Share = Sweep<T, THREADS, DEPTH>;
+
+KILN_DEVICE Share share_of(const T* row, i64 size) {
+  return Share(row, static_cast<int>(size), T(-infinity())).share(RowTeam::rank(), RowTeam::size());
+}
+
+KILN_DEVICE float largest_in(const Share::Batch& batch) {
+  float largest = -infinity();
+#pragma unroll
+  for (int i = 0; i < Share::Batch::kSize; ++i) largest = fmaxf(largest, batch[i]);
+  return largest;
+}
+
+struct Top {
+  float value;
+  int token;  // the first that has it, or -1 if the row has nothing to draw
+};
+
+// For every thread of the team.
+KILN_DEVICE Top find_top(const Share& share) {
+  Top top{-infinity(), -1};
+  share.for_each_batch([&](const Share::Batch& batch) {
+    const float largest = largest_in(batch);
+    if (largest <= top.value) return;
+    top.value = largest;
+#pragma unroll
+    for (int i = Share::Batch::kSize - 1; i >= 0; --i)
+      top.token = batch[i] == largest ? batch.place(i) : top.token;
+  });
+  const u64 best = team_reduce<RowTeam, THREADS>(race_entry(top.value, top.token), Max{}, 0ull);
+  return {from_ordered_key(static_cast<u32>(best >> 32)), winner(best)};
+}
+
+}  // namespace kiln::sampling

@@ -1,0 +1,72 @@
+// Routing tokens to a mixture of experts. docs/moe.md has the rules.
+#pragma once
+
+#include "kiln/kiln.hpp"
+
+namespace kiln {
+
+enum class ExpertScore : std::uint8_t { kSoftmax, kSigmoid, kSqrtSoftplus };
+
+struct MoeRouteOptions {
+  ExpertScore score = ExpertScore::kSoftmax;
+  const Tensor* bias = nullptr;  ///< f32 [E]: it moves the choice, and not the weights
+  std::int32_t groups = 1;
+  std::int32_t groups_kept = 1;
+  bool renormalize = true;
+  float scale = 1.0F;
+  const Tensor* shared_logits = nullptr;  ///< [T, S]: `weights` then has S more columns, for their sigmoids
+  const Tensor* source_rows = nullptr;    ///< i32 [T, k]: set to slot * T + token
+};
+
+/// From `logits` [T, E], fills `weights` (f32 [T, k]) and `ids` (i32 [T, k]). All take any row stride.
+inline void moe_route(const Runtime& runtime, const Tensor& logits, std::int32_t k, const Tensor& weights,
+                      const Tensor& ids, const MoeRouteOptions& options = {}, Stream stream = nullptr) {
+  runtime.builtin(detail::Builtin::kMoeRoute, "moe_route")(
+      {logits, k, weights, ids, static_cast<int>(options.score), detail::if_given(options.bias),
+       options.groups, options.groups_kept, options.renormalize, options.scale,
+       detail::if_given(options.shared_logits), detail::if_given(options.source_rows)},
+      stream);
+}
+
+/// How an entry names its pair.
+enum class SortLayout : std::uint8_t {
+  kPacked,  ///< slot * 2^24 + token, padded by k * 2^24 + T
+  kFlat,    ///< token * k + slot, padded by T * k
+};
+
+struct MoeSortOptions {
+  std::int32_t block_size = 32;
+  SortLayout layout = SortLayout::kPacked;
+  const Tensor* weights = nullptr;         ///< f32 [T, k]
+  const Tensor* sorted_weights = nullptr;  ///< f32, like `entries`: set to those, and to 0 for padding
+  const Tensor* block_remaining =
+      nullptr;  ///< i32, like `block_experts`: set to the expert's pairs from there on
+  const Tensor* expert_mask = nullptr;  ///< i32 [experts]: 0 skips an expert
+  const Tensor* live_tokens = nullptr;  ///< i32 [1]: only so many of the T are sorted
+};
+
+/// The lengths of moe_sort's outputs.
+struct MoeSortSizes {
+  constexpr MoeSortSizes(std::int64_t tokens, std::int64_t k, std::int64_t experts,
+                         std::int64_t block_size = 32)
+      : entries((tokens * k) + (experts * (block_size - 1))),
+        blocks(block_size > 0 ? (entries + block_size - 1) / block_size : 0) {}
+
+  std::int64_t entries;
+  std::int64_t blocks;
+};
+
+/// Groups the pairs of `ids` (i32 [T, k]) by expert. The outputs are i32; `totals` [2] gets the padded length
+/// and the number of live tokens.
+inline void moe_sort(const Runtime& runtime, const Tensor& ids, std::int32_t experts, const Tensor& entries,
+                     const Tensor& block_experts, const Tensor& totals, const MoeSortOptions& options = {},
+                     Stream stream = nullptr) {
+  using detail::if_given;
+  runtime.builtin(detail::Builtin::kMoeSort, "moe_sort")(
+      {ids, experts, entries, block_experts, totals, options.block_size, static_cast<int>(options.layout),
+       if_given(options.weights), if_given(options.sorted_weights), if_given(options.block_remaining),
+       if_given(options.expert_mask), if_given(options.live_tokens)},
+      stream);
+}
+
+}  // namespace kiln

@@ -1,0 +1,124 @@
+// rmsnorm against f64.
+#include <cmath>
+#include <kiln/ops/rmsnorm.hpp>
+
+#include "tests/kernels/matrix.hpp"
+
+namespace kiln::test {
+namespace {
+
+struct Case {
+  std::size_t width;
+  DType type = bf16;
+  DType output = bf16;
+  bool has_residual = false;
+  bool fits_scales = false;
+  float scale = 1;
+  Gaps gaps{};
+  bool in_place = false;
+};
+
+constexpr float kEpsilon = 1e-3F;
+
+Numbers reference(Numbers x, const Numbers& weight) {
+  double squares = 0;
+  for (const double value : x) squares += value * value;
+  const double rms = std::sqrt((squares / static_cast<double>(x.size())) + kEpsilon);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] *= weight[i] / rms;
+  return x;
+}
+
+// Half a last place, and f32's own errors.
+double precision_of(DType dtype) {
+  if (dtype.bits == 8) return 0x1.001p-4;
+  return dtype.bits == 32 ? 2e-6 : std::ldexp(1.01, dtype.code == KILN_BFLOAT ? -8 : -11);
+}
+
+class Rmsnorm : public OnDevice {
+ protected:
+  Rows random_rows(std::size_t count, const Case& call) {
+    Rows rows(count);
+    double deviation = 0.01;
+    for (Numbers& row : rows)
+      row = rounded_to(call.type, normal_numbers(random_, call.width, deviation *= 4));
+    return rows;
+  }
+
+  void check(const Case& call) {
+    SCOPED_TRACE(fmt::format("N = {}", call.width));
+    constexpr std::int64_t kRows = 5;
+    Rows inputs = random_rows(kRows, call);
+    const Rows residuals = random_rows(kRows, call);
+    const Numbers weights = rounded_to(call.type, normal_numbers(random_, call.width));
+    const Matrix x(device, call.type, inputs, call.gaps);
+    const Matrix residual(device, call.type, residuals, call.gaps);
+    const Matrix weight(device, call.type, {weights}, call.gaps);
+    const Matrix apart(device, call.output, kRows, call.width, call.gaps);
+    const Matrix& y = call.in_place ? x : apart;
+    const Buffer scales = poisoned(f32, {kRows});
+    rmsnorm(runtime, x, Tensor(weight.data(), device, call.type, {std::ssize(weights)}), y,
+            {kEpsilon, call.has_residual ? &residual : nullptr, call.scale,
+             call.fits_scales ? &scales : nullptr});
+
+    for (std::size_t m = 0; m < kRows; ++m) {
+      if (call.has_residual) {
+        std::ranges::transform(inputs[m], residuals[m], inputs[m].begin(), std::plus());
+        inputs[m] = rounded_to(call.type, rounded_to(f32, inputs[m]));
+        EXPECT_TRUE(are_near(residual.rows()[m], inputs[m], 0));
+      }
+      Numbers wanted = reference(inputs[m], weights);
+      const double scale = call.fits_scales ? scales.download<float>()[m] : call.scale;
+      for (double& value : wanted) value /= scale;
+      if (call.fits_scales) {
+        const double largest =
+            std::abs(std::ranges::max(wanted, {}, [](double value) { return std::abs(value); }));
+        EXPECT_NEAR(largest, call.output.code == KILN_F8_E4M3 ? 448 : 240, 1e-3);
+      }
+      EXPECT_TRUE(
+          are_near(y.rows()[m], wanted, precision_of(call.output), call.output.bits == 8 ? 0x1p-10 : 1e-7))
+          << m;
+    }
+  }
+
+ private:
+  std::mt19937_64 random_{11};
+};
+
+TEST_P(Rmsnorm, IsRightAtEveryWidthAndAlignment) {
+  check({.width = 1});
+  check({.width = 128, .in_place = true});
+  check({.width = 1001, .type = f16, .output = f16, .gaps = {2, 3}});
+  check({.width = 7168, .output = f32, .gaps = {8, 0}});
+  check({.width = 20003, .type = f32, .output = f32, .gaps = {1, 0}, .in_place = true});
+}
+
+TEST_P(Rmsnorm, AddsToTheResidualAndNormalisesTheSum) {
+  check({.width = 128, .has_residual = true, .gaps = {1, 1}});
+  check({.width = 4096, .has_residual = true, .in_place = true});
+  check({.width = 20003, .type = f32, .output = f32, .has_residual = true});
+}
+
+TEST_P(Rmsnorm, WritesEightBitsByAGivenOrAFittedScale) {
+  check({.width = 4096, .output = f8_e4m3, .scale = 0.25F});
+  check({.width = 4096, .output = f8_e4m3, .has_residual = true, .fits_scales = true});
+  check({.width = 70, .type = f16, .output = f8_e4m3fnuz, .fits_scales = true, .gaps = {1, 1}});
+  check({.width = 20003, .type = f32, .output = f8_e4m3, .fits_scales = true});
+}
+
+TEST_P(Rmsnorm, KeepsZerosAndLetsNoBadRowSpoilAnother) {
+  const Matrix x(device, f32, {{0, 0}, {std::nan(""), HUGE_VAL}, {3, -3}});
+  const Buffer weight = upload(f32, std::vector{1.0F, 1.0F});
+  const Matrix y(device, f8_e4m3, 3, 2);
+  const Buffer scales = poisoned(f32, {3});
+  rmsnorm(runtime, x, weight, y, {.epsilon = 0, .scales = &scales});
+  EXPECT_THAT(y.rows()[0], ElementsAre(0, 0));
+  EXPECT_THAT(y.rows()[2], ElementsAre(448, -448));
+  EXPECT_THAT(error_of([&] { rmsnorm(runtime, x, weight, x, {.scales = &scales}); }),
+              mentions("sizeof(O) == 1"));
+  EXPECT_THAT(error_of([&] { rmsnorm(runtime, x, weight, x, {.epsilon = -1}); }), mentions("'epsilon'"));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Rmsnorm, every_device(), name_of);
+
+}  // namespace
+}  // namespace kiln::test
