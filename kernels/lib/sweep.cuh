@@ -6,8 +6,9 @@
 
 namespace kiln {
 
-// Each of THREADS threads keeps DEPTH vectors in flight. A row has at most 2^30 elements.
-template <class Element, int THREADS, int DEPTH>
+// Each of THREADS threads keeps DEPTH vectors in flight. A row has at most 2^30 elements. The first pass leaves up to
+// KEPT_BYTES in dynamic shared memory, where later ones find them.
+template <class Element, int THREADS, int DEPTH, int KEPT_BYTES = 0>
 class Sweep {
  public:
   using Piece = Vector<Element>;
@@ -53,13 +54,23 @@ class Sweep {
   template <class Visit>
   KILN_DEVICE void for_each_batch(Visit visit) const {
 #pragma unroll 1
-    for (int first = begin_; first < end_; first += THREADS * Batch::kSize) {
+    for (int first = begin_, number = 0; first < end_; first += THREADS * Batch::kSize, ++number) {
       Batch batch;
       batch.start = first + static_cast<int>(threadIdx.x) * kWidth;
+      if (number < kKeptBatches && has_passed_) {
 #pragma unroll
-      for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = load(batch.place(d * kWidth));
+        for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = kept(number, d);
+      } else {
+#pragma unroll
+        for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = load(batch.place(d * kWidth));
+#pragma unroll
+        for (int d = 0; d < DEPTH; ++d) {
+          if (number < kKeptBatches) kept(number, d) = batch.pieces[d];
+        }
+      }
       visit(batch);
     }
+    has_passed_ = true;
   }
 
   // As floats, the fill among them.
@@ -84,10 +95,18 @@ class Sweep {
   }
 
  private:
+  static constexpr int kKeptBatches = KEPT_BYTES / (THREADS * DEPTH * sizeof(Piece));
+
+  static KILN_DEVICE Piece& kept(int batch, int piece) {
+    extern __shared__ Vector<u32> dynamic_shared[];
+    return reinterpret_cast<Piece*>(dynamic_shared)[(batch * DEPTH + piece) * THREADS + threadIdx.x];
+  }
+
   const Element* row_;
   int begin_;  // below 0 if the row is not aligned
   int end_;
   Element fill_;
+  mutable bool has_passed_ = false;
 };
 
 }  // namespace kiln

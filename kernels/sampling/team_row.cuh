@@ -1,5 +1,5 @@
-// For the kernels that go over a whole row more than once. Each block of a team has a share of it, small
-// enough to stay in its L1 cache between the passes.
+// For the kernels that go over the whole of a row, often more than once. Each block of a team has a share of it.
+// A cluster's barriers empty the L1 cache, so its blocks keep their shares in shared memory.
 #pragma once
 
 #include "kiln/overlap.cuh"
@@ -11,7 +11,7 @@
 namespace kiln::sampling {
 
 using RowTeam = Team<CLUSTERED>;
-using Share = Sweep<T, THREADS, DEPTH>;
+using Share = Sweep<T, THREADS, DEPTH, KEPT_BYTES>;
 
 KILN_DEVICE Share share_of(const T* row, i64 size) {
   return Share(row, static_cast<int>(size), T(-infinity())).share(RowTeam::rank(), RowTeam::size());

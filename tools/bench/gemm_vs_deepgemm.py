@@ -5,7 +5,7 @@ import statistics
 
 import deep_gemm
 import torch
-from peers import Op, copies_for, microseconds
+from peers import Op, copies_for, microseconds, report
 
 # DeepSeek-V3's. DeepGEMM takes seconds to compile for each, so only some values of M.
 WEIGHTS = ["256x7168", "512x7168", "2112x7168", "3072x1536", "4096x512", "7168x2048"]
@@ -40,15 +40,8 @@ def main() -> None:
     parser.add_argument("shapes", nargs="*", default=SHAPES, help="as MxNxK")
     deep_gemm.set_pdl(True)  # its launches may then overlap, as Kiln's do
     gemm = Op("gemm")
-    ratios = []
-    for shape in parser.parse_args().shapes:
-        times = compare(gemm, *map(int, shape.split("x")))
-        ratios.append(times["DeepGEMM"] / times["Kiln"])
-        print(
-            f"{shape}: Kiln {times['Kiln']:.1f} us, DeepGEMM {times['DeepGEMM']:.1f} us,"
-            f" {ratios[-1]:.2f}x",
-            flush=True,
-        )
+    shapes = parser.parse_args().shapes
+    ratios = [report(shape, compare(gemm, *map(int, shape.split("x")))) for shape in shapes]
     mean = statistics.geometric_mean(ratios)
     print(f"{torch.cuda.get_device_name()}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 
 ROTATION_BYTES = 200_000_000
-MOST_COPIES = 512
+MOST_COPIES = 400
 ENOUGH_LAUNCHES = 32
-ROUNDS = 9
+ROUNDS = 7
 
 # Runs on the copy of its inputs that has the given number.
 Route = Callable[[int], object]
@@ -129,9 +129,9 @@ class Op:
         return Arg(ARG_TENSOR, Value(tensor=ctypes.pointer(view_of(value))))
 
 
-def copies_for(input_bytes: int) -> int:
+def copies_for(input_bytes: int, most: int = MOST_COPIES) -> int:
     """So many copies of the inputs that they come from memory, and not from L2."""
-    return min(max(ROTATION_BYTES // input_bytes + 1, 2), MOST_COPIES)
+    return min(max(ROTATION_BYTES // input_bytes + 1, 2), most)
 
 
 def captured(route: Route, copies: int, launches: int) -> torch.cuda.CUDAGraph:
@@ -167,3 +167,11 @@ def microseconds(routes: Mapping[str, Route], copies: int) -> dict[str, float]:
             stop.synchronize()
             times[name].append(start.elapsed_time(stop) * 1000 / launches)
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def report(case: str, times: Mapping[str, float]) -> float:
+    """Prints the times, of which the first is Kiln's, and returns its speed-up over the best other."""
+    ours, *others = times.values()
+    each = "; ".join(f"{name} {us:.1f}" for name, us in times.items())
+    print(f"{case}: {min(others) / ours:.2f}x  ({each})", flush=True)
+    return min(others) / ours

@@ -1,116 +1,108 @@
-"""Times Kiln's `sample` and each of FlashInfer's routes from logits, on one GPU in one run.
+"""Times the samplers and renormalisers against each of FlashInfer's routes to the same result.
 
-Needs `pip install torch flashinfer-python`. Kiln's side is `kiln bench`, and FlashInfer's is
-timed by the same method: the median replay of a CUDA graph that rotates through input sets.
+Needs `pip install torch flashinfer-python`.
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
 import flashinfer
 import torch
+from flashinfer import sampling
+from peers import Op, Route, copies_for, microseconds, report
 
 VOCABULARY = 128256
+BATCHES = (1, 16, 64, 256)
 TEMPERATURE = 0.8
-TOP_K = 50
-TOP_P = 0.9
-DEVIATION = 3
-ROTATION_BYTES = 200_000_000
-REPLAYS = 21
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+TOP_K, TOP_P, MIN_P = 50, 0.9, 0.1
 
-# A route's logits are already divided by the temperature, so that costs the peer nothing.
-Route = Callable[[torch.Tensor], object]
+Peer = Callable[[torch.Tensor], object]
+
+# With a host seed, so that no route pays for a generator.
+FAST = {"deterministic": False, "seed": 1, "offset": 0}
 
 
-def softmaxes() -> dict[str, Callable[[torch.Tensor], torch.Tensor]]:
-    return {
-        "softmax": lambda x: flashinfer.sampling.softmax(x.float()),
-        "torch softmax": lambda x: torch.softmax(x, -1, dtype=torch.float32),
-    }
+def both_filters(order: str) -> Peer:
+    return lambda q: sampling.top_k_top_p_sampling_from_probs(
+        q, TOP_K, TOP_P, filter_apply_order=order, **FAST
+    )
 
 
-def routes(top_k: int) -> dict[str, Route]:
-    """Every route that runs on Hopper, with a host seed so that none pays for a generator."""
-    sampling = flashinfer.sampling
-    fast = {"deterministic": False, "seed": 1, "offset": 0}
-    from_probs: dict[str, Route]
-    found: dict[str, Route] = {}
-    if top_k:
-        found["top-k/top-p from logits"] = lambda x: sampling.top_k_top_p_sampling_from_logits(
-            x, top_k, TOP_P, **fast
-        )
-        from_probs = {
-            "joint": lambda q: sampling.top_k_top_p_sampling_from_probs(
-                q, top_k, TOP_P, filter_apply_order="joint", **fast
-            ),
-            "fused radix": lambda q: flashinfer.cake_top_k_top_p_sampling_from_probs(
-                q, top_k, TOP_P, philox_seed=1, philox_offset=0
-            ),
-        }
-    else:
-        from_probs = {"top-p": lambda q: sampling.top_p_sampling_from_probs(q, TOP_P, **fast)}
+def fused_radix(top_p: float) -> Peer:
+    return lambda q: flashinfer.cake_top_k_top_p_sampling_from_probs(
+        q, TOP_K, top_p, philox_seed=1, philox_offset=0
+    )
 
-    def chain(first: Callable[[torch.Tensor], torch.Tensor], second: Route) -> Route:
+
+def top_p_alone(probs: torch.Tensor) -> object:
+    return sampling.top_p_sampling_from_probs(probs, TOP_P, **FAST)
+
+
+def after_softmax(peers: dict[str, Peer]) -> dict[str, Peer]:
+    def chain(first: Callable[[torch.Tensor], torch.Tensor], second: Peer) -> Peer:
         return lambda x: second(first(x))
 
-    for first_name, first in softmaxes().items():
-        for second_name, second in from_probs.items():
-            found[f"{first_name}, {second_name}"] = chain(first, second)
-    return found
+    softmaxes = {
+        "softmax": lambda x: sampling.softmax(x.float()),
+        "torch softmax": lambda x: torch.softmax(x, -1, dtype=torch.float32),
+    }
+    return {f"{a}, {b}": chain(softmaxes[a], peers[b]) for a in softmaxes for b in peers}
 
 
-def microseconds(route: Route, inputs: list[torch.Tensor]) -> float:
-    launches = len(inputs) * -(-32 // len(inputs))
-    stream = torch.cuda.Stream()
-    graph = torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        route(inputs[0])
-    with torch.cuda.graph(graph, stream=stream):
-        for i in range(launches):
-            route(inputs[i % len(inputs)])
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times: list[float] = []
-    for _ in range(REPLAYS):
-        graph.replay()
-        start.record()
-        graph.replay()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1000 / launches)
-    return statistics.median(times)
+BOTH = {"top_k": TOP_K, "top_p": TOP_P}
+FROM_LOGITS = {"direct": lambda x: sampling.top_k_top_p_sampling_from_logits(x, TOP_K, TOP_P, **FAST)}
+
+# Kiln's module and its scalars, and FlashInfer's routes.
+CASES: list[tuple[str, dict[str, Any], dict[str, Peer]]] = [
+    ("sample", BOTH, FROM_LOGITS | after_softmax({"joint": both_filters("joint"), "radix": fused_radix(TOP_P)})),
+    ("sample", {"top_p": TOP_P}, after_softmax({"top-p": top_p_alone})),
+    ("softmax", {}, {"own": sampling.softmax, "torch": lambda x: torch.softmax(x, -1)}),
+    ("mask_logits", {"top_k": TOP_K}, {"own": lambda x: sampling.top_k_mask_logits(x, TOP_K)}),
+    ("sample_probs", {}, {"own": lambda q: sampling.sampling_from_probs(q, **FAST)}),
+    ("sample_probs", {"top_k": TOP_K},
+     {"own": lambda q: sampling.top_k_sampling_from_probs(q, TOP_K, **FAST), "radix": fused_radix(1.0)}),
+    ("sample_probs", {"top_p": TOP_P}, {"own": top_p_alone}),
+    ("sample_probs", {"min_p": MIN_P}, {"own": lambda q: sampling.min_p_sampling_from_probs(q, MIN_P, **FAST)}),
+    ("sample_probs", BOTH, {"own": both_filters("top_k_first"), "radix": fused_radix(TOP_P)}),
+    ("sample_probs", BOTH | {"order": "joint"}, {"own": both_filters("joint")}),
+    ("renorm_probs", {"top_k": TOP_K}, {"own": lambda q: sampling.top_k_renorm_probs(q, TOP_K)}),
+    ("renorm_probs", {"top_p": TOP_P}, {"own": lambda q: sampling.top_p_renorm_probs(q, TOP_P)}),
+]
+OUTPUTS = {"softmax": "probs", "mask_logits": "masked", "renorm_probs": "renormed"}
 
 
-def time_routes(dtype: torch.dtype, batch: int, top_k: int) -> dict[str, float]:
-    copies = max(4, ROTATION_BYTES // (batch * VOCABULARY * dtype.itemsize) + 1)
-    logits = torch.randn(copies, batch, VOCABULARY, device="cuda") * (DEVIATION / TEMPERATURE)
-    inputs = list(logits.to(dtype))
-    return {name: microseconds(route, inputs) for name, route in routes(top_k).items()}
+def kiln_route(op: Op, module: str, scalars: dict[str, Any], rows: torch.Tensor) -> Route:
+    """Like FlashInfer's, it writes each call's output to the same memory."""
+    tokens = torch.empty(rows.shape[1], dtype=torch.int32, device="cuda")
+    output = {OUTPUTS[module]: torch.empty_like(rows[0])} if module in OUTPUTS else {"tokens": tokens}
+    name = "probs" if module.endswith("probs") else "logits"
+    return lambda i: op(**{name: rows[i]}, **output, **scalars)
+
+
+def inputs_for(module: str, batch: int, deviation: float) -> torch.Tensor:
+    """Logits are divided by the temperature already, so that costs the peer nothing."""
+    shape = (copies_for(4 * batch * VOCABULARY), batch, VOCABULARY)
+    logits = torch.randn(shape, device="cuda") * (deviation / TEMPERATURE)
+    return logits.softmax(-1) if module.endswith("probs") else logits
+
+
+def on_copies(peer: Peer, rows: torch.Tensor) -> Route:
+    return lambda i: peer(rows[i])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kiln", type=Path, default=Path(__file__).parents[2] / "build/bin/kiln")
-    kiln = parser.parse_args().kiln
-    settings = {"V": VOCABULARY, "temperature": TEMPERATURE, "top_p": TOP_P}
-    command = [kiln, "bench", "sample", "--json", *(f"--set={k}={v}" for k, v in settings.items())]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-    print(f"{report['model']}, FlashInfer {flashinfer.__version__}; microseconds")
-    for result in report["results"]:
-        case = result["case"]
-        times = time_routes(DTYPES[case["T"]], int(case["B"]), int(case["top_k"]))
-        print(
-            f"{case['T']:4} B={case['B']:3} top_k={case['top_k']:2}  Kiln {result['us']:5.1f}"
-            f"  floor {result['floor_us']:5.1f} ({result['over_floor']:.2f}x)"
-            f"  speed-up {min(times.values()) / result['us']:.2f}x"
-        )
-        print("    " + "; ".join(f"{name} {us:.1f}" for name, us in times.items()), flush=True)
+    parser.add_argument("modules", nargs="*", help="default: all")
+    parser.add_argument("--deviation", type=float, default=3, help="of the logits")
+    arguments = parser.parse_args()
+    print(f"{torch.cuda.get_device_name()}, FlashInfer {flashinfer.__version__}; microseconds")
+    for module, scalars, peers in CASES:
+        for batch in BATCHES if module in (arguments.modules or [module]) else ():
+            rows = inputs_for(module, batch, arguments.deviation)
+            routes = {"Kiln": kiln_route(Op(module), module, scalars, rows)}
+            routes |= {name: on_copies(peer, rows) for name, peer in peers.items()}
+            report(f"{module} {scalars} B={batch}", microseconds(routes, len(rows)))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,92 @@
+"""Times `topk` against FlashInfer and PyTorch. Needs `pip install torch flashinfer-python`.
+
+With --sweep it goes over many shapes instead, against PyTorch and each of Kiln's strategies.
+"""
+
+import argparse
+import itertools
+import os
+
+import flashinfer
+import torch
+from peers import Op, Route, copies_for, microseconds, report
+
+STRATEGIES = ("sort", "filter", "radix", "cluster", "split")
+# Sorting a whole row of more takes many times as long as the other strategies, and the benchmark with it.
+WIDEST_SORTED = 4096
+
+
+def kiln_route(op: Op, x: torch.Tensor, k: int, in_order: bool = True) -> Route:
+    values = torch.empty(x.shape[1], k, device="cuda")
+    indices = torch.empty_like(values, dtype=torch.int32)
+    workspace = torch.empty_like(x[0])
+
+    def route(i: int) -> None:
+        op(workspace, x=x[i], k=k, values=values, indices=indices, sorted=in_order)
+
+    route(0)
+    if not torch.equal(values.sort(descending=True).values, x[0].topk(k).values):
+        raise AssertionError("the values differ from PyTorch's")
+    return route
+
+
+def flashinfer_route(x: torch.Tensor, k: int, in_order: bool, algorithm: str) -> Route:
+    def route(i: int) -> None:
+        os.environ["FLASHINFER_TOPK_ALGO"] = algorithm
+        # It sorts within its own kernel only when it is deterministic.
+        flashinfer.top_k(x[i], k, sorted=in_order, deterministic=in_order)
+
+    return route
+
+
+def against_both(batch: int, k: int, in_order: bool) -> None:
+    x = torch.randn(copies_for(4 * batch * 128256), batch, 128256, device="cuda") * 3
+    routes = {"Kiln": kiln_route(Op("topk"), x, k, in_order)}
+    routes["torch"] = lambda i: x[i].topk(k, sorted=in_order)
+    for algorithm in ("filtered", "multi_cta", *(() if in_order else ("cub",))):
+        routes[algorithm] = flashinfer_route(x, k, in_order, algorithm)
+    report(f"B={batch} k={k} sorted={in_order}", microseconds(routes, len(x)))
+
+
+def inputs_for(rows: int, width: int, clustered: bool) -> torch.Tensor:
+    """Clustered values are the 4096 floats that follow 1, which agree in their first 20 bits."""
+    shape = (copies_for(4 * rows * width, most=32), rows, width)
+    if not clustered:
+        return torch.randn(shape, device="cuda")
+    return torch.empty(shape, device="cuda").random_(4096).mul_(2**-23).add_(1)
+
+
+def sweep() -> None:
+    over_torch, over_best = [], []
+    for rows, width, clustered in itertools.product(
+        (1, 8, 64, 1024, 8192), (256, 1024, 4096, 32768, 262144), (False, True)
+    ):
+        x = inputs_for(rows, width, clustered)
+        for k in (k for k in (50, 512, 2048) if k < width):
+            routes = {"Kiln": kiln_route(Op("topk"), x, k)}
+            for name in STRATEGIES[width > WIDEST_SORTED :]:
+                routes[name] = kiln_route(Op("topk", name), x, k)
+            times = microseconds(routes | {"torch": torch_route(x, k)}, len(x))
+            over_best.append(1 / report(f"{rows}x{width} k={k} clustered={clustered}", times))
+            over_torch.append(times["torch"] / times["Kiln"])
+    print(f"over PyTorch: {min(over_torch):.2f}x to {max(over_torch):.2f}x")
+    print(f"the default takes at most {max(over_best):.2f} times the best strategy's time")
+
+
+def torch_route(x: torch.Tensor, k: int) -> Route:
+    return lambda i: x[i].topk(k)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sweep", action="store_true")
+    print(f"{torch.cuda.get_device_name()}, FlashInfer {flashinfer.__version__}; microseconds")
+    if parser.parse_args().sweep:
+        sweep()
+        return
+    for k, in_order, batch in itertools.product((50, 2048), (True, False), (1, 16, 64, 256)):
+        against_both(batch, k, in_order)
+
+
+if __name__ == "__main__":
+    main()
