@@ -28,7 +28,7 @@ struct Fp8 {
   Fp8() = default;
   KILN_DEVICE explicit Fp8(float value) {
     if constexpr (ENCODING == kNativeFp8)
-      bits = static_cast<u8>(encode_by_instruction(value));
+      bits = static_cast<u8>(encode_by_instruction(value, value));
     else
       bits = static_cast<u8>(encode(value));
   }
@@ -37,6 +37,14 @@ struct Fp8 {
       return decode_by_instruction();
     else
       return decode();
+  }
+
+  // The first is in the low byte.
+  static KILN_DEVICE u32 encode_pair(float first, float second) {
+    if constexpr (ENCODING == kNativeFp8)
+      return encode_by_instruction(first, second) & 0xffffu;
+    else
+      return encode(first) | encode(second) << 8;
   }
 
  private:
@@ -71,12 +79,12 @@ struct Fp8 {
   }
 
 #if KILN_CUDA
-  static KILN_DEVICE u32 encode_by_instruction(float value) {
+  static KILN_DEVICE u32 encode_by_instruction(float first, float second) {
     u16 pair;
     if constexpr (kIsE4M3)
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
     else
-      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
     return pair;
   }
 
@@ -88,12 +96,14 @@ struct Fp8 {
   }
 #elif KILN_HIP
   // The instruction turns what is too large into NaN or infinity.
-  static KILN_DEVICE u32 encode_by_instruction(float value) {
-    const float clamped = value != value ? value : __builtin_amdgcn_fmed3f(value, -kMax, kMax);
+  static KILN_DEVICE u32 encode_by_instruction(float first, float second) {
+    const auto clamped = [](float value) {
+      return value != value ? value : __builtin_amdgcn_fmed3f(value, -kMax, kMax);
+    };
     if constexpr (kIsE4M3)
-      return __builtin_amdgcn_cvt_pk_fp8_f32(clamped, clamped, 0, false);
+      return __builtin_amdgcn_cvt_pk_fp8_f32(clamped(first), clamped(second), 0, false);
     else
-      return __builtin_amdgcn_cvt_pk_bf8_f32(clamped, clamped, 0, false);
+      return __builtin_amdgcn_cvt_pk_bf8_f32(clamped(first), clamped(second), 0, false);
   }
 
   KILN_DEVICE float decode_by_instruction() const {
@@ -103,7 +113,7 @@ struct Fp8 {
       return __builtin_amdgcn_cvt_f32_bf8(bits, 0);
   }
 #else
-  static u32 encode_by_instruction(float value);
+  static u32 encode_by_instruction(float first, float second);
   float decode_by_instruction() const;
 #endif
 };

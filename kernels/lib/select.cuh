@@ -16,6 +16,7 @@ struct Bin;
 template <>
 struct Bin<u32> {
   KILN_DEVICE void add(u32 weight) { atomicAdd(&sum, weight); }
+  KILN_DEVICE void set(u32 weight) { sum = weight; }
   KILN_DEVICE u32 get() const { return sum; }
 
   u32 sum;
@@ -30,19 +31,26 @@ struct Bin<u64> {
     const u32 high = static_cast<u32>(weight >> 32) + carry;
     if (high != 0) atomicAdd(&high_half, high);
   }
+  KILN_DEVICE void set(u64 weight) { low_half = weight, high_half = weight >> 32; }
   KILN_DEVICE u64 get() const { return u64{high_half} << 32 | low_half; }
 
   u32 low_half;
   u32 high_half;
 };
 
+// Where a pass ended: in the first bin through which the weight is enough, or past the last.
+template <class Weight>
+struct Found {
+  u32 bin;
+  Weight before;
+  Weight through;
+};
+
 // Lives in shared memory.
 template <class Weight, int BITS = 10>
 struct alignas(16) Histogram {
   Bin<Weight> bins[1 << BITS];
-  Weight found_before;
-  Weight found_through;
-  u32 found_bin;
+  Found<Weight> found;
 };
 
 template <class Key>
@@ -53,10 +61,24 @@ struct Range {
 
 using KeyRange = Range<u32>;
 
-// The least range that covers every thread's. An empty one is {the greatest key, 0}.
+// The least range that covers every thread's, for all of them. An empty one is {the greatest key, 0}.
 template <int THREADS, class Key>
 KILN_DEVICE Range<Key> block_span(Range<Key> own) {
-  return {~block_reduce<THREADS>(~own.low, Max{}, Key{0}), block_reduce<THREADS>(own.high, Max{}, Key{0})};
+  // The least is the complement of the largest complement, for which there is an instruction.
+  const auto over_wave = [](Range<Key> range) {
+    return Range<Key>{~whole_wave(~range.low, Max{}), whole_wave(range.high, Max{})};
+  };
+  return over_wave(gather_waves<THREADS>(over_wave(own), 0, Range<Key>{~Key{0}, 0}));
+}
+
+// Of the threads' keys, among which 0 is a gap.
+template <int THREADS, class Key, int EACH>
+KILN_DEVICE Range<Key> block_span(const Key (&keys)[EACH]) {
+  Range<Key> own{~Key{0}, 0};
+#pragma unroll
+  for (int i = 0; i < EACH; ++i) own = {min(own.low, keys[i] - 1), max(own.high, keys[i])};
+  const Range<Key> span = block_span<THREADS>(own);
+  return {span.low + 1, span.high};
 }
 
 template <class Weight, class Key = u32>
@@ -74,78 +96,102 @@ class Selection {
 
   KILN_DEVICE void start(Range<Key> keys) { range = keys, above = {}; }
 
-  // Returns the weight from range.low up. `for_each(low, visit)` has the team call `visit(key, weight)` once
-  // for every item whose key is at least `low`. It may visit others too; those outside the range are ignored.
-  template <class ForEach>
-  KILN_DEVICE Weight tally(ForEach for_each) {
+  // Narrows the range to the first bin through which the weight is `enough`, if there is one. `above` must
+  // not be enough. `for_each(low, visit)` has the team call `visit(key, weight)` once for every item whose
+  // key is at least `low`. It may visit others too; those outside the range are ignored.
+  template <class ForEach, class Enough>
+  KILN_DEVICE bool narrow(ForEach for_each, Enough enough) {
     if constexpr (Team::kIsCluster) turn_ ^= 1;
-    Bin<Weight>* bins = histograms_[turn_].bins;
-    shift_ = max(bit_width(range.high - range.low) - BITS, 0);
+    Histogram<Weight, BITS>& histogram = histograms_[turn_];
+    const int shift = max(bit_width(range.high - range.low) - BITS, 0);
 #pragma unroll
-    for (int i = 0; i < kBinsEach; ++i) bins[first_bin() + i] = {};
+    for (int i = 0; i < kBinsEach; ++i) histogram.bins[first_bin() + i] = {};
     __syncthreads();
     for_each(range.low, [&](Key key, Weight weight) {
-      if (key >= range.low && key <= range.high) bins[(range.high - key) >> shift_].add(weight);
+      if (key >= range.low && key <= range.high) histogram.bins[(range.high - key) >> shift].add(weight);
     });
-    Team::sync();
-
-    Weight sum = {};
-#pragma unroll
-    for (int i = 0; i < kBinsEach; ++i) {
-      mine_[i] = in_whole_team(bins[first_bin() + i]);
-      sum = sum + mine_[i];
-    }
-    const Prefix<Weight> prefix = block_prefix_sum<THREADS>(sum);
-    before_mine_ = above + prefix.before;
-    return above + prefix.total;
-  }
-
-  // Narrows the range to the first bin through which the weight is `enough`, and returns that weight.
-  // What tally() returned must be enough, and `above` not.
-  template <class Enough>
-  KILN_DEVICE Weight descend(Enough enough) {
-    Histogram<Weight, BITS>& histogram = histograms_[turn_];
-    Weight before = before_mine_;
-#pragma unroll
-    for (int i = 0; i < kBinsEach; ++i) {
-      const Weight through = before + mine_[i];
-      if (!enough(before) && enough(through)) {
-        histogram.found_bin = first_bin() + i;
-        histogram.found_before = before;
-        histogram.found_through = through;
-      }
-      before = through;
-    }
     __syncthreads();
-    above = histogram.found_before;
-    range.high -= Key{histogram.found_bin} << shift_;
-    range.low = range.high - min(range.high - range.low, (Key{1} << shift_) - 1);
-    return histogram.found_through;
+    if constexpr (Team::kIsCluster)
+      find_in_team(histogram, enough);
+    else
+      find_in_block(histogram, enough);
+    __syncthreads();
+
+    through = histogram.found.through;
+    if (!enough(through)) return false;
+    above = histogram.found.before;
+    range.high -= Key{histogram.found.bin} << shift;
+    range.low = range.high - min(range.high - range.low, (Key{1} << shift) - 1);
+    return true;
   }
 
   Range<Key> range = {};
-  Weight above = {};  // of the items that were in the range, and are now above it
+  Weight above = {};    // of the items that were in the range, and are now above it
+  Weight through = {};  // with those that are in it
 
  private:
-  static_assert((1 << BITS) % THREADS == 0, "threads share the bins equally");
-  static constexpr int kBinsEach = (1 << BITS) / THREADS;
+  static constexpr int kBins = 1 << BITS;
+  static constexpr int kBinsEach = kBins / THREADS;
+  static_assert(kBins % THREADS == 0, "threads share the bins equally");
 
   static KILN_DEVICE int first_bin() { return static_cast<int>(threadIdx.x) * kBinsEach; }
 
-  static KILN_DEVICE Weight in_whole_team(Bin<Weight>& bin) {
+  // Calls `visit(bin, before, through)` for this thread's bins, with running sums that start from `base`.
+  template <class Visit>
+  static KILN_DEVICE void scan(const Bin<Weight>* bins, Weight base, Visit visit) {
     Weight sum = {};
 #pragma unroll
-    for (int member = 0; member < kMaxTeamSize; ++member) {
-      if (member < Team::size()) sum = sum + Team::in_member(member, bin).get();
+    for (int i = 0; i < kBinsEach; ++i) sum = sum + bins[first_bin() + i].get();
+    Weight before = base + block_prefix_sum<THREADS>(sum).before;
+#pragma unroll
+    for (int i = 0; i < kBinsEach; ++i) {
+      const Weight through = before + bins[first_bin() + i].get();
+      visit(first_bin() + i, before, through);
+      before = through;
     }
-    return sum;
+  }
+
+  template <class Enough>
+  KILN_DEVICE void find_in_block(Histogram<Weight, BITS>& histogram, Enough enough) const {
+    scan(histogram.bins, above, [&](u32 bin, Weight before, Weight through) {
+      if (!enough(before) && (enough(through) || bin == kBins - 1)) histogram.found = {bin, before, through};
+    });
+  }
+
+  // Reading another block's memory is slow. So each makes its bins running sums, and a wave then looks at
+  // only one in each stretch of them, and at each of one stretch.
+  template <class Enough>
+  KILN_DEVICE void find_in_team(Histogram<Weight, BITS>& histogram, Enough enough) const {
+    constexpr int kStretch = kBins / kWaveSize;
+    static_assert(kStretch < kWaveSize, "a lane has the bin before the stretch");
+    scan(histogram.bins, Weight{},
+         [&](u32 bin, Weight, Weight through) { histogram.bins[bin].set(through); });
+    Team::sync();
+    if (wave_index() != 0) return;
+    const auto through_bin = [&](int bin) {
+      Weight sum = above;
+#pragma unroll
+      for (int member = 0; member < kMaxTeamSize; ++member) {
+        // Read whether it counts or not, so that all the reads are in flight together.
+        const Weight weight =
+            Team::in_member(min(member, Team::size() - 1), histogram.bins[max(bin, 0)]).get();
+        sum = sum + (bin >= 0 && member < Team::size() ? weight : Weight{});
+      }
+      return sum;
+    };
+    const auto first_with_enough = [&](Weight weight, int last) {
+      return first_lane(ballot(enough(weight)) | 1ull << last);
+    };
+    const int stretch = first_with_enough(through_bin((lane_index() + 1) * kStretch - 1), kWaveSize - 1);
+    const int bin = stretch * kStretch + lane_index() - 1;
+    const Weight mine = through_bin(lane_index() <= kStretch ? bin : -1);
+    const int lane = first_with_enough(mine, kStretch);
+    if (lane_index() == lane - 1) histogram.found.before = mine;
+    if (lane_index() == lane) histogram.found.bin = bin, histogram.found.through = mine;
   }
 
   Histogram<Weight, BITS>* histograms_;
   int turn_ = 0;
-  int shift_ = 0;
-  Weight mine_[kBinsEach] = {};
-  Weight before_mine_ = {};
 };
 
 // The largest key at which the weight reaches `target` (at least 1), or `range.low` if it never does. The
@@ -156,12 +202,10 @@ KILN_DEVICE Cut<Weight, Key> select_cut(Histogram<Weight, BITS>& histogram, Rang
   Selection<Team<false>, THREADS, Key, Weight, BITS> selection(&histogram);
   selection.start(range);
 #pragma unroll 1
-  while (true) {
-    if (const Weight total = selection.tally(for_each); total < target) return {range.low, total};
-    const Weight through = selection.descend([&](Weight weight) { return weight >= target; });
-    if (selection.range.low == selection.range.high || through <= tolerated)
-      return {selection.range.low, through};
+  while (selection.narrow(for_each, [&](Weight weight) { return weight >= target; })) {
+    if (selection.range.low == selection.range.high || selection.through <= tolerated) break;
   }
+  return {selection.range.low, selection.through};
 }
 
 }  // namespace kiln

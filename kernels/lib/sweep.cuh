@@ -6,8 +6,8 @@
 
 namespace kiln {
 
-// Each of THREADS threads keeps DEPTH vectors in flight. A row has at most 2^30 elements. The first pass leaves up to
-// KEPT_BYTES in dynamic shared memory, where later ones find them.
+// Each of THREADS threads keeps DEPTH vectors in flight. A row has at most 2^30 elements. The first pass
+// leaves up to KEPT_BYTES in dynamic shared memory, where later ones find them.
 template <class Element, int THREADS, int DEPTH, int KEPT_BYTES = 0>
 class Sweep {
  public:
@@ -48,7 +48,19 @@ class Sweep {
 
   KILN_DEVICE int piece_count() const { return cdiv(end_ - begin_, kWidth); }
   KILN_DEVICE int start_of(int piece) const { return begin_ + piece * kWidth; }
-  KILN_DEVICE Piece load(int start) const { return Piece::load_within(row_, start, end_, fill_); }
+
+  // The piece at the batch's start, and others at steps of `stride` elements, a multiple of kWidth.
+  KILN_DEVICE void load(Batch& batch, int stride) const {
+    if (batch.start >= 0 && batch.start + (DEPTH - 1) * stride + kWidth <= end_) {
+      const Element* first = row_ + batch.start;
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = Piece::load(first + d * stride);
+    } else {
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d)
+        batch.pieces[d] = Piece::load_within(row_, batch.start + d * stride, end_, fill_);
+    }
+  }
 
   // Every thread has the same number of batches, so `visit` may shuffle or synchronise.
   template <class Visit>
@@ -61,8 +73,7 @@ class Sweep {
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = kept(number, d);
       } else {
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = load(batch.place(d * kWidth));
+        load(batch, THREADS * kWidth);
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) {
           if (number < kKeptBatches) kept(number, d) = batch.pieces[d];

@@ -69,13 +69,15 @@ struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vect
   static KILN_DEVICE Vector of(Value value) {
     Vector vector = {};
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
+    for (int i = 0; i < COUNT; i += kInAWord) {
+      u32& word = vector.words[i / kInAWord];
       if constexpr (kInAWord == 1)
-        vector.words[i] = bit_cast<u32>(Element(value(i)));
-      else if constexpr (kInAWord == 4)
-        vector.words[i / 4] |= u32{Element(value(i)).bits} << (i % 4 * 8);
-      else if (i % 2 == 0)
-        vector.words[i / 2] = pack_pair<Element>(value(i), value(i + 1));
+        word = bit_cast<u32>(Element(value(i)));
+      else if constexpr (kInAWord == 2)
+        word = pack_pair<Element>(value(i), value(i + 1));
+      else
+        word = Element::encode_pair(value(i), value(i + 1)) | Element::encode_pair(value(i + 2), value(i + 3))
+                                                                  << 16;
     }
     return vector;
   }

@@ -11,6 +11,10 @@ using namespace kiln;
 
 using Piece = Vector<T>;
 using Chunk = Piece[HELD];
+constexpr int kHeld = HELD * Piece::kSize;
+using Products = float[kHeld];
+
+KILN_DEVICE float element(const Chunk& pieces, int i) { return pieces[i / Piece::kSize][i % Piece::kSize]; }
 
 template <class Output>
 constexpr float kLargest = Output::kMax;
@@ -26,6 +30,13 @@ KILN_DEVICE int start_of(int chunk, int piece) {
 KILN_DEVICE void load(const T* row, int size, int chunk, Chunk& pieces) {
 #pragma unroll
   for (int p = 0; p < HELD; ++p) pieces[p] = Piece::load_within(row, start_of(chunk, p), size, T(0.0f));
+}
+
+KILN_DEVICE void weigh(const Chunk& values, const T* weight, int chunk, Products& products) {
+  Chunk weights;
+  load(weight, N, chunk, weights);
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) products[i] = element(values, i) * element(weights, i);
 }
 
 // The sum is rounded before it is normalised, as it would be by an addition of its own.
@@ -49,20 +60,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
   const bool fits_scale = sizeof(O) == 1 && call.fit_scales;
 
   Chunk values;
-  Chunk weights;
+  Products products;
   float squares = 0.0f;
   float largest = 0.0f;
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     load(x, size, chunk, values);
     if (residual != nullptr) add_to_residual(residual, size, chunk, values);
-    if (CHUNKS == 1 || fits_scale) load(call.weight, size, chunk, weights);
+    if (CHUNKS == 1 || fits_scale) weigh(values, call.weight, chunk, products);
 #pragma unroll
-    for (int i = 0; i < HELD * Piece::kSize; ++i) {
-      const float value = values[i / Piece::kSize][i % Piece::kSize];
-      squares = fmaf(value, value, squares);
-      if (fits_scale) largest = fmaxf(largest, fabsf(value * weights[i / Piece::kSize][i % Piece::kSize]));
-    }
+    for (int i = 0; i < kHeld; ++i) squares = fmaf(element(values, i), element(values, i), squares);
+    if (!fits_scale) continue;
+#pragma unroll
+    for (const float product : products) largest = fmaxf(largest, fabsf(product));
   }
 
   // The floors keep a row of zeros finite.
@@ -78,11 +88,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     if constexpr (CHUNKS > 1) {
       load(residual != nullptr ? residual : x, size, chunk, values);
-      load(call.weight, size, chunk, weights);
+      weigh(values, call.weight, chunk, products);
     }
 #pragma unroll
     for (int p = 0; p < HELD; ++p) {
-      const auto output = [&](int i) { return values[p][i] * factor * weights[p][i]; };
+      const auto output = [&](int i) { return products[p * Piece::kSize + i] * factor; };
       Vector<O, Piece::kSize>::of(output).store_within(call.y + row * call.y_stride, start_of(chunk, p),
                                                        size);
     }

@@ -113,9 +113,10 @@ template <bool FILTERED = true, class Row>
 KILN_DEVICE Drawn draw(const Row& row, const Request& request) {
   __shared__ Scratch scratch;
   if (threadIdx.x == 0) scratch.request = request;
-  summarise<RowTeam, THREADS, DEPTH>(row, request.weighs_row(), request.sharpness, scratch.summary);
   // Only proposals need the rest of the team.
-  if (!request.filters.are_legal() || (RowTeam::rank() != 0 && !request.proposes())) return {-1, -infinity()};
+  const int informed = request.proposes() ? RowTeam::size() : 1;
+  summarise<RowTeam, THREADS, DEPTH>(row, request.weighs_row(), request.sharpness, informed, scratch.summary);
+  if (!request.filters.are_legal() || RowTeam::rank() >= informed) return {-1, -infinity()};
   return draw_from_summary<FILTERED>(row, scratch);
 }
 

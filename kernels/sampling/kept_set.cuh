@@ -25,6 +25,10 @@ struct Bin<Tally> {
     count.add(1);
     if constexpr (!FROM_LOGITS) mass.add(tally.mass);
   }
+  KILN_DEVICE void set(Tally tally) {
+    count.set(tally.count);
+    if constexpr (!FROM_LOGITS) mass.set(tally.mass);
+  }
   KILN_DEVICE Tally get() const { return {count.get(), FROM_LOGITS ? 0 : mass.get()}; }
 
   Bin<u32> count;
@@ -93,7 +97,7 @@ class KeptSet {
   }
 
  private:
-  static constexpr int kBits = THREADS > 512 ? 10 : 9;
+  static constexpr int kBits = 9;
   static constexpr Tally kNoLimit{~0u, ~0ull};
   using Search = Selection<RowTeam, THREADS, u32, Tally, kBits>;
 
@@ -132,23 +136,23 @@ class KeptSet {
   // The highest cut from `floor` up that reaches either of the limits, or else the floor.
   KILN_DEVICE Cut<Tally> cut(Search& search, u32 floor, Tally limit) const {
     const auto enough = [&](Tally tally) { return tally.count >= limit.count || tally.mass >= limit.mass; };
+    const auto for_each = [&](u32 low, auto visit) {
+      const float lowest = from_ordered_key(low);
+      share_.for_each([&](float value) {
+        if (value >= lowest)
+          visit(ordered_key(value),
+                Tally{1, FROM_LOGITS ? 0 : masses_.to_mass(masses_.weight_under_any_top(value))});
+      });
+    };
     search.start({floor, ordered_key(survey_.top)});
 #pragma unroll 1
-    while (true) {
-      const float low = from_ordered_key(search.range.low);
-      const Tally total = search.tally([&](u32, auto visit) {
-        share_.for_each([&](float value) {
-          if (value >= low)
-            visit(ordered_key(value),
-                  Tally{1, FROM_LOGITS ? 0 : masses_.to_mass(masses_.weight_under_any_top(value))});
-        });
-      });
-      if (!enough(total)) return {floor, total};
-      const Tally through = search.descend(enough);
-      const bool keeps_whole_bin = through.count == search.above.count + 1 ||
-                                   (through.count == limit.count && through.mass < limit.mass);
-      if (keeps_whole_bin || search.range.low == search.range.high) return {search.range.low, through};
+    while (search.narrow(for_each, enough)) {
+      const auto [count, mass] = search.through;
+      const bool keeps_whole_bin =
+          count == search.above.count + 1 || (count == limit.count && mass < limit.mass);
+      if (keeps_whole_bin || search.range.low == search.range.high) break;
     }
+    return {search.range.low, search.through};
   }
 
   const Share& share_;

@@ -32,10 +32,11 @@ struct RunningSummary {
   }
 };
 
-// Fills every member's summary; weights only if `weigh`. Each group of lanes keeps DEPTH tiles in flight.
-// A segment's additions have a fixed order, so the result does not depend on who computed it.
+// Fills the summaries of the first `informed` members; weights only if `weigh`. Each group of lanes keeps
+// DEPTH tiles in flight. A segment's additions have a fixed order, so the result does not depend on who
+// computed it.
 template <class Team, int THREADS, int DEPTH, class Row>
-KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, Summary& summary) {
+KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, int informed, Summary& summary) {
   const int groups = Team::size() * (THREADS / kGroupLanes);
   const int waves_first_group = (Team::rank() * THREADS + wave_index() * kWaveSize) / kGroupLanes;
   const int group_in_wave = lane_index() / kGroupLanes;
@@ -67,7 +68,7 @@ KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, Summary&
     for (int d = 0; d < DEPTH; ++d) {
       const int segment = first + d * groups + group_in_wave;
       const float weight = weigh ? wave_reduce<kGroupLanes>(running[d].weight, Sum{}) : 0.0f;
-      if (segment < row.segments && member < Team::size()) {
+      if (segment < row.segments && member < informed) {
         Team::in_member(member, summary).top[segment] = running[d].top;
         if (weigh) Team::in_member(member, summary).weight[segment] = weight;
       }

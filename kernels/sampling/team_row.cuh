@@ -1,5 +1,5 @@
-// For the kernels that go over the whole of a row, often more than once. Each block of a team has a share of it.
-// A cluster's barriers empty the L1 cache, so its blocks keep their shares in shared memory.
+// For the kernels that go over the whole of a row, often more than once. Each block of a team has a share of
+// it. A cluster's barriers empty the L1 cache, so its blocks keep their shares in shared memory.
 #pragma once
 
 #include "kiln/overlap.cuh"
@@ -31,16 +31,15 @@ struct Top {
 
 // For every thread of the team.
 KILN_DEVICE Top find_top(const Share& share) {
-  Top top{-infinity(), -1};
+  float top = -infinity();
+  Share::Batch holder = {};  // searched once, at the end
   share.for_each_batch([&](const Share::Batch& batch) {
-    const float largest = largest_in(batch);
-    if (largest <= top.value) return;
-    top.value = largest;
-#pragma unroll
-    for (int i = Share::Batch::kSize - 1; i >= 0; --i)
-      top.token = batch[i] == largest ? batch.place(i) : top.token;
+    if (const float largest = largest_in(batch); largest > top) top = largest, holder = batch;
   });
-  const u64 best = team_reduce<RowTeam, THREADS>(race_entry(top.value, top.token), Max{}, 0ull);
+  int token = -1;
+#pragma unroll
+  for (int i = Share::Batch::kSize - 1; i >= 0; --i) token = holder[i] == top ? holder.place(i) : token;
+  const u64 best = team_reduce<RowTeam, THREADS>(race_entry(top, token), Max{}, 0ull);
   return {from_ordered_key(static_cast<u32>(best >> 32)), winner(best)};
 }
 

@@ -67,11 +67,25 @@ class ThresholdSearch {
     return cut_candidates(candidates_, masses_, true, range, target, 0, scratch_);
   }
 
+  // The k-th largest key of a short list, or the least if it has fewer.
+  KILN_DEVICE u32 by_counting() const {
+    const u32 count = candidates_.count();
+    const u32 mine = threadIdx.x / kRankLanes;
+    const u32 key = mine < count ? candidates_.list()[mine].key : ~0u;
+    u32 above = 0;
+#pragma unroll 4
+    for (u32 other = threadIdx.x % kRankLanes; mine < count && other < count; other += kRankLanes)
+      above += candidates_.list()[other].key > key ? 1 : 0;
+    above = wave_reduce<kRankLanes>(above, Sum{});
+    return block_reduce<THREADS>(!filters_.has_top_k() || above < filters_.top_k ? key : ~0u, Min{}, ~0u);
+  }
+
   // A short list takes the filters' definitions literally: a few lanes count and weigh what lies above each.
   KILN_DEVICE u32 by_ranking(u64 row_mass) const {
     __shared__ u64 listed_masses[kRankLimit];
     const Candidate* list = candidates_.list();
     const u32 count = candidates_.count();
+    if (!filters_.has_top_p()) return by_counting();
     if (threadIdx.x < count)
       listed_masses[threadIdx.x] = masses_.mass(from_ordered_key(list[threadIdx.x].key));
     __syncthreads();

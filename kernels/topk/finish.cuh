@@ -2,14 +2,13 @@
 // call.
 #pragma once
 
+#include "kiln/rank.cuh"
 #include "kiln/sort.cuh"
 #include "shortlist.cuh"
 
 namespace kiln::topk {
 
 using Sorter = BlockSort<THREADS, kSortedEach, Entry>;
-
-constexpr int kFewToSort = 128;  // quicker than to shorten
 
 struct Scratch {
   alignas(16) Entry entries[SORTS_ROW ? kSortedAtOnce : kListCapacity];
@@ -31,52 +30,100 @@ KILN_DEVICE bool is_long(const Row& row) { return row.size() > kListCapacity; }
 
 KILN_DEVICE int sort_size(u32 count) { return next_pow2(max(static_cast<int>(count), kSortedEach)); }
 
-KILN_DEVICE void keep_best_while_sorting(const Row& row, Entry ceiling, Scratch& scratch, Best& best) {
+// With its halves swapped, an entry sorts by column.
+KILN_DEVICE Entry swapped(Entry entry) { return entry << 32 | entry >> 32; }
+
+// Some consecutive ranks of a row's output.
+struct Slice {
+  KILN_DEVICE void write(u32 rank, Entry entry) const {
+    row.write(first_rank + rank, sorted ? entry : swapped(entry));
+  }
+
+  KILN_DEVICE void write(const Best& best) const {
+#pragma unroll
+    for (int i = 0; i < kSortedEach; ++i) {
+      if (const u32 rank = threadIdx.x * kSortedEach + i; rank < size) write(rank, best[i]);
+    }
+  }
+
+  const Row& row;
+  Entry ceiling;  // larger entries have earlier ranks
+  int first_rank;
+  u32 size;
+  bool sorted;
+};
+
+KILN_DEVICE void fill_by_sorting(const Slice& slice, Scratch& scratch) {
   const Sorter sorter(scratch.entries);
+  Best best = {};
 #pragma unroll 1
-  for (int first = 0; first < row.size(); first += kSortedAtOnce) {
+  for (int first = 0; first < slice.row.size(); first += kSortedAtOnce) {
     Best piece;
 #pragma unroll
     for (int i = 0; i < kSortedEach; ++i) {
-      const Entry entry = row.entry_at(first + i * THREADS + threadIdx.x);
-      piece[i] = entry <= ceiling ? entry : 0;
+      const Entry entry = slice.row.entry_at(first + i * THREADS + threadIdx.x);
+      piece[i] = entry <= slice.ceiling ? entry : 0;
     }
     sorter.sort(piece, kSortedAtOnce, false);
     sorter.keep_larger(best, piece, kSortedAtOnce);
   }
+  if (!slice.sorted) {
+#pragma unroll
+    for (int i = 0; i < kSortedEach; ++i)
+      best[i] = threadIdx.x * kSortedEach + i < slice.size ? swapped(best[i]) : 0;
+    sorter.sort(best, sort_size(slice.size));
+  }
+  slice.write(best);
 }
 
-// Gives the first threads the largest `wanted` up to the ceiling, and with `tolerated` a few more. Returns
-// how many.
-KILN_DEVICE u32 take_from_list(const Row& row, Entry ceiling, Listing listing, u32 wanted, u32 tolerated,
-                               Scratch& scratch, Best& best) {
+// Takes over a list that holds the slice, making one if need be. Returns its length.
+KILN_DEVICE u32 take_list(const Slice& slice, Listing listing, Scratch& scratch, Listed& listed) {
+  const Row& row = slice.row;
   if (!is_long(row)) {
-    Entry mine[kListedEach];
 #pragma unroll
-    for (int i = 0; i < kListedEach; ++i) mine[i] = row.entry_at(i * THREADS + threadIdx.x);
+    for (int i = 0; i < kListedEach; ++i) listed[i] = row.entry_at(i * THREADS + threadIdx.x);
 #pragma unroll
-    for (int i = 0; i < kListedEach; ++i)
-      scratch.entries[i * THREADS + threadIdx.x] = mine[i] <= ceiling ? mine[i] : 0;
-    __syncthreads();
-    listing.count = row.size();
-  } else if (listing.count < wanted || !listing.fits) {
-    const Entry lowest = listing.count < wanted ? kLeastEntry : listing.floor;
-    listing.floor = select_floor(row, {lowest, ceiling}, wanted, kListCapacity, scratch.counts);
+    for (int i = 0; i < kListedEach; ++i) listed[i] = listed[i] <= slice.ceiling ? listed[i] : 0;
+    return row.size();
+  }
+  if (listing.count < slice.size || !listing.fits) {
+    const Entry lowest = listing.count < slice.size ? kLeastEntry : listing.floor;
+    const Entry floor = select_floor(row, {lowest, slice.ceiling}, slice.size, kListCapacity, scratch.counts);
     if (threadIdx.x == 0) scratch.count = 0;
     __syncthreads();
-    scratch.list().gather(row, {listing.floor, ceiling});
+    scratch.list().gather(row, {floor, slice.ceiling});
     __syncthreads();
     listing.count = scratch.count;
   }
-  if (listing.count > tolerated)
-    listing.count = shorten(scratch.entries, listing.count, wanted, tolerated, scratch.counts);
 #pragma unroll
-  for (int i = 0; i < kSortedEach; ++i) {
-    const u32 place = threadIdx.x * kSortedEach + i;
-    best[i] = place < listing.count ? scratch.entries[place] : 0;
+  for (int i = 0; i < kListedEach; ++i) {
+    const u32 place = i * THREADS + threadIdx.x;
+    listed[i] = place < listing.count ? scratch.entries[place] : 0;
   }
-  __syncthreads();
   return listing.count;
+}
+
+// Ranking by bins drops the losers by itself, but only if the order is by value, and only from a long row's
+// list, whose keys span little. A short row's span both signs, and crowd into few bins.
+KILN_DEVICE void fill_from_list(const Slice& slice, Listing listing, Scratch& scratch) {
+  constexpr u32 kQuickerToSort = 128;
+  Listed listed;
+  const bool has_losers = take_list(slice, listing, scratch, listed) > slice.size;
+  const auto write = [&](u32 rank, Entry entry) { slice.write(rank, entry); };
+#pragma unroll 1
+  for (bool is_cut = !slice.sorted || !is_long(slice.row);; is_cut = true) {
+    if (is_cut && has_losers)
+      drop_the_rest(listed, slice.size, slice.sorted ? sort_size(slice.size) : slice.size, scratch.counts);
+#pragma unroll
+    for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted ? listed[i] : swapped(listed[i]);
+    if (is_cut && slice.size <= kQuickerToSort) break;
+    if (rank_by_bins<THREADS>(listed, slice.size, scratch.counts, scratch.entries, write)) return;
+    if (is_cut) break;
+  }
+  Best best;
+  const u32 count = close_gaps(listed, scratch.entries, best);
+  Sorter(scratch.entries).sort(best, sort_size(count));
+  slice.write(best);
 }
 
 // For more than a block can sort.
@@ -101,12 +148,6 @@ KILN_DEVICE void write_in_column_order(const Row& row, Entry floor) {
   }
 }
 
-// With its halves swapped, an entry sorts by column.
-KILN_DEVICE void swap_halves(Best& best) {
-#pragma unroll
-  for (Entry& entry : best) entry = entry << 32 | entry >> 32;
-}
-
 // Writes one slice of the ranks. Only the first may have a listing.
 KILN_DEVICE void finish(const Call& call, const Row& row, int slice, Listing listing, Scratch& scratch) {
   const int found = min(call.k, row.size());
@@ -124,28 +165,15 @@ KILN_DEVICE void finish(const Call& call, const Row& row, int slice, Listing lis
     ceiling = floor - 1;
   }
 
-  Best best = {};
-  u32 count = wanted;
-  if constexpr (SORTS_ROW) {
-    keep_best_while_sorting(row, ceiling, scratch, best);
-#pragma unroll
-    for (int i = 0; i < kSortedEach; ++i) best[i] = threadIdx.x * kSortedEach + i < wanted ? best[i] : 0;
-  } else {
-    const u32 tolerated = call.sorted ? max(sort_size(wanted), kFewToSort) : wanted;
-    count = take_from_list(row, ceiling, listing, wanted, tolerated, scratch, best);
-  }
-  if (!call.sorted) swap_halves(best);
-  if (!call.sorted || !SORTS_ROW) Sorter(scratch.entries).sort(best, sort_size(count));
-  if (!call.sorted) swap_halves(best);
-#pragma unroll
-  for (int i = 0; i < kSortedEach; ++i) {
-    if (const u32 place = threadIdx.x * kSortedEach + i; place < wanted)
-      row.write(first_rank + place, best[i]);
-  }
+  const Slice own{row, ceiling, first_rank, wanted, call.sorted};
+  if constexpr (SORTS_ROW)
+    fill_by_sorting(own, scratch);
+  else
+    fill_from_list(own, listing, scratch);
 }
 
 KILN_DEVICE Entry first_floor(const Call& call, const Row& row, Counts& counts) {
-  return guess_floor(row, min(call.k, kSortedAtOnce), counts);
+  return guess_floor(row, min(call.k, kSortedAtOnce), kListCapacity, counts);
 }
 
 }  // namespace kiln::topk

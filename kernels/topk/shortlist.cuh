@@ -36,31 +36,41 @@ struct List {
   u32 capacity;
 };
 
-// Leaves the largest `wanted` to `tolerated` of a block's listed entries, among which 0 is a gap, and returns
-// their number.
-KILN_DEVICE u32 shorten(Entry* listed, u32 count, u32 wanted, u32 tolerated, Counts& counts) {
-  Entry mine[kListedEach];
-  Range<Entry> own{kGreatestEntry, 0};
+// A thread's part of a block's list, in which 0 is a gap.
+using Listed = Entry[kListedEach];
+
+// Leaves the largest `wanted` to `tolerated`.
+KILN_DEVICE void drop_the_rest(Listed& listed, u32 wanted, u32 tolerated, Counts& counts) {
+  const auto for_each = [&](Entry, auto visit) {
 #pragma unroll
-  for (int i = 0; i < kListedEach; ++i) {
-    mine[i] = i * THREADS + threadIdx.x < count ? listed[i * THREADS + threadIdx.x] : 0;
-    if (mine[i] != 0) own = {min(own.low, mine[i]), max(own.high, mine[i])};
-  }
-  const Cut<u32, Entry> cut =
-      select_cut<THREADS>(counts, block_span<THREADS>(own), wanted, tolerated, [&](Entry, auto visit) {
+    for (const Entry entry : listed) visit(entry, 1u);
+  };
+  const Entry floor =
+      select_cut<THREADS>(counts, block_span<THREADS>(listed), wanted, tolerated, for_each).key;
 #pragma unroll
-        for (const Entry entry : mine) visit(entry, 1u);
-      });
-  u32 kept = 0;
+  for (int i = 0; i < kListedEach; ++i) listed[i] = listed[i] >= floor ? listed[i] : 0;
+}
+
+// Moves the entries, at most kSortedAtOnce, to the first threads by way of shared memory. Returns their
+// number.
+KILN_DEVICE u32 close_gaps(const Listed& listed, Entry* exchange, Best& best) {
+  u32 count = 0;
 #pragma unroll
-  for (const Entry entry : mine) kept += entry >= cut.key ? 1 : 0;
-  Entry* next = listed + block_prefix_sum<THREADS>(kept).before;
+  for (const Entry entry : listed) count += entry != 0 ? 1 : 0;
+  const Prefix<u32> prefix = block_prefix_sum<THREADS>(count);
+  Entry* next = exchange + prefix.before;
 #pragma unroll
-  for (const Entry entry : mine) {
-    if (entry >= cut.key) *next++ = entry;
+  for (const Entry entry : listed) {
+    if (entry != 0) *next++ = entry;
   }
   __syncthreads();
-  return cut.weight;
+#pragma unroll
+  for (int i = 0; i < kSortedEach; ++i) {
+    const u32 place = threadIdx.x * kSortedEach + i;
+    best[i] = place < prefix.total ? exchange[place] : 0;
+  }
+  __syncthreads();
+  return prefix.total;
 }
 
 }  // namespace kiln::topk

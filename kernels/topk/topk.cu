@@ -29,11 +29,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) select_top(
 
   Listing listing;
   if (FILTERS && slice == 0 && is_long(row)) {
+    const Row share = row.share(RowTeam::rank(), RowTeam::size());
     // Every member makes the same guess.
     listing.floor = first_floor(call, row, scratch.counts);
-    RowTeam::in_member(0, scratch)
-        .list()
-        .gather(row.share(RowTeam::rank(), RowTeam::size()), {listing.floor, kGreatestEntry});
+    RowTeam::in_member(0, scratch).list().gather(share, {listing.floor, kGreatestEntry});
     RowTeam::sync();
     listing.count = scratch.count;
     listing.fits = listing.count <= kListCapacity;
