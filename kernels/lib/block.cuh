@@ -21,9 +21,10 @@ KILN_DEVICE Value gather_waves(Value value, int speaker, Value spare) {
   __shared__ Value published[kWaves];
   if (lane_index() == speaker) published[wave_index()] = value;
   __syncthreads();
-  const Value result = lane_index() < kWaves ? published[lane_index()] : spare;
+  const Value read = published[min(lane_index(), kWaves - 1)];
   __syncthreads();
-  return result;
+  if (lane_index() >= kWaves) return spare;
+  return read;
 }
 
 // Gives every thread the result.

@@ -27,12 +27,8 @@ class BlockSort {
       merge(keys, size, threads, ((threadIdx.x & threads) == 0) == descending);
   }
 
-  // Leaves in `best` the larger half of it, in descending order, and of `ascending`.
-  KILN_DEVICE void keep_larger(Keys& best, const Keys& ascending, int size) const {
-#pragma unroll
-    for (int i = 0; i < EACH; ++i) best[i] = max(best[i], ascending[i]);
-    merge(best, size, size / EACH, true);
-  }
+  // Descending, and in far fewer steps, for keys that fall and then rise.
+  KILN_DEVICE void sort_bitonic(Keys& keys, int size) const { merge(keys, size, size / EACH, true); }
 
  private:
   static KILN_DEVICE Key pick(Key mine, Key other, bool larger) {

@@ -3,6 +3,7 @@
 
 #include "kiln/math.cuh"
 #include "kiln/vector.cuh"
+#include "kiln/wave.cuh"
 
 namespace kiln {
 
@@ -49,9 +50,11 @@ class Sweep {
   KILN_DEVICE int piece_count() const { return cdiv(end_ - begin_, kWidth); }
   KILN_DEVICE int start_of(int piece) const { return begin_ + piece * kWidth; }
 
-  // The piece at the batch's start, and others at steps of `stride` elements, a multiple of kWidth.
+  // The piece at the batch's start, and others at steps of `stride` elements, a multiple of kWidth. Every
+  // lane of the wave calls it.
   KILN_DEVICE void load(Batch& batch, int stride) const {
-    if (batch.start >= 0 && batch.start + (DEPTH - 1) * stride + kWidth <= end_) {
+    // A wave that took both ways would wait for memory twice.
+    if (ballot(batch.start < 0 || batch.start + (DEPTH - 1) * stride + kWidth > end_) == 0) {
       const Element* first = row_ + batch.start;
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) batch.pieces[d] = Piece::load(first + d * stride);

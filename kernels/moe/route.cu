@@ -69,8 +69,14 @@ class Scores {
     return sqrtf(logit > 20.0f ? fminf(logit, kFloatMax) : log1pf(expf(logit)));
   }
 
-  // Without a bias, logits are in the order of their scores, and do not round to ties as those do.
-  KILN_DEVICE float rank(float logit) const { return top_ == infinity() ? weight(logit) : logit; }
+  // Without a bias, logits are in the order of their scores, but for where those reach 0 or 1 in f32, and
+  // tie.
+  KILN_DEVICE float rank(float logit) const {
+    constexpr float kVanishes = -104.0f;
+    constexpr float kSaturates = 16.64f;
+    if ((score == score_softmax ? logit - top_ : logit) < kVanishes) return -infinity();
+    return score == score_sigmoid && logit > kSaturates ? infinity() : logit;
+  }
 
  private:
   KILN_DEVICE void weigh(const Values& logits) {

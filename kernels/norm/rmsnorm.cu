@@ -39,6 +39,13 @@ KILN_DEVICE void weigh(const Chunk& values, const T* weight, int chunk, Products
   for (int i = 0; i < kHeld; ++i) products[i] = element(values, i) * element(weights, i);
 }
 
+KILN_DEVICE float largest_size(const Products& products) {
+  float largest = 0.0f;
+#pragma unroll
+  for (const float product : products) largest = fmaxf(largest, fabsf(product));
+  return largest;
+}
+
 // The sum is rounded before it is normalised, as it would be by an addition of its own.
 KILN_DEVICE void add_to_residual(T* residual, int size, int chunk, Chunk& pieces) {
   Chunk others;
@@ -70,9 +77,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
     if (CHUNKS == 1 || fits_scale) weigh(values, call.weight, chunk, products);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) squares = fmaf(element(values, i), element(values, i), squares);
-    if (!fits_scale) continue;
-#pragma unroll
-    for (const float product : products) largest = fmaxf(largest, fabsf(product));
+    if (fits_scale) largest = fmaxf(largest, largest_size(products));
   }
 
   // The floors keep a row of zeros finite.

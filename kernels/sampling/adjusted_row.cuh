@@ -11,7 +11,9 @@ struct Penalties {
   float presence;
   float frequency;
 
-  KILN_DEVICE bool are_legal() const { return repetition > 0.0f && !isnan(presence) && !isnan(frequency); }
+  KILN_DEVICE bool are_legal() const {
+    return repetition > 0.0f && repetition < infinity() && !isnan(presence) && !isnan(frequency);
+  }
 
   // No two operations may fuse, since every read of a token must give the same bits.
   KILN_DEVICE float apply(float logit, int count, bool in_prompt) const {

@@ -4,7 +4,7 @@
 using namespace kiln;
 using namespace kiln::sampling;
 
-extern "C" __global__ void __launch_bounds__(THREADS) sample_greedy(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_greedy(const Call call) {
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const int token = find_top(share_of(call.logits + position * call.row_stride, call.V)).token;

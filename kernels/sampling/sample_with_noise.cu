@@ -25,7 +25,7 @@ KILN_DEVICE int race(const Share& share, const Scale& scale, const float* noise,
   return winner(team_reduce<RowTeam, THREADS>(best, Max{}, 0ull));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) sample_with_noise(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_with_noise(const Call call) {
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const float temperature = call.temperature[position];

@@ -32,7 +32,7 @@ KILN_DEVICE Total weigh(const Share& share, float sharpness) {
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) softmax(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) softmax(const Call call) {
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const float temperature = call.temperature[position];

@@ -64,8 +64,11 @@ KILN_DEVICE void fill_by_sorting(const Slice& slice, Scratch& scratch) {
       const Entry entry = slice.row.entry_at(first + i * THREADS + threadIdx.x);
       piece[i] = entry <= slice.ceiling ? entry : 0;
     }
-    sorter.sort(piece, kSortedAtOnce, false);
-    sorter.keep_larger(best, piece, kSortedAtOnce);
+    sorter.sort(piece, kSortedAtOnce, first == 0);
+#pragma unroll
+    for (int i = 0; i < kSortedEach; ++i) best[i] = max(best[i], piece[i]);
+    // The larger of a descending and an ascending sequence, place by place, are the best half of both.
+    if (first > 0) sorter.sort_bitonic(best, kSortedAtOnce);
   }
   if (!slice.sorted) {
 #pragma unroll

@@ -82,11 +82,21 @@ kiln_tensor as_vector(kiln_tensor tensor) {
        argument.describe());
 }
 
+bool has_name(std::string formula, const std::string& name) {
+  std::ranges::replace_if(formula, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
+  return (' ' + formula + ' ').find(' ' + name + ' ') != std::string::npos;
+}
+
 [[noreturn]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
   std::string known;
   for (const Dimension& dimension : module.dimensions) {
     known +=
         fmt::format("{} {} = {}", known.empty() ? ", where" : ",", dimension.name, frame[dimension.slot]);
+  }
+  for (const Argument& scalar : module.args) {
+    if (!scalar.may_be_tensor() && scalar.dtype->dlpack.code == KILN_INT && scalar.choices.empty() &&
+        has_name(text, scalar.name))
+      known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", scalar.name, frame[scalar.slot]);
   }
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
 }

@@ -14,12 +14,16 @@ namespace {
 
 using namespace test;
 
-// Each type of each variable, with the others as they come; and gemm's block scales.
+// Each type of each variable, with the others as they come; and what else selects other code.
 std::vector<Assignments> settings_for(const Module& module) {
   std::vector<Assignments> settings(1);
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
   }
+  if (module.name == "sample") settings.push_back({{"counts", "true"}});
+  if (module.name == "topk") settings.push_back({{"B", "8192"}, {"N", "1024"}, {"k", "50"}});
+  if (module.name == "moe_route") settings.push_back({{"E", "1024"}, {"score", "sqrtsoftplus"}});
+  if (module.name == "rmsnorm") settings.push_back({{"N", "65536"}});
   if (module.name != "gemm") return settings;
   for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})
     settings.push_back({{"T", type}, {"a_block_scales", "true"}, {"w_block_scales", "true"}});

@@ -159,6 +159,8 @@ TEST_P(MoeRoute, RanksNanLastAndSharesTheMassAmongInfinities) {
   expect(softmax, Numbers(8, -HUGE_VAL), {}, {{0, 1, 2, 3}, {0, 0, 0, 0}});
   expect(softmax, {nan, 1, 2, HUGE_VAL, 3, HUGE_VAL, 4, 5}, {}, {{3, 5, 1, 2}, {0.5, 0.5, 0, 0}});
   expect(softmax, {nan, nan, -HUGE_VAL, nan, nan, 7, nan, nan}, {}, {{5, 2, 0, 1}, {1, 0, 0, 0}});
+  expect({"saturated", 4, 2, kSigmoid}, {20, 30, 40, HUGE_VAL}, {}, {{0, 1}, {0.5, 0.5}});
+  expect({"vanished", 4, 3, kSoftmax}, {-300, -200, 0, -150}, {}, {{2, 0, 1}, {1, 0, 0}});
   const Router grouped{"grouped", 4, 2, kSigmoid, true, 2, 1};
   expect(grouped, Numbers(4, nan), {0, 0, 5, 5}, {{0, 1}, {0, 0}});
   expect(grouped, {nan, nan, nan, -3}, {9, 9, 9, 0}, {{3, 2}, {1, 0}});
@@ -195,7 +197,7 @@ TEST_P(MoeRoute, NamesIllegalScalarsAndTakesNoTokens) {
   };
   EXPECT_THAT(refusal({"", 8, 0, kSoftmax}), mentions("'k'"));
   EXPECT_THAT(refusal({"", 64, 33, kSoftmax}), mentions("'k'", "32"));
-  EXPECT_THAT(refusal({"", 8, 9, kSoftmax}), mentions("k <= E"));
+  EXPECT_THAT(refusal({"", 8, 9, kSoftmax}), mentions("k <= E", "E = 8", "k = 9"));
   EXPECT_THAT(refusal({"", 1025, 2, kSoftmax}), mentions("E <= 1024"));
   EXPECT_THAT(refusal({"", 8, 2, kSoftmax, false, 0}), mentions("'groups'"));
   EXPECT_THAT(refusal({"", 8, 2, kSoftmax, false, 3}), mentions("E % groups"));

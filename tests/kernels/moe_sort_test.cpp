@@ -120,6 +120,15 @@ TEST_P(MoeSort, IsStableOnRandomBatchesWithMasksAndStrayIds) {
   }
 }
 
+TEST_P(MoeSort, PadsALongerBufferToItsEnd) {
+  const Buffer entries = poisoned(i32, {7});
+  const Buffer blocks = upload(i32, Integers(4, -7));
+  moe_sort(runtime, Matrix(device, i32, Rows{{1}}), 2, entries, blocks, poisoned(i32, {2}),
+           {2, SortLayout::kFlat});
+  EXPECT_THAT(entries.download<int>(), ElementsAre(0, 1, 1, 1, 1, 1, 1));
+  EXPECT_THAT(blocks.download<int>(), ElementsAre(1, -1, -1, -1));
+}
+
 TEST_P(MoeSort, NamesWhatIsIllegal) {
   const Buffer one = poisoned(i32, {1});
   const Buffer two = poisoned(i32, {2});

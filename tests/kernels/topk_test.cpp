@@ -199,6 +199,16 @@ TEST_P(TopkCalls, NameWhatIsIllegal) {
   EXPECT_THAT(error_of([&] { topk_decode(runtime, x, 2, one, 0, indices); }), mentions("'next_n'"));
 }
 
+TEST_P(TopkCalls, SpreadALongRowOverSeveralBlocksButNeverAskForAWorkspaceUnbidden) {
+  const Matrix x(device, f32, 1, 40000);
+  const Matrix indices(device, i32, 1, 2);
+  const auto query = [&](bool use_workspace) {
+    return runtime.op("topk").query({x, 2, {}, indices, {}, {}, {}, {}, {}, {}, use_workspace});
+  };
+  EXPECT_EQ(query(false).workspace_bytes, 0);
+  EXPECT_THAT(std::string(query(true).variant), ::testing::AnyOf("cluster", "split"));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, TopkCalls, every_device(), name_of);
 
 }  // namespace

@@ -45,7 +45,7 @@ struct MoeSortOptions {
   const Tensor* live_tokens = nullptr;  ///< i32 [1]: only so many of the T are sorted
 };
 
-/// The lengths of moe_sort's outputs.
+/// The least lengths of moe_sort's outputs. Longer `entries` need a block for each `block_size` of them.
 struct MoeSortSizes {
   constexpr MoeSortSizes(std::int64_t tokens, std::int64_t k, std::int64_t experts,
                          std::int64_t block_size = 32)
@@ -62,10 +62,15 @@ inline void moe_sort(const Runtime& runtime, const Tensor& ids, std::int32_t exp
                      const Tensor& block_experts, const Tensor& totals, const MoeSortOptions& options = {},
                      Stream stream = nullptr) {
   using detail::if_given;
+  const bool has_ranks = ids.shape().size() == 2 && entries.shape().size() == 1;
+  const std::int64_t spare =
+      has_ranks ? entries.shape()[0] -
+                      MoeSortSizes(ids.shape()[0], ids.shape()[1], experts, options.block_size).entries
+                : 0;
   runtime.builtin(detail::Builtin::kMoeSort, "moe_sort")(
       {ids, experts, entries, block_experts, totals, options.block_size, static_cast<int>(options.layout),
        if_given(options.weights), if_given(options.sorted_weights), if_given(options.block_remaining),
-       if_given(options.expert_mask), if_given(options.live_tokens)},
+       if_given(options.expert_mask), if_given(options.live_tokens), std::max<std::int64_t>(spare, 0)},
       stream);
 }
 

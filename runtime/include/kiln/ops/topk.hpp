@@ -12,7 +12,7 @@ struct TopkOptions {
   const Tensor* ends = nullptr;     ///< i32 [B]: one past its last
   const Tensor* lengths = nullptr;  ///< i32 [B / next_n], in place of `ends`: see topk_decode
   std::int32_t next_n = 1;
-  std::span<std::byte> workspace{};  ///< only for the variant `split`; x's size is always enough
+  std::span<std::byte> workspace{};  ///< x's size is always enough. Off Hopper, it makes few long rows faster
 };
 
 /// With an operator opened by hand, say to name a strategy. `values` may be null.
@@ -20,7 +20,7 @@ inline void topk(const Op& op, const Tensor& x, std::int32_t k, const Tensor* va
                  const TopkOptions& options = {}, Stream stream = nullptr) {
   op({x, k, detail::if_given(values), indices, options.largest, options.sorted,
       detail::if_given(options.starts), detail::if_given(options.ends), detail::if_given(options.lengths),
-      options.next_n},
+      options.next_n, !options.workspace.empty()},
      stream, options.workspace);
 }
 
@@ -32,17 +32,19 @@ inline void topk(const Runtime& runtime, const Tensor& x, std::int32_t k, const 
 
 /// The columns of the k largest in [starts[r], ends[r]) of each row r, ascending.
 inline void topk_prefill(const Runtime& runtime, const Tensor& x, std::int32_t k, const Tensor& starts,
-                         const Tensor& ends, const Tensor& indices, Stream stream = nullptr) {
+                         const Tensor& ends, const Tensor& indices, Stream stream = nullptr,
+                         std::span<std::byte> workspace = {}) {
   topk(runtime.builtin(detail::Builtin::kTopk, "topk"), x, k, nullptr, indices,
-       {.sorted = false, .starts = &starts, .ends = &ends}, stream);
+       {.sorted = false, .starts = &starts, .ends = &ends, .workspace = workspace}, stream);
 }
 
 /// Likewise for `next_n` rows a sequence: its last row has lengths[sequence] columns, and each before one
 /// fewer.
 inline void topk_decode(const Runtime& runtime, const Tensor& x, std::int32_t k, const Tensor& lengths,
-                        std::int32_t next_n, const Tensor& indices, Stream stream = nullptr) {
+                        std::int32_t next_n, const Tensor& indices, Stream stream = nullptr,
+                        std::span<std::byte> workspace = {}) {
   topk(runtime.builtin(detail::Builtin::kTopk, "topk"), x, k, nullptr, indices,
-       {.sorted = false, .lengths = &lengths, .next_n = next_n}, stream);
+       {.sorted = false, .lengths = &lengths, .next_n = next_n, .workspace = workspace}, stream);
 }
 
 }  // namespace kiln
