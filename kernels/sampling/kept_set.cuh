@@ -52,6 +52,13 @@ struct Survey {
   double sum;       // of probabilities; so precise that the order of adding does not show
 };
 
+KILN_DEVICE double sum_of(const Share::Batch& batch) {
+  double sum = 0.0;
+#pragma unroll
+  for (int i = 0; i < Share::Batch::kSize; ++i) sum += fmaxf(batch[i], 0.0f);
+  return sum;
+}
+
 // If k groups of lanes each have a value as large as some floor, then so do k tokens.
 KILN_DEVICE Survey survey(const Share& share, const Filters& filters) {
   RowTeam::announce();
@@ -60,8 +67,7 @@ KILN_DEVICE Survey survey(const Share& share, const Filters& filters) {
   double sum = 0.0;
   share.for_each_batch([&](const Share::Batch& batch) {
     top = fmaxf(top, largest_in(batch));
-#pragma unroll
-    for (int i = 0; sums && i < Share::Batch::kSize; ++i) sum += fmaxf(batch[i], 0.0f);
+    if (sums) sum += sum_of(batch);
   });
   u32 groups = RowTeam::size() * THREADS;
 #pragma unroll 1

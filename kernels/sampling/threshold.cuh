@@ -12,17 +12,6 @@ union SelectScratch {
   Histogram<u64> of_masses;
 };
 
-// Radix selection among the candidates, which each weigh their mass or else 1.
-template <class Row, int THREADS>
-KILN_OUTLINED Cut<u64> cut_candidates(Candidates<Row, THREADS> candidates, Masses masses, bool by_mass,
-                                      KeyRange range, u64 target, u64 tolerated, SelectScratch& scratch) {
-  return select_cut<THREADS>(scratch.of_masses, range, target, tolerated, [&](u32 floor, auto visit) {
-    candidates.for_each(floor, [&](Candidate candidate) {
-      visit(candidate.key, by_mass ? masses.mass(from_ordered_key(candidate.key)) : 1);
-    });
-  });
-}
-
 // Finds the lowest key that top-k and top-p keep. Every thread of the block makes every call.
 template <class Row, int THREADS>
 class ThresholdSearch {
@@ -45,26 +34,41 @@ class ThresholdSearch {
       if (candidates_.count() <= kRankLimit) return by_ranking(row_mass);
       if (!filters_.has_top_k()) break;
       const bool listed = candidates_.listed();
-      const Cut<u64> cut = cut_by_count(range, listed ? 0 : kListCapacity);
+      const Cut<u32> cut = cut_by_count(range, listed ? 0 : kListCapacity);
       range.low = cut.key;
       narrowing = !listed && cut.weight <= kListCapacity;
     }
     if (!filters_.has_top_p()) return range.low;
-    // A target that is never reached gives the mass of the whole range.
-    const u64 total = filters_.needs_row_mass() ? row_mass : cut_by_mass(range, ~0ull).weight;
-    return cut_by_mass(range, filters_.mass_limit(total)).key;
+    // A target that is never reached gives the mass of the top k, for a second search.
+    u64 target = filters_.needs_row_mass() ? filters_.mass_limit(row_mass) : ~0ull;
+#pragma unroll 1
+    while (true) {
+      const Cut<u64> cut = cut_by_mass(range, target);
+      if (target != ~0ull) return cut.key;
+      target = filters_.mass_limit(cut.weight);
+    }
   }
 
  private:
   static constexpr int kRankLanes = 4;
   static constexpr u32 kRankLimit = THREADS / kRankLanes;
 
-  KILN_DEVICE Cut<u64> cut_by_count(KeyRange range, u64 tolerated) const {
-    return cut_candidates(candidates_, masses_, false, range, filters_.top_k, tolerated, scratch_);
+  // Radix selection among the candidates, which each weigh `weight(key)`.
+  template <class Weight, class Weigh>
+  KILN_DEVICE Cut<Weight> cut_candidates(Histogram<Weight>& histogram, KeyRange range, Weight target,
+                                         Weight tolerated, Weigh weight) const {
+    return select_cut<THREADS>(histogram, range, target, tolerated, [&](u32 floor, auto visit) {
+      candidates_.for_each(floor, [&](Candidate candidate) { visit(candidate.key, weight(candidate.key)); });
+    });
+  }
+
+  KILN_DEVICE Cut<u32> cut_by_count(KeyRange range, u32 tolerated) const {
+    return cut_candidates(scratch_.of_counts, range, filters_.top_k, tolerated, [](u32) { return 1u; });
   }
 
   KILN_DEVICE Cut<u64> cut_by_mass(KeyRange range, u64 target) const {
-    return cut_candidates(candidates_, masses_, true, range, target, 0, scratch_);
+    return cut_candidates(scratch_.of_masses, range, target, 0ull,
+                          [&](u32 key) { return masses_.mass(from_ordered_key(key)); });
   }
 
   // The k-th largest key of a short list, or the least if it has fewer.

@@ -7,7 +7,7 @@
 using namespace kiln;
 using namespace kiln::topk;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     guess_floors(const Call call, Entry* floors, u32* counts) {
   __shared__ Counts histogram;
   await_previous_kernel();
@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (threadIdx.x == 0) floors[blockIdx.x] = floor, counts[blockIdx.x] = 0;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     list_entries(const Call call, const Entry* floors, u32* counts, Entry* lists, i64 capacity) {
   await_previous_kernel();
   const u32 row = blockIdx.x;
