@@ -43,9 +43,10 @@ void Problem::assume_extent(std::int64_t extent) {
   for (const Dimension& dimension : module_.dimensions) {
     // One that only absent tensors have is 0, as it will be in the call.
     bool is_absent = module_.fallback_for(dimension.slot) == 0;
-    for (std::size_t i = 0; i < module_.args.size(); ++i)
-      is_absent = is_absent && !(has_tensor(i) &&
-                                 std::ranges::count(module_.args[i].axes, dimension.slot, &Axis::slot) > 0);
+    for (std::size_t i = 0; i < module_.args.size(); ++i) {
+      if (has_tensor(i) && std::ranges::count(module_.args[i].axes, dimension.slot, &Axis::slot) > 0)
+        is_absent = false;
+    }
     if (frame_[dimension.slot] == kUnbound) frame_[dimension.slot] = is_absent ? 0 : extent;
   }
 }

@@ -10,15 +10,24 @@ def against_copy(case: str, route: Route, copies: int, bytes_moved: int) -> None
     """Bytes read and written both count, on both sides."""
     source, target = torch.randn(2, COPIED_BYTES // 4, device="cuda")
     # In a graph the driver's copy is slower than a kernel's.
-    ways = {"driver": lambda _: target.copy_(source), "kernel": lambda _: torch.neg(source, out=target)}
+    ways = {
+        "driver": lambda _: target.copy_(source),
+        "kernel": lambda _: torch.neg(source, out=target),
+    }
     copy_rate = 2 * COPIED_BYTES / min(microseconds(ways, 2).values())
     us = microseconds({case: route}, copies)[case]
     rate = bytes_moved / us
-    print(f"{case}: {us:.1f} us, {rate / 1e6:.2f} TB/s, {rate / copy_rate:.0%} of the copy's {copy_rate / 1e6:.2f}", flush=True)
+    print(
+        f"{case}: {us:.1f} us, {rate / 1e6:.2f} TB/s,"
+        f" {rate / copy_rate:.0%} of the copy's {copy_rate / 1e6:.2f}",
+        flush=True,
+    )
 
 
 def random_copies(rows: int, width: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.randn(copies_for(rows * width * dtype.itemsize), rows, width, device="cuda", dtype=dtype)
+    return torch.randn(
+        copies_for(rows * width * dtype.itemsize), rows, width, device="cuda", dtype=dtype
+    )
 
 
 def greedy(op: Op, batch: int, dtype: torch.dtype) -> None:

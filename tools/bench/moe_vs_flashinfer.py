@@ -8,16 +8,26 @@ EXPERTS, K, GROUPS, GROUPS_KEPT, SCALE = 256, 8, 8, 4, 2.5
 
 
 def compare(tokens: int, dtype: torch.dtype) -> None:
-    logits = torch.randn(copies_for(tokens * EXPERTS * dtype.itemsize), tokens, EXPERTS, device="cuda").to(dtype)
+    logits = torch.randn(
+        copies_for(tokens * EXPERTS * dtype.itemsize), tokens, EXPERTS, device="cuda"
+    ).to(dtype)
     bias = (torch.randn(EXPERTS, device="cuda") / 10).to(dtype)
     wide_bias = bias.float()
     weights = torch.empty(tokens, K, device="cuda")
     their_weights = torch.empty_like(weights, dtype=dtype)
     ids, their_ids = torch.empty(2, tokens, K, dtype=torch.int32, device="cuda")
     route = Op("moe_route")
-    model = {"k": K, "score": "sigmoid", "groups": GROUPS, "groups_kept": GROUPS_KEPT, "scale": SCALE}
+    model = {
+        "k": K,
+        "score": "sigmoid",
+        "groups": GROUPS,
+        "groups_kept": GROUPS_KEPT,
+        "scale": SCALE,
+    }
     routes = {
-        "Kiln": lambda i: route(None, logits=logits[i], bias=wide_bias, weights=weights, ids=ids, **model),
+        "Kiln": lambda i: route(
+            None, logits=logits[i], bias=wide_bias, weights=weights, ids=ids, **model
+        ),
         "FlashInfer": lambda i: fused_topk_deepseek(
             logits[i], bias, GROUPS, GROUPS_KEPT, K, SCALE, their_weights, their_ids
         ),

@@ -97,7 +97,7 @@ class Op:
     """A module, called on PyTorch's current stream with its arguments by name."""
 
     def __init__(self, module: str, variant: str | None = None, **params: int) -> None:
-        pairs = (Param * len(params))(*((name.encode(), n) for name, n in params.items()))
+        pairs = (Param * len(params))(*(Param(name.encode(), n) for name, n in params.items()))
         options = OpOptions(
             ctypes.sizeof(OpOptions), variant.encode() if variant else None, pairs, len(params)
         )
@@ -170,7 +170,7 @@ def microseconds(routes: Mapping[str, Route], copies: int) -> dict[str, float]:
 
 
 def report(case: str, times: Mapping[str, float]) -> float:
-    """Prints the times, of which the first is Kiln's, and returns its speed-up over the best other."""
+    """Prints the times, Kiln's first, and returns its speed-up over the best of the others."""
     ours, *others = times.values()
     each = "; ".join(f"{name} {us:.1f}" for name, us in times.items())
     print(f"{case}: {min(others) / ours:.2f}x  ({each})", flush=True)

@@ -51,19 +51,35 @@ def after_softmax(peers: dict[str, Peer]) -> dict[str, Peer]:
 
 
 BOTH = {"top_k": TOP_K, "top_p": TOP_P}
-FROM_LOGITS = {"direct": lambda x: sampling.top_k_top_p_sampling_from_logits(x, TOP_K, TOP_P, **FAST)}
+FROM_LOGITS = {
+    "direct": lambda x: sampling.top_k_top_p_sampling_from_logits(x, TOP_K, TOP_P, **FAST)
+}
 
 # Kiln's module and its scalars, and FlashInfer's routes.
 CASES: list[tuple[str, dict[str, Any], dict[str, Peer]]] = [
-    ("sample", BOTH, FROM_LOGITS | after_softmax({"joint": both_filters("joint"), "radix": fused_radix(TOP_P)})),
+    (
+        "sample",
+        BOTH,
+        FROM_LOGITS | after_softmax({"joint": both_filters("joint"), "radix": fused_radix(TOP_P)}),
+    ),
     ("sample", {"top_p": TOP_P}, after_softmax({"top-p": top_p_alone})),
     ("softmax", {}, {"own": sampling.softmax, "torch": lambda x: torch.softmax(x, -1)}),
     ("mask_logits", {"top_k": TOP_K}, {"own": lambda x: sampling.top_k_mask_logits(x, TOP_K)}),
     ("sample_probs", {}, {"own": lambda q: sampling.sampling_from_probs(q, **FAST)}),
-    ("sample_probs", {"top_k": TOP_K},
-     {"own": lambda q: sampling.top_k_sampling_from_probs(q, TOP_K, **FAST), "radix": fused_radix(1.0)}),
+    (
+        "sample_probs",
+        {"top_k": TOP_K},
+        {
+            "own": lambda q: sampling.top_k_sampling_from_probs(q, TOP_K, **FAST),
+            "radix": fused_radix(1.0),
+        },
+    ),
     ("sample_probs", {"top_p": TOP_P}, {"own": top_p_alone}),
-    ("sample_probs", {"min_p": MIN_P}, {"own": lambda q: sampling.min_p_sampling_from_probs(q, MIN_P, **FAST)}),
+    (
+        "sample_probs",
+        {"min_p": MIN_P},
+        {"own": lambda q: sampling.min_p_sampling_from_probs(q, MIN_P, **FAST)},
+    ),
     ("sample_probs", BOTH, {"own": both_filters("top_k_first"), "radix": fused_radix(TOP_P)}),
     ("sample_probs", BOTH | {"order": "joint"}, {"own": both_filters("joint")}),
     ("renorm_probs", {"top_k": TOP_K}, {"own": lambda q: sampling.top_k_renorm_probs(q, TOP_K)}),
@@ -75,7 +91,9 @@ OUTPUTS = {"softmax": "probs", "mask_logits": "masked", "renorm_probs": "renorme
 def kiln_route(op: Op, module: str, scalars: dict[str, Any], rows: torch.Tensor) -> Route:
     """Like FlashInfer's, it writes each call's output to the same memory."""
     tokens = torch.empty(rows.shape[1], dtype=torch.int32, device="cuda")
-    output = {OUTPUTS[module]: torch.empty_like(rows[0])} if module in OUTPUTS else {"tokens": tokens}
+    output = (
+        {OUTPUTS[module]: torch.empty_like(rows[0])} if module in OUTPUTS else {"tokens": tokens}
+    )
     name = "probs" if module.endswith("probs") else "logits"
     return lambda i: op(**{name: rows[i]}, **output, **scalars)
 

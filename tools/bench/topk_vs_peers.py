@@ -12,7 +12,7 @@ import torch
 from peers import Op, Route, copies_for, microseconds, report
 
 STRATEGIES = ("sort", "filter", "radix", "cluster", "split")
-# Sorting a whole row of more takes many times as long as the other strategies, and the benchmark with it.
+# Sorting a wider row takes many times as long as any other strategy.
 WIDEST_SORTED = 4096
 
 
@@ -59,7 +59,9 @@ def inputs_for(rows: int, width: int, clustered: bool) -> torch.Tensor:
 def sweep() -> None:
     over_torch, over_best = [], []
     for rows, width, clustered in itertools.product(
-        (1, 8, 64, 256, 1024, 8192), (256, 512, 1024, 2048, 4096, 8192, 16384, 65536, 262144), (False, True)
+        (1, 8, 64, 256, 1024, 8192),
+        (256, 512, 1024, 2048, 4096, 8192, 16384, 65536, 262144),
+        (False, True),
     ):
         x = inputs_for(rows, width, clustered)
         for k in (k for k in (50, 512, 2048) if k < width):
