@@ -125,7 +125,8 @@ TEST_F(CudaCalls, UsesTheCallersStreamAndContext) {
 TEST_F(CudaCalls, SampleIsOneLaunchOfOneKernelWhoseClustersShrinkAsTheBatchGrows) {
   const Runtime shared({.cache_dir = shared_cache()});
   EXPECT_STREQ(shared.op("sample").query({on(1, f32, {1, 9}), on(1, i32, {1})}).variant, "portable");
-  for (const auto& [batch, cluster] : {std::pair(1, 8U), std::pair(16, 6U), std::pair(64, 2U), std::pair(256, 0U)}) {
+  for (const auto& [batch, cluster] :
+       {std::pair(1, 8U), std::pair(16, 6U), std::pair(64, 2U), std::pair(256, 0U)}) {
     const long before = last().launches;
     sample(shared, on(0, f32, {batch, 128256}), on(0, i32, {batch}),
            {.top_k = batch, .seed = static_cast<unsigned>(batch)});
