@@ -39,6 +39,7 @@ class ThresholdSearch {
       narrowing = !listed && cut.weight <= kListCapacity;
     }
     if (!filters_.has_top_p()) return range.low;
+    __syncthreads();  // the histogram of masses takes the place of the counts', which is still being read
     // A target that is never reached gives the mass of the top k, for a second search.
     u64 target = filters_.needs_row_mass() ? filters_.mass_limit(row_mass) : ~0ull;
 #pragma unroll 1

@@ -1,7 +1,7 @@
 // The k largest entries of each row (row.cuh), in order of value or of column.
 //
 // A block finds a floor (floors.cuh), lists the entries from there up in shared memory, cuts the list down to
-// k (shortlist.cuh) and sorts those in registers (finish.cuh). The strategies differ in how they come by the
+// k (shortlist.cuh) and orders those (finish.cuh). The strategies differ in how they come by the
 // list:
 //
 //   filter   the floor is guessed from a sample, so the row is read once; a bad guess falls back on radix
