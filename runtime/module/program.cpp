@@ -66,10 +66,23 @@ void Program::compute_into(const Formula& formula, Slot slot) {
 
 void Program::require(const Formula& condition) {
   formulas_.push_back(condition.text);
-  const auto& [a, b, unused] = condition.expr->operands;
-  const bool is_bound = condition.expr->opcode == Opcode::kLessEqual;  // the usual kind, which takes one step
-  const Operand low = is_bound ? emit(a, false) : Operand{.constant = 1};
-  append(Opcode::kRequireAtMost, 0, low, emit(is_bound ? b : condition.expr, false));
+  emit_requirement(condition.expr, false);
+}
+
+// The two usual kinds are quicker: a bound takes one step, and one that applies only sometimes is jumped
+// over.
+void Program::emit_requirement(const Expr& condition, bool conditional) {
+  const auto& [a, b, otherwise] = condition->operands;
+  if (condition->opcode == Opcode::kSelect && otherwise->opcode == Opcode::kConstant &&
+      otherwise->value != 0) {
+    const std::size_t to_end = append(Opcode::kJumpUnless, 0, emit(a, conditional));
+    emit_requirement(b, true);
+    instructions_[to_end].target = static_cast<Slot>(instructions_.size());
+    return;
+  }
+  const bool is_bound = condition->opcode == Opcode::kLessEqual;
+  const Operand low = is_bound ? emit(a, conditional) : Operand{.constant = 1};
+  append(Opcode::kRequireAtMost, 0, low, emit(is_bound ? b : condition, conditional));
 }
 
 bool Program::reads(Slot slot, std::optional<Opcode> as) const {

@@ -51,6 +51,7 @@ class Program {
 
   Operand emit(const Expr& expr, bool conditional);
   Operand emit_select(const ExprNode& node, bool conditional);
+  void emit_requirement(const Expr& condition, bool conditional);
   std::size_t append(Opcode opcode, Slot target, Operand a, Operand b = {}, bool conditional = true);
   Slot allocate();
 

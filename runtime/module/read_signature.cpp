@@ -278,10 +278,11 @@ class SignatureReader {
       axis.extent = parse_typed(axis.extent.text, scope_, kInteger, kVariesWithCall);
       if (find_named(module_.dimensions, axis.extent.text) != nullptr) continue;
       const Expr given = make_slot(axis.slot, kVariesWithCall);
-      const Expr absent = make_operation(Opcode::kEqual, kBoolean, given, make_constant(kUnbound));
+      const Expr present = make_operation(Opcode::kNotEqual, kBoolean, given, make_constant(kUnbound));
       const Expr agrees = make_operation(Opcode::kEqual, kBoolean, given, axis.extent.expr);
-      module_.checks.require({fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
-                              make_operation(Opcode::kSelect, kBoolean, absent, absent, agrees)});
+      module_.checks.require(
+          {fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
+           make_operation(Opcode::kSelect, kBoolean, present, agrees, make_constant(1, kBoolean))});
     }
   }
 
