@@ -110,8 +110,9 @@ class Bench {
 
   // The launch that the hopper variant makes for one row, with parameters laid out beforehand.
   void bare_sample(cuda::Function function) {
-    cuda::LaunchAttribute cluster{cuda::kLaunchClusterDimension, {8, 1, 1}};
-    const cuda::LaunchConfig config{{8, 1, 1}, {512, 1, 1}, 0, stream_, &cluster, 1};
+    std::array<cuda::LaunchAttribute, 2> attributes{
+        {{cuda::kLaunchClusterDimension, {8, 1, 1}}, {cuda::kLaunchMayOverlap, {1}}}};
+    const cuda::LaunchConfig config{{8, 1, 1}, {512, 1, 1}, 0, stream_, attributes.data(), attributes.size()};
     driver_.check(driver_.launch(&config, function, sample_parameters_.data(), nullptr), "launch");
   }
 

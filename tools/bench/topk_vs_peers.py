@@ -63,6 +63,7 @@ def sweep() -> None:
         (256, 512, 1024, 2048, 4096, 8192, 16384, 65536, 262144),
         (False, True),
     ):
+        torch.cuda.empty_cache()  # finished graphs' memory, which the widest shapes need
         x = inputs_for(rows, width, clustered)
         for k in (k for k in (50, 512, 2048) if k < width):
             routes = {"Kiln": kiln_route(Op("topk"), x, k)}
