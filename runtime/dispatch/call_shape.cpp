@@ -31,7 +31,7 @@ CallShape::CallShape(const Module& module, Detail detail) {
       if (argument.optional && may_matter) facts_.push_back({argument.name, argument.slot, Kind::kPresence});
     } else if (argument.per_row) {
       if (matters(module, argument.slot)) facts_.push_back({argument.name, argument.slot, Kind::kRows});
-    } else if (matters(module, argument.slot)) {
+    } else if (!argument.dtype->is_float() && matters(module, argument.slot)) {
       facts_.push_back({argument.name, argument.slot,
                         argument.type_name == "bool" ? Kind::kBoolean : Kind::kNumber,
                         argument.choices.empty() ? nullptr : &argument});

@@ -37,6 +37,7 @@ void Problem::learn(std::size_t position, const Layout& layout) {
     fail(KILN_INVALID_ARGUMENT, "'{0}' is a scalar, not a tensor; give it as --set {0}=VALUE", argument.name);
   }
   bind_tensor(module_, argument, view_of(layout, std::bit_cast<void*>(kFullAlignment), {}), frame_);
+  for (const SolvedDimension& each : module_.solved) frame_[each.slot] = evaluate(each.value, frame_);
 }
 
 void Problem::assume_extent(std::int64_t extent) {
@@ -44,7 +45,7 @@ void Problem::assume_extent(std::int64_t extent) {
     // One that only absent tensors have is 0, as it will be in the call.
     bool is_absent = module_.fallback_for(dimension.slot) == 0;
     for (std::size_t i = 0; i < module_.args.size(); ++i) {
-      if (has_tensor(i) && std::ranges::count(module_.args[i].axes, dimension.slot, &Axis::slot) > 0)
+      if (has_tensor(i) && std::ranges::count(module_.args[i].axes, dimension.slot, &Axis::dimension) > 0)
         is_absent = false;
     }
     if (frame_[dimension.slot] == kUnbound) frame_[dimension.slot] = is_absent ? 0 : extent;
@@ -63,7 +64,7 @@ Layout Problem::layout_of(std::size_t position) const {
   const std::span axes = std::span(argument.axes).subspan(omits_axis ? 1 : 0);
   for (const Dimension& dimension : module_.dimensions) {
     if (frame[dimension.slot] != kUnbound) continue;
-    const auto has_it = [&](const Axis& axis) { return axis.slot == dimension.slot; };
+    const auto has_it = [&](const Axis& axis) { return axis.dimension == dimension.slot; };
     const std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
     if (std::ranges::any_of(axes, has_it) || !fallback) {
       fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE",
@@ -91,8 +92,10 @@ bool Problem::has_tensor(std::size_t position) const {
 }
 
 bool Problem::wants_tensor(std::size_t position) const {
+  const Argument& argument = module_.args[position];
   return has_tensor(position) ||
-         (module_.args[position].kind == Argument::Kind::kOut && !tensors_mentioned_.contains(position));
+         (argument.kind == Argument::Kind::kOut && !tensors_mentioned_.contains(position) &&
+          (!argument.companion || has_tensor(*argument.companion)));
 }
 
 void Problem::assume_scalars() {

@@ -29,7 +29,8 @@ class Problem {
   // Gives each scalar that has no default, and was not set, some legal value.
   void assume_scalars();
 
-  // Whether a tool should allocate it: an optional output is wanted unless it was said not to be.
+  // Whether a tool should allocate it: an optional output is wanted unless it was said not to be, or what it
+  // comes with is absent.
   bool wants_tensor(std::size_t position) const;
 
   // The scalars that were set, with defaults for the rest.

@@ -16,6 +16,7 @@ struct Axis {
   Formula extent;
   Slot slot = 0;         // where the extent goes: the dimension's own slot, if `extent` is just its name
   Slot stride_slot = 0;  // 0 if the axis must be packed
+  Slot dimension = 0;    // the one that it can set, if any
 };
 
 // What stands for a per-row argument's value, in a call that is described, if it is a tensor.
@@ -52,6 +53,22 @@ struct Distribution {
   Bound lowest;
   Bound highest;
   Bound longest{std::numeric_limits<double>::infinity()};
+};
+
+// What an integer input must hold: its `contents`. Only a tool that has it on the host can check that.
+struct Contents {
+  enum class Kind : std::uint8_t {
+    kAny,
+    kOffsets,  // ascending from 0 or more to at most `total`, in steps of at most `longest`
+    kCounts,   // from 0 to the length of each sequence of `offsets`
+    kSorted,   // each row ascends over its sequence's length and `extra` more
+  };
+
+  Kind kind = Kind::kAny;
+  Formula total{};
+  Formula longest{};
+  Formula extra{};
+  std::size_t offsets = 0;  // that argument's position
 };
 
 // One entry of a module's `args`.
@@ -99,7 +116,9 @@ struct Argument {
   std::string default_text;
   std::vector<std::string> choices;
   Distribution random;
-  std::optional<double> tolerance;  // of an output, when the tuner compares it with the reference's
+  Contents contents;
+  std::optional<std::size_t> companion;  // the position of the tensor that this one comes `with`
+  std::optional<double> tolerance;       // of an output, when the tuner compares it with the reference's
 };
 
 }  // namespace kiln::core

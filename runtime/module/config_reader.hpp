@@ -50,6 +50,9 @@ void read_signature(const Json& config, Module& module, Scope& scope);
 Distribution read_distribution(const Json& node, const Module& module, const Argument& tensor,
                                const Scope& scope);
 
+// A tensor's `contents`.
+Contents read_contents(const Json& node, const Module& module, const Argument& tensor, const Scope& scope);
+
 Variant read_variant(const Json& node, const Module& module, const Scope& module_scope);
 
 }  // namespace kiln::core

@@ -43,7 +43,7 @@ constexpr auto kOperators = std::to_array<BinaryOperator>({
 struct Function {
   std::string_view name;
   Opcode opcode;
-  int arity;  // 0: takes a tensor's name
+  int arity;  // 0: takes a tensor's name, or a float's
   ValueType operand_type = kInteger;
 };
 
@@ -56,6 +56,7 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"sizeof", Opcode::kSizeOf, 1, kDType},
     {"alignment", Opcode::kAlignment, 0},
     {"has", Opcode::kNotEqual, 0},
+    {"positive", Opcode::kLess, 0},
 });
 
 std::string_view describe(ValueType type) {
@@ -193,6 +194,12 @@ class Parser {
     if (function == nullptr) {
       fail(KILN_INVALID_CONFIG, "unknown function '{}'; {}", name, suggest(name, names_of(kFunctions)));
     }
+    if (function->opcode == Opcode::kLess) {
+      // A float has the sign of its bits, taken as an integer.
+      const Expr bits = scope_.float_bits(advance());
+      expect(")");
+      return make_operation(Opcode::kLess, kBoolean, make_constant(0), bits);
+    }
     const auto operand = [&] { return typed(nested(&Parser::conditional), function->operand_type, name); };
     const Expr a = function->arity == 0 ? scope_.pointer(advance()) : operand();
     if (function->arity == 2) expect(",");
@@ -232,6 +239,10 @@ void Scope::define(const std::string& name, Expr value) {
 
 void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nullptr, std::move(pointer)}); }
 
+void Scope::define_float(const std::string& name, Expr bits) {
+  add(name, {nullptr, nullptr, std::move(bits)});
+}
+
 Expr Scope::value(std::string_view name) const {
   if (const Meaning* meaning = find(name)) {
     if (meaning->value) return meaning->value;
@@ -251,6 +262,13 @@ Expr Scope::pointer(std::string_view name) const {
   if (meaning == nullptr || !meaning->pointer)
     fail(KILN_INVALID_CONFIG, "'{}' is not a tensor argument", name);
   return meaning->pointer;
+}
+
+Expr Scope::float_bits(std::string_view name) const {
+  const Meaning* meaning = find(name);
+  if (meaning == nullptr || !meaning->float_bits)
+    fail(KILN_INVALID_CONFIG, "'{}' is not a float scalar", name);
+  return meaning->float_bits;
 }
 
 Formula parse_formula(std::string_view text, const Scope& scope) {

@@ -14,19 +14,22 @@ class Scope {
  public:
   explicit Scope(const Scope* outer = nullptr) : outer_(outer) {}
 
-  // Both throw if the name is taken. An opaque name can be passed to a kernel but not computed with;
-  // `pointer` is the slot of a tensor's address, for has() and alignment().
+  // These throw if the name is taken. An opaque name, or a float, can be passed to a kernel but not computed
+  // with. `pointer` is the slot of a tensor's address, for has() and alignment(); `bits` is for positive().
   void define(const std::string& name, Expr value);
   void define_opaque(const std::string& name, Expr pointer = nullptr);
+  void define_float(const std::string& name, Expr bits);
 
   bool has(std::string_view name) const;
   Expr value(std::string_view name) const;
   Expr pointer(std::string_view name) const;
+  Expr float_bits(std::string_view name) const;
 
  private:
   struct Meaning {
     Expr value;
     Expr pointer;
+    Expr float_bits{};
   };
 
   void add(const std::string& name, Meaning meaning);

@@ -38,6 +38,8 @@ const Variant& Module::variant_named(std::string_view variant) const {
 }
 
 std::optional<std::int64_t> Module::fallback_for(Slot slot) const {
+  if (std::ranges::any_of(solved, [&](const auto& each) { return each.slot == slot && each.is_optional; }))
+    return 0;
   const auto found = std::ranges::find(if_unbound, slot, [](const auto& pair) { return pair.first; });
   return found != if_unbound.end() ? std::optional(found->second) : std::nullopt;
 }

@@ -46,6 +46,13 @@ struct Dimension {
   Slot slot = 0;
 };
 
+// A dimension that an extent such as `B + 1` may have to set.
+struct SolvedDimension {
+  Slot slot = 0;
+  Formula value;  // kUnbound while no tensor has told
+  bool is_optional = false;
+};
+
 struct Definition {
   std::string name;
   Formula value;
@@ -158,6 +165,7 @@ struct Module {
 
   std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
   std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
+  std::vector<SolvedDimension> solved;                    // `checks` begins by setting these
   Program checks;               // `require`, computed extents, and the specialised lets
   std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel
 };

@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scala
 
 const Json& kind_of(const Json& node) {
   node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random",
-                   "tolerance", "default", "per", "min", "max", "allow_nan"});
+                   "contents", "with", "tolerance", "default", "per", "min", "max", "allow_nan"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);
@@ -43,6 +43,42 @@ void read_bounds(const Json& node, Argument& argument) {
   }
 }
 
+// An extent of the form `factor * name + offset`, where the factor and the offset may be left out.
+struct LinearExtent {
+  static std::optional<LinearExtent> parse(std::string_view text) {
+    std::optional<std::int32_t> factor = 1;
+    std::optional<std::int32_t> offset = 0;
+    if (const std::size_t sign = text.find_first_of("+-"); sign != std::string_view::npos) {
+      const std::string magnitude(trimmed(text.substr(sign + 1)));
+      offset = parse_number<std::int32_t>(text[sign] == '-' ? '-' + magnitude : magnitude);
+      text = text.substr(0, sign);
+    }
+    if (const std::size_t times = text.find('*'); times != std::string_view::npos) {
+      factor = parse_number<std::int32_t>(trimmed(text.substr(0, times)));
+      text = text.substr(times + 1);
+    }
+    if (!factor || *factor <= 0 || !offset || !is_identifier(trimmed(text))) return std::nullopt;
+    return LinearExtent{std::string(trimmed(text)), *factor, *offset};
+  }
+
+  // An extent that no value gives is left for the usual check to refuse.
+  Expr solved(const Expr& extent) const {
+    const Expr shifted = make_operation(Opcode::kSubtract, kInteger, extent, make_constant(offset));
+    return make_operation(Opcode::kMax, kInteger, make_constant(0),
+                          make_operation(Opcode::kDivide, kInteger, shifted, make_constant(factor)));
+  }
+
+  std::string name;
+  std::int64_t factor;
+  std::int64_t offset;
+};
+
+Expr if_bound(Slot slot, ValueType type, Expr then, Expr otherwise) {
+  const Expr is_bound =
+      make_operation(Opcode::kNotEqual, kBoolean, make_slot(slot, kVariesWithCall), make_constant(kUnbound));
+  return make_operation(Opcode::kSelect, type, is_bound, std::move(then), std::move(otherwise));
+}
+
 class SignatureReader {
  public:
   SignatureReader(const Json& config, Module& module, Scope& scope)
@@ -61,6 +97,14 @@ class SignatureReader {
     check_symbols();
 
     module_.checks = Program(slots_.next());
+    for (const auto& [slot, value, is_optional] : module_.solved) {
+      module_.checks.compute_into(
+          {value.text, make_operation(Opcode::kMax, kInteger, value.expr, make_constant(0))}, slot);
+    }
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      if (const Json* with = nodes[i].find("with"))
+        with->blame([&] { read_companion(*with, module_.args[i]); });
+    }
     for (const Json& node : config_.items_at("require")) {
       node.blame([&] { module_.checks.require(read_formula(node, scope_, kBoolean, kVariesWithCall)); });
     }
@@ -70,6 +114,8 @@ class SignatureReader {
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       if (const Json* random = nodes[i].find("random"))
         module_.args[i].random = read_distribution(*random, module_, module_.args[i], scope_);
+      if (const Json* contents = nodes[i].find("contents"))
+        module_.args[i].contents = read_contents(*contents, module_, module_.args[i], scope_);
     }
     module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
   }
@@ -124,7 +170,8 @@ class SignatureReader {
   }
 
   void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
-    node.allow_keys({"name", "doc", kind.key(), "optional", "strides", "random", "tolerance"});
+    node.allow_keys(
+        {"name", "doc", kind.key(), "optional", "with", "strides", "random", "contents", "tolerance"});
     argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
     argument.optional = read_flag(node, "optional");
     argument.slot = slots_.take();
@@ -179,7 +226,9 @@ class SignatureReader {
     }
     if (argument.per_row) {
       scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
-    } else if (argument.dtype->is_float() || argument.type_name == "u64") {
+    } else if (argument.dtype->is_float()) {
+      scope_.define_float(argument.name, make_slot(argument.slot, kVariesWithCall));
+    } else if (argument.type_name == "u64") {
       scope_.define_opaque(argument.name);
     } else {
       define_symbol(argument.name, argument.slot, argument.type_name == "bool" ? kBoolean : kInteger);
@@ -200,21 +249,29 @@ class SignatureReader {
     argument.highest = std::ssize(argument.choices) - 1;
   }
 
-  // A bare name that means nothing else is a dimension, which the first tensor to have it sets.
-  void declare_axes(const Json& node, Argument& argument) {
+  // A name that means nothing else is a dimension, which the first tensor to have it sets. 0 if it is none.
+  Slot dimension_named(const std::string& name) {
+    if (const Dimension* known = find_named(module_.dimensions, name)) return known->slot;
     const Json* lets = config_.find("let");
+    if (scope_.has(name) || (lets != nullptr && lets->find(name) != nullptr)) return 0;
+    const Slot slot = take_unbound_slot();
+    module_.dimensions.push_back({name, slot});
+    define_symbol(name, slot, kInteger);
+    return slot;
+  }
+
+  Slot take_unbound_slot() {
+    const Slot slot = slots_.take();
+    initial_[slot] = kUnbound;
+    return slot;
+  }
+
+  void declare_axes(const Json& node, Argument& argument) {
     for (Axis& axis : argument.axes) {
-      const std::string& text = axis.extent.text;
-      if (const Dimension* known = find_named(module_.dimensions, text)) {
-        axis.slot = known->slot;
-        continue;
-      }
-      axis.slot = slots_.take();
-      initial_[axis.slot] = kUnbound;
-      if (is_identifier(text) && !scope_.has(text) && (lets == nullptr || lets->find(text) == nullptr)) {
-        module_.dimensions.push_back({text, axis.slot});
-        define_symbol(text, axis.slot, kInteger);
-      }
+      if (const auto linear = LinearExtent::parse(axis.extent.text))
+        axis.dimension = dimension_named(linear->name);
+      axis.slot =
+          axis.dimension != 0 && is_identifier(axis.extent.text) ? axis.dimension : take_unbound_slot();
     }
     if (argument.per_row) argument.axes[0].stride_slot = argument.slot + kRowStride;
     const std::vector<Json>& strides = node.items_at("strides");
@@ -259,17 +316,48 @@ class SignatureReader {
       }
     }
     for (const Dimension& dimension : module_.dimensions) {
-      const auto always_has_it = [&](const Argument& a) {
-        return std::ranges::count(std::span(a.axes).subspan(a.first_axis_is_optional ? 1 : 0), dimension.slot,
-                                  &Axis::slot) > 0;
+      const auto always_has_it = [&](Slot Axis::* as) {
+        return required_tensor([&](const Argument& a) {
+          return std::ranges::count(std::span(a.axes).subspan(a.first_axis_is_optional ? 1 : 0),
+                                    dimension.slot, as) > 0;
+        });
       };
       const auto may_omit_it = [&](const Argument& a) {
         return a.first_axis_is_optional && a.axes.front().slot == dimension.slot;
       };
-      if (!required_tensor(always_has_it))
-        module_.if_unbound.emplace_back(dimension.slot,
-                                        std::ranges::any_of(module_.args, may_omit_it) ? 1 : 0);
+      if (always_has_it(&Axis::slot)) continue;
+      if (std::ranges::any_of(module_.args, may_omit_it)) {
+        module_.if_unbound.emplace_back(dimension.slot, 1);
+      } else if (Expr value = solution_for(dimension)) {
+        module_.solved.push_back(
+            {dimension.slot, {dimension.name, std::move(value)}, !always_has_it(&Axis::dimension)});
+      } else {
+        module_.if_unbound.emplace_back(dimension.slot, 0);
+      }
     }
+  }
+
+  // From its own slot, or else the last given tensor that has it in a longer extent. Null if none has.
+  Expr solution_for(const Dimension& dimension) const {
+    const Expr own = make_slot(dimension.slot, kVariesWithCall);
+    Expr value = own;
+    for (const Argument& argument : module_.args) {
+      for (const Axis& axis : argument.axes) {
+        const auto linear = LinearExtent::parse(axis.extent.text);
+        if (linear && axis.dimension == dimension.slot && axis.slot != dimension.slot)
+          value = if_bound(axis.slot, kInteger, linear->solved(make_slot(axis.slot, kVariesWithCall)), value);
+      }
+    }
+    return value != own ? if_bound(dimension.slot, kInteger, own, value) : nullptr;
+  }
+
+  void read_companion(const Json& node, Argument& argument) {
+    argument.companion = module_.position_of(node.string());
+    const Argument& companion = module_.args[*argument.companion];
+    if (!argument.optional || !companion.is_tensor() || !companion.optional)
+      fail(KILN_INVALID_CONFIG, "both must be optional tensors");
+    module_.checks.require(
+        parse_formula(fmt::format("has({}) || !has({})", companion.name, argument.name), scope_));
   }
 
   void check_extents(Argument& argument) {
@@ -278,11 +366,9 @@ class SignatureReader {
       axis.extent = parse_typed(axis.extent.text, scope_, kInteger, kVariesWithCall);
       if (find_named(module_.dimensions, axis.extent.text) != nullptr) continue;
       const Expr given = make_slot(axis.slot, kVariesWithCall);
-      const Expr present = make_operation(Opcode::kNotEqual, kBoolean, given, make_constant(kUnbound));
       const Expr agrees = make_operation(Opcode::kEqual, kBoolean, given, axis.extent.expr);
-      module_.checks.require(
-          {fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
-           make_operation(Opcode::kSelect, kBoolean, present, agrees, make_constant(1, kBoolean))});
+      module_.checks.require({fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
+                              if_bound(axis.slot, kBoolean, agrees, make_constant(1, kBoolean))});
     }
   }
 

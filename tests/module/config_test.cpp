@@ -46,7 +46,7 @@ TEST(Config, NamesTheFileThePointerAndTheNearestKey) {
               mentions("/tune/THREADS/default", "not among the values"));
   EXPECT_THAT(mistake("2.0", "\"two\""), mentions("/args/2/default", "must be a number"));
   EXPECT_THAT(mistake("T[N]", "T(N)"), mentions("/args/0/in", "not a tensor type"));
-  EXPECT_THAT(mistake("T[N]", "T[N, Q + 1]"), mentions("/args/0/in", "unknown name 'Q'"));
+  EXPECT_THAT(mistake("T[N]", "T[N, Q + N]"), mentions("/args/0/in", "unknown name 'Q'"));
   EXPECT_THAT(mistake("\"name\": \"y\"", "\"name\": \"x\""), mentions("/args/1", "'x' is already in use"));
   EXPECT_THAT(mistake("[1000]", "[-1]"), mentions("/cases/0/N/0", "whole number"));
   EXPECT_THAT(mistake("\"schema\": 1", "\"schema\": 2, \"novel\": 1"),

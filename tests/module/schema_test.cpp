@@ -21,7 +21,8 @@ constexpr const char* kEveryKey = R"json({
     {"name": "x", "doc": "", "in": "T[M, N]", "strides": ["ld"], "random": {"mean": 1, "deviation": 2}},
     {"name": "y", "out": "T[M + 1]", "optional": true, "tolerance": 0.1}, {"name": "z", "inout": "T[]"},
     {"name": "a", "scalar": "f32", "per": "M", "default": 1, "min": 0, "max": 2, "allow_nan": true},
-    {"name": "mode", "choice": ["on", "off"]}],
+    {"name": "mode", "choice": ["on", "off"]},
+    {"name": "ends", "in": "i32[M]", "optional": true, "with": "y", "contents": {"offsets": "N", "longest": 2}}],
   "let": {"BIG": "N > 8"}, "specialize": ["BIG"], "require": ["N > 0"],
   "flops": "M * N", "columns": {"rows": "M"},
   "variants": [
@@ -59,6 +60,7 @@ TEST(Schema, HasExactlyTheParsersKeys) {
       {"", ""},
       {"/args/0", "/definitions/argument"},
       {"/args/0/random", "/definitions/argument/properties/random"},
+      {"/args/5/contents", "/definitions/argument/properties/contents"},
       {"/variants/0", "/definitions/variant"},
       {"/variants/0/tune/B", "/definitions/variant/properties/tune/additionalProperties"},
       {"/variants/0/options", "/definitions/variant/properties/options"},

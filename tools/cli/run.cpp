@@ -1,7 +1,9 @@
 // kiln run MODULE --in FILE --out FILE
 #include "runtime/base/error.hpp"
+#include "runtime/dispatch/binder.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/common/contents.hpp"
 #include "tools/common/owned_call.hpp"
 #include "tools/common/safetensors.hpp"
 
@@ -35,7 +37,8 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
   Problem problem(module, invocation.assignments());
   Tensors tensors = read_inputs(module, SafetensorsFile(invocation.input), problem);
   for (std::size_t i = 0; i < module.args.size(); ++i) {
-    if (module.args[i].kind == Argument::Kind::kOut) tensors[i].layout = problem.layout_of(i);
+    if (module.args[i].kind == Argument::Kind::kOut && problem.wants_tensor(i))
+      tensors[i].layout = problem.layout_of(i);
   }
 
   Device& device = device_named(invocation.device);
@@ -46,6 +49,9 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
     device.copy(memory, tensor.bytes.data(), tensor.bytes.size(), nullptr);
   }
   const Workspace workspace(op, call.args(), device);
+  Frame frame;
+  bind_call(module, call.args(), frame);
+  check_contents(module, frame, tensors);
   op.call(call.args(), workspace.options());
 
   std::map<std::string, HostTensor> results;
