@@ -14,6 +14,11 @@ KILN_DEVICE constexpr Integer cdiv(Integer dividend, Integer divisor) {
   return (dividend + divisor - 1) / divisor;
 }
 
+template <class Integer>
+KILN_DEVICE Integer clamp(Integer value, Integer lowest, Integer highest) {
+  return min(max(value, lowest), highest);
+}
+
 KILN_DEVICE int bit_width(u32 value) { return 32 - __clz(static_cast<int>(value)); }
 KILN_DEVICE int bit_width(u64 value) { return 64 - __clzll(static_cast<i64>(value)); }
 KILN_DEVICE int next_pow2(int value) { return value <= 1 ? 1 : 1 << bit_width(static_cast<u32>(value - 1)); }
@@ -51,6 +56,45 @@ KILN_DEVICE float fast_reciprocal(float x) {
   return __builtin_amdgcn_rcpf(x);
 #else
   return 1.0f / x;
+#endif
+}
+
+// Within 2 ulp. A subnormal argument may count as zero.
+KILN_DEVICE float fast_sqrt(float x) {
+#if KILN_CUDA
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#elif KILN_HIP
+  return __builtin_amdgcn_sqrtf(x);
+#else
+  return sqrtf(x);
+#endif
+}
+
+// Within 2^-11 relatively: enough for a 16-bit result.
+KILN_DEVICE float fast_tanh(float x) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return tanhf(x);
+#endif
+}
+
+// a * b to the nearest integer, if that is below 2^22 in size. Converting takes four times as long on NVIDIA.
+KILN_DEVICE int round_product(float a, float b) {
+  constexpr float kLastPlaceIsOne = 0x1.8p23f;
+  return bit_cast<int>(fmaf(a, b, kLastPlaceIsOne)) - bit_cast<int>(kLastPlaceIsOne);
+}
+
+// A share from 0 to 1 of a count below 2^22, to the nearest integer.
+KILN_DEVICE int round_share(float share, int count) {
+#if KILN_CUDA
+  // Such an integer has the bits of a subnormal, and those multiply at full speed here.
+  asm("mul.rn.f32 %0, %0, %1;" : "+f"(share) : "f"(bit_cast<float>(count)));
+  return bit_cast<int>(share);
+#else
+  return round_product(share, static_cast<float>(count));
 #endif
 }
 

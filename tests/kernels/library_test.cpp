@@ -120,6 +120,58 @@ TEST_P(Library, SelectsTheKeyWhereAWeightIsReached) {
   }
 }
 
+TEST_P(Library, ScattersValuesOfAnySizeToNearOrFarPlaces) {
+  const Op op = module(
+      R"({"name": "x", "in": "f32[N]"}, {"name": "places", "in": "u32[N]"}, {"name": "y", "inout": "f32[M]"})",
+      R"("entry": "test", "pass": ["x", "places", "y"], "launch": {"grid": [1], "block": [64]})",
+      R"(#include "kiln/scatter.cuh"
+    extern "C" __global__ void test(const float* x, const unsigned* places, float* y) {
+      __shared__ kiln::ScatterWindow windows[2];
+      for (int i = threadIdx.x; i < 512; i += 64) windows[i / 256].slots[i % 256] = 0;
+      __syncthreads();
+      for (int first = 2 * threadIdx.x; first < 512; first += 128) {
+        const float values[2] = {x[first], x[first + 1]};
+        const unsigned* own = places + first;
+        kiln::WaveScatter<2>(values, windows[kiln::wave_index()])
+            .add_to(y, min(own[0], own[1]), max(own[0], own[1]), [&](int i) { return own[i]; });
+      }
+    })");
+  std::mt19937_64 random(3);
+  for (const int exponent : {-112, -100, 0, 115}) {
+    for (const std::uint32_t spread : {1, 256, 257, 900}) {
+      std::vector<float> x(512);
+      std::vector<std::uint32_t> places(512);
+      std::vector<double> wanted(1000);
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        x[i] = std::ldexp(std::uniform_real_distribution<float>(-1, 2)(random), exponent);
+        places[i] = 50 + static_cast<std::uint32_t>(i < 2 ? i * (spread - 1) : random() % spread);
+        wanted[places[i]] += std::ldexp(double{x[i]}, -exponent);
+      }
+      const Buffer y = upload(f32, std::vector<float>(wanted.size()));
+      op({upload(f32, x), upload(u32, places), y});
+      const std::vector<float> got = y.download<float>();
+      for (std::size_t i = 0; i < got.size(); ++i)
+        ASSERT_NEAR(std::ldexp(got[i], -exponent), wanted[i], 1e-4) << exponent << ' ' << spread << ' ' << i;
+    }
+  }
+}
+
+TEST_P(Library, AWaveThatSleepsLetsAnotherRun) {
+  const Op op = module(kWordsInAndOut, kOneBlock, R"(
+    extern "C" __global__ void test(const kiln::u64* x, kiln::u64* y, long long) {
+      __shared__ volatile kiln::u64 message;
+      if (threadIdx.x == 0) message = 0;
+      __syncthreads();
+      if (threadIdx.x == 255) message = *x;
+      if (threadIdx.x > 0) return;
+      while (message == 0) __nanosleep(20);
+      *y = message;
+    })");
+  const Buffer y = poisoned(u64, {1});
+  op({upload(u64, Words{42}), y});
+  EXPECT_THAT(y.download<std::uint64_t>(), ElementsAre(42));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Library, every_device(), name_of);
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 // The linker points every `extern __shared__` array here.
 extern "C" {
-alignas(128) thread_local unsigned char kiln_dynamic_shared[kiln::cpu::kMaxDynamicShared];
+alignas(1024) thread_local unsigned char kiln_dynamic_shared[kiln::cpu::kMaxDynamicShared];
 }
 
 namespace kiln::cpu {
@@ -111,5 +111,6 @@ inline int __syncthreads_and(int vote, int line = __builtin_LINE()) {
   return kiln::cpu::barrier(vote == 0, line) == 0;
 }
 inline void __syncwarp(kiln::dialect::LaneMask mask = ~0u) { kiln::cpu::exchange(mask, 0); }
+inline void __nanosleep(unsigned) { kiln::cpu::wait(kiln::cpu::State::kRunnable, 0); }
 inline void __trap(int line = __builtin_LINE()) { kiln::cpu::wait(kiln::cpu::State::kTrapped, line); }
 inline long long clock64() { return __builtin_readcyclecounter(); }

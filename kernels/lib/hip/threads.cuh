@@ -84,5 +84,6 @@ inline int __syncthreads_count(int vote) {
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(vote == 0) == 0; }
 
+inline void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }
 inline void __trap() { __builtin_trap(); }
 inline long long clock64() { return __builtin_readcyclecounter(); }

@@ -7,17 +7,10 @@
 
 namespace kiln::mma {
 
-constexpr int kStepBytes = 32;
-
-// Of this lane's sum i, of four.
-KILN_DEVICE int row(int i) { return threadIdx.x % 32 / 4 + i / 2 * 8; }
-KILN_DEVICE int column(int i) { return threadIdx.x % 4 * 2 + i % 2; }
-
 // Sixteen rows of a swizzled tile, from `first_row` and `first_byte`: one A, or two Bs.
 template <int ROW_BYTES>
 KILN_DEVICE Matrices load(u32 tile, int first_row, int first_byte) {
-  return Matrices::load(
-      tile + swizzled<ROW_BYTES>(first_row + threadIdx.x % 16, first_byte + threadIdx.x % 32 / 16 * 16));
+  return Matrices::load(tile + lane_offset<ROW_BYTES>(first_row, first_byte));
 }
 
 #define KILN_MMA(constraint, shape, types)                                                      \
@@ -27,9 +20,9 @@ KILN_DEVICE Matrices load(u32 tile, int first_row, int first_byte) {
       : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[half]), \
         "r"(b.words[half + 2]))
 
-// With the first or second eight of b's rows. Sums are float, or int for i8.
+// With the first or second eight of b's rows. The four sums are float, or int for i8.
 template <class Element, class Sum>
-KILN_DEVICE void multiply_add(const Matrices& a, const Matrices& b, int half, Sum (&sums)[4]) {
+KILN_DEVICE void multiply_add(const Matrices& a, const Matrices& b, int half, Sum* sums) {
   if constexpr (kIsSame<Element, bf16>)
     KILN_MMA("+f", "k16", "f32.bf16.bf16.f32");
   else if constexpr (kIsSame<Element, f16>)

@@ -1,18 +1,12 @@
-// Shared memory by its 32-bit addresses: swizzles, asynchronous copies, and moves of 8 x 8 matrices (sm_80).
+// Shared memory by its 32-bit addresses: asynchronous copies, and moves of 8 x 8 matrices (sm_80).
 #pragma once
+
+#include "kiln/nvidia/layouts.cuh"
 
 namespace kiln {
 
 KILN_DEVICE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
-// Where a byte lies in a tile whose rows have ROW_BYTES: 32, 64 or 128. The 16-byte pieces are permuted so
-// that a column of them covers every bank. TMA and WGMMA use the same pattern.
-template <int ROW_BYTES>
-KILN_DEVICE u32 swizzled(u32 row, u32 byte) {
-  const u32 offset = row * ROW_BYTES + byte;
-  return offset ^ (offset >> 3 & (ROW_BYTES - 16));
 }
 
 // Copies BYTES, 4 or 16, of which only the first `valid` are read; the rest become zeros.
@@ -39,6 +33,16 @@ struct Matrices {
   static KILN_DEVICE Matrices load(u32 row_address) {
     Matrices m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.words[0]), "=r"(m.words[1]), "=r"(m.words[2]), "=r"(m.words[3])
+                 : "r"(row_address)
+                 : "memory");
+    return m;
+  }
+
+  // Each matrix of 16-bit elements is transposed on the way.
+  static KILN_DEVICE Matrices load_transposed(u32 row_address) {
+    Matrices m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m.words[0]), "=r"(m.words[1]), "=r"(m.words[2]), "=r"(m.words[3])
                  : "r"(row_address)
                  : "memory");

@@ -1,7 +1,5 @@
-// Hopper's matrix instruction (sm_90a). A warpgroup, of four warps, adds A B^T to 64 x WIDTH sums. A and B
-// are in shared memory, with rows of 128 swizzled bytes, and one instruction takes 32 bytes of each row.
-//
-// A thread holds two neighbouring columns in every eight, of two rows: see row() and column().
+// Hopper's matrix instruction (sm_90a). A warpgroup, of four warps, adds A B^T to 64 x WIDTH sums. One
+// instruction takes 32 bytes of each of their rows. layouts.cuh says how they lie, and who holds which sum.
 #pragma once
 
 #include "kiln/fp8.cuh"
@@ -9,33 +7,6 @@
 #include "kiln/nvidia/wgmma_widths.cuh"
 
 namespace kiln::wgmma {
-
-constexpr int kThreads = 128;
-constexpr int kRows = 64;
-constexpr int kRowBytes = 128;
-constexpr int kStepBytes = 32;
-
-// Of this thread's sum i.
-KILN_DEVICE int row(int i) { return threadIdx.x % kThreads / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
-KILN_DEVICE int column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
-// An operand's descriptor. Its tile is aligned to 1024 bytes.
-struct Operand {
-  KILN_DEVICE explicit Operand(u32 address) : low((address & 0x3ffff) >> 4 | 1 << 16) {}
-
-  KILN_DEVICE Operand moved(int rows, int bytes) const {
-    Operand other = *this;
-    other.low += (rows * kRowBytes + bytes) >> 4;
-    return other;
-  }
-
-  KILN_DEVICE u64 bits() const {
-    constexpr u64 kSwizzle128 = 1, kBetweenEightRows = 8 * kRowBytes >> 4;
-    return kSwizzle128 << 62 | kBetweenEightRows << 32 | low;
-  }
-
-  u32 low;
-};
 
 // Before the first of a group, if its sums were touched in between.
 KILN_DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -70,8 +41,9 @@ KILN_DEVICE void settle(Sum (&sums)[COUNT]) {
 
 // Element is f16, bf16 or f8_e4m3, with float sums, or i8 with int sums. Unless it `adds`, it overwrites
 // them.
-template <class Element, int WIDTH, class Sum>
-KILN_DEVICE void multiply(Operand a, Operand b, Sum (&sums)[WIDTH / 2], bool adds) {
+template <class Element, int WIDTH, class Sum, int ROW_BYTES>
+KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum (&sums)[WIDTH / 2],
+                          bool adds) {
   static_assert(WIDTH == 8 || (WIDTH % 16 == 0 && WIDTH <= 256),
                 "a width is 8, or a multiple of 16 up to 256");
   u64 a_bits = a.bits();
@@ -86,6 +58,33 @@ KILN_DEVICE void multiply(Operand a, Operand b, Sum (&sums)[WIDTH / 2], bool add
   } else {
     static_assert(kIsSame<Element, i8>, "WGMMA takes f16, bf16, f8_e4m3 or i8");
     KILN_EACH_WIDTH(KILN_WGMMA, "+r", "k32.s32.s8.s8", "")
+  }
+}
+
+#undef KILN_WGMMA
+
+#define KILN_WGMMA(width, types)                                                            \
+  if constexpr (WIDTH == width)                                                             \
+    asm volatile(                                                                           \
+        "{ .reg .b32 a<4>; mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %1;\n\t"                 \
+        "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KILN_NAMES_##width \
+        "}, "                                                                               \
+        "{a0, a1, a2, a3}, %2, 1, 1, 1, 1; }"                                               \
+        : "+l"(a_first), "+l"(a_second), "+l"(b_bits), KILN_SUMS_##width("+f"));
+
+// Adds A B for f16 or bf16, where B is 16 x WIDTH and each warp holds its 16 rows of A as for mma.sync. Those
+// registers are in use until the group is done.
+template <class Element, int WIDTH, int ROW_BYTES>
+KILN_DEVICE void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float (&sums)[WIDTH / 2]) {
+  static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");
+  u64 a_first = u64{a.words[1]} << 32 | a.words[0];
+  u64 a_second = u64{a.words[3]} << 32 | a.words[2];
+  u64 b_bits = b.bits();
+  if constexpr (kIsSame<Element, bf16>) {
+    KILN_EACH_WIDTH(KILN_WGMMA, "bf16.bf16")
+  } else {
+    static_assert(kIsSame<Element, f16>, "only 16-bit operands can be transposed");
+    KILN_EACH_WIDTH(KILN_WGMMA, "f16.f16")
   }
 }
 

@@ -100,12 +100,13 @@ void BlockRunner::run_wave(std::size_t first, std::size_t lanes) {
   } while (complete_exchanges(std::span(threads_).subspan(first, lanes)));
 }
 
-// No thread can run. False if that is because all have exited.
+// Every wave has had its turn. False if all threads have exited.
 bool BlockRunner::complete_barrier(cpu::Block& block) {
   const auto faulted = std::ranges::find_if(
       threads_, [](const cpu::Thread& thread) { return thread.state >= State::kTrapped; });
   if (faulted != threads_.end())
     fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*faulted));
+  if (std::ranges::count(threads_, State::kRunnable, &cpu::Thread::state) > 0) return true;  // one that slept
   const cpu::Thread first = threads_.front();
   const auto other = std::ranges::find_if(threads_, [&](const cpu::Thread& thread) {
     return thread.state != first.state || thread.line != first.line;

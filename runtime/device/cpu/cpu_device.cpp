@@ -130,6 +130,12 @@ class CpuDevice final : public Device {
 
   void synchronize(Stream /*stream*/) override {}
 
+  // No instruction here reads a map, but a kernel that emulates one can.
+  void encode_tensor_map(const MappedTensor& tensor, void* map) override {
+    static_assert(sizeof(tensor) <= kTensorMapBytes);
+    std::memcpy(map, &tensor, sizeof(tensor));
+  }
+
   std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) override {
     return std::make_unique<CpuRecording>(std::move(enqueue));
   }

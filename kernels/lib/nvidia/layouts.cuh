@@ -1,0 +1,95 @@
+// How the operands of NVIDIA's matrix instructions lie in shared memory, and their sums in registers.
+#pragma once
+
+namespace kiln {
+
+// Where a byte lies in a tile whose rows have ROW_BYTES: 32, 64 or 128. The 16-byte pieces are permuted so
+// that a column of them covers every bank. TMA and WGMMA use the same pattern.
+template <int ROW_BYTES>
+KILN_DEVICE u32 swizzled(u32 row, u32 byte) {
+  const u32 offset = row * ROW_BYTES + byte;
+  return offset ^ (offset >> 3 & (ROW_BYTES - 16));
+}
+
+// ROWS x COLUMNS 16-bit elements. Wide rows are cut into panels, each of which is a swizzled tile.
+template <int ROWS, int COLUMNS>
+struct alignas(1024) PanelledTile {
+  static constexpr int kRows = ROWS;
+  static constexpr int kColumns = COLUMNS;
+  static constexpr int kPanelWidth = COLUMNS <= 16 ? 16 : COLUMNS <= 32 ? 32 : 64;
+  static constexpr int kPanels = (COLUMNS + kPanelWidth - 1) / kPanelWidth;
+  static constexpr int kRowBytes = 2 * kPanelWidth;
+  static constexpr int kPanelBytes = ROWS * kRowBytes;
+
+  // A column's panel, as an offset, and its byte in that panel's rows.
+  static KILN_DEVICE int panel_of(int column) { return column / kPanelWidth * kPanelBytes; }
+  static KILN_DEVICE int byte_of(int column) { return column % kPanelWidth * 2; }
+
+  static KILN_DEVICE u32 offset_of(int row, int column) {
+    return panel_of(column) + swizzled<kRowBytes>(row, byte_of(column));
+  }
+
+  u8 bytes[kPanels][ROWS][kRowBytes];
+};
+
+namespace mma {
+
+constexpr int kStepBytes = 32;
+
+// Of this lane's sum i, of four.
+KILN_DEVICE int row(int i) { return threadIdx.x % 32 / 4 + i / 2 * 8; }
+KILN_DEVICE int column(int i) { return threadIdx.x % 4 * 2 + i % 2; }
+
+// What this lane names, to load 16 rows of 32 bytes of a swizzled tile as one A, or two Bs.
+template <int ROW_BYTES>
+KILN_DEVICE u32 lane_offset(int first_row, int first_byte) {
+  return swizzled<ROW_BYTES>(first_row + threadIdx.x % 16, first_byte + threadIdx.x % 32 / 16 * 16);
+}
+
+// Likewise for a transposing load of two Bs, whose rows are the tile's columns.
+template <int ROW_BYTES>
+KILN_DEVICE u32 transposed_lane_offset(int first_row, int first_byte) {
+  return swizzled<ROW_BYTES>(first_row + threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8,
+                             first_byte + threadIdx.x % 16 / 8 * 16);
+}
+
+}  // namespace mma
+
+namespace wgmma {
+
+constexpr int kThreads = 128;
+constexpr int kRows = 64;
+constexpr int kRowBytes = 128;
+constexpr int kStepBytes = 32;
+
+// Of this thread's sum i. It holds two neighbouring columns in every eight, of two rows.
+KILN_DEVICE int row(int i) { return threadIdx.x % kThreads / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
+KILN_DEVICE int column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+// Describes an operand, in a swizzled tile that is aligned to 1024 bytes.
+template <int ROW_BYTES>
+struct Descriptor {
+  // Only a transposed operand reaches into further panels.
+  KILN_DEVICE explicit Descriptor(u32 address, u32 between_panels = 16)
+      : low((address & 0x3ffff) >> 4 | between_panels >> 4 << 16) {}
+
+  KILN_DEVICE Descriptor moved(int rows, int bytes) const {
+    Descriptor other = *this;
+    other.low += (rows * ROW_BYTES + bytes) >> 4;
+    return other;
+  }
+
+  KILN_DEVICE u64 bits() const {
+    constexpr u64 kSwizzle = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+    constexpr u64 kBetweenEightRows = 8 * ROW_BYTES >> 4;
+    return kSwizzle << 62 | kBetweenEightRows << 32 | low;
+  }
+
+  u32 low;
+};
+
+using Operand = Descriptor<kRowBytes>;
+
+}  // namespace wgmma
+
+}  // namespace kiln
