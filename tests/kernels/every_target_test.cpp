@@ -14,8 +14,21 @@ namespace {
 
 using namespace test;
 
+// These are slow to compile, so each setting changes several things.
+std::vector<Assignments> hstu_settings(const Module& module) {
+  Assignments unbiased{{"T", "f16"},
+                       {"Offset", "i32"},
+                       {"timestamps", "false"},
+                       {"ts_weights", "false"},
+                       {"pos_weights", "false"}};
+  if (module.name.ends_with("backward"))
+    unbiased.insert(unbiased.end(), {{"d_ts_weights", "false"}, {"d_pos_weights", "false"}});
+  return {{}, unbiased, {{"T", "f32"}, {"Count", "i32"}, {"Dqk", "32"}, {"Dv", "64"}, {"bucket_fn", "log"}}};
+}
+
 // Each type of each variable, with the others as they come; and what else selects other code.
 std::vector<Assignments> settings_for(const Module& module) {
+  if (module.name.starts_with("hstu")) return hstu_settings(module);
   std::vector<Assignments> settings(1);
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});

@@ -168,7 +168,9 @@ enum class Builtin : std::uint8_t {
   kTopk,
   kMoeRoute,
   kMoeSort,
-  kRmsnorm
+  kRmsnorm,
+  kHstu,
+  kHstuBackward
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
