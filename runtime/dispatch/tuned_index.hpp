@@ -20,8 +20,9 @@ template <class Value>
 class TunedIndex {
  public:
   TunedIndex(const Module& module, std::size_t rows)
-      : cells_(std::bit_ceil(2 * rows + 1)), bucket_(module.bucket_dimension) {
-    for (const Dimension& dimension : module.dimensions) slots_.push_back(dimension.slot);
+      : cells_(std::bit_ceil(2 * rows + 1)), slots_(module.row_slots) {
+    while (bucket_ < slots_.size() && slots_[bucket_] != module.dimensions[module.bucket_dimension].slot)
+      ++bucket_;
   }
 
   // `dimensions` must outlive this.
@@ -50,7 +51,9 @@ class TunedIndex {
     std::vector<Value> values;  // in the order they were added
   };
 
-  std::int64_t bucket_extent(const Frame& frame) const { return slots_.empty() ? 0 : frame[slots_[bucket_]]; }
+  std::int64_t bucket_extent(const Frame& frame) const {
+    return bucket_ == slots_.size() ? 0 : frame[slots_[bucket_]];
+  }
 
   // Where that shape is, or would go.
   std::size_t place_of(const Frame& frame, std::int64_t extent) const {
@@ -69,7 +72,7 @@ class TunedIndex {
 
   std::vector<Cell> cells_;
   std::vector<Slot> slots_;
-  std::size_t bucket_;
+  std::size_t bucket_ = 0;  // its place among those, or their end
 };
 
 }  // namespace kiln::core

@@ -55,7 +55,7 @@ TunedShape RowReader::shape_of(const TunedRow& row, Frame& frame) const {
   }
   bind_call(module_, PlaceholderCall(module_, call).args(), frame);
   for (const Slot slot : module_.key_slots) shape.key.push_back(frame[slot]);
-  for (const Dimension& dimension : module_.dimensions) shape.dimensions.push_back(frame[dimension.slot]);
+  for (const Slot slot : module_.row_slots) shape.dimensions.push_back(frame[slot]);
   for (std::size_t i = 0; i < facts_.size(); ++i) {
     const Argument* argument = find_named(module_.args, facts_.name(i));
     if (argument != nullptr && assigned(call, argument->name) != nullptr)

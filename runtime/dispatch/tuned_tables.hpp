@@ -31,9 +31,9 @@ struct TunedShape {
   }
 
   Assignments call;
-  std::vector<std::int64_t> key;  // the module's key slots
-  std::vector<std::int64_t> dimensions;
-  std::vector<Condition> conditions;  // what else the row states that could decide between kernels
+  std::vector<std::int64_t> key;         // the module's key slots
+  std::vector<std::int64_t> dimensions;  // its row slots
+  std::vector<Condition> conditions;     // what else the row states that could decide between kernels
 };
 
 // A row that applies.

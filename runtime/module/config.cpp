@@ -45,13 +45,29 @@ void read_columns(const Json& config, Module& module) {
   }
 }
 
+const Dimension& dimension_named(const Json& node, const Module& module) {
+  const Dimension* dimension = find_named(module.dimensions, node.string());
+  if (dimension == nullptr)
+    node.refuse("this is no dimension; " + suggest(node.string(), names_of(module.dimensions)));
+  return *dimension;
+}
+
+void read_row_matching(const Json& config, Module& module) {
+  if (const Json* bucket = config.find("bucket"))
+    module.bucket_dimension =
+        static_cast<std::size_t>(&dimension_named(*bucket, module) - module.dimensions.data());
+  for (const Dimension& dimension : module.dimensions) module.row_slots.push_back(dimension.slot);
+  for (const Json& name : config.items_at("tuned_for_any"))
+    std::erase(module.row_slots, dimension_named(name, module).slot);
+}
+
 void read_module(const Json& config, Module& module) {
   // The version comes first: a newer one may well have keys that this one lacks.
   if (const Json* schema = config.find("schema"); schema != nullptr && schema->integer() != kSchemaVersion) {
     schema->refuse(fmt::format("this Kiln reads schema {}, not {}", kSchemaVersion, schema->integer()));
   }
   config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require",
-                     "variants", "cases", "bucket", "flops", "columns"});
+                     "variants", "cases", "bucket", "tuned_for_any", "flops", "columns"});
   config.at("schema");
   module.name = read_name(config.at("name"));
   module.doc = read_doc(config);
@@ -64,12 +80,7 @@ void read_module(const Json& config, Module& module) {
     module.variants.push_back(std::move(variant));
   }
   if (module.variants.empty()) config.at("variants").refuse("list at least one variant");
-  if (const Json* bucket = config.find("bucket")) {
-    const Dimension* dimension = find_named(module.dimensions, bucket->string());
-    if (dimension == nullptr)
-      bucket->refuse("this is no dimension; " + suggest(bucket->string(), names_of(module.dimensions)));
-    module.bucket_dimension = static_cast<std::size_t>(dimension - module.dimensions.data());
-  }
+  read_row_matching(config, module);
   const Json* flops = config.find("flops");
   module.flops = flops != nullptr ? read_formula(*flops, scope, ValueType::kInteger, kVariesWithCall)
                                   : Formula{"0", make_constant(0)};

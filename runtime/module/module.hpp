@@ -156,6 +156,7 @@ struct Module {
   std::vector<Dimension> dimensions;
   std::vector<Dimension> strides;
   std::size_t bucket_dimension = 0;  // the one that may be rounded up to find a tuned row
+  std::vector<Slot> row_slots;       // the dimensions that a tuned row must match
   std::vector<Argument> args;
   std::vector<Definition> constants;  // what every variant's kernels see
   std::vector<Variant> variants;

@@ -21,12 +21,12 @@ constexpr std::string_view kHeader = "module,target,multiprocessors,T,N,M,varian
 
 class Tuned : public ::testing::Test {
  protected:
-  void use(const std::vector<std::string>& tables) {
+  void use(const std::vector<std::string>& tables, const std::string& config = kConfig) {
     std::string paths;
     for (const std::string& rows : tables)
       paths += folder.write(fmt::format("{}.csv", paths.size()), std::string(kHeader) + rows) + ':';
     runtime = std::make_unique<Runtime>(RuntimeOptions{.tuned = paths}.view());
-    runtime->modules().add(kConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+    runtime->modules().add(config, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
   }
 
   // The tile, or 0 for the other variant.
@@ -53,6 +53,20 @@ TEST_F(Tuned, TheExactShapeComesFirstThenItsBucketsThenTheDefault) {
   EXPECT_EQ(tile(100, "bf16"), 1);
   EXPECT_EQ(tile(100, "f32", 114), 3);
   EXPECT_EQ(tile(100, "f32", 132, {"plain", {}}), 1);
+}
+
+TEST_F(Tuned, OneRowServesEverySizeOfTheDimensionsItIsTunedForAnyOf) {
+  const auto with = [](const std::string& names) {
+    return replaced(kConfig, R"("bucket")", R"("tuned_for_any": [)" + names + R"(], "bucket")");
+  };
+  const std::string rows = "op,sm_90a,132,f32,9,100,plain,TILE=2\nop,sm_90a,132,f32,8,128,plain,TILE=3\n";
+  use({rows}, with(R"("M")"));
+  EXPECT_THAT((std::array{tile(1), tile(100), tile(5000), tile(100, "bf16")}), ElementsAre(3, 3, 3, 1));
+  use({rows}, with(R"("N")"));
+  EXPECT_THAT((std::array{tile(1), tile(100), tile(120)}), ElementsAre(1, 2, 3));
+  use({rows}, with(R"("N", "M")"));
+  EXPECT_THAT((std::array{tile(1), tile(128), tile(5000)}), Each(2));
+  EXPECT_THAT(error_of([&] { use({}, with(R"("K")")); }), mentions("/tuned_for_any/0", "no dimension"));
 }
 
 TEST_F(Tuned, TheEarlierTableWinsAndStaleRowsCostOneWarning) {

@@ -113,6 +113,25 @@ TEST_F(CliTuning, KeepsOtherRowsAndReplacesItsOwnOnlyWhenAsked) {
   EXPECT_EQ(rows_in(table).at(1).choice.describe(), "tuned FLAW=0 SLOW=0");
 }
 
+TEST_F(CliTuning, ShapesThatOneRowServesAreTunedOnTheLargest) {
+  const std::string config = replaced(kPlusConfig, R"("flops")", R"("tuned_for_any": ["N"], "flops")");
+  folder.write("plus.json", config);
+  const auto tuned_shapes = [&](const std::string& list) {
+    report(tuning({"--shapes", folder.write("shapes.csv", list)}));
+    Words shapes;
+    for (const TunedRow& row : rows_in(table)) shapes.push_back(describe(row.shape));
+    return shapes;
+  };
+  EXPECT_THAT(tuned_shapes("N\n40\n90\n50\n"), ElementsAre("T=f32 N=90"));
+  EXPECT_THAT(tuned_shapes("N\n7\n"), ElementsAre("T=f32 N=7"));
+  environment["KILN_TUNED"] = table;
+  EXPECT_THAT(report({"explain", "plus", "--device", "cpu", "--set", "N=500"}).dump(), mentions("chosen"));
+
+  folder.write("plus.json", replaced(config, R"("flops")",
+                                     R"("let": {"LONG": "N > 60"}, "specialize": ["LONG"], "flops")"));
+  EXPECT_THAT(tuned_shapes("N\n40\n90\n50\n"), ::testing::UnorderedElementsAre("T=f32 N=50", "T=f32 N=90"));
+}
+
 TEST_F(CliTuning, StaysWithinItsBudgetAndAlwaysTriesTheDefault) {
   offer_flaws("0, 10, 11, 12, 13, 14, 15");
   const json result = report(tuning({"--budget", "3"}))["results"][0];

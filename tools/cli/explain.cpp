@@ -72,6 +72,7 @@ class Explanation {
     std::size_t closeness = 0;
     for (std::size_t i = 0; i < module_.dimensions.size(); ++i) {
       const Slot slot = module_.dimensions[i].slot;
+      if (std::ranges::count(module_.row_slots, slot) == 0) continue;
       const auto buckets = buckets_of(call_[slot]);
       if (i == module_.bucket_dimension) {
         closeness = std::ranges::find(buckets, rows_call[slot]) - buckets.begin();

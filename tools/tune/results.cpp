@@ -26,9 +26,8 @@ std::string calls_of(const Shape& shape) {
   return join(calls, "; ");
 }
 
-// As Results::subject_of gives it for a row.
-std::string subject_for(const DeviceFacts& device, const Shape& shape) {
-  return gpu_name(device.target, device.multiprocessors) + ' ' + describe(shape.facts);
+std::string timed_on(const Target& target, int multiprocessors, const Assignments& facts) {
+  return gpu_name(target, multiprocessors) + ' ' + describe(facts);
 }
 
 // The earlier row wins, so those for any number of multiprocessors go last.
@@ -84,7 +83,10 @@ Results::Results(const Module& module, const std::string& table_path) : module_(
   for (TunedRow& row : read_table()) try {
       if (row.module != module.name) continue;
       reader_.choice_from(row, row.target);
-      earlier_rows_.emplace(subject_of(row), std::move(row));
+      Frame call;
+      reader_.shape_of(row, call);
+      std::string timed = timed_on(row.target, row.multiprocessors, reader_.facts().describe(call));
+      earlier_rows_.emplace(std::move(timed), std::move(row));
     } catch (const Error&) {
       continue;  // its shape will be tuned again
     }
@@ -108,7 +110,8 @@ std::string Results::subject_of(const TunedRow& row) const try {
   if (row.module != module_.name) return {};
   Frame call;
   reader_.shape_of(row, call);
-  return gpu_name(row.target, row.multiprocessors) + ' ' + describe(reader_.facts().describe(call));
+  return gpu_name(row.target, row.multiprocessors) + ' ' +
+         served_calls(module_, reader_.facts().describe(call), call);
 } catch (const Error&) {
   return {};
 }
@@ -136,7 +139,7 @@ void Results::read_journal() {
 }
 
 const TunedRow* Results::earlier_row(const DeviceFacts& device, const Shape& shape) const {
-  const auto found = earlier_rows_.find(subject_for(device, shape));
+  const auto found = earlier_rows_.find(timed_on(device.target, device.multiprocessors, shape.facts));
   return found != earlier_rows_.end() ? &found->second : nullptr;
 }
 

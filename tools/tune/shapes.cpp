@@ -101,6 +101,17 @@ std::vector<Assignments> Shape::calls() const {
   return all;
 }
 
+std::string served_calls(const Module& module, Assignments facts, const Frame& call) {
+  std::erase_if(facts, [&](const auto& fact) {
+    const Dimension* dimension = find_named(module.dimensions, fact.first);
+    return dimension != nullptr && std::ranges::count(module.row_slots, dimension->slot) == 0;
+  });
+  // Such a dimension may still decide what is compiled in.
+  std::string text = describe(facts);
+  for (const Slot slot : module.key_slots) text += fmt::format(" {}", call[slot]);
+  return text;
+}
+
 ShapeList::ShapeList(const Module& module, Assignments settings)
     : module_(module), facts_(module, CallShape::Detail::kWithoutLayout), settings_(std::move(settings)) {
   const Problem must_be_legal(module, settings_);
@@ -113,14 +124,21 @@ ShapeList::ShapeList(const Module& module, Assignments settings)
 void ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
   for (const auto& [name, text] : overridden(stated, settings_)) stated_.insert(name);
   const Assignments call = overridden(overridden(otherwise, stated), settings_);
-  Assignments facts = facts_.describe(PackedCall(module_, call).frame);
+  const PackedCall packed(module_, call);
+  Assignments facts = facts_.describe(packed.frame);
   Assignments rest = call;
   std::erase_if(rest, [&](const auto& pair) {
     return !is_scalar(module_, pair.first) || assigned(facts, pair.first) != nullptr;
   });
-  const auto [place, is_new] = places_.try_emplace(describe(facts), shapes_.size());
-  if (is_new) shapes_.push_back({std::move(facts), {}});
-  std::vector<Assignments>& known = shapes_[place->second].scalars;
+  const auto [place, is_new] =
+      places_.try_emplace(served_calls(module_, facts, packed.frame), shapes_.size());
+  if (is_new) shapes_.emplace_back();
+  Shape& shape = shapes_[place->second];
+  if (is_new || shape.facts != facts) {
+    if (!is_new && packed.bytes <= shape.bytes) return;
+    shape = {std::move(facts), {}, packed.bytes};
+  }
+  std::vector<Assignments>& known = shape.scalars;
   if (known.size() < kMostCallsAShape && std::ranges::count(known, rest) == 0)
     known.push_back(std::move(rest));
 }

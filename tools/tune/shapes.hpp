@@ -14,10 +14,15 @@ struct Shape {
 
   Assignments facts;                 // types, dimensions, and whatever else could decide between kernels
   std::vector<Assignments> scalars;  // the rest of each call
+  std::size_t bytes = 0;             // of its tensors
 };
 
-// Distinct shapes, in the order they were met. Types and scalars that a source leaves open come from the
-// module's first case, and an optional tensor that it does not mention is absent.
+// The same for calls that one row serves alike: their facts, less the dimensions in `tuned_for_any`.
+std::string served_calls(const Module& module, Assignments facts, const Frame& call);
+
+// Distinct shapes, in the order they were met; of those that one row serves alike, the largest. Types and
+// scalars that a source leaves open come from the module's first case, and an optional tensor that it does
+// not mention is absent.
 class ShapeList {
  public:
   // `settings` win over every source.
