@@ -51,7 +51,7 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
     SCOPED_TRACE(request.describe());
     const Entry entry = runtime.store().precompile(request).entry;
     const std::string log = nlohmann::json::parse(entry.metadata)["log"];
-    EXPECT_THAT(log, Not(::testing::ContainsRegex("warning|Performance Loss")));
+    EXPECT_THAT(log, Not(::testing::ContainsRegex("warning|Performance Loss|is injected")));
     const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
     EXPECT_EQ(kernels.empty(), target.backend == Backend::kCpu);
     for (const KernelResources& kernel : kernels) {
@@ -114,6 +114,25 @@ INSTANTIATE_TEST_SUITE_P(For, EveryTarget,
                          [](const auto& info) {
                            return info.param == "cpu:wave64" ? "cpu_wave64" : info.param;
                          });
+
+// Its warpgroups trade registers, and would wait for ever if they began with fewer than the config assumes.
+TEST(HstuOnHopper, StartsWithExactlyItsCapOfRegisters) {
+  KILN_NEEDS_COMPILER_FOR("sm_90a");
+  const Target target = Target::parse("sm_90a");
+  Runtime runtime(RuntimeOptions{.cache_dir = shared_cache()}.view());
+  const auto registers = [&](std::int64_t cap, const std::string& head_size) {
+    Operator& op = runtime.open(
+        "hstu_attention", {"hopper", {{"HEADS", 1}, {"MAX_REGISTERS", cap}, {"TILE_M", 64}, {"TILE_N", 32}}});
+    const PlaceholderCall call(op.module(), cases_of(op.module(), {{"Dqk", "8"}, {"Dv", head_size}}).front());
+    const Entry entry = runtime.store().precompile(op.request(call.args(), {target})).entry;
+    const std::string log = nlohmann::json::parse(entry.metadata)["log"];
+    const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
+    return std::ranges::find(kernels, "hstu_out", &KernelResources::name)->registers;
+  };
+  EXPECT_EQ(registers(168, "8"), 168);
+  EXPECT_EQ(registers(80, "64"), 80);
+  EXPECT_THAT(error_of([&] { registers(80, "128"); }), mentions("_registers_of_one_wgmma"));
+}
 
 }  // namespace
 }  // namespace kiln::core

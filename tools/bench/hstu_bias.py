@@ -10,7 +10,13 @@ import torch
 from peers import Op, Route, microseconds
 
 HEADS, SIZE, TARGETS, BUCKETS, LONGEST_PAUSE = 4, 128, 20, 2048, 86400
-CAPS = {"hopper": (80, 128, 168), "mma": (128, 168, 208, 255), "portable": (0, 128, 168)}
+CAPS = {"hopper": (128, 168), "mma": (128, 168, 208, 255), "portable": (0, 128, 168)}
+
+# The default tiles need the highest cap, so caps are compared on ones that fit under several.
+SMALL_TILES = {
+    "hstu_attention": {"TILE_M": 64, "HEADS": 1},
+    "hstu_attention_backward": {"TILE_M": 64, "HEADS": 1, "FUSED": 0},
+}
 
 Arguments = dict[str, object]
 
@@ -65,14 +71,10 @@ def compare(name: str, variant: str) -> None:
 
     for module, arguments in biased.items():
         routes = {"default": route(module, arguments), "no bias": route(module, plain[module])}
-        for knob, value in ("PRELOAD", 0), *(("MAX_REGISTERS", cap) for cap in CAPS[variant]):
-            changed = route(module, arguments, **{knob: value})
-            try:
-                changed(0)
-            except ValueError:
-                print(f"{name} {module}: {knob}={value} does not fit")
-            else:
-                routes[f"{knob}={value}"] = changed
+        routes["PRELOAD=0"] = route(module, arguments, PRELOAD=0)
+        for cap in CAPS[variant]:
+            capped = route(module, arguments, **SMALL_TILES[module], MAX_REGISTERS=cap)
+            routes[f"small tiles, MAX_REGISTERS={cap}"] = capped
         times = microseconds(routes, 2)
         for case, time in times.items():
             print(f"{name} {module}, {case}: {time / 1000:.3f}, {time / times['default']:.2f}x")
