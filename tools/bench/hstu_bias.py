@@ -32,7 +32,11 @@ class Shape:
         return self.shortest + (self.longest - self.shortest) * steps // self.batch
 
 
-SHAPES = {"short": Shape(512, 512, 460), "mid": Shape(128, 2048, 1843), "skewed": Shape(32, 8192, 0)}
+SHAPES = {
+    "short": Shape(512, 512, 460),
+    "mid": Shape(128, 2048, 1843),
+    "skewed": Shape(32, 8192, 0),
+}
 
 
 def normal(*shape: int) -> torch.Tensor:
