@@ -54,8 +54,7 @@ TEST(Search, FindsTheBestOfAThousandInATenthOfTheTries) {
 }
 
 TEST(Search, ProposesEachOnceAndNoneThatWasClaimed) {
-  std::vector<Point> points = grid();
-  points.erase(points.begin() + 320, points.end() - 1);  // Still more than the search models.
+  const std::vector<Point> points = grid();
   for (const std::size_t openers : {points.size(), std::size_t{1}}) {
     Search search(points, openers, 0);
     search.claim(7);
