@@ -174,6 +174,19 @@ TEST_F(CliTuning, ChecksAFinalistOnEveryKindOfCallThatItsRowWouldServe) {
   EXPECT_THAT(fate_of(result, 6), mentions("faulted"));
 }
 
+TEST_F(CliTuning, TakesAnOutputsTypicalSizeFromAllOfIt) {
+  offer_flaws("0, 1, 2");
+  folder.write("plus.json", replaced(contents_of(folder / "plus.json"), "N < 1000", "N >= 524287"));
+  folder.write("plus.cu", R"(extern "C" __global__ void plus(const T*, T* y, long long n) {
+    const float nearly_zero = FLAW == 1 ? 1e-6f : FLAW == 2 ? 1e-3f : 0;
+    for (long long i = threadIdx.x; i < n; i += 32)
+      y[i] = i == 0 ? nearly_zero : i < n / 8 || i % 8192 < 1024 ? 1e-9f : 1;
+  })");
+  const json result = report(tuning({"--set", "N=524287"}))["results"].at(0);
+  EXPECT_EQ(fate_of(result, 1), "timed: ");
+  EXPECT_THAT(fate_of(result, 2), mentions("wrong: y[0] is 0.001"));
+}
+
 TEST_F(CliTuning, FailsAShapeWhoseReferenceFailsAndTunesTheRest) {
   folder.write("plus.json", replaced(kPlusConfig, R"("SLOW": 1, "FLAW": 0})", R"("SLOW": 1, "FLAW": 3})"));
   const Outcome outcome = run(tuning({"--shapes", folder.write("shapes.csv", "N\n5\n0\n1024\n"), "--json"}));

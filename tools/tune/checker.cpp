@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <random>
 
 #include "tools/common/host_floats.hpp"
 #include "tools/common/median.hpp"
@@ -11,7 +12,8 @@ namespace kiln::core {
 namespace {
 
 constexpr std::size_t kMargin = 4096;
-constexpr std::size_t kPiece = std::size_t{1} << 18;
+constexpr std::size_t kSlice = 4096;  // bytes
+constexpr std::size_t kSlicesInASample = 64;
 
 const DType& byte_type() { return dtype_named("u8"); }
 
@@ -119,15 +121,23 @@ std::optional<Checker::Mistake> Checker::run(Operator& op) const {
   return std::nullopt;
 }
 
-// The median size of the finite values but zeros, in the first piece that has any. A mean would be swamped by
-// a few huge ones, such as masked logits.
+// The median size of the finite values but zeros, in the first sample that has any. A mean would be swamped by
+// a few huge ones, such as masked logits. A sample is of random slices, since sizes may follow a pattern:
+// causal sums grow along each sequence.
 std::optional<double> Checker::typical_size(const Tensor& output) const {
   const std::size_t bytes = output.layout.bytes();
   std::optional<double> size;
-  for (std::size_t done = 0; done < bytes; done += kPiece) {
-    std::string piece(std::min(kPiece, bytes - done), '\0');
-    device_.copy(piece.data(), output.data + done, piece.size(), nullptr);
-    std::vector<double> values = decode_floats(piece, *output.layout.dtype);
+  std::vector<std::size_t> starts;
+  for (std::size_t at = 0; at < bytes; at += kSlice) starts.push_back(at);
+  std::ranges::shuffle(starts, std::mt19937(bytes));
+  for (std::size_t first = 0; first < starts.size(); first += kSlicesInASample) {
+    std::string sample;
+    for (std::size_t i = first; i < std::min(first + kSlicesInASample, starts.size()); ++i) {
+      std::string slice(std::min(kSlice, bytes - starts[i]), '\0');
+      device_.copy(slice.data(), output.data + starts[i], slice.size(), nullptr);
+      sample += slice;
+    }
+    std::vector<double> values = decode_floats(sample, *output.layout.dtype);
     std::erase_if(values, [](double value) { return !std::isfinite(value); });
     if (!values.empty()) size = 0;
     std::erase(values, 0);
