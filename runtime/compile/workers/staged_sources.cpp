@@ -1,5 +1,6 @@
 #include "runtime/compile/workers/staged_sources.hpp"
 
+#include <algorithm>
 #include <fstream>
 
 #include "runtime/base/error.hpp"
