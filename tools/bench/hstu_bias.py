@@ -13,9 +13,10 @@ HEADS, SIZE, TARGETS, BUCKETS, LONGEST_PAUSE = 4, 128, 20, 2048, 86400
 CAPS = {"hopper": (128, 168), "mma": (128, 168, 208, 255), "portable": (0, 128, 168)}
 
 # The default tiles need the highest cap, so caps are compared on ones that fit under several.
+# Nothing is preloaded, since more blocks would leave no room for that.
 SMALL_TILES = {
-    "hstu_attention": {"TILE_M": 64, "HEADS": 1},
-    "hstu_attention_backward": {"TILE_M": 64, "HEADS": 1, "FUSED": 0},
+    "hstu_attention": {"TILE_M": 64, "HEADS": 1, "STAGES": 2, "PRELOAD": 0},
+    "hstu_attention_backward": {"TILE_M": 64, "HEADS": 1, "STAGES": 2, "PRELOAD": 0, "FUSED": 0},
 }
 
 Arguments = dict[str, object]
