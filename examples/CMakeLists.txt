@@ -1,2 +1,4 @@
-add_executable(sample_token sample_token.cpp)
-target_link_libraries(sample_token PRIVATE kiln::kiln)
+foreach(example sample_token smooth_sphere)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE kiln::kiln)
+endforeach()

@@ -41,7 +41,7 @@ else()
 endif()
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
-kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip vendor dispatch)
+kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip vendor dispatch ops/disco)
 list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
@@ -54,7 +54,7 @@ kiln_embed(kiln_core embedded_kernels "${PROJECT_SOURCE_DIR}/kernels" *.cu *.cuh
 kiln_embed(kiln_core embedded_configs "${PROJECT_SOURCE_DIR}/configs/modules" *.json)
 kiln_embed(kiln_core embedded_tables "${PROJECT_SOURCE_DIR}/configs/tuned" *.csv)
 
-add_library(kiln SHARED api/c_api.cpp)
+add_library(kiln SHARED api/c_api.cpp api/disco_api.cpp)
 add_library(kiln::kiln ALIAS kiln)
 target_include_directories(kiln PUBLIC include)
 target_compile_features(kiln INTERFACE cxx_std_20)

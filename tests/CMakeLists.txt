@@ -59,7 +59,7 @@ kiln_add_tests(devices ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln
 kiln_sources(sources base cache module compile dispatch api tools)
 kiln_add_tests(host ${sources} api/from_c.c)
 kiln_precompile(kiln-test-host gmock/gmock.h)
-add_dependencies(kiln-test-host kiln-demo sample_token)
+add_dependencies(kiln-test-host kiln-demo sample_token smooth_sphere)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
 find_path(KILN_COMGR_INCLUDE amd_comgr/amd_comgr.h

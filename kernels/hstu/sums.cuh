@@ -1,23 +1,8 @@
 // What a thread sums for its two rows of one head, and how that reaches the outputs.
 #pragma once
 
-#include "kiln/wave.cuh"
+#include "kiln/quad.cuh"
 #include "workspace.cuh"
-
-// Within each four lanes, word j of lane i changes places with word i of lane j.
-KILN_DEVICE void transpose_in_quads(u32 (&words)[4]) {
-#pragma unroll
-  for (int distance = 1; distance < 4; distance *= 2) {
-    const bool is_upper = (threadIdx.x & distance) != 0;
-#pragma unroll
-    for (int low = 0; low < 4; ++low) {
-      if ((low & distance) != 0) continue;
-      const u32 other = kiln::shuffle_xor(is_upper ? words[low] : words[low + distance], distance);
-      words[low] = is_upper ? other : words[low];
-      words[low + distance] = is_upper ? words[low + distance] : other;
-    }
-  }
-}
 
 // The widths are Dqk and Dv, rounded up as the products need.
 template <class Pass, int FEATURE_WIDTH, int PAYLOAD_WIDTH>
@@ -49,17 +34,10 @@ struct Sums {
     };
     if constexpr (TENSOR_CORES) {
       T* row = row_in(threadIdx.x % 2);
-#pragma unroll
-      for (int first = 0; first < COLUMNS / 2; first += 8) {
-        u32 words[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          words[i] = kiln::pack_pair<T>(sums[first + 2 * i] * scale, sums[first + 2 * i + 1] * scale);
-        transpose_in_quads(words);
-        const int column = 2 * first + threadIdx.x % 4 / 2 * 8;
-        if (row != nullptr && column < COLUMNS)
-          *reinterpret_cast<uint4*>(row + column) = kiln::bit_cast<uint4>(words);
-      }
+      const auto scaled = [&](int i) { return sums[i] * scale; };
+      kiln::for_each_piece_of_sums<T, COLUMNS>(scaled, [&](int column, uint4 piece) {
+        if (row != nullptr && column < COLUMNS) *reinterpret_cast<uint4*>(row + column) = piece;
+      });
     } else {
       T* const rows[2] = {row_in(0), row_in(1)};
 #pragma unroll

@@ -1,77 +1,12 @@
-// The C entry points. No exception crosses them.
-#include <cstring>
-
-#include "kiln/kiln.h"
-#include "runtime/base/error.hpp"
+// The C entry points of kiln/kiln.h.
+#include "runtime/api/boundary.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/runtime.hpp"
 
 namespace {
 
 using namespace kiln::core;
+using kiln::core::unwrap;
 
-std::string& last_error() {
-  thread_local std::string message;
-  return message;
-}
-
-kiln_status report(kiln_status status, const char* message) noexcept {
-  try {
-    last_error() = message;
-  } catch (const std::bad_alloc&) {
-    last_error().clear();
-  }
-  return status;
-}
-
-template <class Action>
-kiln_status guarded(const Action& action) noexcept {
-  try {
-    action();
-    return KILN_OK;
-  } catch (const Error& error) {
-    return report(error.status(), error.what());
-  } catch (const std::exception& error) {
-    return report(KILN_INTERNAL_ERROR, error.what());
-  }
-}
-
-template <class Pointee>
-Pointee* non_null(Pointee* pointer, const char* name) {
-  if (pointer == nullptr) [[unlikely]]
-    fail(KILN_INVALID_ARGUMENT, "'{}' is null", name);
-  return pointer;
-}
-
-template <class Element>
-std::span<const Element> array_of(const Element* elements, std::size_t count, const char* name) {
-  return {count > 0 ? non_null(elements, name) : nullptr, count};
-}
-
-template <class Struct>
-std::size_t known_size(const Struct& given) {
-  if (given.size < sizeof(given.size))
-    fail(KILN_INVALID_ARGUMENT, "a struct's `size` is not set; give it the struct's sizeof");
-  return std::min(given.size, sizeof(Struct));
-}
-
-// Fields that an older caller's struct lacks are zero; those that a newer caller's adds are ignored.
-template <class Struct>
-Struct read_sized(const Struct* given) {
-  if (given != nullptr && given->size == sizeof(Struct)) [[likely]]
-    return *given;
-  Struct whole{};
-  if (given != nullptr) std::memcpy(&whole, given, known_size(*given));
-  return whole;
-}
-
-template <class Struct>
-void write_sized(Struct* out, Struct value) {
-  value.size = known_size(*non_null(out, "the result"));
-  std::memcpy(out, &value, value.size);
-}
-
-Runtime& unwrap(kiln_runtime* runtime) { return *reinterpret_cast<Runtime*>(non_null(runtime, "runtime")); }
 const Runtime& unwrap(const kiln_runtime* runtime) {
   return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime"));
 }

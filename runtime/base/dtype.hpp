@@ -38,6 +38,11 @@ struct Layout {
   std::size_t bytes() const;
 };
 
+struct HostTensor {
+  Layout layout;
+  std::string bytes;
+};
+
 std::span<const DType> all_dtypes();
 
 // Throws for a name or an id that is none of them.

@@ -2,9 +2,9 @@
 #include <numeric>
 #include <thread>
 
+#include "runtime/base/host_floats.hpp"
 #include "runtime/device/device.hpp"
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

@@ -3,10 +3,10 @@
 #include <random>
 #include <set>
 
+#include "runtime/base/host_floats.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <numbers>
 #include <random>
 
-#include "tools/common/host_floats.hpp"
+#include "runtime/base/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

@@ -1,7 +1,8 @@
 #include "tests/kernels/hstu_fixture.hpp"
 
 #include <cmath>
-#include <regex>
+
+#include "tests/kernels/emulated.hpp"
 
 namespace kiln::test {
 namespace {
@@ -11,26 +12,6 @@ Rows rows_of(const Numbers& values, std::int64_t width) {
   for (auto first = values.begin(); first != values.end(); first += width)
     rows.emplace_back(first, first + width);
   return rows;
-}
-
-// Puts a module's NVIDIA variants on the CPU, with emulated/ in the place of the headers that hold PTX.
-void add_emulated(Runtime& runtime, const std::string& module) {
-  std::map<std::string, std::string> files;
-  const std::regex with_ptx("kiln/nvidia/(shared|mma|wgmma|barrier|tma|ring)");
-  const auto add = [&](const std::string& folder, const fs::path& file) {
-    files[folder / file.filename()] = std::regex_replace(contents_of(file), with_ptx, "emulated/$1");
-  };
-  for (const fs::path& file : fs::directory_iterator(source_dir() / "kernels/hstu")) add("hstu", file);
-  for (const fs::path& file : fs::directory_iterator(source_dir() / "tests/kernels/emulated"))
-    add("emulated", file);
-  add("emulated", source_dir() / "kernels/lib/nvidia/ring.cuh");
-  std::vector<kiln_source> sources;
-  sources.reserve(files.size());
-  for (const auto& [name, text] : files) sources.push_back({name.c_str(), text.c_str()});
-
-  const std::string config = contents_of(source_dir() / "configs/modules" / (module + ".json"));
-  runtime.add_module(replaced(replaced(config, R"(["sm_90a"])", R"(["cpu"])"), R"(["sm_80+"])", R"(["cpu"])"),
-                     sources);
 }
 
 }  // namespace
@@ -123,17 +104,6 @@ Numbers HstuTensors::read(const std::string& name) const {
   return values;
 }
 
-double relative_error(const Numbers& got, const Numbers& wanted) {
-  if (got.size() != wanted.size()) return HUGE_VAL;
-  double errors = 0;
-  double squares = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    errors += (got[i] - wanted[i]) * (got[i] - wanted[i]);
-    squares += wanted[i] * wanted[i];
-  }
-  return errors == 0 ? 0 : std::sqrt(errors / squares);
-}
-
 void HstuFixture::SetUp() {
   OnDevice::SetUp();
   if (IsSkipped() || !on_tensor_cores()) return;
@@ -143,8 +113,8 @@ void HstuFixture::SetUp() {
       GTEST_SKIP() << "not for " << target;
     return;
   }
-  add_emulated(runtime, "hstu_attention");
-  add_emulated(runtime, "hstu_attention_backward");
+  add_emulated(runtime, "hstu_attention", "hstu");
+  add_emulated(runtime, "hstu_attention_backward", "hstu");
 }
 
 HstuProblem HstuFixture::random_problem(const HstuShape& shape) {

@@ -53,9 +53,6 @@ class HstuTensors {
   std::map<std::string, Tensor> tensors_;
 };
 
-// The norm of the difference, as a share of the norm of `wanted`.
-double relative_error(const Numbers& got, const Numbers& wanted);
-
 class HstuFixture : public OnDevice {
  protected:
   void SetUp() override;

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/kernels/hstu_fixture.hpp"
-#include "tools/common/host_floats.hpp"
 #include "tools/common/safetensors.hpp"
 
 namespace kiln::test {

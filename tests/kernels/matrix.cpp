@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "tools/common/host_floats.hpp"
+#include "runtime/base/host_floats.hpp"
 
 namespace kiln::test {
 namespace {
@@ -115,6 +115,17 @@ Numbers arbitrary_numbers(std::mt19937_64& random, std::size_t count, DType dtyp
              << "element " << i << " is " << got[i] << ", and should be " << wanted[i];
   }
   return ::testing::AssertionSuccess();
+}
+
+double relative_error(const Numbers& got, const Numbers& wanted) {
+  if (got.size() != wanted.size()) return HUGE_VAL;
+  double errors = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    errors += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+    squares += wanted[i] * wanted[i];
+  }
+  return errors == 0 ? 0 : std::sqrt(errors / squares);
 }
 
 }  // namespace kiln::test

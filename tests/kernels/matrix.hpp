@@ -49,4 +49,7 @@ Numbers arbitrary_numbers(std::mt19937_64& random, std::size_t count, DType dtyp
 ::testing::AssertionResult are_near(const Numbers& got, const Numbers& wanted, double relative,
                                     double absolute = 0);
 
+// The norm of the difference, as a share of the norm of `wanted`.
+double relative_error(const Numbers& got, const Numbers& wanted);
+
 }  // namespace kiln::test

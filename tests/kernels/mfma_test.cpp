@@ -1,10 +1,10 @@
 // The MFMA wrapper: the instructions on an AMD GPU, and their emulation on the CPU.
 #include <random>
 
+#include "runtime/base/host_floats.hpp"
 #include "runtime/base/target.hpp"
 #include "tests/support/compiling.hpp"
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

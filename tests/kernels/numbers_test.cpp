@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

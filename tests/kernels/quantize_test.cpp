@@ -2,8 +2,8 @@
 #include <kiln/ops/quantize.hpp>
 #include <random>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/support/on_device.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

@@ -1,8 +1,8 @@
 // Which tokens `sample` draws, and how often.
 #include <set>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/kernels/sample_fixture.hpp"
-#include "tools/common/host_floats.hpp"
 #include "tools/common/safetensors.hpp"
 
 namespace kiln::test {

@@ -1,7 +1,7 @@
 #include "tests/kernels/sample_fixture.hpp"
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/kernels/matrix.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::test {
 namespace {

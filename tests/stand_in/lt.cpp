@@ -7,10 +7,10 @@
 #include <numbers>
 #include <numeric>
 
+#include "runtime/base/host_floats.hpp"
 #include "runtime/device/capture.hpp"
 #include "runtime/vendor/lt_api.hpp"
 #include "tests/stand_in/machine.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::core::lt {
 namespace {

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/support/support.hpp"
-#include "tools/common/host_floats.hpp"
 #include "tools/common/safetensors.hpp"
 
 namespace kiln::core {

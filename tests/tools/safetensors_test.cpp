@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/support/support.hpp"
-#include "tools/common/host_floats.hpp"
 
 namespace kiln::core {
 namespace {

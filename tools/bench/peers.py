@@ -79,18 +79,30 @@ def runtime() -> c_void_p:
     return handle
 
 
+def dtype_of(dtype: torch.dtype) -> tuple[int, int, int, int]:
+    code = DLPACK_CODES[str(dtype).removeprefix("torch.").rstrip("0123456789")]
+    return code, 8 * dtype.itemsize, 1, 0
+
+
 def view_of(tensor: torch.Tensor) -> Tensor:
-    name = str(tensor.dtype).removeprefix("torch.")
-    code = DLPACK_CODES[name.rstrip("0123456789")]
     extents = c_int64 * tensor.ndim
     return Tensor(
         tensor.data_ptr(),
         (DLPACK_CUDA, tensor.device.index),
         tensor.ndim,
-        (code, 8 * tensor.itemsize, 1, 0),
+        dtype_of(tensor.dtype),
         extents(*tensor.shape),
         extents(*tensor.stride()),
     )
+
+
+def tensor_arg(tensor: torch.Tensor) -> Arg:
+    return Arg(ARG_TENSOR, Value(tensor=ctypes.pointer(view_of(tensor))))
+
+
+def call_options(workspace: torch.Tensor | None = None) -> ctypes.Array[c_size_t]:
+    memory = (workspace.data_ptr(), workspace.nbytes) if workspace is not None else (0, 0)
+    return (c_size_t * 4)(32, torch.cuda.current_stream().cuda_stream, *memory)
 
 
 class Op:
@@ -106,11 +118,11 @@ class Op:
 
     def __call__(self, workspace: torch.Tensor | None = None, **named: object) -> None:
         by_position = {self._position(name): self._arg(name, it) for name, it in named.items()}
-        count = max(by_position) + 1
-        args = (Arg * count)(*(by_position.get(i, Arg()) for i in range(count)))
-        memory = (workspace.data_ptr(), workspace.nbytes) if workspace is not None else (0, 0)
-        options = (c_size_t * 4)(32, torch.cuda.current_stream().cuda_stream, *memory)
-        call("kiln_op_call", self.handle, args, c_size_t(count), options)
+        self.call([by_position.get(i, Arg()) for i in range(max(by_position) + 1)], workspace)
+
+    def call(self, args: list[Arg], workspace: torch.Tensor | None = None) -> None:
+        array = (Arg * len(args))(*args)
+        call("kiln_op_call", self.handle, array, c_size_t(len(args)), call_options(workspace))
 
     def _position(self, name: str) -> int:
         position = c_size_t()
@@ -126,7 +138,7 @@ class Op:
             return Arg(ARG_INT, Value(i=value))
         if isinstance(value, float):
             return Arg(ARG_FLOAT, Value(f=value))
-        return Arg(ARG_TENSOR, Value(tensor=ctypes.pointer(view_of(value))))
+        return tensor_arg(value)
 
 
 def copies_for(input_bytes: int, most: int = MOST_COPIES) -> int:

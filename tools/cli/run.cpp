@@ -2,6 +2,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/disco_inputs.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/common/contents.hpp"
 #include "tools/common/owned_call.hpp"
@@ -13,15 +14,19 @@ namespace {
 using Tensors = std::map<std::size_t, HostTensor>;
 
 // A per-row tensor in the file wins over a scalar from --set.
-Tensors read_inputs(const Module& module, const SafetensorsFile& file, Problem& problem) {
+Tensors read_inputs(const Module& module, const SafetensorsFile& file, DerivedInputs derived,
+                    Problem& problem) {
   Tensors inputs;
   for (std::size_t i = 0; i < module.args.size(); ++i) {
     const Argument& argument = module.args[i];
     const bool set_instead = !argument.per_row && problem.scalars()[i].kind != KILN_ARG_DEFAULT;
-    const bool needed = argument.is_tensor() && !argument.optional;
+    const auto known = derived.tensors.find(argument.name);
+    const bool is_derived = known != derived.tensors.end();
+    const bool needed = is_derived || (argument.is_tensor() && !argument.optional);
     if (argument.kind == Argument::Kind::kOut || set_instead || (!needed && !file.contains(argument.name)))
       continue;
-    problem.learn(i, inputs.emplace(i, file.read(argument.name)).first->second.layout);
+    inputs[i] = is_derived ? std::move(known->second) : file.read(argument.name);
+    problem.learn(i, inputs[i].layout);
   }
   return inputs;
 }
@@ -34,8 +39,10 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
   if (std::error_code missing; fs::equivalent(invocation.input, invocation.output, missing)) {
     fail(KILN_INVALID_ARGUMENT, "--out is the input file, whose tensors would be lost; name another");
   }
-  Problem problem(module, invocation.assignments());
-  Tensors tensors = read_inputs(module, SafetensorsFile(invocation.input), problem);
+  const SafetensorsFile file(invocation.input);
+  DerivedInputs derived = disco_inputs(module, file, invocation.assignments());
+  Problem problem(module, overridden(invocation.assignments(), derived.settings));
+  Tensors tensors = read_inputs(module, file, std::move(derived), problem);
   for (std::size_t i = 0; i < module.args.size(); ++i) {
     if (module.args[i].kind == Argument::Kind::kOut && problem.wants_tensor(i))
       tensors[i].layout = problem.layout_of(i);

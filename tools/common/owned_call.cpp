@@ -2,10 +2,6 @@
 
 namespace kiln::core {
 
-DeviceMemory allocate_on(Device& device, std::size_t bytes) {
-  return {static_cast<char*>(device.allocate(bytes)), [&device](char* memory) { device.release(memory); }};
-}
-
 char* OwnedCall::add_tensor(std::size_t position, const Layout& layout, Device& device, std::size_t margin,
                             std::size_t spread) {
   char* data =

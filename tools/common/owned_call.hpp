@@ -1,15 +1,10 @@
 #pragma once
 
-#include <memory>
-
+#include "runtime/device/memory.hpp"
 #include "runtime/dispatch/operator.hpp"
 #include "runtime/dispatch/problem.hpp"
 
 namespace kiln::core {
-
-// Not initialised.
-using DeviceMemory = std::shared_ptr<char>;
-DeviceMemory allocate_on(Device& device, std::size_t bytes);
 
 // As much as one operator needs for one call.
 struct Workspace {

@@ -10,11 +10,6 @@
 
 namespace kiln::core {
 
-struct HostTensor {
-  Layout layout;
-  std::string bytes;
-};
-
 // Checks the whole header when opened, and reads a tensor only when asked for it.
 class SafetensorsFile {
  public:

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "runtime/base/error.hpp"
-#include "tools/common/host_floats.hpp"
+#include "runtime/base/host_floats.hpp"
 
 namespace kiln::core {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "tools/common/host_floats.hpp"
+#include "runtime/base/host_floats.hpp"
 #include "tools/common/median.hpp"
 
 namespace kiln::core {
@@ -121,8 +121,8 @@ std::optional<Checker::Mistake> Checker::run(Operator& op) const {
   return std::nullopt;
 }
 
-// The median size of the finite values but zeros, in the first sample that has any. A mean would be swamped by
-// a few huge ones, such as masked logits. A sample is of random slices, since sizes may follow a pattern:
+// The median size of the finite values but zeros, in the first sample that has any. A mean would be swamped
+// by a few huge ones, such as masked logits. A sample is of random slices, since sizes may follow a pattern:
 // causal sums grow along each sequence.
 std::optional<double> Checker::typical_size(const Tensor& output) const {
   const std::size_t bytes = output.layout.bytes();

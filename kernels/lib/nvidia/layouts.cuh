@@ -90,6 +90,24 @@ struct Descriptor {
 
 using Operand = Descriptor<kRowBytes>;
 
+// Describes an operand that is not swizzled. It is made of cores, of 8 rows of 16 bytes that follow each
+// other. Cores may start at any multiple of 16 bytes, and may overlap.
+struct Cores {
+  KILN_DEVICE Cores(u32 address, u32 next_along_k, u32 next_along_m_or_n)
+      : low((address & 0x3ffff) >> 4 | next_along_k >> 4 << 16), high(next_along_m_or_n >> 4) {}
+
+  KILN_DEVICE Cores moved(u32 bytes) const {
+    Cores other = *this;
+    other.low += bytes >> 4;
+    return other;
+  }
+
+  KILN_DEVICE u64 bits() const { return u64{high} << 32 | low; }
+
+  u32 low;
+  u32 high;
+};
+
 }  // namespace wgmma
 
 }  // namespace kiln

@@ -23,11 +23,11 @@ KILN_DEVICE void await() {
 template <class Sum, int COUNT>
 KILN_DEVICE void settle(Sum (&sums)[COUNT]) {
 #pragma unroll
-  for (Sum& sum : sums) {
+  for (int i = 0; i < COUNT; ++i) {  // NVRTC does not always unroll a loop over a range
     if constexpr (kIsSame<Sum, float>)
-      asm volatile("" : "+f"(sum)::"memory");
+      asm volatile("" : "+f"(sums[i])::"memory");
     else
-      asm volatile("" : "+r"(sum)::"memory");
+      asm volatile("" : "+r"(sums[i])::"memory");
   }
 }
 
@@ -61,6 +61,21 @@ KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum 
   }
 }
 
+// Adds A B for f16 or bf16, where B is 16 x WIDTH. Each is a Descriptor, or Cores.
+template <class Element, int WIDTH, class A, class B>
+KILN_DEVICE void multiply_add(A a, B b, float (&sums)[WIDTH / 2]) {
+  static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");
+  u64 a_bits = a.bits();
+  u64 b_bits = b.bits();
+  int flag = 1;
+  if constexpr (kIsSame<Element, bf16>) {
+    KILN_EACH_WIDTH(KILN_WGMMA, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 1")
+  } else {
+    static_assert(kIsSame<Element, f16>, "only 16-bit operands can be transposed");
+    KILN_EACH_WIDTH(KILN_WGMMA, "+f", "k16.f32.f16.f16", ", 1, 1, 0, 1")
+  }
+}
+
 #undef KILN_WGMMA
 
 #define KILN_WGMMA(width, types)                                                            \
@@ -72,8 +87,8 @@ KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum 
         "{a0, a1, a2, a3}, %2, 1, 1, 1, 1; }"                                               \
         : "+l"(a_first), "+l"(a_second), "+l"(b_bits), KILN_SUMS_##width("+f"));
 
-// Adds A B for f16 or bf16, where B is 16 x WIDTH and each warp holds its 16 rows of A as for mma.sync. Those
-// registers are in use until the group is done.
+// The same, where each warp holds its 16 rows of A as for mma.sync. Those registers are in use until the
+// group is done.
 template <class Element, int WIDTH, int ROW_BYTES>
 KILN_DEVICE void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float (&sums)[WIDTH / 2]) {
   static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");

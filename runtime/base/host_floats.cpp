@@ -1,4 +1,4 @@
-#include "tools/common/host_floats.hpp"
+#include "runtime/base/host_floats.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,3 @@
+#include "product_hopper.cuh"
+// The kernels, which use that Product.
+#include "mix.cuh"

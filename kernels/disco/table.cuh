@@ -1,0 +1,159 @@
+// The contraction and its adjoint as one gather, and the table from a plan that drives it.
+//
+// Either turns circular source rows into slots, each a row of nlon_out results:
+//
+//     slot[q] = scale * sum over source rows and taps t of  tap[t] * row[(kSourceStep * q + t) mod width]
+//
+//                  source rows       slots                                                kSourceStep
+//     forward      x[i]              y[k, h], with k running fastest                      the stride
+//     adjoint      grad_y[k, h]      every stride-th longitude of grad_x[i], from each    1
+//
+// Eight neighbouring slots are a group, and share their reads. A group has a list of segments: each is up to
+// 40 consecutive taps on one source row, for all eight slots. Nothing that the table holds can cause a stray
+// access.
+#pragma once
+
+#include "kiln/math.cuh"
+#include "kiln/tile_order.cuh"
+#include "kiln/vector.cuh"
+
+using kiln::cdiv;
+using kiln::clamp;
+using kiln::i64;
+using kiln::u32;
+
+constexpr int kSlots = 8;
+constexpr int kRun = 4;  // taps; segments begin and end with whole runs
+constexpr int kMostTaps = 40;
+
+constexpr u32 kColumns = nlon_out;
+constexpr u32 kStride = nlon_in / nlon_out;
+constexpr u32 kSourceWidth = ADJOINT ? nlon_out : nlon_in;
+constexpr u32 kSourceStep = ADJOINT ? 1 : kStride;
+constexpr u32 kResultStep = ADJOINT ? kStride : 1;
+
+// One channel of a tensor on the input grid, or of one with a basis on the output grid.
+template <class Element, u32 BASIS_SIZE>
+struct Field {
+  KILN_DEVICE i64 offset_of(u32 row) const {
+    return row / BASIS_SIZE * row_stride + row % BASIS_SIZE * basis_stride;
+  }
+  KILN_DEVICE Element* row(u32 number) const { return data + offset_of(number); }
+
+  Element* data;
+  i64 row_stride;
+  i64 basis_stride;
+  u32 rows;
+};
+
+// Channels are numbered through the batch. These are templates, since each direction's Call has its own
+// names.
+template <class AnyCall>
+KILN_DEVICE auto source_of(const AnyCall& call, u32 channel) {
+  const u32 item = channel / static_cast<u32>(call.C), within = channel % static_cast<u32>(call.C);
+  if constexpr (ADJOINT) {
+    return Field<const T, kernel_size>{call.grad_y + item * call.y_batch + within * call.y_channel,
+                                       call.y_row, call.y_basis,
+                                       static_cast<u32>(kernel_size * call.nlat_out)};
+  } else {
+    return Field<const T, 1>{call.x + item * call.x_batch + within * call.x_channel, call.x_row, 0,
+                             static_cast<u32>(call.nlat_in)};
+  }
+}
+
+// One channel of the output.
+template <class AnyCall>
+class Results {
+ public:
+  KILN_DEVICE Results(const AnyCall& call, u32 channel) : scale_(call.scale) {
+    const u32 item = channel / static_cast<u32>(call.C), within = channel % static_cast<u32>(call.C);
+    if constexpr (ADJOINT) {
+      field_ = {call.grad_x + item * call.x_batch + within * call.x_channel, call.x_row, 0,
+                static_cast<u32>(call.nlat_in)};
+      if (call.x_bias != nullptr) bias_ = call.x_bias[within];
+    } else {
+      field_ = {call.y + item * call.y_batch + within * call.y_channel, call.y_row, call.y_basis,
+                static_cast<u32>(kernel_size * call.nlat_out)};
+    }
+  }
+
+  // COUNT columns of an even slot and the next, from `sum(0 or 1, column)`. With a stride of 2 they
+  // interleave.
+  template <int COUNT, class Sum>
+  KILN_DEVICE void store_pair(u32 slot, u32 first_column, Sum sum) const {
+    const auto result = [&](int which, int column) { return fmaf(sum(which, column), scale_, bias_); };
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const u32 row_number = (slot + which) / kResultStep;
+      if (row_number >= field_.rows || first_column >= kColumns) return;
+      T* place = field_.row(row_number) + first_column * kResultStep;
+      using Vector = kiln::Vector<T, COUNT>;
+      if constexpr (ALIGNED_TO >= COUNT && kResultStep == 1) {
+        *reinterpret_cast<Vector*>(place) = Vector::of([&](int i) { return result(which, i); });
+      } else if constexpr (ALIGNED_TO >= COUNT && kResultStep == 2) {
+        reinterpret_cast<Vector*>(place)[which] =
+            Vector::of([&](int i) { return result(i % 2, (which * COUNT + i) / 2); });
+      } else {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+          if (first_column + i < kColumns)
+            place[i * kResultStep + (slot + which) % kResultStep] = T(result(which, i));
+        }
+      }
+    }
+  }
+
+ private:
+  Field<T, ADJOINT ? 1 : kernel_size> field_;
+  float scale_;
+  float bias_ = 0;
+};
+
+struct Segment {
+  // Counted from the multiple of 8 at or before its first tap, it ends within kMostTaps.
+  static KILN_DEVICE Segment read(const Call& call, int number) {
+    const u32 first = static_cast<u32>(call.segment_spans[2 * number]) * kRun % kSourceWidth;
+    const u32 runs = min(static_cast<u32>(call.segment_spans[2 * number + 1]),
+                         (kMostTaps - first % 8 / kRun * kRun) / kRun);
+    const u32 rows = ADJOINT ? kernel_size * call.nlat_out : call.nlat_in;
+    return {min(static_cast<u32>(call.segment_rows[number]), rows - 1), first, runs,
+            call.taps + i64{number} * (kMostTaps * kSlots)};
+  }
+
+  u32 row;
+  u32 first;  // its first tap's longitude
+  u32 runs;
+  const T* taps;  // the slots of one tap lie together
+};
+
+// A block's work: one tile of columns and channels, for one group.
+//
+// The groups near the poles are many times longer than the rest. They come first, and may have tiles of
+// another size. The others are visited for BAND tiles at a time, so that neighbours find their common rows in
+// L2.
+struct Job {
+  static KILN_DEVICE Job of_this_block(const Call& call, u32 heavy_tiles, u32 tiles) {
+    const u32 heavy = call.heavy_groups;
+    const bool is_heavy = blockIdx.x < heavy * heavy_tiles;
+    u32 rank, tile;
+    if (is_heavy) {
+      rank = blockIdx.x / heavy_tiles, tile = blockIdx.x % heavy_tiles;
+    } else {
+      const kiln::TileOrder<BAND> order{1, tiles, static_cast<u32>(call.G) - heavy};
+      const kiln::Tile place = order[blockIdx.x - heavy * heavy_tiles];
+      rank = heavy + place.column, tile = place.row;
+    }
+    const u32 group = call.group_order != nullptr
+                          ? min(static_cast<u32>(call.group_order[rank]), static_cast<u32>(call.G) - 1)
+                          : rank;
+    const int segments = static_cast<int>(call.S);
+    return {group * kSlots, clamp(call.group_offsets[group], 0, segments),
+            clamp(call.group_offsets[group + 1], 0, segments), tile, is_heavy};
+  }
+
+  u32 first_slot;
+  int first_segment;
+  int end_segment;
+  u32 tile;
+  bool is_heavy;
+};

@@ -1,0 +1,318 @@
+// A layer joins two tensors. The `fine` one is on the input grid, with S channels a group, and psi spreads
+// each of those over K. The `plain` one is on the output grid, with P a group. A convolution goes from fine
+// to plain, and a transposed one back, so the two have the same three steps. Each makes the spread tensor a
+// piece at a time.
+#include "runtime/ops/disco/layer.hpp"
+
+#include "runtime/base/error.hpp"
+#include "runtime/ops/disco/view.hpp"
+
+namespace kiln::core::disco {
+namespace {
+
+using Count = std::int64_t;
+
+constexpr std::size_t kWorkspaceAlignment = 256;
+
+// Makes the calls; or only checks them, and adds up their workspace. That begins with a piece of the spread
+// tensor.
+class Steps {
+ public:
+  Steps(const Plan& plan, const kiln_call_options* options)
+      : options_(options),
+        piece_{options != nullptr ? options->workspace : std::bit_cast<void*>(kWorkspaceAlignment),
+               plan.device.facts().id,
+               0,
+               plan.dtype.dlpack,
+               nullptr,
+               nullptr,
+               0} {}
+
+  const kiln_tensor& piece_of(Count elements) {
+    const std::size_t bytes = elements * (piece_.dtype.bits / 8);
+    piece_bytes_ = (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
+    return piece_;
+  }
+
+  void take(Operator& op, Operator::Args args) {
+    if (options_ == nullptr) {
+      workspace_bytes_ = std::max(workspace_bytes_, piece_bytes_ + op.query(args).workspace_bytes);
+    } else {
+      op.call(args,
+              {sizeof(kiln_call_options), options_->stream, static_cast<char*>(piece_.data) + piece_bytes_,
+               options_->workspace_bytes - piece_bytes_});
+    }
+  }
+
+  std::size_t workspace_bytes() const { return workspace_bytes_; }
+
+ private:
+  const kiln_call_options* options_;
+  kiln_tensor piece_;
+  std::size_t piece_bytes_ = 0;
+  std::size_t workspace_bytes_ = 0;
+};
+
+struct Range {
+  Count first;
+  Count count;
+};
+
+// In steps of `most`, or of the multiple of 8 below it, which suits the kernels' tiles and the tables'
+// groups.
+template <class Visit>
+void for_each_range(Count total, Count most, const Visit& visit) {
+  const Count step = most >= total || most < 8 ? std::max<Count>(most, 1) : most / 8 * 8;
+  for (Count first = 0; first < total; first += step) visit(Range{first, std::min(step, total - first)});
+}
+
+class Layer {
+ public:
+  Layer(const Plan& plan, const kiln_disco_layer_call& call)
+      : plan_(plan), call_(call), is_transposed_(call.transposed != 0) {
+    if (call.input == nullptr || call.weight == nullptr)
+      fail(KILN_INVALID_ARGUMENT, "a layer needs 'input' and 'weight'");
+    if (call.grad_output == nullptr &&
+        (call.grad_input != nullptr || call.grad_weight != nullptr || call.grad_bias != nullptr))
+      fail(KILN_INVALID_ARGUMENT, "a layer's gradients need 'grad_output'");
+    check_field("input", call.input, Plan::kAny, Plan::kAny, !is_transposed_);
+    plan.check("weight", *call.weight, {Plan::kAny, Plan::kAny, plan.kernel_size});
+    const Count inputs = call.input->shape[1], outputs = call.weight->shape[0],
+                inputs_a_group = call.weight->shape[1];
+    if (std::min({inputs, outputs, inputs_a_group}) == 0 || inputs % inputs_a_group != 0 ||
+        outputs % (inputs / inputs_a_group) != 0) {
+      fail(KILN_INVALID_ARGUMENT,
+           "'input' has {} channels, and 'weight' has {} outputs of {} inputs each; that makes no whole "
+           "number of groups",
+           inputs, outputs, inputs_a_group);
+    }
+    batch_ = call.input->shape[0];
+    groups_ = inputs / inputs_a_group;
+    plains_ = is_transposed_ ? inputs_a_group : outputs / groups_;
+    spreads_ = is_transposed_ ? outputs / groups_ : inputs_a_group;
+    check_field("grad_input", call.grad_input, batch_, inputs, !is_transposed_);
+    check_field("output", call.output, batch_, outputs, is_transposed_);
+    check_field("grad_output", call.grad_output, batch_, outputs, is_transposed_);
+    check_packed("weight", call.weight, {outputs, inputs_a_group, plan.kernel_size}, 1);
+    check_packed("grad_weight", call.grad_weight, {outputs, inputs_a_group, plan.kernel_size}, 1);
+    check_packed("bias", call.bias, {outputs}, 1);
+    check_packed("grad_bias", call.grad_bias, {outputs}, 1);
+  }
+
+  void take(Steps& steps) const {
+    if (call_.output != nullptr && is_transposed_) to_fine(steps, *call_.input, *call_.output, call_.bias);
+    if (call_.output != nullptr && !is_transposed_) to_plain(steps, *call_.input, *call_.output, call_.bias);
+    if (call_.grad_output == nullptr) return;
+    const kiln_tensor& given = *call_.grad_output;
+    if (call_.grad_input != nullptr && is_transposed_) to_plain(steps, given, *call_.grad_input, nullptr);
+    if (call_.grad_input != nullptr && !is_transposed_) to_fine(steps, given, *call_.grad_input, nullptr);
+    if (call_.grad_weight != nullptr)
+      to_weights(steps, is_transposed_ ? given : *call_.input, is_transposed_ ? *call_.input : given,
+                 *call_.grad_weight);
+    if (call_.grad_bias != nullptr) {
+      const View points(given, 0,
+                        {{batch_, stride_of(given, 0)},
+                         {given.shape[1], stride_of(given, 1)},
+                         {given.shape[2] * given.shape[3], 1}});
+      steps.take(plan_.bias_gradient,
+                 std::array{points.arg(), View(*call_.grad_bias, 0, {{given.shape[1], 1}}).arg()});
+    }
+  }
+
+ private:
+  // Some of the spread tensor: those channels of each of those groups. Either all groups' channels are there,
+  // or there is one group, so that they are neighbours in the fine tensor.
+  struct Piece {
+    Count channels() const { return groups.count * spreads.count; }
+
+    Range items;
+    Range groups;
+    Range spreads;
+    Range rows;
+  };
+
+  void check_packed(std::string_view name, const kiln_tensor* tensor, std::initializer_list<Count> shape,
+                    int last_axes) const {
+    if (tensor == nullptr) return;
+    plan_.check(name, *tensor, shape);
+    Count packed = 1;
+    for (int axis = tensor->ndim - 1; axis >= tensor->ndim - last_axes; packed *= tensor->shape[axis--]) {
+      if (tensor->shape[axis] > 1 && stride_of(*tensor, axis) != packed)
+        fail(KILN_INVALID_ARGUMENT, "axis {} of '{}' must be packed; pass a contiguous copy", axis, name);
+    }
+  }
+
+  void check_field(std::string_view name, const kiln_tensor* tensor, Count batch, Count channels,
+                   bool is_fine) const {
+    check_packed(
+        name, tensor,
+        {batch, channels, is_fine ? plan_.nlat_in : plan_.nlat_out, is_fine ? plan_.nlon_in : plan_.nlon_out},
+        2);
+  }
+
+  // How many rows of one channel of one item fit in a piece, with all of their K.
+  Count rows_that_fit() const {
+    return static_cast<Count>(plan_.piece_bytes / plan_.dtype.size()) / (plan_.kernel_size * plan_.nlon_out);
+  }
+
+  // All channels, for some rows. Eight rows are a whole number of the table's groups.
+  template <class Visit>
+  void for_each_band(const Visit& visit) const {
+    const Count rows = rows_that_fit() / (groups_ * spreads_);
+    for_each_range(batch_, rows / plan_.nlat_out, [&](Range items) {
+      for_each_range(plan_.nlat_out, std::max<Count>(rows, kSlots),
+                     [&](Range band) { visit(Piece{items, {0, groups_}, {0, spreads_}, band}); });
+    });
+  }
+
+  // All rows of the whole batch, for some channels.
+  template <class Visit>
+  void for_each_stack(const Visit& visit) const {
+    const Count channels = rows_that_fit() / plan_.nlat_out / std::max<Count>(batch_, 1);
+    for_each_range(groups_, channels / spreads_, [&](Range groups) {
+      for_each_range(spreads_, channels,
+                     [&](Range spreads) { visit(Piece{{0, batch_}, groups, spreads, {0, plan_.nlat_out}}); });
+    });
+  }
+
+  Count first_channel(const Piece& piece) const {
+    return (piece.groups.first * spreads_) + piece.spreads.first;
+  }
+  Count points(const Piece& piece) const { return piece.rows.count * plan_.nlon_out; }
+
+  View fine_part(const kiln_tensor& fine, const Piece& piece) const {
+    const Count item = stride_of(fine, 0), channel = stride_of(fine, 1);
+    return {fine,
+            (piece.items.first * item) + (first_channel(piece) * channel),
+            {{piece.items.count, item},
+             {piece.channels(), channel},
+             {plan_.nlat_in, plan_.nlon_in},
+             {plan_.nlon_in, 1}}};
+  }
+
+  View plain_part(const kiln_tensor& plain, const Piece& piece) const {
+    const Count item = stride_of(plain, 0), channel = stride_of(plain, 1);
+    return {plain,
+            (piece.items.first * item) + (piece.groups.first * plains_ * channel) +
+                (piece.rows.first * plan_.nlon_out),
+            {{piece.items.count, item},
+             {piece.groups.count, plains_ * channel},
+             {plains_, channel},
+             {points(piece), 1}}};
+  }
+
+  View weights_part(const kiln_tensor& weights, const Piece& piece) const {
+    const Count plain = stride_of(weights, is_transposed_ ? 1 : 0),
+                spread = stride_of(weights, is_transposed_ ? 0 : 1);
+    const Count group = is_transposed_ ? spreads_ * spread : plains_ * plain;
+    return {weights,
+            (piece.groups.first * group) + (piece.spreads.first * spread),
+            {{piece.groups.count, group},
+             {plains_, plain},
+             {piece.spreads.count, spread},
+             {plan_.kernel_size, 1}}};
+  }
+
+  // A piece in the workspace, as the contractions see it and as the products do.
+  struct Spread {
+    View by_function;
+    View by_group;
+  };
+
+  Spread spread_part(Steps& steps, const Piece& piece) const {
+    const Count channel = plan_.kernel_size * points(piece), item = piece.channels() * channel;
+    const kiln_tensor& memory = steps.piece_of(piece.items.count * item);
+    return {{memory,
+             0,
+             {{piece.items.count, item},
+              {piece.channels(), channel},
+              {plan_.kernel_size, points(piece)},
+              {piece.rows.count, plan_.nlon_out},
+              {plan_.nlon_out, 1}}},
+            {memory,
+             0,
+             {{piece.items.count, item},
+              {piece.groups.count, piece.spreads.count * channel},
+              {piece.spreads.count * plan_.kernel_size, points(piece)},
+              {points(piece), 1}}}};
+  }
+
+  // A band is a contraction of its own, with those of the table's groups that it has.
+  void contract(Steps& steps, const kiln_tensor& fine, const Piece& piece, const Spread& spread) const {
+    const View from = fine_part(fine, piece);
+    Contraction::Args args = plan_.forward.args(from.arg(), spread.by_function.arg());
+    const Count groups = ((piece.rows.count * plan_.kernel_size) + kSlots - 1) / kSlots;
+    const View offsets(*args[Contraction::kGroupOffsets].value.tensor,
+                       piece.rows.first * plan_.kernel_size / kSlots, {{groups + 1, 1}});
+    args[Contraction::kGroupOffsets] = offsets.arg();
+    if (piece.rows.count < plan_.nlat_out)
+      args[Contraction::kGroupOrder] = args[Contraction::kHeavyGroups] = {};
+    steps.take(plan_.forward.op, plan_.forward.taken(args));
+  }
+
+  void to_plain(Steps& steps, const kiln_tensor& fine, const kiln_tensor& plain,
+                const kiln_tensor* bias) const {
+    for_each_band([&](const Piece& piece) {
+      const Spread spread = spread_part(steps, piece);
+      contract(steps, fine, piece, spread);
+      const View weights = weights_part(*call_.weight, piece), to = plain_part(plain, piece);
+      const View biases(bias != nullptr ? *bias : plain, 0, {{groups_, plains_}, {plains_, 1}});
+      steps.take(plan_.mix, std::array{spread.by_group.arg(), weights.arg(), to.arg(), kiln_arg{},
+                                       bias != nullptr ? biases.arg() : kiln_arg{}});
+    });
+  }
+
+  void to_fine(Steps& steps, const kiln_tensor& plain, const kiln_tensor& fine,
+               const kiln_tensor* bias) const {
+    for_each_stack([&](const Piece& piece) {
+      const Spread spread = spread_part(steps, piece);
+      const View from = plain_part(plain, piece), weights = weights_part(*call_.weight, piece),
+                 to = fine_part(fine, piece);
+      steps.take(plan_.mix, std::array{from.arg(), weights.arg(), spread.by_group.arg(),
+                                       kiln_arg{KILN_ARG_INT, {.i = 1}}});
+      const View biases(bias != nullptr ? *bias : fine, first_channel(piece), {{piece.channels(), 1}});
+      Contraction::Args args = plan_.adjoint.args(spread.by_function.arg(), to.arg());
+      if (bias != nullptr) args[Contraction::kBias] = biases.arg();
+      steps.take(plan_.adjoint.op, args);
+    });
+  }
+
+  void to_weights(Steps& steps, const kiln_tensor& fine, const kiln_tensor& plain,
+                  const kiln_tensor& weights) const {
+    for_each_stack([&](const Piece& piece) {
+      const Spread spread = spread_part(steps, piece);
+      contract(steps, fine, piece, spread);
+      const View from = plain_part(plain, piece), to = weights_part(weights, piece);
+      steps.take(plan_.weight_gradient, std::array{from.arg(), spread.by_group.arg(), to.arg()});
+    });
+  }
+
+  const Plan& plan_;
+  const kiln_disco_layer_call& call_;
+  bool is_transposed_;
+  Count batch_ = 0;
+  Count groups_ = 0;
+  Count plains_ = 0;
+  Count spreads_ = 0;
+};
+
+}  // namespace
+
+std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call& call) {
+  Steps rehearsal(plan, nullptr);
+  Layer(plan, call).take(rehearsal);
+  return rehearsal.workspace_bytes();
+}
+
+void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
+  const std::size_t needed = layer_workspace_bytes(plan, call);
+  const std::size_t given = options.workspace != nullptr ? options.workspace_bytes : 0;
+  if (given < needed)
+    fail(KILN_INVALID_ARGUMENT, "the layer needs {} bytes of workspace, and was given {}", needed, given);
+  if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0)
+    fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
+  Steps steps(plan, &options);
+  Layer(plan, call).take(steps);
+}
+
+}  // namespace kiln::core::disco
