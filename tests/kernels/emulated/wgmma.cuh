@@ -85,6 +85,7 @@ template <class Element, int WIDTH, int ROW_BYTES>
 }
 
 template <class Element, int WIDTH, class A, class B>
+  requires(!kIsSame<A, Matrices>)
 [[gnu::noinline]] void multiply_add(A a, B b, float (&sums)[WIDTH / 2]) {
   emulated::Products::own().add(
       {emulated::Product::finish_as<Element, true, true>, {a.bits()}, {b.bits()}, sums, WIDTH / 2, true, {}});
