@@ -101,22 +101,6 @@ bool has_name(std::string formula, const std::string& name) {
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
 }
 
-// One whose step does not clear all that the axes with shorter steps cover, or else the rank.
-std::size_t overlapping_axis(const kiln_tensor& tensor) {
-  const auto step_of = [&](int axis) {
-    return std::max<WideInteger>(tensor.strides[axis], -WideInteger{tensor.strides[axis]});
-  };
-  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
-    WideInteger covered = 1;
-    for (int inner = 0; inner < tensor.ndim; ++inner) {
-      if (std::pair(step_of(inner), axis) < std::pair(step_of(axis), inner))
-        covered += step_of(inner) * (tensor.shape[inner] - 1);
-    }
-    if (tensor.shape[axis] > 1 && step_of(axis) < covered) return axis;
-  }
-  return tensor.ndim;
-}
-
 bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dtype, Frame& frame) {
   const std::int64_t id = DType::id_of(dtype);
   if (argument.takes_signed_rows() && id == dtype_named("i64").id()) return true;
@@ -154,6 +138,21 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
 }
 
 }  // namespace
+
+std::size_t overlapping_axis(const kiln_tensor& tensor) {
+  const auto step_of = [&](int axis) {
+    return std::max<WideInteger>(tensor.strides[axis], -WideInteger{tensor.strides[axis]});
+  };
+  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
+    WideInteger covered = 1;
+    for (int inner = 0; inner < tensor.ndim; ++inner) {
+      if (std::pair(step_of(inner), axis) < std::pair(step_of(axis), inner))
+        covered += step_of(inner) * (tensor.shape[inner] - 1);
+    }
+    if (tensor.shape[axis] > 1 && step_of(axis) < covered) return axis;
+  }
+  return tensor.ndim;
+}
 
 void reset_frame(const Module& module, Frame& frame) {
   std::memcpy(frame.data(), module.initial_frame.data(), module.initial_frame.size() * sizeof(std::int64_t));

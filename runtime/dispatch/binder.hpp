@@ -14,4 +14,7 @@ kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Fram
 void reset_frame(const Module& module, Frame& frame);
 void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& given, Frame& frame);
 
+// One whose step does not clear all that the axes with shorter steps cover, or else the rank.
+std::size_t overlapping_axis(const kiln_tensor& tensor);
+
 }  // namespace kiln::core

@@ -142,6 +142,12 @@ TEST(DiscoPsi, HoldsEachPointOnceWhenTheFilterCoversTheSphere) {
               3 * 5 * longitudes);
 }
 
+TEST(DiscoPsi, CountsOnlyTheHatsThatCoverAPointAgainstItsLimit) {
+  const DiscoPsi psi({{34, 64}, {34, 64}, "piecewise linear", {64, 32}, "none", 4.0});
+  EXPECT_EQ(psi.kernel_size, 1024);
+  EXPECT_NEAR(static_cast<double>(psi.count) / (34 * 34 * 64), 4, 0.5);
+}
+
 TEST(DiscoPsi, NamesWhatIsWrongWithAFilter) {
   const auto refusal = [](const auto& spoil) {
     DiscoFilter filter{.in = {9, 16}, .out = {9, 16}, .kernel_shape = {3}};
@@ -178,6 +184,7 @@ TEST(DiscoPlan, NamesWhatIsWrongWithAPsi) {
   EXPECT_THAT(refusal(0, -1, 0, 1), mentions("psi_row[0] is -1"));
   EXPECT_THAT(refusal(0, 0, 24, 1), mentions("psi_col[0] is 24", "nlat_in * nlon_in (24)"));
   EXPECT_THAT(refusal(0, 0, 0, 1e300), mentions("psi_val[0]", "finite"));
+  EXPECT_THAT(refusal(0, 0, 0, 3.4e38, bf16), mentions("too large"));
   EXPECT_THAT(refusal(0, 0, 0, 1, f64), mentions("bf16, f16 or f32", "f64"));
 }
 

@@ -205,6 +205,22 @@ TEST_P(DiscoLayers, NameWhatDoesNotFit) {
               mentions("axis 2 of 'output' must be packed"));
 }
 
+TEST_P(DiscoLayers, RefuseOutputsThatShareMemory) {
+  const DiscoPlan plan = plan_for(DiscoPsi({{19, 24}, {19, 24}, "zernike", {2}}), bf16, 1);
+  const Buffer field(device, bf16, {2, 1, 19, 24}), other(device, bf16, field.shape()),
+      weight(device, bf16, {1, 1, 3});
+  const DiscoLayer layer{plan, field, weight};
+  const auto refusal = [&](const Tensor& output) {
+    return error_of([&] { disco_layer(layer, output, {}); });
+  };
+  EXPECT_THAT(refusal(field), mentions("'output' is in the memory of 'input'"));
+  EXPECT_THAT(refusal({other.data(), device, bf16, field.shape(), {0, 0, 24, 1}}),
+              mentions("axis 0 of 'output' overlaps itself"));
+  EXPECT_THAT(refusal({nullptr, device, bf16, field.shape()}), mentions("'output' has elements"));
+  EXPECT_THAT(error_of([&] { disco_layer_backward(layer, {other, &other}, {}); }),
+              mentions("'grad_input' is in the memory of 'grad_output'"));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, DiscoLayers, ::testing::ValuesIn(disco_places()), name_of);
 
 }  // namespace

@@ -17,6 +17,7 @@ class CliDisco : public Cli {
   void write_input(const std::vector<std::int64_t>& columns) {
     write_safetensors(input, {{"x", floats({1, 1, 1, 4}, {1, 2, 3, 4})},
                               {"grad_y", floats({1, 1, 1, 1, 2}, {1, 2})},
+                              {"taps", floats({1}, {0})},
                               {"psi_ker", indices({0, 0})},
                               {"psi_row", indices({0, 0})},
                               {"psi_col", indices(columns)},
@@ -41,6 +42,7 @@ TEST_F(CliDisco, NamesWhatIsWrong) {
   write_input({3, 0});
   EXPECT_THAT(refusal(contracting("3")), mentions("nlon_out (3) must divide nlon_in (4)"));
   EXPECT_THAT(refusal(running("disco_contract")), mentions("--set kernel_size="));
+  EXPECT_THAT(refusal(running("disco_contract", {"--set", "scale=2"})), mentions("'scale' comes from psi"));
   write_input({3, 4});
   EXPECT_THAT(refusal(contracting()), mentions("psi_col[1] is 4"));
   write_input({3, std::int64_t{1} << 32});

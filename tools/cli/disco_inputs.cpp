@@ -38,7 +38,13 @@ std::int32_t narrowed(std::string_view name, std::int64_t size) {
 
 DerivedInputs disco_inputs(const Module& module, const SafetensorsFile& file, const Assignments& settings) {
   const bool is_adjoint = module.name == "disco_contract_adjoint";
-  if ((!is_adjoint && module.name != "disco_contract") || file.contains("taps")) return {};
+  if ((!is_adjoint && module.name != "disco_contract") ||
+      (file.contains("taps") && !file.contains("psi_val")))
+    return {};
+  for (const char* name : {"scale", "entries", "heavy_groups"}) {
+    if (assigned(settings, name) != nullptr)
+      fail(KILN_INVALID_ARGUMENT, "'{}' comes from psi, and cannot be set", name);
+  }
   DerivedInputs derived;
   for (const char* size :
        is_adjoint ? std::vector{"nlat_in", "nlon_in"} : std::vector{"kernel_size", "nlat_out", "nlon_out"}) {

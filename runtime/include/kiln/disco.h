@@ -67,8 +67,8 @@ KILN_API kiln_status kiln_disco_contract_adjoint(const kiln_disco_plan* plan, co
 KILN_API kiln_status kiln_disco_plan_args(const kiln_disco_plan* plan, int32_t adjoint, const kiln_arg** args,
                                           size_t* count);
 
-/* A layer overwrites each of `output` and the last three that is not NULL. The shapes give the number of
- * groups. */
+/* A layer overwrites each of `output` and the last three that is not NULL, and they may share memory with
+ * nothing else. The shapes give the number of groups. */
 typedef struct kiln_disco_layer_call {
   size_t size;
   int32_t transposed;

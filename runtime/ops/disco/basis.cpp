@@ -1,5 +1,6 @@
 #include "runtime/ops/disco/basis.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <optional>
@@ -19,6 +20,7 @@ class PiecewiseLinear : public Basis {
   PiecewiseLinear(int across, int around) : across_(across), around_(around) {}
 
   int size() const override { return (across_ / 2 * around_) + centres(); }
+  int terms_at_most_points() const override { return std::min(size(), 4); }
   bool is_isotropic(int function) const override { return around_ == 1 || function < centres(); }
 
   void evaluate(double radius, double angle, std::vector<Term>& terms) const override {
@@ -39,9 +41,10 @@ class PiecewiseLinear : public Basis {
     const int ring = (function - centres()) / around_, place = (function - centres()) % around_;
     const double peak = function < centres() ? 0 : (ring + (centres() == 1 ? 1 : 0.5)) * depth;
     const double outward = std::abs(radius - peak) / depth;
+    if (outward > 1) return std::nullopt;
     const double sideways =
         is_isotropic(function) ? 0 : std::abs(std::remainder(angle - ((place * width) - pi), 2 * pi)) / width;
-    if (outward > 1 || sideways > 1) return std::nullopt;
+    if (sideways > 1) return std::nullopt;
     return (1 - outward) * (1 - sideways);
   }
 

@@ -20,6 +20,7 @@ class Basis {
   virtual ~Basis() = default;
 
   virtual int size() const = 0;
+  virtual int terms_at_most_points() const { return size(); }
   virtual bool is_isotropic(int function) const = 0;
 
   // Appends the functions whose support holds that point. The angle is from 0 to 2 pi.

@@ -5,6 +5,7 @@
 #include "runtime/ops/disco/layer.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/dispatch/binder.hpp"
 #include "runtime/ops/disco/view.hpp"
 
 namespace kiln::core::disco {
@@ -296,6 +297,43 @@ class Layer {
   Count spreads_ = 0;
 };
 
+// The modules see only pieces, under other names, so they cannot find these faults.
+void check_memory(const kiln_disco_layer_call& call) {
+  struct Given {
+    std::string_view name;
+    const kiln_tensor* tensor;
+    bool is_written = false;
+
+    bool has_elements() const {
+      return tensor != nullptr && std::count(tensor->shape, tensor->shape + tensor->ndim, 0) == 0;
+    }
+    const char* start() const { return static_cast<const char*>(tensor->data) + tensor->byte_offset; }
+  };
+  const std::array<Given, 8> all{{{"input", call.input},
+                                  {"weight", call.weight},
+                                  {"bias", call.bias},
+                                  {"grad_output", call.grad_output},
+                                  {"output", call.output, true},
+                                  {"grad_input", call.grad_input, true},
+                                  {"grad_weight", call.grad_weight, true},
+                                  {"grad_bias", call.grad_bias, true}}};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const Given& given = all[i];
+    if (!given.has_elements()) continue;
+    if (given.tensor->data == nullptr)
+      fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", given.name);
+    if (!given.is_written) continue;
+    if (const std::size_t axis = overlapping_axis(*given.tensor); std::cmp_less(axis, given.tensor->ndim))
+      fail(KILN_INVALID_ARGUMENT, "axis {} of '{}' overlaps itself, which an output cannot", axis,
+           given.name);
+    for (const Given& earlier : std::span(all).first(i)) {
+      if (earlier.has_elements() && earlier.start() == given.start())
+        fail(KILN_INVALID_ARGUMENT, "'{}' is in the memory of '{}'; a layer does not work in place",
+             given.name, earlier.name);
+    }
+  }
+}
+
 }  // namespace
 
 std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call& call) {
@@ -305,6 +343,8 @@ std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call&
 }
 
 void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
+  const Layer layer(plan, call);
+  check_memory(call);
   const std::size_t needed = layer_workspace_bytes(plan, call);
   const std::size_t given = options.workspace != nullptr ? options.workspace_bytes : 0;
   if (given < needed)
@@ -312,7 +352,7 @@ void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_c
   if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0)
     fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
   Steps steps(plan, &options);
-  Layer(plan, call).take(steps);
+  layer.take(steps);
 }
 
 }  // namespace kiln::core::disco

@@ -81,7 +81,7 @@ class Sampler {
   std::vector<std::vector<Sample>> sample(const Basis& basis) const {
     std::vector<std::vector<Sample>> samples(basis.size());
     std::vector<Basis::Term> terms;
-    for (const Arc& arc : arcs(kMostEntries / basis.size())) {
+    for (const Arc& arc : arcs(kMostEntries / basis.terms_at_most_points())) {
       const auto add = [&](int longitude) {
         const Bearing bearing = bearing_of(arc, longitude);
         terms.clear();

@@ -55,8 +55,12 @@ std::vector<Tap> taps_of(const kiln_disco_psi& psi, Direction direction) {
 // Psi's values may lie far below what f16 holds, so there they are stored as multiples of a power of two.
 float scale_for(const std::vector<Tap>& taps, const DType& dtype) {
   constexpr int kExponentOfLargest = 13;
-  if (dtype.name != "f16" || taps.empty()) return 1;
+  constexpr double kLargestOfBf16 = 0x1.fep127;
+  if (taps.empty()) return 1;
   const double largest = std::ranges::max(taps, {}, [](const Tap& tap) { return std::abs(tap.value); }).value;
+  if (std::abs(largest) > kLargestOfBf16)
+    fail(KILN_INVALID_ARGUMENT, "psi's entries at one place add up to {}, which is too large", largest);
+  if (dtype.name != "f16") return 1;
   return std::ldexp(1.0F, std::max(std::ilogb(largest) - kExponentOfLargest, -126));
 }
 
