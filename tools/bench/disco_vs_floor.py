@@ -1,16 +1,17 @@
-"""Times DISCO's contraction and its adjoint against their floors, and then whole layers.
+"""Times DISCO's contraction and its adjoint against their floors, with few channels, and in layers.
 
 A floor is the longer of filling y, and the flops at the rate of a large matrix product of that
-type. Needs `pip install torch`.
+type. With --few-channels, only those are timed. Needs `pip install torch`.
 """
 
+import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import pi
 
 import torch
 from disco_plan import Grid, Plan, Psi, psi_for
-from peers import Op, microseconds
+from peers import Op, Route, microseconds
 
 FINE = Grid(721, 1440, "equiangular")
 GAUSS = Grid(360, 720, "legendre-gauss")
@@ -43,6 +44,9 @@ CASES = {
     "encoder": Case(FINE, GAUSS, WIDE_CUTOFF, 65),
     "dense": Case(SMALL, SMALL, 0.1, 256),
 }
+
+# SPLITS and TILE.
+SHARINGS = (1, 64), (2, 64), (4, 64), (8, 64), (1, 128), (2, 128), (4, 128), (2, 192)
 
 # With their output channels and groups.
 LAYERS = {
@@ -78,6 +82,28 @@ def time_contractions(name: str, dtype: torch.dtype, rate: float) -> None:
     print(f"{name} {dtype}: {each}", flush=True)
 
 
+def time_few_channels(name: str) -> None:
+    """The defaults, against each way of sharing out a row."""
+    psi = CASES[name].psi()
+    plan = Plan(psi, torch.bfloat16)
+    choices: dict[str, dict[str, int]] = {"default": {}}
+    choices |= {f"{splits} x {tile}": {"SPLITS": splits, "TILE": tile} for splits, tile in SHARINGS}
+    for channels in 1, 8, 16, 32, 64:
+        x, y = replace(CASES[name], channels=channels).tensors(psi, torch.bfloat16)
+        for module, source, result in ("disco_contract", x, y), ("disco_contract_adjoint", y, x):
+            routes = {
+                choice: route_for(Op(module, "hopper", **params), plan, source, result)
+                for choice, params in choices.items()
+            }
+            each = "; ".join(f"{it} {us / 1000:.3f}" for it, us in microseconds(routes, 2).items())
+            print(f"{name}, {channels} channels, {module}: {each}", flush=True)
+
+
+def route_for(op: Op, plan: Plan, source: torch.Tensor, like: torch.Tensor) -> Route:
+    result = torch.empty_like(like)
+    return lambda _: op.call(plan.args(source, result))
+
+
 def time_layer(name: str, dtype: torch.dtype) -> None:
     case, outputs, groups = LAYERS[name]
     started = time.perf_counter()
@@ -102,6 +128,10 @@ def time_layer(name: str, dtype: torch.dtype) -> None:
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}; milliseconds")
+    for name in "sparse", "local", "encoder":
+        time_few_channels(name)
+    if "--few-channels" in sys.argv:
+        return
     for dtype in torch.bfloat16, torch.float32:
         rate = flops_a_microsecond(dtype)
         for name in CASES:
