@@ -4,7 +4,8 @@ list(LENGTH FILES count)
 foreach(file IN LISTS FILES)
   file(RELATIVE_PATH name "${ROOT}" "${file}")
   file(READ "${file}" text)
-  string(APPEND entries "      {\"${name}\", R\"kiln_embedded(${text})kiln_embedded\"},\n")
+  # The suffix gives the length. Counting it at compile time would pass Clang's limit on constant evaluation.
+  string(APPEND entries "      {\"${name}\", R\"kiln_embedded(${text})kiln_embedded\"sv},\n")
 endforeach()
 file(WRITE "${OUTPUT}" "#include <array>
 
@@ -13,6 +14,7 @@ file(WRITE "${OUTPUT}" "#include <array>
 namespace kiln::core {
 
 std::span<const EmbeddedFile> ${FUNCTION}() {
+  using namespace std::string_view_literals;
   static constexpr std::array<EmbeddedFile, ${count}> kFiles{{
 ${entries}  }};
   return kFiles;
