@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/host_floats.hpp"
@@ -19,8 +20,8 @@ constexpr std::size_t kMostSegments = std::size_t{1} << 21;
 using Integers = std::vector<std::int32_t>;
 
 struct Tap {
-  // Taps sort by these, and are repeats if all agree.
-  auto key() const { return std::tuple(slot / kSlots, row, longitude, slot); }
+  // A group's taps sort by these, and are repeats if all agree.
+  auto key() const { return std::tuple(row, longitude, slot); }
 
   int slot;
   int row;
@@ -28,25 +29,32 @@ struct Tap {
   double value;
 };
 
-// Sorted, with repeats added up and zeros left out.
-std::vector<Tap> taps_of(const kiln_disco_psi& psi, Direction direction) {
+Tap tap_of(const kiln_disco_psi& psi, std::size_t entry, Direction direction) {
+  const int coarse_row = (psi.row[entry] * psi.kernel_size) + psi.ker[entry];
+  const int row = psi.col[entry] / psi.nlon_in, longitude = psi.col[entry] % psi.nlon_in;
+  if (direction == Direction::kForward) return {coarse_row, row, longitude, psi.val[entry]};
   const int stride = psi.nlon_in / psi.nlon_out;
-  std::vector<Tap> all(psi.count);
-  for (std::size_t i = 0; i < psi.count; ++i) {
-    const int coarse_row = (psi.row[i] * psi.kernel_size) + psi.ker[i];
-    const int row = psi.col[i] / psi.nlon_in, longitude = psi.col[i] % psi.nlon_in;
-    all[i] = direction == Direction::kForward
-                 ? Tap{coarse_row, row, longitude, psi.val[i]}
-                 : Tap{(row * stride) + (longitude % stride), coarse_row,
-                       (psi.nlon_out - (longitude / stride)) % psi.nlon_out, psi.val[i]};
+  return {(row * stride) + (longitude % stride), coarse_row,
+          (psi.nlon_out - (longitude / stride)) % psi.nlon_out, psi.val[entry]};
+}
+
+// Sorted, with repeats added up and zeros left out. Each group is sorted by itself, to stay in the cache.
+std::vector<Tap> taps_of(const kiln_disco_psi& psi, Direction direction, int group_count) {
+  std::vector<std::vector<Tap>> groups(group_count);
+  for (std::size_t entry = 0; entry < psi.count; ++entry) {
+    const Tap tap = tap_of(psi, entry, direction);
+    groups[tap.slot / kSlots].push_back(tap);
   }
-  std::ranges::stable_sort(all, {}, &Tap::key);
   std::vector<Tap> taps;
-  for (const Tap& tap : all) {
-    if (!taps.empty() && taps.back().key() == tap.key())
-      taps.back().value += tap.value;
-    else
-      taps.push_back(tap);
+  taps.reserve(psi.count);
+  for (std::vector<Tap>& group : groups) {
+    std::ranges::sort(group, {}, &Tap::key);
+    for (const Tap& tap : std::exchange(group, {})) {
+      if (!taps.empty() && taps.back().key() == tap.key())
+        taps.back().value += tap.value;
+      else
+        taps.push_back(tap);
+    }
   }
   std::erase_if(taps, [](const Tap& tap) { return tap.value == 0; });
   return taps;
@@ -136,8 +144,8 @@ class Segments {
     };
     Integers order(runs_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int group) { return is_heavy(group) ? runs_[group] : 0; });
+    std::ranges::sort(order, {},
+                      [&](int group) { return std::pair(is_heavy(group) ? -runs_[group] : 0, group); });
     heavy_groups = static_cast<int>(std::ranges::count_if(order, is_heavy));
     return order;
   }
@@ -156,13 +164,14 @@ Table::Table(const kiln_disco_psi& psi, Direction direction, const DType& dtype)
   if (dtype.name != "bf16" && dtype.name != "f16" && dtype.name != "f32")
     fail(KILN_INVALID_ARGUMENT, "DISCO takes bf16, f16 or f32, not {}", dtype.name);
   check_psi(psi);
-  std::vector<Tap> taps = taps_of(psi, direction);
+  const bool is_forward = direction == Direction::kForward;
+  const int slots = is_forward ? psi.kernel_size * psi.nlat_out : psi.nlat_in * (psi.nlon_in / psi.nlon_out);
+  const int groups = (slots + kSlots - 1) / kSlots;
+  std::vector<Tap> taps = taps_of(psi, direction, groups);
   scale = scale_for(taps, dtype);
   entries = std::ssize(taps);
 
-  const bool is_forward = direction == Direction::kForward;
-  const int slots = is_forward ? psi.kernel_size * psi.nlat_out : psi.nlat_in * (psi.nlon_in / psi.nlon_out);
-  Segments segments((slots + kSlots - 1) / kSlots, is_forward ? psi.nlon_in : psi.nlon_out);
+  Segments segments(groups, is_forward ? psi.nlon_in : psi.nlon_out);
   for (auto first = taps.begin(); first != taps.end();) {
     const auto end = std::find_if(first, taps.end(), [&](const Tap& tap) {
       return tap.row != first->row || tap.slot / kSlots != first->slot / kSlots;
