@@ -156,7 +156,7 @@ TEST_P(Disco, GivesTheSameResultsWithOtherParameters) {
 
 TEST_P(Disco, SharesOutSegmentsAmongWarpgroups) {
   if (!on_hopper()) GTEST_SKIP() << "it has no warpgroups";
-  check(DiscoPsi(usual), bf16, {.params = {{"SPLITS", 4}}});
+  for (const std::int64_t splits : {1, 4}) check(DiscoPsi(usual), bf16, {.params = {{"SPLITS", splits}}});
   check(ScatteredPsi(random, 3, {6, 72}, {7, 72}, 9), bf16, {.params = {{"SPLITS", 4}}});
 }
 

@@ -37,7 +37,8 @@ std::vector<Assignments> settings_for(const Module& module) {
   if (module.name == "topk") settings.push_back({{"B", "8192"}, {"N", "1024"}, {"k", "50"}});
   if (module.name == "moe_route") settings.push_back({{"E", "1024"}, {"score", "sqrtsoftplus"}});
   if (module.name == "disco_contract") settings.push_back({{"nlon_in", "1440"}});
-  if (module.name == "disco_contract_adjoint") settings.push_back({{"nlon_in", "1440"}, {"G", "90"}});
+  if (module.name == "disco_contract_adjoint")
+    settings.insert(settings.end(), {{{"nlon_in", "1440"}, {"G", "90"}}, {{"C", "8"}}});
   if (module.name == "rmsnorm") settings.push_back({{"N", "65536"}});
   if (module.name != "gemm") return settings;
   for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})

@@ -8,7 +8,7 @@
 
 namespace kiln::emulated {
 
-constexpr int kMostThreads = 512;
+constexpr int kMostThreads = 1024;
 
 inline u8* at(u32 address) { return kiln_dynamic_shared + address; }
 
