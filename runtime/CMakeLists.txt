@@ -41,7 +41,7 @@ else()
 endif()
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
-kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip vendor dispatch ops/disco)
+kiln_sources(sources ../cache module compile device device/cpu device/cuda device/hip vendor dispatch ops/disco ops/collectives)
 list(FILTER sources EXCLUDE REGEX "/compile/protocol.cpp$")
 add_library(kiln_core STATIC ${sources})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
@@ -50,11 +50,12 @@ kiln_precompile(kiln_core)
 set_source_files_properties(compile/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "KILN_CLANG_LIBRARY=\"${clang_library}\"")
 set_source_files_properties(compile/compiler.cpp PROPERTIES COMPILE_DEFINITIONS
   "KILN_HOST_TRIPLE=\"${CMAKE_SYSTEM_PROCESSOR}-linux-gnu\"")
+set_source_files_properties(ops/collectives/rendezvous.cpp PROPERTIES COMPILE_DEFINITIONS "KILN_VERSION=\"${PROJECT_VERSION}\"")
 kiln_embed(kiln_core embedded_kernels "${PROJECT_SOURCE_DIR}/kernels" *.cu *.cuh *.h)
 kiln_embed(kiln_core embedded_configs "${PROJECT_SOURCE_DIR}/configs/modules" *.json)
 kiln_embed(kiln_core embedded_tables "${PROJECT_SOURCE_DIR}/configs/tuned" *.csv)
 
-add_library(kiln SHARED api/c_api.cpp api/disco_api.cpp)
+add_library(kiln SHARED api/c_api.cpp api/collectives_api.cpp api/disco_api.cpp)
 add_library(kiln::kiln ALIAS kiln)
 target_include_directories(kiln PUBLIC include)
 target_compile_features(kiln INTERFACE cxx_std_20)

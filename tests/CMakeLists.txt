@@ -32,6 +32,8 @@ target_link_libraries(stand_in_lt PRIVATE kiln_tools)
 add_custom_command(TARGET stand_in_lt POST_BUILD WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in"
                    COMMAND "${CMAKE_COMMAND}" -E create_symlink libcublasLt.so.13 libhipblaslt.so.0)
 
+kiln_add_stand_in(nccl nccl 2 stand_in_cuda stand_in_hip)
+
 function(kiln_add_tests label)
   add_executable(kiln-test-${label} ${ARGN})
   target_link_libraries(kiln-test-${label} PRIVATE kiln kiln_test_support GTest::gtest_main)
@@ -48,12 +50,20 @@ target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
 add_library(kiln_gemm_fixture OBJECT kernels/gemm_fixture.cpp)
 target_link_libraries(kiln_gemm_fixture PRIVATE kiln_test_support)
 
+add_library(kiln_matrix OBJECT kernels/matrix.cpp)
+target_link_libraries(kiln_matrix PRIVATE kiln_test_support)
+
 # Kernels, run on every device there is.
 kiln_sources(sources kernels)
-list(FILTER sources EXCLUDE REGEX "/gemm_fixture.cpp$")
-kiln_add_tests(kernels ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_gemm_fixture>)
+list(FILTER sources EXCLUDE REGEX "/(gemm_fixture|matrix).cpp$")
+kiln_add_tests(kernels ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_gemm_fixture>
+               $<TARGET_OBJECTS:kiln_matrix>)
 kiln_sources(sources device)
 kiln_add_tests(devices ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_conformance>)
+
+# Several ranks, as processes or as threads.
+kiln_sources(sources collectives)
+kiln_add_tests(collectives ${sources} $<TARGET_OBJECTS:kiln_matrix>)
 
 # Host code, which needs no GPU.
 kiln_sources(sources base cache module compile dispatch api tools)
@@ -88,8 +98,12 @@ endif()
 kiln_add_tests(driver stand_in/calls_test.cpp stand_in/libraries_test.cpp stand_in/twins.cpp
                $<TARGET_OBJECTS:kiln_conformance> $<TARGET_OBJECTS:kiln_gemm_fixture>)
 add_dependencies(kiln-test-driver stand_in_lt)
-target_link_libraries(kiln-test-driver PRIVATE stand_in_cuda stand_in_hip)
-target_link_options(kiln-test-driver PRIVATE LINKER:--disable-new-dtags)
+kiln_add_tests(collectives-driver stand_in/nccl_test.cpp)
+target_link_libraries(kiln-test-collectives-driver PRIVATE stand_in_nccl)
+foreach(tests kiln-test-driver kiln-test-collectives-driver)
+  target_link_libraries(${tests} PRIVATE stand_in_cuda stand_in_hip)
+  target_link_options(${tests} PRIVATE LINKER:--disable-new-dtags)
+endforeach()
 if(KILN_SANITIZE)
   target_compile_definitions(kiln-test-driver PRIVATE KILN_SANITIZED)
 endif()

@@ -10,4 +10,12 @@ KILN_DEVICE void await_previous_kernel() {
 #endif
 }
 
+// The same, but the next kernel waits until this one's blocks end. For a kernel that waits for another
+// stream's, which must not find the GPU filled with blocks that wait in turn.
+KILN_DEVICE void await_previous_kernel_and_hold_next() {
+#if KILN_CUDA && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 }  // namespace kiln

@@ -2,6 +2,7 @@
 //
 // LANES threads have a row: part of a wave, or the whole block. Each holds HELD vectors of it in registers
 // from the sum to the store. A row that needs several such CHUNKS is read again instead.
+#include "factors.cuh"
 #include "kiln/block.cuh"
 #include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
@@ -15,12 +16,6 @@ constexpr int kHeld = HELD * Piece::kSize;
 using Products = float[kHeld];
 
 KILN_DEVICE float element(const Chunk& pieces, int i) { return pieces[i / Piece::kSize][i % Piece::kSize]; }
-
-template <class Output>
-constexpr float kLargest = Output::kMax;
-template <class Output>
-  requires(sizeof(Output) > 1)
-constexpr float kLargest<Output> = 1.0f;
 
 KILN_DEVICE int start_of(int chunk, int piece) {
   return ((chunk * HELD + piece) * LANES + threadIdx.x % LANES) * Piece::kSize;
@@ -80,12 +75,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
     if (fits_scale) largest = fmaxf(largest, largest_size(products));
   }
 
-  // The floors keep a row of zeros finite.
-  const float inverse_rms =
-      rsqrtf(fmaxf(group_reduce<LANES>(squares, Sum{}, 0.0f) / N + call.epsilon, 0x1p-126f));
+  const float inverse_rms = inverse_rms_of(group_reduce<LANES>(squares, Sum{}, 0.0f), N, call.epsilon);
   float scale = call.scale[row];
-  if (fits_scale)
-    scale = fmaxf(group_reduce<LANES>(largest, Max{}, 0.0f) * inverse_rms / kLargest<O>, 0x1p-60f);
+  if (fits_scale) scale = scale_that_fits<O>(group_reduce<LANES>(largest, Max{}, 0.0f) * inverse_rms);
   if (call.scales != nullptr && size > 0 && threadIdx.x % LANES == 0) call.scales[row] = scale;
 
   const float factor = inverse_rms / scale;

@@ -9,13 +9,6 @@
 namespace kiln::core {
 namespace {
 
-Setting resolve(const char* variable, const char* option, std::string fallback) {
-  if (option != nullptr) return {variable, option, "option"};
-  if (std::string value = environment(variable); !value.empty())
-    return {variable, std::move(value), "environment"};
-  return {variable, std::move(fallback), "default"};
-}
-
 // The XDG Base Directory Specification has relative paths ignored.
 std::string default_cache_dir() {
   if (const std::string base = environment("XDG_CACHE_HOME"); base.starts_with('/')) return base + "/kiln";
@@ -43,6 +36,13 @@ bool is_on(const Setting& setting) {
 std::string environment(const char* variable) {
   const char* value = secure_getenv(variable);
   return value != nullptr ? value : "";
+}
+
+Setting resolve(const char* variable, const char* option, std::string fallback) {
+  if (option != nullptr) return {variable, option, "option"};
+  if (std::string value = environment(variable); !value.empty())
+    return {variable, std::move(value), "environment"};
+  return {variable, std::move(fallback), "default"};
 }
 
 Settings::Settings(const kiln_runtime_options& options)

@@ -19,7 +19,10 @@ struct Setting {
   std::string_view origin;  // "option", "environment" or "default"
 };
 
-// Each from its option, else its environment variable, else its default. Read once, when a runtime is made.
+// From its option, else its environment variable, else its default.
+Setting resolve(const char* variable, const char* option, std::string fallback);
+
+// Read once, when a runtime is made.
 struct Settings {
   explicit Settings(const kiln_runtime_options& options = {});
 

@@ -20,6 +20,12 @@ void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixe
        dynamic, fixed, limit);
 }
 
+bool Device::holds(const kiln_tensor& tensor) const {
+  const auto [type, index] = tensor.device;
+  return (type == KILN_DEVICE_CUDA_MANAGED ? KILN_DEVICE_CUDA : type) == facts_.id.type &&
+         index == facts_.id.index;
+}
+
 void Device::encode_tensor_map(const MappedTensor& /*tensor*/, void* /*map*/) {
   fail(KILN_INVALID_ARGUMENT, "tensor maps need sm_90 or later, and {} is {}", facts_.name,
        facts_.target.name);

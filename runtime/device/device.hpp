@@ -14,6 +14,7 @@
 #include "runtime/base/mutex.hpp"
 #include "runtime/base/target.hpp"
 #include "runtime/base/tensor_map.hpp"
+#include "runtime/device/peer_memory.hpp"
 
 namespace kiln::core {
 
@@ -67,6 +68,9 @@ class Device {
 
   const DeviceFacts& facts() const { return facts_; }
 
+  // Whether the tensor is in this device's own memory, or in managed memory that counts as it.
+  bool holds(const kiln_tensor& tensor) const;
+
   // A kernel for each entry point. `key` stands for the binary, which is loaded once.
   const Kernels& load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries);
 
@@ -76,6 +80,12 @@ class Device {
   // Complete on return.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  virtual bool is_idle(Stream stream) = 0;
+
+  // For calls to a vendor's library that goes by the thread's current GPU.
+  virtual void while_current(const std::function<void()>& calls) = 0;
+
+  virtual PeerMemory& peer_memory() = 0;
 
   // Writes kTensorMapBytes. Throws on a device that has no tensor memory accelerator.
   virtual void encode_tensor_map(const MappedTensor& tensor, void* map);

@@ -119,6 +119,7 @@ struct Argument {
   Contents contents;
   std::optional<std::size_t> companion;  // the position of the tensor that this one comes `with`
   std::optional<double> tolerance;       // of an output, when the tuner compares it with the reference's
+  bool is_symmetric = false;             // it is a communicator's heap, or lies in one
 };
 
 }  // namespace kiln::core

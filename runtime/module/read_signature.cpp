@@ -14,7 +14,8 @@ constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scala
 
 const Json& kind_of(const Json& node) {
   node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random",
-                   "contents", "with", "tolerance", "default", "per", "min", "max", "allow_nan"});
+                   "contents", "with", "tolerance", "symmetric", "default", "per", "min", "max",
+                   "allow_nan"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);
@@ -170,10 +171,11 @@ class SignatureReader {
   }
 
   void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
-    node.allow_keys(
-        {"name", "doc", kind.key(), "optional", "with", "strides", "random", "contents", "tolerance"});
+    node.allow_keys({"name", "doc", kind.key(), "optional", "with", "strides", "random", "contents",
+                     "tolerance", "symmetric"});
     argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
     argument.optional = read_flag(node, "optional");
+    argument.is_symmetric = read_flag(node, "symmetric");
     argument.slot = slots_.take();
     kind.blame([&] {
       const TensorType type(kind.string());

@@ -7,6 +7,7 @@
 #include "runtime/device/cuda/driver.hpp"
 #include "runtime/device/hip/driver.hpp"
 #include "runtime/vendor/lt_api.hpp"
+#include "runtime/vendor/nccl_api.hpp"
 
 #if __has_include(<cudaTypedefs.h>) && __has_include(<nvrtc.h>)
 #define KILN_HAS_CUDA_HEADERS
@@ -15,6 +16,9 @@
 #endif
 #if __has_include(<cublasLt.h>) && __has_include(<cuda_fp16.h>)
 #include <cublasLt.h>
+#endif
+#if __has_include(<nccl.h>) && __has_include(<cuda_bf16.h>)
+#include <nccl.h>
 #endif
 #if __has_include(<hip/hip_runtime_api.h>) && __has_include(<hip/hiprtc.h>)
 #define KILN_HAS_HIP_HEADERS
@@ -81,6 +85,11 @@ TEST(CudaHeaders, AgreeWithOurConstantsAndLayouts) {
   expect_equal({
       {kErrorInvalidValue, CUDA_ERROR_INVALID_VALUE},
       {kErrorNotFound, CUDA_ERROR_NOT_FOUND},
+      {kErrorNotReady, CUDA_ERROR_NOT_READY},
+      {kErrorPeerAccessAlreadyEnabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED},
+      {kPointerContext, CU_POINTER_ATTRIBUTE_CONTEXT},
+      {kEnablePeerAccessAsNeeded, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS},
+      {sizeof(GpuId), sizeof(CUuuid)},
       {kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {kDeviceMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
       {kDeviceMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
@@ -138,6 +147,11 @@ TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
   using namespace hip;
   expect_equal({
       {kErrorNotFound, hipErrorNotFound},
+      {kErrorNotReady, hipErrorNotReady},
+      {kErrorPeerAccessAlreadyEnabled, hipErrorPeerAccessAlreadyEnabled},
+      {kDeviceWallClockRate, hipDeviceAttributeWallClockRate},
+      {kFineGrained, hipDeviceMallocFinegrained},
+      {kEnablePeerAccessAsNeeded, hipIpcMemLazyEnablePeerAccess},
       {kFunctionStaticShared, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES},
       {kCopyByAddress, hipMemcpyDefault},
       {kNotCapturing, hipStreamCaptureStatusNone},
@@ -236,6 +250,29 @@ TEST(HipblasLtHeader, AgreesWithOurDeclarations) {
   });
 #else
   GTEST_SKIP() << "the header of ROCm 7's hipBLASLt is not installed";
+#endif
+}
+
+TEST(NcclHeader, AgreesWithOurDeclarations) {
+#ifdef NCCL_MAJOR
+  using namespace nccl;
+  using Ours = Api;
+  KILN_NCCL_FUNCTIONS(KILN_SAME_CALL)
+  const ncclConfig_t theirs = NCCL_CONFIG_INITIALIZER;
+  expect_equal({
+      {kInProgress, ncclInProgress},
+      {kSum, ncclSum},
+      {kU8, ncclUint8},
+      {kF16, ncclFloat16},
+      {kF32, ncclFloat32},
+      {kBf16, ncclBfloat16},
+      {Config().magic, theirs.magic},
+      {Config().version, NCCL_VERSION(2, 14, 0)},
+      {offsetof(Config, version), offsetof(ncclConfig_t, version)},
+      {offsetof(Config, blocking), offsetof(ncclConfig_t, blocking)},
+  });
+#else
+  GTEST_SKIP() << "NCCL's header is not installed";
 #endif
 }
 

@@ -3,6 +3,7 @@
 #include <kiln/kiln.hpp>
 #include <nlohmann/json.hpp>
 
+#include "runtime/base/text.hpp"
 #include "runtime/compile/resources.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/problem.hpp"
@@ -30,6 +31,7 @@ std::vector<Assignments> hstu_settings(const Module& module) {
 std::vector<Assignments> settings_for(const Module& module) {
   if (module.name.starts_with("hstu")) return hstu_settings(module);
   std::vector<Assignments> settings(1);
+  if (find_named(module.args, "heap") != nullptr) return settings;  // a collective's cases have all its types
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
   }

@@ -52,6 +52,7 @@ struct State {
   std::vector<Context> primaries;
   std::mutex mutex;
   std::list<OpaqueModule> modules;
+  std::map<Address, Context> owners;
   std::atomic<ContextId> contexts = 0;
 };
 
@@ -154,6 +155,22 @@ Result encode_tensor_map(void* map, int type, unsigned rank, void* data, const s
   return kSuccess;
 }
 
+void add_peer_calls(Driver& driver) {
+  driver.query_stream = [](StreamHandle stream) {
+    return current() != nullptr ? query(*stream_of(stream)) : kInvalidContext;
+  };
+  driver.device_uuid = [](GpuId* id, Ordinal ordinal) { return give(id, GpuId{static_cast<char>(ordinal)}); };
+  driver.can_access_peer = can_access_peer;
+  driver.pointer_attribute = [](void* value, int which, Address address) {
+    const std::scoped_lock lock(state().mutex);
+    return which == kPointerContext ? give(static_cast<Context*>(value), state().owners.at(address))
+                                    : kErrorInvalidValue;
+  };
+  driver.enable_peer_access = [](Context peer, unsigned) {
+    return current() != nullptr ? enable_peer_access(current()->ordinal, peer->ordinal) : kInvalidContext;
+  };
+}
+
 Driver implement() {
   Driver driver;
 #define KILN_REFUSE(member, symbol, version, signature) driver.member = Unsupported<signature>::call;
@@ -191,7 +208,11 @@ Driver implement() {
   driver.launch = launch;
   driver.encode_tensor_map = encode_tensor_map;
   driver.allocate = [](Address* address, std::size_t bytes) {
-    return current() != nullptr ? allocate(reinterpret_cast<void**>(address), bytes) : kInvalidContext;
+    if (current() == nullptr) return kInvalidContext;
+    const Result result = allocate(reinterpret_cast<void**>(address), bytes);
+    const std::scoped_lock lock(state().mutex);
+    if (result == kSuccess) state().owners[*address] = current();
+    return result;
   };
   driver.release = [](Address address) { return release(std::bit_cast<void*>(address)); };
   driver.copy = [](Address to, Address from, std::size_t bytes, StreamHandle stream) {
@@ -208,6 +229,7 @@ Driver implement() {
     return give(context, context_of(stream));
   };
   driver.unload_module = [](Module) { return kSuccess; };
+  add_peer_calls(driver);
   add_graph_calls(driver);
   return driver;
 }

@@ -141,19 +141,26 @@ Driver implement() {
   driver.capture_status = [](StreamHandle stream, int* status) {
     return give(status, stream_of(stream).captured ? 1 : kNotCapturing);
   };
+  driver.query_stream = [](StreamHandle stream) { return query(stream_of(stream)); };
+  driver.device_attribute = [](int* value, int which, int) {
+    return which == kDeviceWallClockRate ? give(value, 100'000) : kInvalidValue;
+  };
+  driver.bus_id = [](char* id, int size, int ordinal) {
+    return std::snprintf(id, size, "0000:%02x:00.0", ordinal), kSuccess;
+  };
+  driver.allocate_with_flags = [](void** memory, std::size_t bytes, unsigned) {
+    return allocate(memory, bytes);
+  };
+  driver.can_access_peer = can_access_peer;
+  driver.enable_peer_access = [](int peer, unsigned) { return enable_peer_access(current, peer); };
+  driver.take_last_error = [] { return kSuccess; };
   add_graph_calls(driver);
   return driver;
 }
 
 }  // namespace
 
-// Each symbol resolves, when it is looked up, to its member of the table.
-// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): declares the runtime's names
-#define KILN_EXPORT(member, symbol, signature)                                                \
-  extern "C" std::add_pointer_t<signature> stand_in_##member() { return implement().member; } \
-  extern "C" std::type_identity_t<signature> symbol __attribute__((ifunc("stand_in_" #member)));
-KILN_HIP_FUNCTIONS(KILN_EXPORT)
-// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
+KILN_HIP_FUNCTIONS(KILN_EXPORT_MEMBER)
 
 }  // namespace kiln::core::hip
 

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -23,6 +24,7 @@ constexpr Result kNotReady = 600;
 struct Machine {
   std::mutex mutex;
   std::list<Stream> streams;
+  std::set<std::pair<int, int>> peers;
   std::atomic<int> strict_captures = 0;
   std::atomic<int> refusals = number_in("STAND_IN_REFUSALS", 0);
 };
@@ -70,6 +72,7 @@ Result elapsed_milliseconds(float* milliseconds, void* start, void* stop) {
 }  // namespace
 
 TwinFinder find_twin = nullptr;
+std::atomic<bool> streams_are_stuck = false;
 
 std::vector<std::string> list_in(const char* variable, const char* fallback) {
   if (std::getenv("STAND_IN_FORBIDDEN") != nullptr) std::abort();
@@ -126,6 +129,19 @@ Result release(void* memory) {
   std::ranges::for_each(machine().streams, drain);
   std::free(memory);
   return kOk;
+}
+
+Result query(Stream& stream) { return streams_are_stuck ? kNotReady : synchronize(stream); }
+
+Result can_access_peer(int* can, int ordinal, int peer) {
+  return give(can, ordinal != peer ? number_in("STAND_IN_PEER_ACCESS", 1) : 0);
+}
+
+Result enable_peer_access(int ordinal, int peer) {
+  constexpr Result kAlreadyEnabled = 704;
+  if (int can = 0; can_access_peer(&can, ordinal, peer) != kOk || can == 0) return kInvalidValue;
+  const std::scoped_lock lock(machine().mutex);
+  return machine().peers.emplace(ordinal, peer).second ? kOk : kAlreadyEnabled;
 }
 
 GraphCalls graph_calls() {

@@ -5,6 +5,7 @@
 // shows as a wrong result. A kernel runs nothing, unless `find_twin` is set.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -83,6 +84,14 @@ Result synchronize(Stream& stream);
 Result allocate(void** memory, std::size_t bytes);
 Result release(void* memory);
 
+// A stream's work is done when it is asked about, unless this is set.
+extern std::atomic<bool> streams_are_stuck;
+Result query(Stream& stream);
+
+// With STAND_IN_PEER_ACCESS=0, no GPU has access to another.
+Result can_access_peer(int* can, int ordinal, int peer);
+Result enable_peer_access(int ordinal, int peer);
+
 // The calls that are the same in both drivers. Their streams are ones that were created.
 struct GraphCalls {
   Result (*destroy_stream)(void*);
@@ -117,3 +126,10 @@ void add_graph_calls(Driver& driver) {
 }
 
 }  // namespace kiln::test::stand_in
+
+// Each symbol resolves, when it is looked up, to its member of the table that implement() gives.
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): declares a vendor's names
+#define KILN_EXPORT_MEMBER(member, symbol, signature)                                         \
+  extern "C" std::add_pointer_t<signature> stand_in_##symbol() { return implement().member; } \
+  extern "C" std::type_identity_t<signature> symbol __attribute__((ifunc("stand_in_" #symbol)));
+// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)

@@ -1,8 +1,10 @@
 // kiln bench MODULE
+#include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/dispatch/call_shape.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/measure/collectives.hpp"
 #include "tools/report/page.hpp"
 #include "tools/tune/space.hpp"
 
@@ -43,7 +45,11 @@ void add_rivals(Runtime& runtime, const PackedCall& call, const Destination& her
 }  // namespace
 
 int run_bench(Runtime& runtime, const Invocation& invocation) {
+  if (CollectiveBench::can_time(invocation.module)) return run_bench_collective(runtime, invocation);
   Operator& op = runtime.open(invocation.module, invocation.overrides());
+  check_runs_alone(op.module());
+  if (invocation.ranks > 0)
+    fail(KILN_INVALID_ARGUMENT, "--ranks is for collectives, and {} is none", invocation.module);
   if (!invocation.report.empty()) check_writable(invocation.report);
   Device& device = device_named(invocation.device);
   const DeviceFacts& facts = device.facts();

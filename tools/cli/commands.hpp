@@ -32,6 +32,7 @@ struct Invocation {
   std::vector<std::string> traces;
   std::string shard_text;
   unsigned jobs = 0;
+  unsigned ranks = 0;
 
   std::vector<std::string> devices;
   std::vector<std::string> shape_lists;
@@ -74,12 +75,16 @@ struct Invocation {
 // Throws if no file could be made there. For a command that works for long before it writes.
 void check_writable(const std::string& path);
 
+// Throws if the module takes a communicator's heap, which a tool cannot make up.
+void check_runs_alone(const Module& module);
+
 // Each returns the exit status, or throws.
 int run_info(Runtime& runtime, const Invocation& invocation);
 int run_ops(Runtime& runtime, const Invocation& invocation);
 int run_run(Runtime& runtime, const Invocation& invocation);
 int run_render(Runtime& runtime, const Invocation& invocation);
 int run_bench(Runtime& runtime, const Invocation& invocation);
+int run_bench_collective(Runtime& runtime, const Invocation& invocation);
 int run_explain(Runtime& runtime, const Invocation& invocation);
 int run_tune(Runtime& runtime, const Invocation& invocation);
 int run_tune_merge(Runtime& runtime, const Invocation& invocation);

@@ -72,6 +72,15 @@ void Invocation::protect(const std::vector<std::string>& paths) const {
   }
 }
 
+void check_runs_alone(const Module& module) {
+  const auto shared = std::ranges::find_if(module.args, &Argument::is_symmetric);
+  if (shared == module.args.end()) return;
+  fail(KILN_INVALID_ARGUMENT,
+       "{} needs a communicator for '{}', so only a program can call it; `kiln bench` times all_reduce, "
+       "all_reduce_rmsnorm, reduce_scatter and all_gather",
+       module.name, shared->name);
+}
+
 void check_writable(const std::string& path) {
   const fs::path folder = fs::absolute(output_path(path)).parent_path();
   if (::access(folder.c_str(), W_OK) != 0)

@@ -113,7 +113,10 @@ class CommandLine {
         ->required()
         ->type_name("FILE");
     with_arch(operator_command("render", "Print a kernel's source as it is compiled", run_render));
-    with_report(operator_command("bench", "Time an operator on its module's cases", run_bench));
+    with_report(operator_command("bench", "Time an operator on its module's cases", run_bench))
+        .add_option("--ranks", given_.ranks,
+                    "For a collective: how many (default: one for each GPU, or for each of --device A,B)")
+        ->check(CLI::Range(1, 64));
     with_arch(
         operator_command("explain", "Say which variant and tuned row a call gets, and why", run_explain));
   }

@@ -36,6 +36,7 @@ Tensors read_inputs(const Module& module, const SafetensorsFile& file, DerivedIn
 int run_run(Runtime& runtime, const Invocation& invocation) {
   Operator& op = runtime.open(invocation.module, invocation.overrides());
   const Module& module = op.module();
+  check_runs_alone(module);
   if (std::error_code missing; fs::equivalent(invocation.input, invocation.output, missing)) {
     fail(KILN_INVALID_ARGUMENT, "--out is the input file, whose tensors would be lost; name another");
   }

@@ -16,6 +16,7 @@ using enum Tuning::Status;
 constexpr auto kStatusNames = std::to_array<std::string_view>({"tuned", "kept", "empty", "failed"});
 
 ShapeList read_shapes(const Module& module, const Invocation& invocation) {
+  check_runs_alone(module);
   ShapeList list(module, invocation.assignments());
   for (const std::string& path : invocation.shape_lists) list.add_csv(CsvReader::read_bytes(path), path);
   for (const std::string& path : invocation.traces) list.add_trace(path);

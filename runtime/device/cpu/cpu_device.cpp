@@ -11,6 +11,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/device/cpu/block_runner.hpp"
+#include "runtime/device/cpu/cpu_peer_memory.hpp"
 #include "runtime/device/cpu/thread_pool.hpp"
 
 namespace kiln::core {
@@ -129,6 +130,9 @@ class CpuDevice final : public Device {
   }
 
   void synchronize(Stream /*stream*/) override {}
+  bool is_idle(Stream /*stream*/) override { return true; }
+  void while_current(const std::function<void()>& calls) override { calls(); }
+  PeerMemory& peer_memory() override { return peer_memory_; }
 
   // No instruction here reads a map, but a kernel that emulates one can.
   void encode_tensor_map(const MappedTensor& tensor, void* map) override {
@@ -152,6 +156,8 @@ class CpuDevice final : public Device {
     }
     return kernels;
   }
+
+  CpuPeerMemory peer_memory_;
 };
 
 Device* make_device(int index) {

@@ -6,6 +6,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/cuda_kernel.hpp"
+#include "runtime/device/cuda/cuda_peer_memory.hpp"
 
 namespace kiln::core {
 namespace {
@@ -44,6 +45,20 @@ class CudaDevice final : public Device {
     driver_.check(driver_.synchronize(stream), "finish the stream's work");
   }
 
+  bool is_idle(Stream stream) override {
+    const ContextScope scope(gpu_);
+    const Result result = driver_.query_stream(stream);
+    if (result != kErrorNotReady) driver_.check(result, "finish the stream's work");
+    return result == kSuccess;
+  }
+
+  void while_current(const std::function<void()>& calls) override {
+    const ContextScope scope(gpu_);
+    calls();
+  }
+
+  PeerMemory& peer_memory() override { return peer_memory_; }
+
   // Copies do not look at values, so an unsigned type of the same size serves for any.
   void encode_tensor_map(const MappedTensor& tensor, void* map) override {
     if (facts().target.sm < 90) Device::encode_tensor_map(tensor, map);
@@ -72,6 +87,7 @@ class CudaDevice final : public Device {
 
   const Driver& driver_;
   Gpu gpu_;
+  CudaPeerMemory peer_memory_{*this, gpu_};
 };
 
 Device* detect(const Driver& driver, int index) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/settings.hpp"
 
 namespace kiln::core::cuda {
 namespace {
@@ -31,6 +32,14 @@ Driver open_driver() {
 }
 
 }  // namespace
+
+std::vector<std::string> library_folders() {
+  std::vector<std::string> folders{""};
+  for (const std::string& toolkit : {environment("CUDA_HOME"), std::string("/usr/local/cuda")}) {
+    if (!toolkit.empty()) folders.push_back(toolkit + "/lib64/");
+  }
+  return folders;
+}
 
 const Driver& Driver::get() {
   static const Driver driver = open_driver();

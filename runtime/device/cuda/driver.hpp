@@ -7,6 +7,9 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
+
+#include "runtime/device/peer_memory.hpp"
 
 namespace kiln::core::cuda {
 
@@ -25,6 +28,8 @@ using StreamHandle = void*;
 constexpr Result kSuccess = 0;
 constexpr Result kErrorInvalidValue = 1;
 constexpr Result kErrorNotFound = 500;
+constexpr Result kErrorNotReady = 600;
+constexpr Result kErrorPeerAccessAlreadyEnabled = 704;
 
 constexpr int kDeviceMultiprocessors = 16;
 constexpr int kDeviceMajor = 75;
@@ -35,6 +40,8 @@ constexpr int kFunctionMaxDynamicShared = 8;
 constexpr int kFunctionAllowLargeClusters = 14;
 constexpr int kLaunchClusterDimension = 4;
 constexpr int kLaunchMayOverlap = 6;
+constexpr int kPointerContext = 1;
+constexpr unsigned kEnablePeerAccessAsNeeded = 1;
 inline constexpr std::array kMappedTypes{0, 1, 2, 4};  // unsigned, of 1, 2, 4 and 8 bytes
 constexpr unsigned long long kLegacyDefaultStreamSymbols = 1;
 
@@ -81,6 +88,14 @@ struct LaunchConfig {
   X(allocate, cuMemAlloc, 3020, Result(Address*, std::size_t))                                       \
   X(release, cuMemFree, 3020, Result(Address))                                                       \
   X(copy, cuMemcpyAsync, 4000, Result(Address, Address, std::size_t, StreamHandle))                  \
+  X(device_uuid, cuDeviceGetUuid, 11040, Result(GpuId*, Ordinal))                                    \
+  X(export_memory, cuIpcGetMemHandle, 4010, Result(IpcHandle*, Address))                             \
+  X(open_memory, cuIpcOpenMemHandle, 11000, Result(Address*, IpcHandle, unsigned))                   \
+  X(close_memory, cuIpcCloseMemHandle, 4010, Result(Address))                                        \
+  X(pointer_attribute, cuPointerGetAttribute, 4000, Result(void*, int, Address))                     \
+  X(can_access_peer, cuDeviceCanAccessPeer, 4000, Result(int*, Ordinal, Ordinal))                    \
+  X(enable_peer_access, cuCtxEnablePeerAccess, 4000, Result(Context, unsigned))                      \
+  X(query_stream, cuStreamQuery, 2000, Result(StreamHandle))                                         \
   X(create_stream, cuStreamCreate, 2000, Result(StreamHandle*, unsigned))                            \
   X(destroy_stream, cuStreamDestroy, 4000, Result(StreamHandle))                                     \
   X(stream_context, cuStreamGetCtx, 9020, Result(StreamHandle, Context*))                            \
@@ -96,6 +111,9 @@ struct LaunchConfig {
   X(destroy_event, cuEventDestroy, 4000, Result(Event))                                              \
   X(record_event, cuEventRecord, 2000, Result(Event, StreamHandle))                                  \
   X(elapsed_milliseconds, cuEventElapsedTime, 2000, Result(float*, Event, Event))
+
+// Where the toolkit's libraries are looked for, as prefixes. The first is empty, for the library path.
+std::vector<std::string> library_folders();
 
 struct Driver {
   // Opened and initialised on first use. Throws, saying what to install, if there is none.

@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/device/peer_memory.hpp"
+
 namespace kiln::core::hip {
 
 using Result = int;
@@ -21,10 +23,15 @@ using StreamHandle = void*;
 
 constexpr Result kSuccess = 0;
 constexpr Result kErrorNotFound = 500;
+constexpr Result kErrorNotReady = 600;
+constexpr Result kErrorPeerAccessAlreadyEnabled = 704;
 
 constexpr int kFunctionStaticShared = 1;
 constexpr int kCopyByAddress = 4;
 constexpr int kNotCapturing = 0;
+constexpr int kDeviceWallClockRate = 10017;
+constexpr unsigned kFineGrained = 1;
+constexpr unsigned kEnablePeerAccessAsNeeded = 1;
 
 // hipDeviceProp_t in revision R0600, which ROCm 6 and 7 share. The function that fills it bears the revision
 // in its name, so a later layout cannot arrive unnoticed.
@@ -60,6 +67,16 @@ struct Properties {
   X(allocate, hipMalloc, Result(void**, std::size_t))                                                    \
   X(release, hipFree, Result(void*))                                                                     \
   X(copy, hipMemcpyAsync, Result(void*, const void*, std::size_t, int, StreamHandle))                    \
+  X(device_attribute, hipDeviceGetAttribute, Result(int*, int, int))                                     \
+  X(bus_id, hipDeviceGetPCIBusId, Result(char*, int, int))                                               \
+  X(allocate_with_flags, hipExtMallocWithFlags, Result(void**, std::size_t, unsigned))                   \
+  X(export_memory, hipIpcGetMemHandle, Result(IpcHandle*, void*))                                        \
+  X(open_memory, hipIpcOpenMemHandle, Result(void**, IpcHandle, unsigned))                               \
+  X(close_memory, hipIpcCloseMemHandle, Result(void*))                                                   \
+  X(can_access_peer, hipDeviceCanAccessPeer, Result(int*, int, int))                                     \
+  X(enable_peer_access, hipDeviceEnablePeerAccess, Result(int, unsigned))                                \
+  X(take_last_error, hipGetLastError, Result())                                                          \
+  X(query_stream, hipStreamQuery, Result(StreamHandle))                                                  \
   X(create_stream, hipStreamCreateWithFlags, Result(StreamHandle*, unsigned))                            \
   X(destroy_stream, hipStreamDestroy, Result(StreamHandle))                                              \
   X(stream_device, hipStreamGetDevice, Result(StreamHandle, int*))                                       \

@@ -5,6 +5,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/device/capture.hpp"
 #include "runtime/device/hip/hip_kernel.hpp"
+#include "runtime/device/hip/hip_peer_memory.hpp"
 
 namespace kiln::core {
 namespace {
@@ -39,6 +40,20 @@ class HipDevice final : public Device {
     driver_.check(driver_.synchronize(stream), "finish the stream's work");
   }
 
+  bool is_idle(Stream stream) override {
+    const DeviceScope scope(gpu_);
+    const Result result = driver_.query_stream(stream);
+    if (result != kErrorNotReady) driver_.check(result, "finish the stream's work");
+    return result == kSuccess;
+  }
+
+  void while_current(const std::function<void()>& calls) override {
+    const DeviceScope scope(gpu_);
+    calls();
+  }
+
+  PeerMemory& peer_memory() override { return peer_memory_; }
+
   std::unique_ptr<Recording> record(std::function<void(Stream)> enqueue) override {
     const DeviceScope scope(gpu_);
     return std::make_unique<GraphRecording<Gpu, DeviceScope>>(gpu_, enqueue);
@@ -51,6 +66,7 @@ class HipDevice final : public Device {
 
   const Driver& driver_;
   Gpu gpu_;
+  HipPeerMemory peer_memory_{gpu_};
 };
 
 std::string text_in(const std::array<char, 256>& field) {

@@ -26,7 +26,8 @@ typedef enum kiln_status {
   KILN_DEVICE_ERROR = 6,     /* the driver refused, or a CPU kernel faulted */
   KILN_IO_ERROR = 7,
   KILN_INTERNAL_ERROR = 8,
-  KILN_NOT_PRECOMPILED = 9 /* a new kernel, with KILN_JIT=off or in a runtime that is frozen against them */
+  KILN_NOT_PRECOMPILED = 9, /* a new kernel, with KILN_JIT=off or in a runtime that is frozen against them */
+  KILN_TIMED_OUT = 10       /* a communicator's peer is dead or late */
 } kiln_status;
 
 KILN_API const char* kiln_version(void);

@@ -120,13 +120,27 @@ class Tensor {
   kiln_tensor view_{};
 };
 
+namespace detail {
+
+inline std::size_t bytes_of(DType dtype, const Dims& shape) {
+  std::size_t bytes = dtype.bits / 8;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
+      throw Error(KILN_INVALID_ARGUMENT, "a buffer's shape is negative or too large");
+    }
+  }
+  return bytes;
+}
+
+}  // namespace detail
+
 /// A packed tensor that owns its memory, for programs that have no allocator of their own.
 class Buffer : public Tensor {
  public:
   Buffer(Device device, DType dtype, const Dims& shape)
-      : Buffer(allocate(device, bytes_of(dtype, shape)), device, dtype, shape) {}
+      : Buffer(allocate(device, detail::bytes_of(dtype, shape)), device, dtype, shape) {}
 
-  std::size_t bytes() const { return bytes_of(dtype(), shape()); }
+  std::size_t bytes() const { return detail::bytes_of(dtype(), shape()); }
 
   /// Fills the whole buffer, after earlier work on `stream`. Complete on return.
   template <std::ranges::contiguous_range Values>
@@ -162,16 +176,6 @@ class Buffer : public Tensor {
     void* memory = nullptr;
     detail::check(kiln_device_allocate(device, bytes, &memory));
     return {memory, Free{device}};
-  }
-
-  static std::size_t bytes_of(DType dtype, const Dims& shape) {
-    std::size_t bytes = dtype.bits / 8;
-    for (const std::int64_t extent : shape) {
-      if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
-        throw Error(KILN_INVALID_ARGUMENT, "a buffer's shape is negative or too large");
-      }
-    }
-    return bytes;
   }
 
   Memory memory_;

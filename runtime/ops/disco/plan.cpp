@@ -57,10 +57,7 @@ void Plan::check(std::string_view name, const kiln_tensor& tensor,
   if (DType::id_of(tensor.dtype) != dtype.id())
     fail(KILN_INVALID_ARGUMENT, "'{}' has type {}, but the plan is for {}", name,
          describe_dtype(tensor.dtype), dtype.name);
-  const kiln_device own = device.facts().id;
-  const std::int32_t type =
-      tensor.device.type == KILN_DEVICE_CUDA_MANAGED ? KILN_DEVICE_CUDA : tensor.device.type;
-  if (type != own.type || tensor.device.index != own.index)
+  if (!device.holds(tensor))
     fail(KILN_INVALID_ARGUMENT, "'{}' is on {}, but the plan is on {}", name, describe_device(tensor.device),
          device.facts().name);
   const bool has_shape = tensor.shape != nullptr && tensor.ndim >= 0 && tensor.ndim <= KILN_MAX_RANK;

@@ -13,13 +13,27 @@ struct RmsnormOptions {
       nullptr;  ///< f32 [M], for an 8-bit y: each row gets a scale that fits it, stored here
 };
 
+namespace detail {
+
+inline std::array<Arg, 8> rmsnorm_args(const Tensor& x, const Tensor& weight, const Tensor& y,
+                                       const RmsnormOptions& options) noexcept {
+  const bool fits_scales = options.scales != nullptr;
+  return {x,
+          weight,
+          y,
+          options.epsilon,
+          if_given(options.residual),
+          options.scale,
+          fits_scales,
+          if_given(options.scales)};
+}
+
+}  // namespace detail
+
 /// y [M, N] = x / sqrt(mean(x^2) + epsilon) * weight [N] / scale. `y` may be `x`.
 inline void rmsnorm(const Runtime& runtime, const Tensor& x, const Tensor& weight, const Tensor& y,
                     const RmsnormOptions& options = {}, Stream stream = nullptr) {
-  runtime.builtin(detail::Builtin::kRmsnorm, "rmsnorm")(
-      {x, weight, y, options.epsilon, detail::if_given(options.residual), options.scale,
-       options.scales != nullptr, detail::if_given(options.scales)},
-      stream);
+  runtime.builtin(detail::Builtin::kRmsnorm, "rmsnorm")(detail::rmsnorm_args(x, weight, y, options), stream);
 }
 
 }  // namespace kiln

@@ -1,0 +1,113 @@
+// Tensors as runs of 16-byte pieces, and how blocks and threads share those out.
+#pragma once
+
+#include "kiln/math.cuh"
+#include "kiln/vector.cuh"
+
+using namespace kiln;
+
+using Piece = Vector<T>;
+
+KILN_DEVICE i64 pieces_in(i64 elements) { return cdiv<i64>(elements, Piece::kSize); }
+
+// Neighbouring pieces, or rows.
+struct Tile {
+  i64 first;
+  int count;
+};
+
+// This block's share of `total` things, `most` at a time. Past the share's end they are empty.
+KILN_DEVICE Tile tile_of(i64 total, int most, int round) {
+  const i64 share = cdiv<i64>(total, gridDim.x);
+  const i64 first = share * blockIdx.x + i64{most} * round;
+  const i64 end = min(total, share * (blockIdx.x + 1));
+  return {first, static_cast<int>(clamp<i64>(end - first, 0, most))};
+}
+
+// False as soon as `visit(tile)` is.
+template <class Visit>
+KILN_DEVICE bool for_each_tile(i64 total, int most, Visit visit) {
+#pragma unroll 1
+  for (int round = 0;; ++round) {
+    const Tile tile = tile_of(total, most, round);
+    if (tile.count == 0) return true;
+    if (!visit(tile)) return false;
+  }
+}
+
+// Some elements at any alignment, by pieces. Beyond their end are zeros that cannot be written.
+template <class Element>
+struct Stretch {
+  KILN_DEVICE Piece load(int piece) const {
+    return Piece::load_within(data, piece * Piece::kSize, size, T{});
+  }
+
+  template <class Values>
+  KILN_DEVICE void store(int piece, const Values& values) const {
+    values.store_within(data, piece * Piece::kSize, size);
+  }
+
+  Element* data;
+  int size;
+};
+
+template <class Element>
+KILN_DEVICE Stretch<Element> stretch_of(Element* data, i64 size, Tile tile) {
+  const i64 start = tile.first * Piece::kSize;
+  return {data + start, static_cast<int>(clamp<i64>(size - start, 0, tile.count * Piece::kSize))};
+}
+
+// Threads that move pieces together.
+struct Crew {
+  static KILN_DEVICE Crew whole_block() { return {0, static_cast<int>(threadIdx.x), THREADS}; }
+
+  // One for each rank, so that all links are busy at once. Threads that are left over stand by.
+  static KILN_DEVICE Crew for_each_of(int world) {
+    const int size = THREADS / world;
+    const int peer = min(static_cast<int>(threadIdx.x) / size, world - 1);
+    return {peer, static_cast<int>(threadIdx.x) - peer * size, size};
+  }
+
+  // Calls `store(i, load(i))` for each i below `count` that `wanted(i)` picks, with several loads under way.
+  template <int IN_FLIGHT = 4, class Load, class Store, class Wanted>
+  KILN_DEVICE void move(int count, Load load, Store store, Wanted wanted) const {
+#pragma unroll 1
+    for (int first = member < size ? member : count; first < count; first += IN_FLIGHT * size) {
+      Piece held[IN_FLIGHT];
+      bool moves[IN_FLIGHT];
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k) {
+        moves[k] = first + k * size < count && wanted(first + k * size);
+        if (moves[k]) held[k] = load(first + k * size);
+      }
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k) {
+        if (moves[k]) store(first + k * size, held[k]);
+      }
+    }
+  }
+
+  template <int IN_FLIGHT = 4, class Load, class Store>
+  KILN_DEVICE void move(int count, Load load, Store store) const {
+    move<IN_FLIGHT>(count, load, store, [](int) { return true; });
+  }
+
+  template <class From, class To>
+  KILN_DEVICE void copy(int count, From from, To to) const {
+    move(count, [=](int i) { return from.load(i); }, [=](int i, const Piece& piece) { to.store(i, piece); });
+  }
+
+  int peer;
+  int member;
+  int size;
+};
+
+// After a failure, so that what is left in an output cannot pass for a result: every bit set is a NaN.
+template <class Element>
+KILN_DEVICE void spoil(Element* output, i64 count) {
+  u8* bytes = reinterpret_cast<u8*>(output);
+#pragma unroll 1
+  for (i64 i = i64{blockIdx.x} * THREADS + threadIdx.x; i < count * i64{sizeof(Element)};
+       i += i64{gridDim.x} * THREADS)
+    bytes[i] = 0xff;
+}

@@ -1,0 +1,22 @@
+// y = this rank's slice of the sum of every rank's x. A round has the same tile of each slice, side by side.
+#include "sums.cuh"
+
+KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
+  const Crew crew = Crew::for_each_of(channel.world());
+  crew.copy(tile.count, stretch_of(call.x + crew.peer * call.N, call.N, tile),
+            channel.outbox().from(crew.peer * tile.count));
+  if (!channel.exchange()) return false;
+  const Stretch<T> y = stretch_of(call.y, call.N, tile);
+  Crew::whole_block().move<1>(
+      tile.count, [&](int i) { return sum_of(channel, channel.rank() * tile.count + i); },
+      [&](int i, const Piece& sum) { y.store(i, sum); });
+  return true;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) reduce_scatter(const Call call) {
+  await_previous_kernel_and_hold_next();
+  Channel channel(call, Collective::kReduceScatter, call.N);
+  if (!for_each_tile(pieces_in(call.N), channel.capacity() / channel.world(),
+                     [&](Tile tile) { return reduce(call, channel, tile); }))
+    spoil(call.y, call.N);
+}

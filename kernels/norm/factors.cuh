@@ -1,0 +1,15 @@
+// What RMSNorm multiplies and divides a row by. The floors keep a row of zeros finite.
+#pragma once
+
+KILN_DEVICE float inverse_rms_of(float squares, float count, float epsilon) {
+  return rsqrtf(fmaxf(squares / count + epsilon, 0x1p-126f));
+}
+
+// Maps a row's largest size to that of an 8-bit type.
+template <class Output>
+KILN_DEVICE float scale_that_fits(float largest) {
+  if constexpr (sizeof(Output) == 1)
+    return fmaxf(largest / Output::kMax, 0x1p-60f);
+  else
+    return 1.0f;
+}

@@ -1,0 +1,206 @@
+#include "runtime/ops/collectives/calls.hpp"
+
+#include "runtime/ops/collectives/operand.hpp"
+#include "runtime/ops/collectives/rank_layout.hpp"
+
+namespace kiln::core::collectives {
+namespace {
+
+using Group = const nccl::Rank::Group&;
+
+// Positions among rmsnorm's arguments.
+constexpr std::size_t kX = 0, kY = 2, kResidual = 4, kRmsnormArgs = 8;
+constexpr std::int64_t kWidestFusedRow = 32768;  // in bytes
+
+const kiln_tensor* tensor_at(Operator::Args args, std::size_t position) {
+  return position < args.size() && args[position].kind == KILN_ARG_TENSOR ? args[position].value.tensor
+                                                                          : nullptr;
+}
+
+int experts_per_rank(const Communicator& comm, int experts) {
+  if (experts < 1 || experts % comm.world() != 0)
+    fail(KILN_INVALID_ARGUMENT, "{} experts cannot be shared equally among {} ranks", experts, comm.world());
+  return experts / comm.world();
+}
+
+void expect_all_apart(std::initializer_list<const Operand*> outputs,
+                      std::initializer_list<const Operand*> inputs) {
+  for (const Operand* output : outputs) {
+    for (const Operand* input : inputs) output->expect_apart(*input);
+    for (const Operand* other : outputs) {
+      if (other != output) output->expect_apart(*other);
+    }
+  }
+}
+
+}  // namespace
+
+void all_reduce(Communicator& comm, Given given_x, Given given_y, Call call) {
+  const Operand x("x", given_x, comm.device()), y("y", given_y, comm.device());
+  x.expect_summable();
+  y.expect_like(x);
+  y.expect_apart(x, 0);
+  const kiln_path path = comm.choose(x.bytes(), call.path, true);
+  if (path == KILN_PATH_NCCL)
+    return comm.queue_on_nccl(call.stream,
+                              [&](Group nccl) { nccl.all_reduce(x.data, y.data, x.count, x.dtype); });
+  const bool is_lossy = path >= KILN_PATH_FP8;
+  launch(is_lossy ? comm.modules().quantized : comm.modules().all_reduce, comm.heap(), call.stream,
+         {x.as({x.count}), y.as({y.count}), number(path - (is_lossy ? KILN_PATH_FP8 : KILN_PATH_ONE_SHOT))});
+}
+
+void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
+  if (args.size() > kRmsnormArgs)
+    fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), kRmsnormArgs);
+  const Operand x("x", tensor_at(args, kX), comm.device()), y("y", tensor_at(args, kY), comm.device());
+  const bool keeps_type = y.dtype.size() > 1;
+  if (keeps_type) y.expect_like(x);
+  y.expect_apart(x, keeps_type ? 0 : -1);
+  if (const kiln_tensor* residual = tensor_at(args, kResidual)) {
+    const Operand added("residual", residual, comm.device());
+    expect_all_apart({&added}, {&x, &y});
+  }
+  const kiln_path path = comm.choose(x.bytes(), call.path);
+  const std::int64_t row_bytes = x.count_from(1) * x.dtype.size();
+  if (path != KILN_PATH_NCCL &&
+      row_bytes <= std::min<std::int64_t>(kWidestFusedRow, comm.heap().plan.slot_bytes))
+    return launch(comm.modules().fused, comm.heap(), call.stream, {number(path - KILN_PATH_ONE_SHOT)}, args);
+
+  std::array<kiln_arg, kRmsnormArgs> of_sum{};
+  std::ranges::copy(args, of_sum.begin());
+  of_sum[kX] = args[keeps_type ? kY : kX];
+  comm.modules().rmsnorm.prepare(args);  // so that what it refuses is refused before any rank waits
+  all_reduce(comm, tensor_at(args, kX), tensor_at(of_sum, kX), call);
+  comm.modules().rmsnorm.call(of_sum, on(call.stream));
+}
+
+void reduce_scatter(Communicator& comm, Given given_x, Given given_y, Call call) {
+  const Operand x("x", given_x, comm.device()), y("y", given_y, comm.device());
+  y.expect_summable();
+  x.expect_like(y, comm.world());
+  x.expect_apart(y, comm.rank() * y.bytes());
+  if (comm.choose(x.bytes(), call.path) == KILN_PATH_NCCL)
+    return comm.queue_on_nccl(call.stream,
+                              [&](Group nccl) { nccl.reduce_scatter(x.data, y.data, y.count, y.dtype); });
+  launch(comm.modules().reduce_scatter, comm.heap(), call.stream,
+         {x.as({comm.world(), y.count}), y.as({y.count})});
+}
+
+void all_gather(Communicator& comm, Given given_x, Given given_y, Call call) {
+  const Operand x("x", given_x, comm.device()), y("y", given_y, comm.device());
+  y.expect_like(x, comm.world());
+  y.expect_apart(x, comm.rank() * x.bytes());
+  if (comm.choose(y.bytes(), call.path) == KILN_PATH_NCCL)
+    return comm.queue_on_nccl(call.stream, [&](Group nccl) { nccl.all_gather(x.data, y.data, x.bytes()); });
+  launch(comm.modules().all_gather, comm.heap(), call.stream,
+         {x.as_bytes({x.bytes()}), y.as_bytes({comm.world(), x.bytes()})});
+}
+
+void all_to_all(Communicator& comm, Given given_send, Given given_send_counts, Given given_receive,
+                Given given_receive_counts, Call call) {
+  const Operand send("send", given_send, comm.device()), receive("receive", given_receive, comm.device()),
+      send_counts("send_counts", given_send_counts, comm.device()),
+      receive_counts("receive_counts", given_receive_counts, comm.device());
+  const std::int64_t world = comm.world(), capacity = send.extent(1),
+                     row = send.count_from(2) * send.dtype.size();
+  if (send.extent(0) != world)
+    fail(KILN_INVALID_ARGUMENT, "'send' has {} blocks; it must have one for each of {} ranks", send.extent(0),
+         world);
+  receive.expect_like(send);
+  send_counts.expect_type("i32");
+  send_counts.expect_count(world, "one for each rank");
+  receive_counts.expect_like(send_counts);
+  expect_all_apart({&receive, &receive_counts}, {&send, &send_counts});
+  if (comm.choose(send.bytes(), call.path) != KILN_PATH_NCCL) {
+    return launch(comm.modules().all_to_all, comm.heap(), call.stream,
+                  {send.as_bytes({world, capacity, row}), send_counts.as({world}),
+                   receive.as_bytes({world, capacity, row}), receive_counts.as({world})});
+  }
+  // NCCL takes its counts on the host, which does not know them. So whole blocks travel.
+  comm.queue_on_nccl(call.stream, [&](Group nccl) {
+    for (const auto& [from, to] : {std::pair{&send_counts, &receive_counts}, {&send, &receive}}) {
+      const std::int64_t each = from->bytes() / world;
+      for (int peer = 0; peer < world; ++peer) {
+        nccl.send(from->data + (peer * each), each, peer);
+        nccl.receive(to->data + (peer * each), each, peer);
+      }
+    }
+  });
+}
+
+void send_receive(Communicator& comm, Given given_send, int to, Given given_receive, int from, Call call) {
+  const std::int64_t no_elements = 0;
+  const kiln_tensor nothing{nullptr, comm.device().facts().id, 1, {KILN_UINT, 8, 1}, &no_elements, nullptr,
+                            0};
+  const Operand send("send", given_send != nullptr ? given_send : &nothing, comm.device()),
+      receive("receive", given_receive != nullptr ? given_receive : &nothing, comm.device());
+  const bool sends_here = given_send != nullptr && to == comm.rank();
+  const bool receives_here = given_receive != nullptr && from == comm.rank();
+  if (sends_here != receives_here || (sends_here && send.bytes() != receive.bytes()))
+    fail(KILN_INVALID_ARGUMENT, "what a rank sends itself, it must receive in the same call");
+  to = given_send != nullptr ? to : 0, from = given_receive != nullptr ? from : 0;
+  for (const int peer : {to, from}) check_place(peer, comm.world());
+  receive.expect_apart(send);
+  // The two ends' other halves may differ in size, so size cannot decide. NCCL is the faster for large ones.
+  if (comm.choose(std::numeric_limits<std::int64_t>::max(), call.path) != KILN_PATH_NCCL) {
+    return launch(
+        comm.modules().send_receive, comm.heap(), call.stream,
+        {send.as_bytes({send.bytes()}), number(to), receive.as_bytes({receive.bytes()}), number(from)});
+  }
+  comm.queue_on_nccl(call.stream, [&](Group nccl) {
+    nccl.send(send.data, send.bytes(), to);
+    nccl.receive(receive.data, receive.bytes(), from);
+  });
+}
+
+void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, const kiln_routed_tokens& all,
+              Call call) {
+  const Device& device = comm.device();
+  const Operand x("x", own.x, device), ids("ids", own.ids, device), weights("weights", own.weights, device),
+      all_x("all.x", all.x, device), all_ids("all.ids", all.ids, device),
+      all_weights("all.weights", all.weights, device);
+  const std::int64_t world = comm.world(), tokens = x.extent(0), k = ids.extent(1);
+  const std::int64_t row = x.count_from(1) * x.dtype.size(), per_rank = experts_per_rank(comm, experts);
+  ids.expect_type("i32");
+  ids.expect_count(tokens * k, "a row for each of 'x'");
+  weights.expect_type("f32");
+  weights.expect_count(ids.count, "as 'ids' has");
+  const std::array pairs{std::pair{&x, &all_x}, std::pair{&ids, &all_ids}, std::pair{&weights, &all_weights}};
+  for (const auto& [from, to] : pairs) to->expect_like(*from, world);
+  expect_all_apart({&all_x, &all_ids, &all_weights}, {&x, &ids, &weights});
+  if (comm.choose(all_x.bytes(), call.path) != KILN_PATH_NCCL) {
+    return launch(comm.modules().dispatch, comm.heap(), call.stream,
+                  {x.as_bytes({tokens, row}), ids.as({tokens, k}), weights.as({tokens, k}),
+                   all_x.as_bytes({world, tokens, row}), all_ids.as({world, tokens, k}),
+                   all_weights.as({world, tokens, k}), number(per_rank)});
+  }
+  comm.queue_on_nccl(call.stream, [&](Group nccl) {
+    for (const auto& [from, to] : pairs) nccl.all_gather(from->data, to->data, from->bytes());
+  });
+}
+
+void combine(Communicator& comm, Given given_outputs, Given given_ids, int experts, Given given_y,
+             Call call) {
+  const Operand outputs("outputs", given_outputs, comm.device()), ids("all_ids", given_ids, comm.device()),
+      y("y", given_y, comm.device());
+  const std::int64_t world = comm.world(), tokens = y.extent(0), width = y.count_from(1), k = ids.extent(1);
+  const std::int64_t per_rank = experts_per_rank(comm, experts);
+  y.expect_summable();
+  outputs.expect_like(y, world);
+  ids.expect_type("i32");
+  ids.expect_count(world * tokens * k, "a row for each of 'outputs'");
+  expect_all_apart({&y, &outputs}, {&ids});
+  if (comm.choose(outputs.bytes(), call.path) != KILN_PATH_NCCL) {
+    return launch(comm.modules().combine, comm.heap(), call.stream,
+                  {outputs.as({world, tokens, width}), ids.as({world, tokens, k}), y.as({tokens, width}),
+                   number(per_rank)});
+  }
+  comm.modules().clear.call(
+      std::array<kiln_arg, 4>{outputs.as_bytes({world * tokens, width * y.dtype.size()}),
+                              ids.as({world * tokens, k}), number(comm.rank() * per_rank), number(per_rank)},
+      on(call.stream));
+  comm.queue_on_nccl(call.stream,
+                     [&](Group nccl) { nccl.reduce_scatter(outputs.data, y.data, y.count, y.dtype); });
+}
+
+}  // namespace kiln::core::collectives

@@ -1,0 +1,144 @@
+#include "runtime/ops/collectives/communicator.hpp"
+
+namespace kiln::core::collectives {
+
+Communicator::Communicator(Runtime& runtime, const kiln_comm_options& options)
+    : rendezvous_(meet(options)),
+      terms_(rendezvous_, options),
+      device_(device_with_id(options.device)),
+      modules_(runtime) {
+  if (terms_.why_no_peer_memory.empty()) connect_heap(timeout_of(options));
+  if (nccl_)
+    terms_.why_no_nccl.clear();
+  else if (terms_.why_no_nccl.empty())
+    connect_nccl(options);
+  if (!heap_ && !nccl_) {
+    fail(KILN_UNAVAILABLE, "the ranks cannot reach each other. Not by peer memory: {}. Not by NCCL: {}",
+         terms_.why_no_peer_memory, terms_.why_no_nccl);
+  }
+  rendezvous_.together([&] { modules_.load(device_, heap_.has_value()); });
+}
+
+Rendezvous Communicator::meet(const kiln_comm_options& options) {
+  if (options.nccl_comm != nullptr) {
+    Device& device = device_with_id(options.device);
+    const std::string path = nccl_setting(options);
+    nccl::Rank& theirs =
+        nccl_.emplace(nccl::Api::open(device.facts().target.backend, path == "off" ? "" : path), device,
+                      timeout_of(options), options.nccl_comm);
+    const auto [rank, world] = theirs.place();
+    return {rank, world, std::bind_front(&nccl::Rank::gather_on_host, &theirs)};
+  }
+  if (options.all_gather == nullptr && options.world_size != 1)
+    fail(KILN_INVALID_ARGUMENT, "{} ranks need an all-gather callback or an NCCL communicator",
+         options.world_size);
+  return {options.rank, options.world_size,
+          [callback = options.all_gather, context = options.context](const void* mine, void* all,
+                                                                     std::size_t bytes) {
+            if (callback == nullptr)
+              std::memcpy(all, mine, bytes);
+            else if (const int status = callback(context, mine, all, bytes); status != 0)
+              fail(KILN_IO_ERROR, "the all-gather callback returned {}", status);
+          }};
+}
+
+void Communicator::connect_heap(double timeout) {
+  Heap& heap = heap_.emplace(rendezvous_, HeapPlan(terms_, world()), device_);
+  if (const std::optional<Error> refusal = heap.connect(timeout)) {
+    terms_.why_no_peer_memory = refusal->what();
+    heap.disconnect();
+    heap_.reset();
+  }
+}
+
+void Communicator::connect_nccl(const kiln_comm_options& options) {
+  const std::string path = nccl_setting(options);
+  nccl::Api api;
+  const auto open = [&] { api = nccl::Api::open(device_.facts().target.backend, path); };
+  // One that was named must load.
+  rendezvous_.together([&] {
+    if (!path.empty() && device_.facts().target.backend != Backend::kCpu) open();
+  });
+  if (const std::optional<Error> absence = rendezvous_.attempt(open)) {
+    terms_.why_no_nccl = absence->what();
+    return;
+  }
+  nccl::UniqueId id{};
+  rendezvous_.together([&] {
+    if (rank() == 0) api.check(api.unique_id(&id), "make an identifier");
+  });
+  id = rendezvous_.gather(id).front();
+  rendezvous_.together(
+      [&] { nccl_.emplace(api, device_, timeout_of(options), id, nccl::Rank::Place{rank(), world()}); });
+}
+
+void Communicator::close() {
+  check_health();
+  failure_.emplace(KILN_INVALID_ARGUMENT, "the communicator is closed");
+  if (heap_) heap_->disconnect();
+  heap_.reset();
+  terms_.why_no_peer_memory = "the communicator is closed";
+  if (nccl_) nccl_->close();
+}
+
+kiln_comm_info Communicator::describe() const {
+  const auto if_any = [](const std::string& reason) { return reason.empty() ? nullptr : reason.c_str(); };
+  return {.size = 0,
+          .rank = rank(),
+          .world_size = world(),
+          .heap = heap_ ? &heap_->tensor() : nullptr,
+          .blocks = heap_ ? heap_->plan.blocks : 0,
+          .one_shot_max = terms_.one_shot_max,
+          .peer_max = terms_.peer_max,
+          .why_no_peer_memory = if_any(terms_.why_no_peer_memory),
+          .why_no_nccl = if_any(terms_.why_no_nccl)};
+}
+
+void Communicator::check_health() const {
+  if (failure_) throw Error(*failure_);
+}
+
+kiln_path Communicator::choose(std::int64_t bytes, std::int32_t wanted, bool may_be_lossy) const {
+  check_health();
+  if (wanted == KILN_PATH_AUTO) {
+    if (!heap_ || (nccl_ && std::cmp_greater(bytes, terms_.peer_max))) return KILN_PATH_NCCL;
+    return std::cmp_greater(bytes, terms_.one_shot_max) ? KILN_PATH_TWO_SHOT : KILN_PATH_ONE_SHOT;
+  }
+  if (wanted < 0 || wanted > KILN_PATH_INT4) fail(KILN_INVALID_ARGUMENT, "{} is no kiln_path", wanted);
+  if (wanted >= KILN_PATH_FP8 && !may_be_lossy)
+    fail(KILN_INVALID_ARGUMENT, "only all_reduce has lossy paths");
+  if (wanted == KILN_PATH_NCCL && !nccl_) fail(KILN_UNAVAILABLE, "there is no NCCL: {}", terms_.why_no_nccl);
+  if (wanted != KILN_PATH_NCCL && !heap_)
+    fail(KILN_UNAVAILABLE, "there is no peer memory: {}", terms_.why_no_peer_memory);
+  return static_cast<kiln_path>(wanted);
+}
+
+Heap& Communicator::heap() {
+  if (!heap_) fail(KILN_UNAVAILABLE, "there is no peer memory: {}", terms_.why_no_peer_memory);
+  return *heap_;
+}
+
+void Communicator::queue_on_nccl(Stream stream, const std::function<void(const nccl::Rank::Group&)>& calls) {
+  if (!nccl_) fail(KILN_UNAVAILABLE, "there is no NCCL: {}", terms_.why_no_nccl);
+  has_used_nccl_ = true;
+  try {
+    nccl_->queue(stream, calls);
+  } catch (const Error& error) {
+    failure_ = error;
+    throw;
+  }
+}
+
+void Communicator::synchronize(Stream stream) {
+  check_health();
+  try {
+    if (nccl_ && has_used_nccl_) nccl_->await(stream);
+    device_.synchronize(stream);
+    if (heap_) failure_ = heap_->failure(stream);
+  } catch (const Error& error) {
+    failure_ = error;
+  }
+  check_health();
+}
+
+}  // namespace kiln::core::collectives
