@@ -10,7 +10,7 @@ KILN_DEVICE bool gather(const Call& call, Channel& channel, Tile tile) {
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) all_gather(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) all_gather(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kAllGather, call.N);
   if (!for_each_tile(pieces_in(call.N), channel.capacity(),

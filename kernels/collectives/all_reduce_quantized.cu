@@ -56,7 +56,7 @@ KILN_DEVICE bool reduce_in(const Call& call, Channel& channel) {
                        [&](Tile groups) { return reduce<Encoded<Code>>(call, channel, groups); });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) all_reduce_quantized(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce_quantized(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kQuantized, call.N, call.codec);
   const bool reduced = call.codec == codec_fp8    ? reduce_in<Fp8Code>(call, channel)

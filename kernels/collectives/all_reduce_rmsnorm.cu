@@ -1,132 +1,147 @@
 // all_reduce and then rmsnorm, with the sum kept in registers between them.
 //
-// A tile is whole rows, each padded to whole waves of pieces. Once it has been traded, the block takes a
-// batch of rows at a time, with HELD pieces to a thread. A row's squares are added by waves and then across
-// them, in an order that depends on its width alone.
+// A tile is whole rows. Once it has been traded, the block takes it a batch at a time, in two halves of up to
+// 16 KiB: two rows, or one that is wider. A thread has the same columns in every batch, and fetches its
+// weights and each batch's residual ahead of time.
 #include "../norm/factors.cuh"
-#include "kiln/wave.cuh"
+#include "kiln/block.cuh"
 #include "sums.cuh"
 
-constexpr int kMostWaves = HELD * THREADS / kWaveSize;  // of pieces, in a batch
+constexpr int kInAHalf = 1024 / THREADS;  // of a thread's pieces
+using Held = Piece[2][kInAHalf];
 
-// Places a tile's pieces in the tensors' rows.
-class Rows {
+// A number for each half, in one word, so that a single reduction serves both.
+struct Halves {
+  float of[2];
+};
+
+template <class Op>
+KILN_DEVICE Halves reduce_rows(Halves own, bool is_one_row, Op op) {
+  const auto both = [op](u64 first, u64 second) {
+    const Halves a = bit_cast<Halves>(first), b = bit_cast<Halves>(second);
+    return bit_cast<u64>(Halves{op(a.of[0], b.of[0]), op(a.of[1], b.of[1])});
+  };
+  const Halves all = bit_cast<Halves>(block_reduce<THREADS>(bit_cast<u64>(own), both, u64{0}));
+  const float whole = op(all.of[0], all.of[1]);
+  return is_one_row ? Halves{whole, whole} : all;
+}
+
+class Normaliser {
  public:
-  KILN_DEVICE Rows(const Call& call, i64 first) : width_(call.N), length_(length_of(call)), first_(first) {}
-
-  static KILN_DEVICE int length_of(const Call& call) {
-    return cdiv(static_cast<int>(call.N), Piece::kSize * kWaveSize) * kWaveSize;
+  KILN_DEVICE Normaliser(const Call& call, Tile rows)
+      : call_(call), rows_(rows), length_(call.N / Piece::kSize), is_wide_(length_ > kInAHalf * THREADS) {
+    const Stretch<const T> weight{call.weight, static_cast<int>(call.N)};
+    for_each_held(0, [&](int half, int p, int) { weights_[half][p] = weight.load(column_of(half, p)); });
+    fetch_residuals(0);
   }
 
-  KILN_DEVICE int row_of(int i) const { return i / length_; }
-  KILN_DEVICE int column_of(int i) const { return i % length_; }
-
-  template <class Element>
-  KILN_DEVICE Stretch<Element> in(Element* tensor, int i) const {
-    return {tensor + (first_ + row_of(i)) * width_, width_};
+  // `sum_at(i)` is the sum over the ranks of the tile's i-th piece.
+  template <class SumAt>
+  KILN_DEVICE void run(SumAt sum_at) {
+    const int step = is_wide_ ? 1 : 2;
+#pragma unroll 1
+    for (int row = 0; row < rows_.count; row += step) {
+      Held values = {};
+      for_each_held(row, [&](int half, int p, int i) { values[half][p] = sum_at(i); });
+      if (call_.residual != nullptr) add_residuals(row, values);
+      fetch_residuals(row + step);
+      const Halves factors = factors_for(row, values);
+      for_each_held(row, [&](int half, int p, int i) {
+        const auto output = [&](int k) {
+          return values[half][p][k] * weights_[half][p][k] * factors.of[half];
+        };
+        tile_in(call_.y).store(i, Vector<O, Piece::kSize>::of(output));
+      });
+    }
   }
 
  private:
-  int width_;
-  int length_;
-  i64 first_;
-};
-
-struct Shared {
-  float squares[kMostWaves];
-  float largest[kMostWaves];
-  float factors[kMostWaves];  // by row
-};
-
-// By one wave.
-KILN_DEVICE void find_factor(const Call& call, i64 first_row, int row, bool fits_scale, Shared& shared) {
-  const int waves = Rows::length_of(call) / kWaveSize;
-  float squares = 0.0f, largest = 0.0f;
-  for (int wave = lane_index(); wave < waves; wave += kWaveSize) {
-    squares += shared.squares[row * waves + wave];
-    if (fits_scale) largest = fmaxf(largest, shared.largest[row * waves + wave]);
+  template <class Element>
+  KILN_DEVICE Stretch<Element> tile_in(Element* tensor) const {
+    return {tensor + rows_.first * call_.N, rows_.count * static_cast<int>(call_.N)};
   }
-  const float inverse_rms = inverse_rms_of(wave_reduce(squares, Sum{}), call.N, call.epsilon);
-  const float scale = fits_scale ? scale_that_fits<O>(wave_reduce(largest, Max{}) * inverse_rms)
-                                 : call.scale[first_row + row];
-  if (lane_index() != 0) return;
-  if (call.scales != nullptr) call.scales[first_row + row] = scale;
-  shared.factors[row] = inverse_rms / scale;
-}
 
-// `sum_at(i)` is the sum over the ranks of the batch's i-th piece.
-template <class SumAt>
-KILN_DEVICE void normalise(const Call& call, Tile batch, SumAt sum_at) {
-  __shared__ Shared shared;
-  const Rows rows(call, batch.first);
-  const int count = batch.count * Rows::length_of(call);
-  const bool fits_scale = sizeof(O) == 1 && call.fit_scales;
-  const auto for_each_held = [&](auto visit) {
+  KILN_DEVICE int row_of(int first, int half) const { return is_wide_ ? first : first + half; }
+  KILN_DEVICE int column_of(int half, int p) const {
+    return ((is_wide_ ? half * kInAHalf : 0) + p) * THREADS + threadIdx.x;
+  }
+
+  // Calls `visit(half, p, i)` for this thread's pieces of the batch from that row on; i counts in the tile.
+  template <class Visit>
+  KILN_DEVICE void for_each_held(int first, Visit visit) const {
 #pragma unroll
-    for (int p = 0; p < HELD; ++p) {
-      if (const int i = p * THREADS + threadIdx.x; i < count) visit(p, i);
+    for (int held = 0; held < 2 * kInAHalf; ++held) {
+      const int half = held / kInAHalf, p = held % kInAHalf;
+      if (row_of(first, half) < rows_.count && column_of(half, p) < length_)
+        visit(half, p, row_of(first, half) * length_ + column_of(half, p));
     }
-  };
+  }
 
-  Piece values[HELD], residuals[HELD], weights[HELD];
-  for_each_held([&](int p, int i) {
-    if (call.residual != nullptr) residuals[p] = rows.in(call.residual, i).load(rows.column_of(i));
-    weights[p] = Stretch<const T>{call.weight, static_cast<int>(call.N)}.load(rows.column_of(i));
-  });
-  for_each_held([&](int p, int i) { values[p] = sum_at(i); });
-  for_each_held([&](int p, int i) {
-    if (call.residual != nullptr) {
-      values[p] = Piece::of([&](int k) { return values[p][k] + residuals[p][k]; });
-      rows.in(call.residual, i).store(rows.column_of(i), values[p]);
-    }
-    float squares = 0.0f, largest = 0.0f;
-#pragma unroll
-    for (int k = 0; k < Piece::kSize; ++k) {
-      squares = fmaf(values[p][k], values[p][k], squares);
-      largest = fmaxf(largest, fabsf(values[p][k] * weights[p][k]));
-    }
-    squares = wave_reduce(squares, Sum{});
-    if (fits_scale) largest = wave_reduce(largest, Max{});
-    if (lane_index() == 0) shared.squares[i / kWaveSize] = squares;
-    if (lane_index() == 0 && fits_scale) shared.largest[i / kWaveSize] = largest;
-  });
-  __syncthreads();
-#pragma unroll 1
-  for (int row = wave_index(); row < batch.count; row += THREADS / kWaveSize)
-    find_factor(call, batch.first, row, fits_scale, shared);
-  __syncthreads();
-  for_each_held([&](int p, int i) {
-    const float factor = shared.factors[rows.row_of(i)];
-    const auto output = [&](int k) { return values[p][k] * weights[p][k] * factor; };
-    rows.in(call.y, i).store(rows.column_of(i), Vector<O, Piece::kSize>::of(output));
-  });
-}
+  KILN_DEVICE void fetch_residuals(int row) {
+    if (call_.residual == nullptr) return;
+    for_each_held(row,
+                  [&](int half, int p, int i) { residuals_[half][p] = tile_in(call_.residual).load(i); });
+  }
 
-KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
-  const Rows rows(call, tile.first);
-  const int length = Rows::length_of(call);
-  const Box outbox = channel.outbox();
-  Crew::whole_block().move(
-      tile.count * length, [&](int i) { return rows.in(call.x, i).load(rows.column_of(i)); },
-      [&](int i, const Piece& piece) { outbox.store(i, piece); });
-  const Slices slices(tile.count * length, channel.world());
-  if (!channel.exchange() || (call.two_shot && !exchange_sums(channel, slices))) return false;
-
-  const int in_a_batch = HELD * THREADS / length;
-#pragma unroll 1
-  for (int row = 0; row < tile.count; row += in_a_batch) {
-    normalise(call, {tile.first + row, min(in_a_batch, tile.count - row)}, [&](int i) {
-      const int piece = row * length + i;
-      return call.two_shot ? channel.inbox(slices.owner_of(piece)).load(piece) : sum_of(channel, piece);
+  // The sum is rounded before and after, as it would be by kernels of their own.
+  KILN_DEVICE void add_residuals(int row, Held& values) const {
+    for_each_held(row, [&](int half, int p, int i) {
+      values[half][p] = Piece::of([&](int k) { return values[half][p][k] + residuals_[half][p][k]; });
+      tile_in(call_.residual).store(i, values[half][p]);
     });
   }
+
+  KILN_DEVICE Halves factors_for(int first, const Held& values) const {
+    const bool fits_scale = sizeof(O) == 1 && call_.fit_scales;
+    Halves squares = {}, largest = {}, factors;
+    for_each_held(first, [&](int half, int p, int) {
+#pragma unroll
+      for (int k = 0; k < Piece::kSize; ++k) {
+        const float value = values[half][p][k];
+        squares.of[half] = fmaf(value, value, squares.of[half]);
+        largest.of[half] = fmaxf(largest.of[half], fabsf(value * weights_[half][p][k]));
+      }
+    });
+    squares = reduce_rows(squares, is_wide_, Sum{});
+    if (fits_scale) largest = reduce_rows(largest, is_wide_, Max{});
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const bool exists = row_of(first, half) < rows_.count;
+      const i64 row = rows_.first + (exists ? row_of(first, half) : first);
+      const float inverse_rms = inverse_rms_of(squares.of[half], call_.N, call_.epsilon);
+      const float scale = fits_scale ? scale_that_fits<O>(largest.of[half] * inverse_rms) : call_.scale[row];
+      if (call_.scales != nullptr && exists && threadIdx.x == 0) call_.scales[row] = scale;
+      factors.of[half] = inverse_rms / scale;
+    }
+    return factors;
+  }
+
+  const Call& call_;
+  Tile rows_;
+  int length_;  // of a row, in pieces
+  bool is_wide_;
+  Held weights_ = {};
+  Held residuals_ = {};
+};
+
+KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile rows) {
+  const int length = call.N / Piece::kSize;
+  const Tile pieces{rows.first * length, rows.count * length};
+  Crew::whole_block().copy(pieces.count, stretch_of(call.x, call.M * call.N, pieces), channel.outbox());
+  Normaliser normaliser(call, rows);
+  const Slices slices(pieces.count, channel.world());
+  if (!channel.exchange() || (call.two_shot && !exchange_sums(channel, slices))) return false;
+  if (call.two_shot)
+    normaliser.run([&](int i) { return channel.inbox(slices.owner_of(i)).load(i); });
+  else
+    normaliser.run([&](int i) { return sum_of(channel, i); });
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) all_reduce_rmsnorm(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce_rmsnorm(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kRmsnorm, call.M, call.N, call.two_shot);
-  if (!for_each_tile(call.M, channel.capacity() / Rows::length_of(call),
-                     [&](Tile tile) { return reduce(call, channel, tile); }))
+  if (!for_each_tile(call.M, call.slot_bytes / static_cast<int>(call.N * sizeof(T)),
+                     [&](Tile rows) __attribute__((always_inline)) { return reduce(call, channel, rows); }))
     spoil(call.y, call.M * call.N);
 }

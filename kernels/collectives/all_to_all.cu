@@ -14,7 +14,7 @@ KILN_DEVICE int count_for(const Call& call, const Channel& channel, int peer) {
   return 0;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) all_to_all(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kAllToAll, call.C, call.ROW);
   const Crew crew = Crew::for_each_of(channel.world());

@@ -3,7 +3,7 @@
 using T = kiln::u8;
 #include "pieces.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) expert_clear(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_clear(const Call call) {
   for (int k = 0; k < call.K; ++k) {
     const int id = call.ids[blockIdx.x * call.K + k];
     if (id >= call.first_expert && id - call.first_expert < call.experts) return;

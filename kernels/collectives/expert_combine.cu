@@ -34,7 +34,7 @@ KILN_DEVICE bool combine(const Call& call, Channel& channel, Tile tile, int leng
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) expert_combine(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_combine(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kCombine, call.M, call.K, call.N, call.experts_per_rank);
   const int length = pieces_in(call.N);

@@ -63,7 +63,7 @@ KILN_DEVICE bool dispatch(const Call& call, Channel& channel, Tile tile, int len
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) expert_dispatch(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_dispatch(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kDispatch, call.M, call.K, call.ROW, call.experts_per_rank);
   const int length = 2 * pieces_in(call.K * i64{sizeof(int)}) + pieces_in(call.ROW);

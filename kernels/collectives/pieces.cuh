@@ -73,7 +73,7 @@ struct Crew {
   KILN_DEVICE void move(int count, Load load, Store store, Wanted wanted) const {
 #pragma unroll 1
     for (int first = member < size ? member : count; first < count; first += IN_FLIGHT * size) {
-      Piece held[IN_FLIGHT];
+      Piece held[IN_FLIGHT] = {};
       bool moves[IN_FLIGHT];
 #pragma unroll
       for (int k = 0; k < IN_FLIGHT; ++k) {

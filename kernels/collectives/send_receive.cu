@@ -44,7 +44,7 @@ class Post : Heap {
   const Call& call_;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) send_receive(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) send_receive(const Call call) {
   const Post post(call);
 #pragma unroll 1
   for (int round = 0;; ++round) {

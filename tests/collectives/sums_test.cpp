@@ -186,8 +186,8 @@ void check_norm(const Rank& rank, Communicator& comm, const Norm& norm) {
 TEST_P(Sums, AreNormalisedAfterTheResidual) {
   on_each_rank([&](const Rank& rank) {
     Communicator comm = rank.connect({.timeout_seconds = 20, .blocks = 3});
-    for (const Norm& norm : {Norm{bf16, 1, 7168}, Norm{bf16, 8, 7168}, Norm{f16, 2, 16384},
-                             Norm{f32, 100, 33}, Norm{bf16, 0, 33}, Norm{f16, 4, 1000, f16, false}})
+    for (const Norm& norm : {Norm{bf16, 1, 7168}, Norm{bf16, 8, 7168}, Norm{f16, 2, 16384}, Norm{f32, 10, 36},
+                             Norm{f32, 4, 4100}, Norm{bf16, 0, 32}, Norm{f16, 4, 1000, f16, false}})
       check_norm(rank, comm, norm);
     if (is_cpu()) return;
     Communicator wide = rank.connect({.timeout_seconds = 20});
@@ -204,11 +204,11 @@ TEST_P(Sums, AreNormalisedToEightBits) {
   });
 }
 
-TEST_P(Sums, AreNormalisedApartIfARowIsTooWideToFuse) {
+TEST_P(Sums, AreNormalisedApartIfARowIsTooWideOrOddToFuse) {
   on_each_rank([](const Rank& rank) {
     Communicator comm = rank.connect(rank.small_heap());
-    check_norm(rank, comm, {bf16, 2, 2049});
-    check_norm(rank, comm, {bf16, 2, 2049, f8_e4m3, true, true});
+    check_norm(rank, comm, {bf16, 2, 2056});
+    check_norm(rank, comm, {bf16, 2, 33, f8_e4m3, true, true});
   });
 }
 

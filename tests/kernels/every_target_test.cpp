@@ -30,6 +30,10 @@ std::vector<Assignments> hstu_settings(const Module& module) {
 // Each type of each variable, with the others as they come; and what else selects other code.
 std::vector<Assignments> settings_for(const Module& module) {
   if (module.name.starts_with("hstu")) return hstu_settings(module);
+  if (module.name == "all_reduce_rmsnorm")
+    return {{{"T", "bf16"}, {"O", "bf16"}},
+            {{"T", "f16"}, {"O", "f8_e4m3"}},
+            {{"T", "f32"}, {"O", "f8_e4m3fnuz"}}};
   std::vector<Assignments> settings(1);
   if (find_named(module.args, "heap") != nullptr) return settings;  // a collective's cases have all its types
   for (const TypeVariable& type : module.types) {

@@ -62,7 +62,7 @@ void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
   }
   const kiln_path path = comm.choose(x.bytes(), call.path);
   const std::int64_t row_bytes = x.count_from(1) * x.dtype.size();
-  if (path != KILN_PATH_NCCL &&
+  if (path != KILN_PATH_NCCL && row_bytes % 16 == 0 &&
       row_bytes <= std::min<std::int64_t>(kWidestFusedRow, comm.heap().plan.slot_bytes))
     return launch(comm.modules().fused, comm.heap(), call.stream, {number(path - KILN_PATH_ONE_SHOT)}, args);
 
