@@ -13,7 +13,7 @@ KILN_DEVICE bool gather(const Call& call, Channel& channel, Tile tile) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) all_gather(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kAllGather, call.N);
-  if (!for_each_tile(pieces_in(call.N), channel.capacity(),
-                     [&](Tile tile) { return gather(call, channel, tile); }))
-    spoil(call.y, call.W * call.N);
+  for (const Tile tile : Tiles{pieces_in(call.N), channel.capacity()}) {
+    if (!gather(call, channel, tile)) return spoil(call.y, call.W * call.N);
+  }
 }

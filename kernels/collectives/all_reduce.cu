@@ -26,7 +26,7 @@ KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kAllReduce, call.N, call.two_shot);
-  if (!for_each_tile(pieces_in(call.N), channel.capacity(),
-                     [&](Tile tile) { return reduce(call, channel, tile); }))
-    spoil(call.y, call.N);
+  for (const Tile tile : Tiles{pieces_in(call.N), channel.capacity()}) {
+    if (!reduce(call, channel, tile)) return spoil(call.y, call.N);
+  }
 }

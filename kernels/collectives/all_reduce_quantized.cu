@@ -2,7 +2,6 @@
 //
 // A slice's owner takes its results from their encoded form too, so all ranks get the same bits.
 #include "codecs.cuh"
-#include "kiln/block.cuh"
 #include "sums.cuh"
 
 constexpr int kGroupPieces = kGroupSize / Piece::kSize;
@@ -24,36 +23,42 @@ KILN_DEVICE void store_group(Stretch<T> y, int group, const Group& values) {
 template <class Slot>
 KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile groups) {
   const Tile pieces{groups.first * kGroupPieces, groups.count * kGroupPieces};
-  block_for_each<THREADS>(groups.count, [&](int group) {
+#pragma unroll 1
+  for (int group = threadIdx.x; group < groups.count; group += THREADS) {
     Group values;
     load_group(stretch_of(call.x, call.N, pieces), group, values);
     Slot(channel.outbox(), groups.count).write(group, values);
-  });
+  }
   if (!channel.exchange()) return false;
 
   const Slices slices(groups.count, channel.world());
-  block_for_each<THREADS>(slices.length_of(channel.rank()), [&](int i) {
+#pragma unroll 1
+  for (int i = threadIdx.x; i < slices.length_of(channel.rank()); i += THREADS) {
     const int group = slices.start_of(channel.rank()) + i;
     Group sums = {};
 #pragma unroll 1
     for (int rank = 0; rank < channel.world(); ++rank)
       Slot(channel.inbox(rank), groups.count).add_to(sums, group);
     Slot(channel.outbox(), groups.count).write(group, sums);
-  });
+  }
   if (!channel.exchange()) return false;
 
-  block_for_each<THREADS>(groups.count, [&](int group) {
+#pragma unroll 1
+  for (int group = threadIdx.x; group < groups.count; group += THREADS) {
     Group sums = {};
     Slot(channel.inbox(slices.owner_of(group)), groups.count).add_to(sums, group);
     store_group(stretch_of(call.y, call.N, pieces), group, sums);
-  });
+  }
   return true;
 }
 
 template <class Code>
 KILN_DEVICE bool reduce_in(const Call& call, Channel& channel) {
-  return for_each_tile(cdiv<i64>(call.N, kGroupSize), call.slot_bytes / Encoded<Code>::kGroupBytes,
-                       [&](Tile groups) { return reduce<Encoded<Code>>(call, channel, groups); });
+  for (const Tile groups :
+       Tiles{cdiv<i64>(call.N, kGroupSize), call.slot_bytes / Encoded<Code>::kGroupBytes}) {
+    if (!reduce<Encoded<Code>>(call, channel, groups)) return false;
+  }
+  return true;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce_quantized(const Call call) {

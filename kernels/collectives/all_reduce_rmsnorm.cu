@@ -141,7 +141,7 @@ KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile rows) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce_rmsnorm(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kRmsnorm, call.M, call.N, call.two_shot);
-  if (!for_each_tile(call.M, call.slot_bytes / static_cast<int>(call.N * sizeof(T)),
-                     [&](Tile rows) __attribute__((always_inline)) { return reduce(call, channel, rows); }))
-    spoil(call.y, call.M * call.N);
+  for (const Tile rows : Tiles{call.M, call.slot_bytes / static_cast<int>(call.N * sizeof(T))}) {
+    if (!reduce(call, channel, rows)) return spoil(call.y, call.M * call.N);
+  }
 }

@@ -7,11 +7,9 @@ using T = kiln::u8;
 
 constexpr int kCountPieces = Heap::kMostRanks * sizeof(int) / sizeof(Piece);
 
-KILN_DEVICE int count_for(const Call& call, const Channel& channel, int peer) {
-  const int count = call.send_counts[peer];
-  if (count >= 0 && count <= call.C) return count;
-  channel.fail(Heap::Fault::kBadCount, peer);
-  return 0;
+KILN_DEVICE void give_up(const Call& call) {
+  if (threadIdx.x < call.W) call.receive_counts[threadIdx.x] = 0;
+  spoil(call.receive, call.W * call.C * call.ROW);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call call) {
@@ -22,17 +20,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call c
   const i64 block_start = crew.peer * call.C * call.ROW;
   const auto tile_for = [&](int rows, int round) { return tile_of(pieces_in(rows * call.ROW), part, round); };
 
-  const int sent = count_for(call, channel, crew.peer);
+  const int sent = call.send_counts[crew.peer];
+  const bool is_bad = sent < 0 || sent > call.C;
+  if (is_bad && crew.member == 0) channel.fail(Heap::Fault::kBadCount, crew.peer);
+  if (__syncthreads_or(is_bad) != 0) return give_up(call);
 #pragma unroll 1
   for (int round = 0;; ++round) {
     if (crew.member == 0) channel.outbox().as<int>()[crew.peer] = sent;
     const Tile out = tile_for(sent, round);
     crew.copy(out.count, stretch_of(call.send + block_start, sent * call.ROW, out),
               channel.outbox().from(kCountPieces + crew.peer * part));
-    if (!channel.exchange()) {
-      if (crew.member == 0) call.receive_counts[crew.peer] = 0;
-      return spoil(call.receive, call.W * call.C * call.ROW);
-    }
+    if (!channel.exchange()) return give_up(call);
 
     const Box inbox = channel.inbox(crew.peer);
     const int received = inbox.as<int>()[channel.rank()];

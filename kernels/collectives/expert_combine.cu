@@ -38,7 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_combine(const Ca
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kCombine, call.M, call.K, call.N, call.experts_per_rank);
   const int length = pieces_in(call.N);
-  if (!for_each_tile(call.M * length, TokenTile::most_pieces(channel.capacity() / channel.world(), length),
-                     [&](Tile tile) { return combine(call, channel, tile, length); }))
-    spoil(call.y, call.M * call.N);
+  for (const Tile tile :
+       Tiles{call.M * length, TokenTile::most_pieces(channel.capacity() / channel.world(), length)}) {
+    if (!combine(call, channel, tile, length)) return spoil(call.y, call.M * call.N);
+  }
 }

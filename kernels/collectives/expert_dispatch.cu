@@ -67,7 +67,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_dispatch(const C
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kDispatch, call.M, call.K, call.ROW, call.experts_per_rank);
   const int length = 2 * pieces_in(call.K * i64{sizeof(int)}) + pieces_in(call.ROW);
-  if (!for_each_tile(call.M * length, TokenTile::most_pieces(channel.capacity() - kRoutePieces, length),
-                     [&](Tile tile) { return dispatch(call, channel, tile, length); }))
-    spoil(call.all_ids, call.W * call.M * call.K);
+  for (const Tile tile :
+       Tiles{call.M * length, TokenTile::most_pieces(channel.capacity() - kRoutePieces, length)}) {
+    if (!dispatch(call, channel, tile, length)) return spoil(call.all_ids, call.W * call.M * call.K);
+  }
 }

@@ -24,16 +24,19 @@ KILN_DEVICE Tile tile_of(i64 total, int most, int round) {
   return {first, static_cast<int>(clamp<i64>(end - first, 0, most))};
 }
 
-// False as soon as `visit(tile)` is.
-template <class Visit>
-KILN_DEVICE bool for_each_tile(i64 total, int most, Visit visit) {
-#pragma unroll 1
-  for (int round = 0;; ++round) {
-    const Tile tile = tile_of(total, most, round);
-    if (tile.count == 0) return true;
-    if (!visit(tile)) return false;
-  }
-}
+// Those that are not empty, for a range-based loop.
+struct Tiles {
+  KILN_DEVICE bool is_done() const { return (**this).count == 0; }
+  KILN_DEVICE Tiles begin() const { return *this; }
+  KILN_DEVICE Tiles end() const { return *this; }
+  KILN_DEVICE bool operator!=(const Tiles&) const { return !is_done(); }
+  KILN_DEVICE Tile operator*() const { return tile_of(total, most, round); }
+  KILN_DEVICE void operator++() { ++round; }
+
+  i64 total;
+  int most;
+  int round = 0;
+};
 
 // Some elements at any alignment, by pieces. Beyond their end are zeros that cannot be written.
 template <class Element>
@@ -102,12 +105,13 @@ struct Crew {
   int size;
 };
 
-// After a failure, so that what is left in an output cannot pass for a result: every bit set is a NaN.
+// After a failure, so that what is left in an output cannot pass for a result: a NaN, or -1.
 template <class Element>
 KILN_DEVICE void spoil(Element* output, i64 count) {
+  constexpr bool kIsFnuz = requires { requires Element::kIsFnuz; };
   u8* bytes = reinterpret_cast<u8*>(output);
 #pragma unroll 1
   for (i64 i = i64{blockIdx.x} * THREADS + threadIdx.x; i < count * i64{sizeof(Element)};
        i += i64{gridDim.x} * THREADS)
-    bytes[i] = 0xff;
+    bytes[i] = kIsFnuz ? 0x80 : 0xff;
 }

@@ -16,7 +16,7 @@ KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) reduce_scatter(const Call call) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kReduceScatter, call.N);
-  if (!for_each_tile(pieces_in(call.N), channel.capacity() / channel.world(),
-                     [&](Tile tile) { return reduce(call, channel, tile); }))
-    spoil(call.y, call.N);
+  for (const Tile tile : Tiles{pieces_in(call.N), channel.capacity() / channel.world()}) {
+    if (!reduce(call, channel, tile)) return spoil(call.y, call.N);
+  }
 }

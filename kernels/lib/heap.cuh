@@ -48,14 +48,13 @@ class Heap {
   // Sets a peer's copy of a counter, after all that this block has read and written.
   template <class Counter>
   KILN_DEVICE void signal(int peer, Counter* counter, Counter value) const {
-    __syncthreads();
+    system::finish_block();
     if (threadIdx.x == 0) system::release(on(peer, counter), value);
   }
 
   // Until `peer` has brought this rank's counter to `count`, or up to 2^31 past it.
   KILN_DEVICE bool wait(int peer, const u32* counter, u32 count) const {
-    const auto has_come = [&] { return has_reached(system::acquire(counter), count); };
-    return __syncthreads_and(threadIdx.x != 0 || spin(peer, has_come)) != 0;
+    return wait_until(peer, [&] { return has_reached(system::acquire(counter), count); });
   }
 
   // The same, but it is a fault if the peer got there in another kind of call.
@@ -70,7 +69,7 @@ class Heap {
     const Arrival arrival{++barriers_, call};
     const int peer = threadIdx.x;
     bool met = true;
-    __syncthreads();
+    system::finish_block();
     if (peer < world_) {
       Arrival* arrivals = head_.arrivals[blockIdx.x];
       system::release(moved_to(watched_, arrivals + rank_), arrival);
@@ -89,6 +88,14 @@ class Heap {
   }
 
  protected:
+  static KILN_DEVICE bool has_reached(u32 count, u32 wanted) { return static_cast<int>(count - wanted) >= 0; }
+
+  // One thread tries the condition. A time-out is blamed on `peer`.
+  template <class Condition>
+  KILN_DEVICE bool wait_until(int peer, Condition holds) const {
+    return __syncthreads_and(threadIdx.x != 0 || spin(peer, holds)) != 0;
+  }
+
   heap_head::Head& head_;
   int rank_;
   int world_;
@@ -96,8 +103,6 @@ class Heap {
   u8* watched_;   // the heap of the rank with this thread's number, read early to be out of a barrier's way
 
  private:
-  static KILN_DEVICE bool has_reached(u32 count, u32 wanted) { return static_cast<int>(count - wanted) >= 0; }
-
   template <class Value>
   static KILN_DEVICE void copy(Value* to, const Value* from, i64 count) {
     for (i64 i = threadIdx.x; i < count; i += blockDim.x) to[i] = from[i];

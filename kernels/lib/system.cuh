@@ -50,6 +50,15 @@ KILN_DEVICE void load_word(const Word* from, Word& word) {
 KILN_DEVICE void peek_word(const u32* from, u32& word) { word = __atomic_load_n(from, __ATOMIC_RELAXED); }
 #endif
 
+// Before one thread releases what its whole block has done. On gfx9 a barrier leaves other waves' stores in
+// flight, and they may be crossing a link.
+KILN_DEVICE void finish_block() {
+#if defined(__GFX9__)
+  __builtin_amdgcn_s_waitcnt(0);
+#endif
+  __syncthreads();
+}
+
 // Whoever acquires the value also sees what this thread had written or seen before.
 template <class Value>
 KILN_DEVICE void release(Value* to, Value value) {

@@ -127,6 +127,19 @@ TEST_P(Faults, ALatePeerIsATimeOutForEveryRank) {
   });
 }
 
+TEST_P(Faults, ClosingTellsARankThatTookNoPart) {
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect({.timeout_seconds = 0.1});
+    const Array y = rank.output(f32, {1});
+    rank.meet();
+    if (rank.index == 1) {
+      comm.receive(y, 0, {rank.stream, KILN_PATH_ONE_SHOT});
+      rank.device.synchronize(rank.stream);
+    }
+    EXPECT_THAT(error_of([&] { comm.close(); }), mentions("timed out: rank 1 waited in vain for rank 0"));
+  });
+}
+
 TEST_P(Faults, ADeadPeerIsATimeOut) {
   if (!GetParam().has_processes) GTEST_SKIP() << "only a process can die alone";
   on_each_rank([](const Rank& rank) {
@@ -174,7 +187,8 @@ TEST_P(Faults, ACountBeyondTheCapacityIsNamed) {
       Communicator comm = rank.connect(rank.small_heap());
       Numbers counts(rank.world, 2);
       if (rank.index == 1) counts[0] = bad;
-      const Array send = rank.output(f32, {rank.world, 2}), receive = rank.output(f32, {rank.world, 2});
+      const Array send = rank.input(f32, Numbers(std::size_t{2} * rank.world, 1), {rank.world, 2}),
+                  receive = rank.output(f32, {rank.world, 2});
       const Array send_counts = rank.input(i32, counts), receive_counts = rank.output(i32, {rank.world});
       const auto call = [&] { comm.all_to_all(send, send_counts, receive, receive_counts, rank.stream); };
       EXPECT_THAT(error_of([&] { rank.finish(comm, call); }),

@@ -103,6 +103,27 @@ TEST_P(Moves, GoRoundARingOfAnySize) {
   });
 }
 
+TEST_P(Moves, AreSwappedWithAPeerThatTakesTheHalvesInTurn) {
+  if (GetParam().size < 2) GTEST_SKIP() << "it takes two";
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect(rank.small_heap());
+    const Array x = rank.input(f32, Rank::numbers_of(rank.index, f32, 5000));
+    for (const bool sends_first : {false, true}) {
+      const Array y = rank.output(f32, {5000});
+      rank.finish(comm, [&] {
+        if (rank.index == 0) comm.send_receive(x, 1, y, 1, rank.stream);
+        if (rank.index != 1) return;
+        if (sends_first) comm.send(x, 0, rank.stream);
+        comm.receive(y, 0, rank.stream);
+        if (!sends_first) comm.send(x, 0, rank.stream);
+      });
+      if (rank.index < 2) {
+        EXPECT_EQ(y.values(), Rank::numbers_of(1 - rank.index, f32, 5000));
+      }
+    }
+  });
+}
+
 TEST_P(Moves, GoDownAPipelineInOrder) {
   on_each_rank([](const Rank& rank) {
     on_each_path(rank, [&](Communicator& comm, Communicator::Call call) {

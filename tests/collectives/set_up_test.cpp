@@ -61,6 +61,11 @@ TEST_P(SettingUp, FailsOnAllRanksIfOneDisagrees) {
                 mentions("on rank 1", "KILN_ONE_SHOT_MAX", "soon"));
     EXPECT_THAT(refusal([](auto&, auto& options) { options.timeout_seconds = -1; }),
                 mentions("on rank 1: timeout_seconds"));
+    const TempDir folder;
+    if (rank.index == 1) folder.write("all_gather.json", "{");
+    const Runtime with_broken_module({.cache_dir = shared_cache(), .module_path = folder.path()});
+    EXPECT_THAT(error_of([&] { Communicator(with_broken_module, rank.device, rank.ranks); }),
+                mentions("on rank 1", "all_gather.json"));
     const auto of_another_release = [&](const void* mine, void* all, std::size_t bytes) {
       std::string greeting(static_cast<const char*>(mine), bytes);
       rank.ranks.all_gather(replaced(greeting, "Kiln 0", "Kiln 9").data(), all, bytes);

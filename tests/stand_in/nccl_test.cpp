@@ -89,6 +89,8 @@ TEST_P(NcclCalls, CarryEverySumWhereThereIsNoPeerAccess) {
     comm.all_reduce(rank.counting({0}), rank.counting({0}));
     EXPECT_THAT(error_of([&] { comm.all_reduce(x, y, {nullptr, KILN_PATH_FP8}); }),
                 mentions("no peer memory"));
+    EXPECT_THAT(error_of([&] { comm.all_reduce(x, y, std::bit_cast<Stream>(std::uintptr_t{2})); }),
+                mentions("per-thread default stream"));
     comm.synchronize(rank.stream);
     comm.close();
     EXPECT_THAT(rank.calls(), ElementsAre("all_reduce 4 f32", "end", "reduce_scatter 1 f32", "end",

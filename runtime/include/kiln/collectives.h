@@ -71,7 +71,8 @@ typedef struct kiln_comm_options {
 KILN_API kiln_status kiln_comm_create(kiln_runtime* runtime, const kiln_comm_options* options,
                                       kiln_comm** comm);
 
-/* Every rank calls this at once, when its work is done and its graphs are destroyed. It frees the heap. */
+/* Every rank calls this at once, when its work is done and its graphs are destroyed. It frees the heap, or
+ * fails on all if a call has failed on one. */
 KILN_API kiln_status kiln_comm_close(kiln_comm* comm);
 
 /* Waits for no peer. So without kiln_comm_close, a GPU's heap that another process has mapped stays allocated
@@ -137,7 +138,8 @@ KILN_API kiln_status kiln_comm_all_gather(kiln_comm* comm, const kiln_tensor* x,
                                           const kiln_comm_call* call);
 
 /* Both are [world_size, capacity, ...], and the counts are i32 [world_size] on the device. The first
- * send_counts[r] rows of send[r] arrive on rank r, in receive[this rank]. Later rows are left unspecified. */
+ * send_counts[r] rows of send[r] arrive on rank r, in receive[this rank]. Later rows are left unspecified.
+ * NCCL passes the counts on unchecked. */
 KILN_API kiln_status kiln_comm_all_to_all(kiln_comm* comm, const kiln_tensor* send,
                                           const kiln_tensor* send_counts, const kiln_tensor* receive,
                                           const kiln_tensor* receive_counts, const kiln_comm_call* call);

@@ -3,10 +3,16 @@
 namespace kiln::core::collectives {
 
 Communicator::Communicator(Runtime& runtime, const kiln_comm_options& options)
-    : rendezvous_(meet(options)),
-      terms_(rendezvous_, options),
-      device_(device_with_id(options.device)),
-      modules_(runtime) {
+    : rendezvous_(meet(options)), terms_(rendezvous_, options), device_(device_with_id(options.device)) {
+  try {
+    connect(runtime, options);
+  } catch (const Error&) {
+    let_go();
+    throw;
+  }
+}
+
+void Communicator::connect(Runtime& runtime, const kiln_comm_options& options) {
   if (terms_.why_no_peer_memory.empty()) connect_heap(timeout_of(options));
   if (nccl_)
     terms_.why_no_nccl.clear();
@@ -16,7 +22,16 @@ Communicator::Communicator(Runtime& runtime, const kiln_comm_options& options)
     fail(KILN_UNAVAILABLE, "the ranks cannot reach each other. Not by peer memory: {}. Not by NCCL: {}",
          terms_.why_no_peer_memory, terms_.why_no_nccl);
   }
-  rendezvous_.together([&] { modules_.load(device_, heap_.has_value()); });
+  rendezvous_.together([&] {
+    modules_ = std::make_unique<Modules>(runtime);
+    modules_->load(device_, heap_ != nullptr);
+  });
+}
+
+// Freeing waits for the device, so NCCL's kernels must end first. Those of the caller's own may never.
+void Communicator::let_go() {
+  if (heap_ && nccl_ && nccl_->has_left_work()) heap_->keep_for_good();
+  nccl_.reset();
 }
 
 Rendezvous Communicator::meet(const kiln_comm_options& options) {
@@ -43,10 +58,11 @@ Rendezvous Communicator::meet(const kiln_comm_options& options) {
 }
 
 void Communicator::connect_heap(double timeout) {
-  Heap& heap = heap_.emplace(rendezvous_, HeapPlan(terms_, world()), device_);
-  if (const std::optional<Error> refusal = heap.connect(timeout)) {
+  const HeapPlan plan(terms_, world());
+  rendezvous_.together([&] { heap_ = std::make_unique<Heap>(rendezvous_, plan, device_); });
+  if (const std::optional<Error> refusal = heap_->connect(timeout)) {
     terms_.why_no_peer_memory = refusal->what();
-    heap.disconnect();
+    heap_->disconnect();
     heap_.reset();
   }
 }
@@ -73,7 +89,11 @@ void Communicator::connect_nccl(const kiln_comm_options& options) {
 }
 
 void Communicator::close() {
-  check_health();
+  // A rank may be the only one to know of a failure, and the others are waiting for it.
+  rendezvous_.together([&] {
+    if (heap_ && !failure_) failure_ = heap_->failure(nullptr);
+    check_health();
+  });
   failure_.emplace(KILN_INVALID_ARGUMENT, "the communicator is closed");
   if (heap_) heap_->disconnect();
   heap_.reset();
@@ -120,6 +140,7 @@ Heap& Communicator::heap() {
 
 void Communicator::queue_on_nccl(Stream stream, const std::function<void(const nccl::Rank::Group&)>& calls) {
   if (!nccl_) fail(KILN_UNAVAILABLE, "there is no NCCL: {}", terms_.why_no_nccl);
+  nccl_->check_stream(stream);
   has_used_nccl_ = true;
   try {
     nccl_->queue(stream, calls);

@@ -10,6 +10,9 @@ class Communicator {
  public:
   // Every rank calls it, and all fail if one does.
   Communicator(Runtime& runtime, const kiln_comm_options& options);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator() { let_go(); }
 
   // Every rank calls it.
   void close();
@@ -18,7 +21,7 @@ class Communicator {
   int rank() const { return rendezvous_.rank; }
   int world() const { return rendezvous_.world; }
   Device& device() const { return device_; }
-  const Modules& modules() const { return modules_; }
+  const Modules& modules() const { return *modules_; }
 
   // The path for a call whose largest tensor has so many bytes, where `wanted` leaves it open. It depends
   // only on what all ranks share. Throws if the one wanted is not there, or after a failure.
@@ -32,16 +35,18 @@ class Communicator {
 
  private:
   Rendezvous meet(const kiln_comm_options& options);
+  void connect(Runtime& runtime, const kiln_comm_options& options);
   void connect_heap(double timeout);
   void connect_nccl(const kiln_comm_options& options);
+  void let_go();
   void check_health() const;
 
   std::optional<nccl::Rank> nccl_;
   Rendezvous rendezvous_;
   Terms terms_;
   Device& device_;
-  Modules modules_;
-  std::optional<Heap> heap_;
+  std::unique_ptr<Modules> modules_;
+  std::unique_ptr<Heap> heap_;
   bool has_used_nccl_ = false;
   std::optional<Error> failure_;  // or that it is closed
 };

@@ -82,14 +82,12 @@ Heap::Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device)
       device_(device),
       token_(random_token()),
       extent_(static_cast<std::int64_t>(plan.bytes)) {
-  rendezvous.together([&] {
-    own_ = device.peer_memory().allocate(plan.bytes);
-    Neighbours::get().add(token_, own_);
-    write(offsetof(Head, token), &token_, sizeof(token_));
-    const std::string zeros(std::size_t{1} << 20, '\0');
-    for (std::size_t start = plan.reserve_start; start < plan.bytes; start += zeros.size())
-      write(start, zeros.data(), std::min(zeros.size(), plan.bytes - start));
-  });
+  own_ = device.peer_memory().allocate(plan.bytes);
+  Neighbours::get().add(token_, own_);
+  write(offsetof(Head, token), &token_, sizeof(token_));
+  const std::string zeros(std::size_t{1} << 20, '\0');
+  for (std::size_t start = plan.reserve_start; start < plan.bytes; start += zeros.size())
+    write(start, zeros.data(), std::min(zeros.size(), plan.bytes - start));
   tensor_ = {own_.get(), device.facts().id, 1, {KILN_UINT, 8, 1}, &extent_, nullptr, 0};
 }
 
@@ -97,6 +95,11 @@ Heap::Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device)
 Heap::~Heap() {
   if (is_mapped_elsewhere_ && device_.facts().target.backend != Backend::kCpu)
     Neighbours::get().keep_for_good(std::move(own_));
+}
+
+void Heap::keep_for_good() {
+  Neighbours::get().keep_for_good(own_);
+  for (const DeviceMemory& heap : heaps_) Neighbours::get().keep_for_good(heap);
 }
 
 void Heap::write(std::size_t offset, const void* from, std::size_t bytes) const {

@@ -19,7 +19,6 @@ struct HeapPlan {
 // One rank's symmetric heap, and its mappings of the others'.
 class Heap {
  public:
-  // Every rank calls it. Throws on all if one cannot allocate its heap.
   Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device);
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
@@ -30,6 +29,9 @@ class Heap {
 
   // Every rank calls it, after which the heap is safe to free.
   void disconnect();
+
+  // For a device that cannot be waited for: nothing will be unmapped or freed.
+  void keep_for_good();
 
   const kiln_tensor& tensor() const { return tensor_; }
   void* allocate(std::size_t bytes);

@@ -9,8 +9,8 @@ namespace kiln::core::collectives {
 struct Modules {
   explicit Modules(Runtime& runtime);
 
-  // Every kernel that they can need, in any type and at any size. A driver may wait for running work when it
-  // loads one, and that work for this rank.
+  // Every kernel that they can need, but for rmsnorm's, which depend on the width. A driver may wait for
+  // running work when it loads one, and that work for this rank.
   void load(const Device& device, bool with_heap) const;
 
   Operator& all_reduce;
