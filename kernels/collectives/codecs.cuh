@@ -78,7 +78,7 @@ class Encoded {
     for (const float value : values) largest = max(largest, bit_cast<u32>(fabsf(value)));
     if (largest > bit_cast<u32>(kFloatMax)) return bit_cast<bf16>(u16{0x7fff});
     return bit_cast<bf16>(
-        static_cast<u16>((bit_cast<u32>(bit_cast<float>(largest) / Code::kLargest) + 0xffff) >> 16));
+        static_cast<u16>((bit_cast<u32>(bit_cast<float>(largest) * (1.0f / Code::kLargest)) + 0xffff) >> 16));
   }
 
   KILN_DEVICE bf16* scales() const { return reinterpret_cast<bf16*>(words_ + kWords * groups_); }

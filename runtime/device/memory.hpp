@@ -19,4 +19,7 @@ inline DeviceMemory allocate_on(Device& device, std::size_t bytes) {
           }};
 }
 
+// For memory that something may yet use, for all that this process knows.
+void keep_for_good(DeviceMemory memory);
+
 }  // namespace kiln::core

@@ -59,8 +59,9 @@ void check_all_to_all(const Rank& rank, Communicator& comm, Communicator::Call c
   const std::int64_t block = capacity * width;
   const Array send =
       rank.input(f16, Rank::numbers_of(rank.index, f16, rank.world * block), {rank.world, capacity, width});
-  const Array send_counts =
-      rank.input(i32, joined(rank.world, [&](int to) { return Numbers{double(count_for(rank.index, to))}; }));
+  const Array send_counts = rank.input(i32, joined(rank.world, [&](int to) {
+                                         return Numbers{static_cast<double>(count_for(rank.index, to))};
+                                       }));
   const Array receive = rank.output(f16, send.shape()), receive_counts = rank.output(i32, {rank.world});
   rank.finish(comm, [&] { comm.all_to_all(send, send_counts, receive, receive_counts, call); });
   const Numbers got = receive.values(), counts = receive_counts.values();
@@ -128,6 +129,7 @@ TEST_P(Moves, GoDownAPipelineInOrder) {
   on_each_rank([](const Rank& rank) {
     on_each_path(rank, [&](Communicator& comm, Communicator::Call call) {
       std::vector<Array> messages;
+      messages.reserve(5);
       const auto message = [](int i) { return Rank::numbers_of(0, bf16, 1 + (1500 * i), i); };
       for (int i = 0; i < 5; ++i)
         messages.push_back(rank.index == 0 ? rank.input(bf16, message(i))

@@ -1,5 +1,6 @@
 // All-reduce, lossless and lossy, alone and with RMSNorm; and reduce-scatter.
 #include <cmath>
+#include <numeric>
 
 #include "tests/collectives/ranks.hpp"
 
@@ -113,7 +114,7 @@ TEST_P(Sums, LoseOnlyTheGroupOfANanOrAnInfinityWhenLossy) {
   on_each_rank([](const Rank& rank) {
     Communicator comm = rank.connect(rank.small_heap());
     Numbers own(128, 0x1p100);
-    if (rank.index == 0) own[40] = NAN, own[70] = -INFINITY;
+    if (rank.index == 0) own[40] = NAN, own[70] = -HUGE_VAL;
     for (const kiln_path path : {KILN_PATH_FP8, KILN_PATH_INT6, KILN_PATH_INT4}) {
       const Array x = rank.input(bf16, own);
       rank.finish(comm, [&] { comm.all_reduce(x, x, {rank.stream, path}); });
@@ -138,12 +139,9 @@ struct Norm {
 Numbers normalised(const Numbers& values, const Numbers& weight) {
   Numbers result;
   for (auto row = values.begin(); row != values.end(); row += std::ssize(weight)) {
-    double squares = 0;
-    for (std::size_t i = 0; i < weight.size(); ++i)
-      squares += row[std::ptrdiff_t(i)] * row[std::ptrdiff_t(i)];
-    for (std::size_t i = 0; i < weight.size(); ++i)
-      result.push_back(row[std::ptrdiff_t(i)] * weight[i] /
-                       std::sqrt((squares / double(weight.size())) + 0.25));
+    const double squares = std::inner_product(row, row + std::ssize(weight), row, 0.0);
+    const double rms = std::sqrt((squares / static_cast<double>(weight.size())) + 0.25);
+    for (auto value = row; const double each : weight) result.push_back(*value++ * each / rms);
   }
   return result;
 }

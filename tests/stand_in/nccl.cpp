@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -43,7 +44,7 @@ struct Member {
 
 std::mutex mutex;
 std::map<UniqueId, Team> teams;
-std::deque<Member> members;
+std::list<Member> members;
 thread_local Member* grouped = nullptr;
 thread_local std::optional<Operations> group;
 thread_local std::vector<std::string> calls;

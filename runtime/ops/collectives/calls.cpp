@@ -179,10 +179,10 @@ void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, co
   });
 }
 
-void combine(Communicator& comm, Given given_outputs, Given given_ids, int experts, Given given_y,
+void combine(Communicator& comm, Given given_outputs, Given given_all_ids, int experts, Given given_y,
              Call call) {
-  const Operand outputs("outputs", given_outputs, comm.device()), ids("all_ids", given_ids, comm.device()),
-      y("y", given_y, comm.device());
+  const Operand outputs("outputs", given_outputs, comm.device()),
+      ids("all_ids", given_all_ids, comm.device()), y("y", given_y, comm.device());
   const std::int64_t world = comm.world(), tokens = y.extent(0), width = y.count_from(1), k = ids.extent(1);
   const std::int64_t per_rank = experts_per_rank(comm, experts);
   y.expect_summable();

@@ -30,7 +30,7 @@ void Communicator::connect(Runtime& runtime, const kiln_comm_options& options) {
 
 // Freeing waits for the device, so NCCL's kernels must end first. Those of the caller's own may never.
 void Communicator::let_go() {
-  if (heap_ && nccl_ && nccl_->has_left_work()) heap_->keep_for_good();
+  if (heap_ && nccl_ && nccl_->has_left_work()) heap_->abandon();
   nccl_.reset();
 }
 

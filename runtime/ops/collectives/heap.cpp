@@ -38,15 +38,9 @@ class Neighbours {
     return found != heaps_.end() ? found->second.lock() : nullptr;
   }
 
-  void keep_for_good(DeviceMemory heap) {
-    const std::scoped_lock lock(mutex_);
-    kept_.push_back(std::move(heap));
-  }
-
  private:
   Mutex mutex_;
   std::map<std::uint64_t, std::weak_ptr<char>> heaps_;
-  std::vector<DeviceMemory> kept_;
 };
 
 std::uint64_t random_token() {
@@ -93,13 +87,12 @@ Heap::Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device)
 
 // Both vendors leave it undefined to free what another process has mapped.
 Heap::~Heap() {
-  if (is_mapped_elsewhere_ && device_.facts().target.backend != Backend::kCpu)
-    Neighbours::get().keep_for_good(std::move(own_));
+  if (is_mapped_elsewhere_ && device_.facts().target.backend != Backend::kCpu) keep_for_good(std::move(own_));
 }
 
-void Heap::keep_for_good() {
-  Neighbours::get().keep_for_good(own_);
-  for (const DeviceMemory& heap : heaps_) Neighbours::get().keep_for_good(heap);
+void Heap::abandon() {
+  keep_for_good(own_);
+  for (const DeviceMemory& heap : heaps_) keep_for_good(heap);
 }
 
 void Heap::write(std::size_t offset, const void* from, std::size_t bytes) const {

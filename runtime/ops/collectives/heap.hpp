@@ -31,7 +31,7 @@ class Heap {
   void disconnect();
 
   // For a device that cannot be waited for: nothing will be unmapped or freed.
-  void keep_for_good();
+  void abandon();
 
   const kiln_tensor& tensor() const { return tensor_; }
   void* allocate(std::size_t bytes);
