@@ -75,6 +75,9 @@ class MapRecorder final : public Device {
   void release(void* /*memory*/) override {}
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, Stream /*stream*/) override {}
   void synchronize(Stream /*stream*/) override {}
+  bool is_idle(Stream) override { return true; }
+  void while_current(const std::function<void()>&) override {}
+  PeerMemory& peer_memory() override { return device_named("cpu").peer_memory(); }
   std::unique_ptr<Recording> record(std::function<void(Stream)> /*enqueue*/) override { return nullptr; }
 
   MappedTensor last;
