@@ -149,6 +149,7 @@ void OnRanks::SetUp() {
   // Streams that share one of a GPU's queues would wait for each other.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   ::setenv("GPU_MAX_HW_QUEUES", "16", 0);
+  ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   try {
     KILN_NEEDS_COMPILER_FOR(Device::find(GetParam().device).info().target);
   } catch (const Error& error) {
