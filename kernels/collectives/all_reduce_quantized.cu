@@ -2,6 +2,7 @@
 //
 // A slice's owner takes its results from their encoded form too, so all ranks get the same bits.
 #include "codecs.cuh"
+#include "kiln/block.cuh"
 #include "sums.cuh"
 
 constexpr int kGroupPieces = kGroupSize / Piece::kSize;
@@ -23,32 +24,29 @@ KILN_DEVICE void store_group(Stretch<T> y, int group, const Group& values) {
 template <class Slot>
 KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile groups) {
   const Tile pieces{groups.first * kGroupPieces, groups.count * kGroupPieces};
-#pragma unroll 1
-  for (int group = threadIdx.x; group < groups.count; group += THREADS) {
+  block_for_each<THREADS>(groups.count, [&](int group) {
     Group values;
     load_group(stretch_of(call.x, call.N, pieces), group, values);
     Slot(channel.outbox(), groups.count).write(group, values);
-  }
+  });
   if (!channel.exchange()) return false;
 
   const Slices slices(groups.count, channel.world());
-#pragma unroll 1
-  for (int i = threadIdx.x; i < slices.length_of(channel.rank()); i += THREADS) {
+  block_for_each<THREADS>(slices.length_of(channel.rank()), [&](int i) {
     const int group = slices.start_of(channel.rank()) + i;
     Group sums = {};
 #pragma unroll 1
     for (int rank = 0; rank < channel.world(); ++rank)
       Slot(channel.inbox(rank), groups.count).add_to(sums, group);
     Slot(channel.outbox(), groups.count).write(group, sums);
-  }
+  });
   if (!channel.exchange()) return false;
 
-#pragma unroll 1
-  for (int group = threadIdx.x; group < groups.count; group += THREADS) {
+  block_for_each<THREADS>(groups.count, [&](int group) {
     Group sums = {};
     Slot(channel.inbox(slices.owner_of(group)), groups.count).add_to(sums, group);
     store_group(stretch_of(call.y, call.N, pieces), group, sums);
-  }
+  });
   return true;
 }
 
