@@ -174,6 +174,20 @@ TEST_F(CliTuning, ChecksAFinalistOnEveryKindOfCallThatItsRowWouldServe) {
   EXPECT_THAT(fate_of(result, 6), mentions("faulted"));
 }
 
+// Each of these stalls in one run of three, for ten times as long as the default takes.
+TEST_F(CliTuning, JudgesNoCandidateByOneStalledRun) {
+  offer_flaws("0, 30, 31, 32");
+  const json trials = report(tuning())["results"].at(0)["trials"];
+  const double default_us = trials.at(0).at("us");
+  int stalling = 0;
+  for (const json& trial : trials) {
+    if (trial["params"].value("FLAW", 0) < 30) continue;
+    EXPECT_LT(trial.at("us").get<double>(), 3 * default_us) << trial;
+    ++stalling;
+  }
+  EXPECT_EQ(stalling, 3);
+}
+
 TEST_F(CliTuning, TakesAnOutputsTypicalSizeFromAllOfIt) {
   offer_flaws("0, 1, 2");
   folder.write("plus.json", replaced(contents_of(folder / "plus.json"), "N < 1000", "N >= 524287"));

@@ -159,7 +159,8 @@ Judge::Verdict Judge::judge(const Overrides& choice, double best_us, bool is_fin
   }
   const std::vector<Timer> timers = timers_for(choice);
   std::vector<double> times{mean_us(timers)};
-  const bool contends = best_us == 0 || times.front() < kClearlySlower * best_us;
+  // On the CPU, one slow replay may only have been pre-empted.
+  const bool contends = is_cpu(device_) || best_us == 0 || times.front() < kClearlySlower * best_us;
   while (contends && times.size() < kReplays) times.push_back(mean_us(timers));
   return {{choice, Trial::Outcome::kTimed, median(times)}};
 } catch (const Error& error) {
