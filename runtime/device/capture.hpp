@@ -4,12 +4,14 @@
 #include <memory>
 #include <type_traits>
 
+#include "runtime/base/mutex.hpp"
 #include "runtime/device/device.hpp"
 
 namespace kiln::core {
 
 // Both vendors use these values.
 constexpr int kCaptureGlobal = 0;
+constexpr int kCaptureThreadLocal = 1;
 constexpr int kCaptureRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 
@@ -48,10 +50,7 @@ class GraphRecording final : public Recording {
   // The untimed run keeps the GPU busy while the timed one is submitted, so the events bracket no idle time.
   double replay() override {
     const Scope scope(gpu_);
-    driver_.check(driver_.launch_graph(graph_.get(), stream_.get()), "launch a graph");
-    driver_.check(driver_.record_event(start_.get(), stream_.get()), "record an event");
-    driver_.check(driver_.launch_graph(graph_.get(), stream_.get()), "launch a graph");
-    driver_.check(driver_.record_event(stop_.get(), stream_.get()), "record an event");
+    submit();
     driver_.check(driver_.synchronize(stream_.get()), "run a graph");
     float milliseconds = 0;
     driver_.check(driver_.elapsed_milliseconds(&milliseconds, start_.get(), stop_.get()), "time a graph");
@@ -69,13 +68,25 @@ class GraphRecording final : public Recording {
     return {handle, destroy};
   }
 
+  // One thread at a time. New streams that start at once may be given the same hardware queue, where graphs
+  // that wait for each other never end.
+  void submit() const {
+    static SlowMutex mutex;
+    const std::scoped_lock lock(mutex);
+    for (const Owned* event : {&start_, &stop_}) {
+      driver_.check(driver_.launch_graph(graph_.get(), stream_.get()), "launch a graph");
+      driver_.check(driver_.record_event(event->get(), stream_.get()), "record an event");
+    }
+  }
+
   Owned make_event() const {
     return create(driver_.destroy_event, "create an event",
                   [&](auto* made) { return driver_.create_event(made, 0); });
   }
 
   Owned capture(const std::function<void(Stream)>& enqueue) const {
-    driver_.check(driver_.begin_capture(stream_.get(), kCaptureGlobal), "begin a capture");
+    // A global capture would forbid other threads to finish theirs.
+    driver_.check(driver_.begin_capture(stream_.get(), kCaptureThreadLocal), "begin a capture");
     try {
       enqueue(stream_.get());
     } catch (...) {

@@ -60,6 +60,15 @@ Device device_of(const World& world, int rank) {
   }
 }
 
+// A stream gets its hardware queue with its first work, and two that start at once may get the same one.
+void claim_queues_in_turn(const Rank& rank) {
+  const Array x = rank.input(f32, {1}, {1, 1}), weight = rank.input(f32, {1});
+  for (int turn = 0; turn < rank.world; ++turn) {
+    if (turn == rank.index) rank.runtime.op("rmsnorm")({x, weight, x}, rank.stream);
+    rank.meet();
+  }
+}
+
 }  // namespace
 
 void PrintTo(const World& world, std::ostream* out) {
@@ -163,6 +172,7 @@ void OnRanks::be_rank(const Ranks& ranks, const std::function<void(const Rank&)>
   if (is_cpu()) return body(rank);
   with_driver(rank.device, [&](const auto&, Stream stream) {
     rank.stream = stream;
+    if (!GetParam().has_processes) claim_queues_in_turn(rank);
     body(rank);
   });
 }

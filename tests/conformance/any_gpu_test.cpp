@@ -1,4 +1,6 @@
 // What every GPU's back end must do alike: streams, graphs and the driver's limits.
+#include <future>
+
 #include "tests/support/on_device.hpp"
 #include "tests/support/with_driver.hpp"
 
@@ -45,6 +47,20 @@ TEST_P(GpuConformance, CapturesAColdCallInEveryModeAndReplaysItAfterTheRuntimeIs
     }
   });
   EXPECT_THAT(y.download<int>(), ElementsAre(0x333));
+}
+
+TEST_P(GpuConformance, RecordsAGraphWhileAnotherThreadDoes) {
+  const Op plus_one = module(kCounter, kOneThread, R"(extern "C" __global__ void test(int* y) { *y += 1; })");
+  const Buffer y = upload(i32, std::vector<int>(1));
+  const auto enqueue = [&](Stream stream) { plus_one({y}, stream); };
+  core::Device& gpu = core::device_with_id(device);
+  std::unique_ptr<core::Recording> others;
+  const auto own = gpu.record([&](Stream stream) {
+    others = std::async(std::launch::async, [&] { return gpu.record(enqueue); }).get();
+    enqueue(stream);
+  });
+  own->replay(), others->replay();
+  EXPECT_THAT(y.download<int>(), ElementsAre(4));
 }
 
 // Nothing is ever tuned unasked, so the first call of a shape that no row covers is one launch like any

@@ -18,14 +18,14 @@ namespace {
 using Graph = std::vector<Work>;
 using Event = std::optional<std::chrono::steady_clock::time_point>;
 
-constexpr int kRelaxed = 2;
+constexpr int kGlobal = 0, kRelaxed = 2;
 constexpr Result kNotReady = 600;
 
 struct Machine {
   std::mutex mutex;
   std::list<Stream> streams;
   std::set<std::pair<int, int>> peers;
-  std::atomic<int> strict_captures = 0;
+  std::atomic<int> global_captures = 0;
   std::atomic<int> refusals = number_in("STAND_IN_REFUSALS", 0);
 };
 
@@ -34,9 +34,18 @@ Machine& machine() {
   return *instance;
 }
 
-thread_local int threads_capture_mode = 0;
+thread_local int threads_capture_mode = kGlobal;
+thread_local int threads_strict_captures = 0;
 
-bool may_allocate() { return machine().strict_captures == 0 || threads_capture_mode == kRelaxed; }
+bool may_allocate() {
+  if (threads_capture_mode == kRelaxed) return true;
+  return threads_strict_captures == 0 && (threads_capture_mode != kGlobal || machine().global_captures == 0);
+}
+
+void count_capture(int mode, int change) {
+  if (mode == kGlobal) machine().global_captures += change;
+  if (mode != kRelaxed) threads_strict_captures += change;
+}
 
 void drain(Stream& stream) {
   for (const Work& work : std::exchange(stream.pending, {})) work();
@@ -49,7 +58,7 @@ Result begin_capture(void* handle, int mode) {
   if (stream.captured) return kBarredInCapture;
   stream.captured.emplace();
   stream.capture_mode = mode;
-  machine().strict_captures += mode != kRelaxed ? 1 : 0;
+  count_capture(mode, 1);
   return kOk;
 }
 
@@ -57,7 +66,7 @@ Result end_capture(void* handle, void** graph) {
   Stream& stream = created(handle);
   const std::optional<Graph> captured = std::exchange(stream.captured, std::nullopt);
   if (!captured) return kInvalidValue;
-  machine().strict_captures -= stream.capture_mode != kRelaxed ? 1 : 0;
+  count_capture(stream.capture_mode, -1);
   return give(graph, new Graph(*captured));
 }
 
@@ -95,7 +104,7 @@ std::string_view accept_image(const void* image) {
   return {static_cast<const char*>(image), header.e_shoff + (header.e_shnum * sizeof(Elf64_Shdr))};
 }
 
-bool is_any_capture_under_way() { return machine().strict_captures > 0; }
+bool is_any_capture_under_way() { return machine().global_captures + threads_strict_captures > 0; }
 
 Stream* new_stream(int ordinal, void* context) {
   const std::scoped_lock lock(machine().mutex);
@@ -150,8 +159,10 @@ GraphCalls graph_calls() {
       .exchange_capture_mode = [](int* mode) { return std::swap(*mode, threads_capture_mode), kOk; },
       .begin_capture = begin_capture,
       .end_capture = end_capture,
-      .instantiate = [](void** ready, void* graph,
-                        unsigned long long) { return give(ready, new Graph(*static_cast<Graph*>(graph))); },
+      .instantiate =
+          [](void** ready, void* graph, unsigned long long) {
+            return may_allocate() ? give(ready, new Graph(*static_cast<Graph*>(graph))) : kBarredInCapture;
+          },
       .launch_graph =
           [](void* graph, void* stream) {
             for (const Work& work : *static_cast<Graph*>(graph)) submit(created(stream), work);
