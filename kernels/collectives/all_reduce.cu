@@ -8,10 +8,7 @@ KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
   Crew::whole_block().copy(tile.count, stretch_of(call.x, call.N, tile), channel.outbox());
   if (!channel.exchange()) return false;
   if (!call.two_shot) {
-    const Stretch<T> y = stretch_of(call.y, call.N, tile);
-    Crew::whole_block().move<1>(
-        tile.count, [&](int i) { return sum_of(channel, i); },
-        [&](int i, const Piece& sum) { y.store(i, sum); });
+    add_up(channel, 0, tile.count, stretch_of(call.y, call.N, tile));
     return true;
   }
   const Slices slices(tile.count, channel.world());

@@ -9,16 +9,20 @@ constexpr int kGroupPieces = kGroupSize / Piece::kSize;
 
 KILN_DEVICE void load_group(Stretch<const T> x, int group, Group& values) {
   Piece pieces[kGroupPieces];
+  x.for_pieces((group + 1) * kGroupPieces, [&](auto source) {
 #pragma unroll
-  for (int p = 0; p < kGroupPieces; ++p) pieces[p] = x.load(group * kGroupPieces + p);
+    for (int p = 0; p < kGroupPieces; ++p) pieces[p] = source.load(group * kGroupPieces + p);
+  });
 #pragma unroll
   for (int i = 0; i < kGroupSize; ++i) values[i] = pieces[i / Piece::kSize][i % Piece::kSize];
 }
 
 KILN_DEVICE void store_group(Stretch<T> y, int group, const Group& values) {
+  y.for_pieces((group + 1) * kGroupPieces, [&](auto target) {
 #pragma unroll
-  for (int p = 0; p < kGroupPieces; ++p)
-    y.store(group * kGroupPieces + p, Piece::of([&](int i) { return values[p * Piece::kSize + i]; }));
+    for (int p = 0; p < kGroupPieces; ++p)
+      target.store(group * kGroupPieces + p, Piece::of([&](int i) { return values[p * Piece::kSize + i]; }));
+  });
 }
 
 template <class Slot>

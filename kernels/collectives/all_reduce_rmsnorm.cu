@@ -1,147 +1,151 @@
 // all_reduce and then rmsnorm, with the sum kept in registers between them.
 //
-// A tile is whole rows. Once it has been traded, the block takes it a batch at a time, in two halves of up to
-// 16 KiB: two rows, or one that is wider. A thread has the same columns in every batch, and fetches its
-// weights and each batch's residual ahead of time.
+// A tile is whole rows, of up to 32 KiB. Once it has been traded, the block takes it a row at a time, and a
+// thread has the same columns of pieces in every row. With few rows, one multiprocessor's instructions set
+// the time: so the host divides up the rows, and aligned ones of up to 16 KiB have code of their own.
 #include "../norm/factors.cuh"
 #include "kiln/block.cuh"
 #include "sums.cuh"
 
-constexpr int kInAHalf = 1024 / THREADS;  // of a thread's pieces
-using Held = Piece[2][kInAHalf];
+constexpr int kMostHeld = 32768 / sizeof(Piece) / THREADS;
 
-// A number for each half, in one word, so that a single reduction serves both.
-struct Halves {
-  float of[2];
-};
+// In pieces.
+KILN_DEVICE int length_of_a_row(const Call& call) { return static_cast<u32>(call.N) / Piece::kSize; }
 
-template <class Op>
-KILN_DEVICE Halves reduce_rows(Halves own, bool is_one_row, Op op) {
-  const auto both = [op](u64 first, u64 second) {
-    const Halves a = bit_cast<Halves>(first), b = bit_cast<Halves>(second);
-    return bit_cast<u64>(Halves{op(a.of[0], b.of[0]), op(a.of[1], b.of[1])});
-  };
-  const Halves all = bit_cast<Halves>(block_reduce<THREADS>(bit_cast<u64>(own), both, u64{0}));
-  const float whole = op(all.of[0], all.of[1]);
-  return is_one_row ? Halves{whole, whole} : all;
-}
-
+// Of a tile that has been traded.
+template <int HELD, bool IS_ALIGNED>
 class Normaliser {
  public:
-  KILN_DEVICE Normaliser(const Call& call, Tile rows)
-      : call_(call), rows_(rows), length_(call.N / Piece::kSize), is_wide_(length_ > kInAHalf * THREADS) {
-    const Stretch<const T> weight{call.weight, static_cast<int>(call.N)};
-    for_each_held(0, [&](int half, int p, int) { weights_[half][p] = weight.load(column_of(half, p)); });
-    fetch_residuals(0);
-  }
+  KILN_DEVICE Normaliser(const Call& call, const Channel& channel, Tile rows, Slices slices)
+      : call_(call), channel_(channel), rows_(rows), slices_(slices) {}
 
-  // `sum_at(i)` is the sum over the ranks of the tile's i-th piece.
-  template <class SumAt>
-  KILN_DEVICE void run(SumAt sum_at) {
-    const int step = is_wide_ ? 1 : 2;
+  KILN_DEVICE void run() {
+    if (kFetchesAhead) fetch_row(0);
 #pragma unroll 1
-    for (int row = 0; row < rows_.count; row += step) {
-      Held values = {};
-      for_each_held(row, [&](int half, int p, int i) { values[half][p] = sum_at(i); });
-      if (call_.residual != nullptr) add_residuals(row, values);
-      fetch_residuals(row + step);
-      const Halves factors = factors_for(row, values);
-      for_each_held(row, [&](int half, int p, int i) {
-        const auto output = [&](int k) {
-          return values[half][p][k] * weights_[half][p][k] * factors.of[half];
-        };
-        tile_in(call_.y).store(i, Vector<O, Piece::kSize>::of(output));
-      });
-    }
+    for (int row = 0; row < rows_.count; ++row) normalise(row);
   }
 
  private:
+  using Held = Piece[HELD];
+  // The next row, while the block reduces. Wider ones leave no registers for that.
+  static constexpr bool kFetchesAhead = HELD < kMostHeld;
+
   template <class Element>
-  KILN_DEVICE Stretch<Element> tile_in(Element* tensor) const {
-    return {tensor + rows_.first * call_.N, rows_.count * static_cast<int>(call_.N)};
+  KILN_DEVICE Stretch<Element, IS_ALIGNED> row_of(Element* tensor, i64 row) const {
+    return {tensor + row * call_.N, static_cast<int>(call_.N)};
   }
 
-  KILN_DEVICE int row_of(int first, int half) const { return is_wide_ ? first : first + half; }
-  KILN_DEVICE int column_of(int half, int p) const {
-    return ((is_wide_ ? half * kInAHalf : 0) + p) * THREADS + threadIdx.x;
-  }
+  static KILN_DEVICE int column_of(int p) { return p * THREADS + static_cast<int>(threadIdx.x); }
 
-  // Calls `visit(half, p, i)` for this thread's pieces of the batch from that row on; i counts in the tile.
-  template <class Visit>
-  KILN_DEVICE void for_each_held(int first, Visit visit) const {
+  // This thread's columns, from the `first` that it holds on. Past the row's end are zeros.
+  template <class Value, int COUNT, class Load>
+  KILN_DEVICE void fetch(Value (&values)[COUNT], Load load, int first = 0) const {
 #pragma unroll
-    for (int held = 0; held < 2 * kInAHalf; ++held) {
-      const int half = held / kInAHalf, p = held % kInAHalf;
-      if (row_of(first, half) < rows_.count && column_of(half, p) < length_)
-        visit(half, p, row_of(first, half) * length_ + column_of(half, p));
-    }
+    for (int p = 0; p < COUNT; ++p)
+      values[p] = column_of(first + p) < length_ ? load(column_of(first + p)) : Value{};
   }
 
-  KILN_DEVICE void fetch_residuals(int row) {
-    if (call_.residual == nullptr) return;
-    for_each_held(row,
-                  [&](int half, int p, int i) { residuals_[half][p] = tile_in(call_.residual).load(i); });
+  template <class Element, class Values>
+  KILN_DEVICE void store(Element* tensor, int row, int p, const Values& values) const {
+    if (column_of(p) < length_) row_of(tensor, rows_.first + row).store(column_of(p), values);
+  }
+
+  KILN_DEVICE void fetch_row(int row) {
+    scale_ = call_.scale[rows_.first + row];
+    fetch(weights_, [&](int column) { return row_of(call_.weight, 0).load(column); });
+    if (call_.residual != nullptr)
+      fetch(residuals_, [&](int column) { return row_of(call_.residual, rows_.first + row).load(column); });
+    if (!call_.two_shot) return;
+    fetch(sums_, [&](int column) {
+      const int piece = row * length_ + column;
+      return channel_.inbox(slices_.owner_of(piece)).load(piece);
+    });
+  }
+
+  KILN_DEVICE void make_sums(int row) {
+    with_terms_for(channel_.world(), [&]<class Sized>() {
+      constexpr int kAtOnce = Sized::kAtOnce < HELD ? Sized::kAtOnce : HELD;
+#pragma unroll
+      for (int first = 0; first < HELD; first += kAtOnce) {
+        // Without this branch the compiler puts off all the sums until all the loads, and spills.
+        if (column_of(first) >= length_) break;
+        Sized terms[kAtOnce];
+        fetch(terms, [&](int column) { return Sized::of(channel_, row * length_ + column); }, first);
+#pragma unroll
+        for (int p = 0; p < kAtOnce; ++p) sums_[first + p] = terms[p].sum();
+      }
+    });
   }
 
   // The sum is rounded before and after, as it would be by kernels of their own.
-  KILN_DEVICE void add_residuals(int row, Held& values) const {
-    for_each_held(row, [&](int half, int p, int i) {
-      values[half][p] = Piece::of([&](int k) { return values[half][p][k] + residuals_[half][p][k]; });
-      tile_in(call_.residual).store(i, values[half][p]);
-    });
+  KILN_DEVICE void add_residuals(int row) {
+#pragma unroll
+    for (int p = 0; p < HELD; ++p) {
+      sums_[p] = Piece::of([&](int i) { return sums_[p][i] + residuals_[p][i]; });
+      store(call_.residual, row, p, sums_[p]);
+    }
   }
 
-  KILN_DEVICE Halves factors_for(int first, const Held& values) const {
-    const bool fits_scale = sizeof(O) == 1 && call_.fit_scales;
-    Halves squares = {}, largest = {}, factors;
-    for_each_held(first, [&](int half, int p, int) {
+  KILN_DEVICE void normalise(int row) {
+    if (!call_.two_shot) make_sums(row);
+    if (!kFetchesAhead) fetch_row(row);
+    if (call_.residual != nullptr) add_residuals(row);
+    float products[HELD][Piece::kSize];
+    float squares = 0.0f, largest = 0.0f;
 #pragma unroll
-      for (int k = 0; k < Piece::kSize; ++k) {
-        const float value = values[half][p][k];
-        squares.of[half] = fmaf(value, value, squares.of[half]);
-        largest.of[half] = fmaxf(largest.of[half], fabsf(value * weights_[half][p][k]));
-      }
-    });
-    squares = reduce_rows(squares, is_wide_, Sum{});
-    if (fits_scale) largest = reduce_rows(largest, is_wide_, Max{});
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const bool exists = row_of(first, half) < rows_.count;
-      const i64 row = rows_.first + (exists ? row_of(first, half) : first);
-      const float inverse_rms = inverse_rms_of(squares.of[half], call_.N, call_.epsilon);
-      const float scale = fits_scale ? scale_that_fits<O>(largest.of[half] * inverse_rms) : call_.scale[row];
-      if (call_.scales != nullptr && exists && threadIdx.x == 0) call_.scales[row] = scale;
-      factors.of[half] = inverse_rms / scale;
+    for (int held = 0; held < HELD * Piece::kSize; ++held) {
+      const int p = held / Piece::kSize, i = held % Piece::kSize;
+      squares = fmaf(sums_[p][i], sums_[p][i], squares);
+      products[p][i] = sums_[p][i] * weights_[p][i];
+      largest = fmaxf(largest, fabsf(products[p][i]));
     }
-    return factors;
+    const float scale = scale_;
+    if (kFetchesAhead && row + 1 < rows_.count) fetch_row(row + 1);
+    const float factor = factor_for(rows_.first + row, squares, largest, scale);
+#pragma unroll
+    for (int p = 0; p < HELD; ++p)
+      store(call_.y, row, p, Vector<O, Piece::kSize>::of([&](int i) { return products[p][i] * factor; }));
+  }
+
+  KILN_DEVICE float factor_for(i64 row, float squares, float largest, float scale) const {
+    const float mean_square = block_sum<THREADS>(__fdividef(squares, length_ * Piece::kSize));
+    const float inverse_rms = inverse_rms_of(mean_square, call_.epsilon);
+    if (sizeof(O) == 1 && call_.fit_scales)
+      scale = scale_that_fits<O>(block_reduce<THREADS>(largest, Max{}, 0.0f) * inverse_rms);
+    if (call_.scales != nullptr && threadIdx.x == 0) call_.scales[row] = scale;
+    return __fdividef(inverse_rms, scale);
   }
 
   const Call& call_;
+  const Channel& channel_;
   Tile rows_;
-  int length_;  // of a row, in pieces
-  bool is_wide_;
-  Held weights_ = {};
-  Held residuals_ = {};
+  Slices slices_;
+  int length_ = length_of_a_row(call_);
+  Held weights_ = {}, residuals_ = {}, sums_ = {};
+  float scale_ = 1.0f;
 };
 
 KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile rows) {
-  const int length = call.N / Piece::kSize;
+  const int length = length_of_a_row(call);
   const Tile pieces{rows.first * length, rows.count * length};
   Crew::whole_block().copy(pieces.count, stretch_of(call.x, call.M * call.N, pieces), channel.outbox());
-  Normaliser normaliser(call, rows);
-  const Slices slices(pieces.count, channel.world());
-  if (!channel.exchange() || (call.two_shot && !exchange_sums(channel, slices))) return false;
-  if (call.two_shot)
-    normaliser.run([&](int i) { return channel.inbox(slices.owner_of(i)).load(i); });
+  if (!channel.exchange()) return false;
+  const Slices slices = call.two_shot ? Slices(pieces.count, channel.world()) : Slices(1, 1);
+  if (call.two_shot && !exchange_sums(channel, slices)) return false;
+  const bool is_aligned = Piece::can_load(call.weight) && Piece::can_load(call.residual) &&
+                          Vector<O, Piece::kSize>::can_load(call.y);
+  if (is_aligned && length <= kMostHeld / 2 * THREADS)
+    Normaliser<kMostHeld / 2, true>(call, channel, rows, slices).run();
   else
-    normaliser.run([&](int i) { return sum_of(channel, i); });
+    Normaliser<kMostHeld, false>(call, channel, rows, slices).run();
   return true;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) all_reduce_rmsnorm(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    all_reduce_rmsnorm(const Call call, i64 rows_in_a_slot, i64 rows_of_a_block) {
   await_previous_kernel_and_hold_next();
   Channel channel(call, Collective::kRmsnorm, call.M, call.N, call.two_shot);
-  for (const Tile rows : Tiles{call.M, call.slot_bytes / static_cast<int>(call.N * sizeof(T))}) {
+  for (const Tile rows : Tiles{call.M, static_cast<int>(rows_in_a_slot), rows_of_a_block}) {
     if (!reduce(call, channel, rows)) return spoil(call.y, call.M * call.N);
   }
 }

@@ -18,7 +18,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call c
   const Crew crew = Crew::for_each_of(channel.world());
   const int part = (channel.capacity() - kCountPieces) / channel.world();
   const i64 block_start = crew.peer * call.C * call.ROW;
-  const auto tile_for = [&](int rows, int round) { return tile_of(pieces_in(rows * call.ROW), part, round); };
+  const auto tile_for = [&](int rows, int round) {
+    const i64 total = pieces_in(rows * call.ROW);
+    return tile_of(total, share_of(total), part, round);
+  };
 
   const int sent = call.send_counts[crew.peer];
   const bool is_bad = sent < 0 || sent > call.C;

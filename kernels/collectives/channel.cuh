@@ -30,9 +30,14 @@ KILN_DEVICE u32 digest_of(Numbers... numbers) {
 
 // Part of a slot.
 struct Box {
-  KILN_DEVICE Piece load(int piece) const { return Piece::load(as<T>() + piece * Piece::kSize); }
+  KILN_DEVICE Piece load(int piece) const { return Piece::load(as<T>() + i64{piece} * Piece::kSize); }
   KILN_DEVICE void store(int piece, const Piece& values) const { as<Piece>()[piece] = values; }
   KILN_DEVICE Box from(int piece) const { return {bytes + piece * sizeof(Piece)}; }
+
+  template <class Use>
+  KILN_DEVICE void for_pieces(int, Use use) const {
+    use(*this);
+  }
 
   template <class Value>
   KILN_DEVICE Value* as() const {

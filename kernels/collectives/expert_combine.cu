@@ -26,11 +26,14 @@ KILN_DEVICE bool combine(const Call& call, Channel& channel, Tile tile, int leng
       [&](int i) { return (routes[crew.peer][tokens.token_of(i)] >> channel.rank() & 1) != 0; });
   if (!channel.exchange()) return false;
 
+  using Rows = Terms<Heap::kMostRanks>;
   const int rank = channel.rank();
   Crew::whole_block().move<1>(
       tile.count,
-      [&](int i) { return sum_of(channel, rank * tile.count + i, routes[rank][tokens.token_of(i)]); },
-      [&](int i, const Piece& sum) { row_of(call.y, tokens.first_token, i).store(tokens.piece_of(i), sum); });
+      [&](int i) { return Rows::of(channel, rank * tile.count + i, routes[rank][tokens.token_of(i)]); },
+      [&](int i, const Rows& rows) {
+        row_of(call.y, tokens.first_token, i).store(tokens.piece_of(i), rows.sum());
+      });
   return true;
 }
 

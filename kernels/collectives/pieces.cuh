@@ -16,9 +16,10 @@ struct Tile {
   int count;
 };
 
+KILN_DEVICE i64 share_of(i64 total) { return cdiv<i64>(total, gridDim.x); }
+
 // This block's share of `total` things, `most` at a time. Past the share's end they are empty.
-KILN_DEVICE Tile tile_of(i64 total, int most, int round) {
-  const i64 share = cdiv<i64>(total, gridDim.x);
+KILN_DEVICE Tile tile_of(i64 total, i64 share, int most, int round) {
   const i64 first = share * blockIdx.x + i64{most} * round;
   const i64 end = min(total, share * (blockIdx.x + 1));
   return {first, static_cast<int>(clamp<i64>(end - first, 0, most))};
@@ -30,24 +31,39 @@ struct Tiles {
   KILN_DEVICE Tiles begin() const { return *this; }
   KILN_DEVICE Tiles end() const { return *this; }
   KILN_DEVICE bool operator!=(const Tiles&) const { return !is_done(); }
-  KILN_DEVICE Tile operator*() const { return tile_of(total, most, round); }
+  KILN_DEVICE Tile operator*() const { return tile_of(total, share, most, round); }
   KILN_DEVICE void operator++() { ++round; }
 
   i64 total;
   int most;
+  i64 share = share_of(total);
   int round = 0;
 };
 
-// Some elements at any alignment, by pieces. Beyond their end are zeros that cannot be written.
-template <class Element>
+// Some elements at any alignment, by pieces. Beyond their end are zeros that cannot be written. If the pieces
+// are known to be whole and aligned, no access tests for that: the tests would keep loads from overlapping.
+template <class Element, bool IS_WHOLE = false>
 struct Stretch {
   KILN_DEVICE Piece load(int piece) const {
+    if constexpr (IS_WHOLE) return Piece::load(data + i64{piece} * Piece::kSize);
     return Piece::load_within(data, piece * Piece::kSize, size, T{});
   }
 
   template <class Values>
   KILN_DEVICE void store(int piece, const Values& values) const {
-    values.store_within(data, piece * Piece::kSize, size);
+    if constexpr (IS_WHOLE)
+      reinterpret_cast<Values*>(data)[piece] = values;
+    else
+      values.store_within(data, piece * Piece::kSize, size);
+  }
+
+  // Calls `use` with the quickest Stretch that serves for so many pieces.
+  template <class Use>
+  KILN_DEVICE void for_pieces(int count, Use use) const {
+    if (Piece::can_load(data) && count * Piece::kSize <= size)
+      use(Stretch<Element, true>{data, size});
+    else
+      use(*this);
   }
 
   Element* data;
@@ -76,7 +92,7 @@ struct Crew {
   KILN_DEVICE void move(int count, Load load, Store store, Wanted wanted) const {
 #pragma unroll 1
     for (int first = member < size ? member : count; first < count; first += IN_FLIGHT * size) {
-      Piece held[IN_FLIGHT] = {};
+      decltype(load(0)) held[IN_FLIGHT] = {};
       bool moves[IN_FLIGHT];
 #pragma unroll
       for (int k = 0; k < IN_FLIGHT; ++k) {
@@ -97,7 +113,13 @@ struct Crew {
 
   template <class From, class To>
   KILN_DEVICE void copy(int count, From from, To to) const {
-    move(count, [=](int i) { return from.load(i); }, [=](int i, const Piece& piece) { to.store(i, piece); });
+    from.for_pieces(count, [&](auto source) {
+      to.for_pieces(count, [&](auto target) {
+        move(
+            count, [=](int i) { return source.load(i); },
+            [=](int i, const Piece& piece) { target.store(i, piece); });
+      });
+    });
   }
 
   int peer;

@@ -6,10 +6,7 @@ KILN_DEVICE bool reduce(const Call& call, Channel& channel, Tile tile) {
   crew.copy(tile.count, stretch_of(call.x + crew.peer * call.N, call.N, tile),
             channel.outbox().from(crew.peer * tile.count));
   if (!channel.exchange()) return false;
-  const Stretch<T> y = stretch_of(call.y, call.N, tile);
-  Crew::whole_block().move<1>(
-      tile.count, [&](int i) { return sum_of(channel, channel.rank() * tile.count + i); },
-      [&](int i, const Piece& sum) { y.store(i, sum); });
+  add_up(channel, channel.rank() * tile.count, tile.count, stretch_of(call.y, call.N, tile));
   return true;
 }
 

@@ -117,9 +117,15 @@ class Heap {
 
   template <class Condition>
   KILN_DEVICE bool spin(int peer, Condition has_come) const {
-    for (u64 start = 0;; system::pause()) {
+    constexpr int kQuickLooks = 64;  // between readings of the clock, which are slow
+    for (u64 start = 0;;) {
       const bool failed = has_failed();
       if (has_come() || failed) return !failed;
+#pragma unroll 1
+      for (int look = 0; look < kQuickLooks; ++look) {
+        system::pause();
+        if (has_come()) return true;
+      }
       const u64 now = system::ticks();
       if (start == 0) start = now;
       if (now - start > head_.patience) return fail(Fault::kTimedOut, peer), false;

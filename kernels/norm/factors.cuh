@@ -1,8 +1,8 @@
 // What RMSNorm multiplies and divides a row by. The floors keep a row of zeros finite.
 #pragma once
 
-KILN_DEVICE float inverse_rms_of(float squares, float count, float epsilon) {
-  return rsqrtf(fmaxf(squares / count + epsilon, 0x1p-126f));
+KILN_DEVICE float inverse_rms_of(float mean_square, float epsilon) {
+  return rsqrtf(fmaxf(mean_square + epsilon, 0x1p-126f));
 }
 
 // Maps a row's largest size to that of an 8-bit type.
