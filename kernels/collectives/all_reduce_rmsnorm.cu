@@ -113,7 +113,7 @@ class Normaliser {
     if (sizeof(O) == 1 && call_.fit_scales)
       scale = scale_that_fits<O>(block_reduce<THREADS>(largest, Max{}, 0.0f) * inverse_rms);
     if (call_.scales != nullptr && threadIdx.x == 0) call_.scales[row] = scale;
-    return __fdividef(inverse_rms, scale);
+    return inverse_rms / scale;
   }
 
   const Call& call_;
