@@ -80,6 +80,13 @@ foreach(headers KILN_CUDA_INCLUDE KILN_HIP_INCLUDE KILN_COMGR_INCLUDE)
   endif()
 endforeach()
 
+# Real schedulers, on loopback.
+foreach(scheduler kubernetes slurm)
+  add_test(NAME cluster.${scheduler} COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/cluster/${scheduler}_test.py" -v)
+  set_tests_properties(cluster.${scheduler} PROPERTIES LABELS cluster TIMEOUT 600 SKIP_RETURN_CODE 77
+                                                       ENVIRONMENT "KILN_BUILD=${PROJECT_BINARY_DIR}")
+endforeach()
+
 # Real processes, with I/O errors injected.
 kiln_sources(sources faults)
 list(FILTER sources INCLUDE REGEX "_test.cpp$")

@@ -1,12 +1,13 @@
 find_package(CLI11 REQUIRED)
+find_library(KILN_YAML libyaml-cpp.a REQUIRED)
 
-kiln_sources(sources common measure report tune)
+kiln_sources(sources cluster common measure report tune)
 add_library(kiln_tools STATIC ${sources})
-target_link_libraries(kiln_tools PUBLIC kiln_core)
+target_link_libraries(kiln_tools PUBLIC kiln_core PRIVATE ${KILN_YAML})
 kiln_precompile(kiln_tools)
 kiln_embed(kiln_tools embedded_probes "${CMAKE_CURRENT_SOURCE_DIR}/probes" *.json *.cu)
 
-kiln_sources(sources cli cli/cache)
+kiln_sources(sources cli cli/cache cli/cluster)
 add_executable(kiln_cli ${sources})
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")

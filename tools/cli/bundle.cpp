@@ -1,11 +1,8 @@
 // kiln bundle check BUNDLE --trace F --arch A, kiln bundle merge BUNDLE... -o BUNDLE
-#include <deque>
-
-#include "cache/bundle_writer.hpp"
-#include "runtime/base/units.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
+#include "tools/common/merge_bundles.hpp"
 
 namespace kiln::core {
 namespace {
@@ -66,33 +63,14 @@ int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
 }
 
 int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
-  std::deque<Bundle> bundles;
-  BundleWriter merged;
-  std::vector<TunedRow> rows;
-  std::map<std::string, std::size_t> first_on_subject;
-  for (const std::string& path : invocation.inputs) {
-    const Bundle& bundle = bundles.emplace_back(path);
-    merged.add(bundle);
-    for (TunedRow& row : parse_whole_tuned_table(bundle.tuned_rows(), path)) {
-      const auto [first, is_new] = first_on_subject.emplace(row.subject(), rows.size());
-      if (is_new) {
-        rows.push_back(std::move(row));
-      } else if (rows[first->second].choice != row.choice) {
-        fmt::print(stderr, "kiln: the tuned rows {} and {} disagree; the first is kept\n",
-                   rows[first->second].place, row.place);
-      }
-    }
-  }
-  rows = canonical_rows(std::move(rows));
-  const std::uint64_t bytes = merged.write(invocation.output, rows.empty() ? "" : format_tuned_table(rows));
+  const MergedBundle merged = merge_bundles(invocation.inputs, invocation.output);
   if (invocation.json) {
     print_json({{"path", invocation.output},
-                {"entries", merged.size()},
-                {"tuned_rows", rows.size()},
-                {"bytes", bytes}});
+                {"entries", merged.entries},
+                {"tuned_rows", merged.tuned_rows},
+                {"bytes", merged.bytes}});
   } else {
-    fmt::print("Wrote {}: {} kernels, {} tuned rows, {}\n", invocation.output, merged.size(), rows.size(),
-               describe_size(bytes));
+    fmt::print("Wrote {}: {}\n", invocation.output, merged.describe());
   }
   return 0;
 }

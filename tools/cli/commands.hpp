@@ -4,16 +4,10 @@
 #include <vector>
 
 #include "runtime/dispatch/runtime.hpp"
+#include "tools/cluster/options.hpp"
+#include "tools/common/shard.hpp"
 
 namespace kiln::core {
-
-// One of `count` equal parts of a job.
-struct Shard {
-  bool has(std::size_t item) const { return item % count == index; }
-
-  std::size_t index = 0;
-  std::size_t count = 1;
-};
 
 // The command line, whichever command it was for.
 struct Invocation {
@@ -54,6 +48,14 @@ struct Invocation {
   bool repair = false;
   bool disassemble = false;
 
+  Words words;      // as they were given, up to a cluster command's --
+  Words passed_on;  // after it
+  ClusterOptions cluster;
+
+  // For a shard of a cluster's job: what its `output` is part of, and who hears the fraction that is done.
+  std::string whole_output;
+  std::function<void(double)> on_progress;
+
   Assignments assignments() const;
   Overrides overrides() const;
   Shard shard() const;
@@ -78,7 +80,12 @@ void check_writable(const std::string& path);
 // Throws if the module takes a communicator's heap, which a tool cannot make up.
 void check_runs_alone(const Module& module);
 
+// All that those commands would do, whatever the shard.
+std::vector<WorkItem> tuning_work(Runtime& runtime, const Invocation& invocation);
+std::vector<WorkItem> precompiling_work(Runtime& runtime, const Invocation& invocation);
+
 // Each returns the exit status, or throws.
+using Command = int (*)(Runtime&, const Invocation&);
 int run_info(Runtime& runtime, const Invocation& invocation);
 int run_ops(Runtime& runtime, const Invocation& invocation);
 int run_run(Runtime& runtime, const Invocation& invocation);
@@ -99,8 +106,16 @@ int run_cache_verify(Runtime& runtime, const Invocation& invocation);
 int run_cache_why(Runtime& runtime, const Invocation& invocation);
 int run_cache_prune(Runtime& runtime, const Invocation& invocation);
 int run_cache_clear(Runtime& runtime, const Invocation& invocation);
+int run_cluster_k8s(Runtime& runtime, const Invocation& invocation);
+int run_cluster_setup(Runtime& runtime, const Invocation& invocation);
+int run_cluster_slurm(Runtime& runtime, const Invocation& invocation);
+int run_cluster_plan(Runtime& runtime, const Invocation& invocation);
+int run_cluster_shard(Runtime& runtime, const Invocation& invocation);
+int run_cluster_status(Runtime& runtime, const Invocation& invocation);
+int run_cluster_collect(Runtime& runtime, const Invocation& invocation);
 
 constexpr int kExitFailed = 1;
 constexpr int kExitBadInput = 2;
+int exit_status_for(const Error& error);
 
 }  // namespace kiln::core

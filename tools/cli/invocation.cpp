@@ -7,21 +7,12 @@
 #include "tools/cli/commands.hpp"
 
 namespace kiln::core {
-namespace {
 
-Assignments split_pairs(const std::vector<std::string>& pairs, std::string_view flag) {
-  Assignments assignments;
-  for (const std::string& pair : pairs) {
-    const std::size_t equals = pair.find('=');
-    if (equals == std::string::npos) fail(KILN_INVALID_ARGUMENT, "{} takes NAME=VALUE, not '{}'", flag, pair);
-    assignments.emplace_back(pair.substr(0, equals), pair.substr(equals + 1));
-  }
-  return assignments;
+Assignments Invocation::assignments() const {
+  Assignments pairs;
+  for (const std::string& setting : settings) pairs.push_back(split_pair("--set", setting));
+  return pairs;
 }
-
-}  // namespace
-
-Assignments Invocation::assignments() const { return split_pairs(settings, "--set"); }
 
 Overrides Invocation::overrides() const {
   Overrides overrides{variant, {}};
@@ -85,6 +76,13 @@ void check_writable(const std::string& path) {
   const fs::path folder = fs::absolute(output_path(path)).parent_path();
   if (::access(folder.c_str(), W_OK) != 0)
     fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
+}
+
+int exit_status_for(const Error& error) {
+  const kiln_status status = error.status();
+  const bool is_bad_input =
+      status == KILN_INVALID_ARGUMENT || status == KILN_NOT_FOUND || status == KILN_INVALID_CONFIG;
+  return is_bad_input ? kExitBadInput : kExitFailed;
 }
 
 }  // namespace kiln::core

@@ -56,7 +56,24 @@ void check_all_fit(const Runtime& runtime, const std::vector<const Workload::Ker
       runtime.settings().cache_max_size.value));
 }
 
+// A compiler's time goes roughly with the text that it reads.
+std::vector<WorkItem> work_in(const Workload& workload) {
+  constexpr double kSecondsAByte = 2e-5;
+  const std::string rows = Digest::of(workload.tuned_rows()).hex();  // which every shard's bundle carries
+  std::vector<WorkItem> work;
+  for (const Workload::Kernel* kernel : workload.kernels()) {
+    std::size_t bytes = kernel->request.unit.source.size();
+    for (const SourceFile& header : kernel->request.unit.headers) bytes += header.text.size();
+    work.push_back({kernel->request.key.hex() + rows, kSecondsAByte * static_cast<double>(bytes)});
+  }
+  return work;
+}
+
 }  // namespace
+
+std::vector<WorkItem> precompiling_work(Runtime& runtime, const Invocation& invocation) {
+  return work_in(Workload(runtime, invocation, module_names(runtime, invocation)));
+}
 
 // One kernel's failure does not stop the others, but no bundle is written with a hole in it.
 int run_precompile(Runtime& runtime, const Invocation& invocation) {
@@ -64,15 +81,14 @@ int run_precompile(Runtime& runtime, const Invocation& invocation) {
   if (to_bundle) check_output(runtime, invocation);
   const Shard shard = invocation.shard();
   const Workload workload(runtime, invocation, module_names(runtime, invocation));
+  const std::vector<const Workload::Kernel*> all = workload.kernels();
   std::vector<const Workload::Kernel*> kernels;
-  for (std::size_t i = 0; const Workload::Kernel* kernel : workload.kernels()) {
-    if (shard.has(i++)) kernels.push_back(kernel);
-  }
+  for (const std::size_t item : shard.items_in(work_in(workload))) kernels.push_back(all[item]);
 
   BundleWriter bundle;
   std::vector<Report> rows(kernels.size());
   {
-    Progress progress("compiling", kernels.size());
+    Progress progress("compiling", kernels.size(), invocation.on_progress);
     for_each_in_parallel(
         kernels.size(), invocation.jobs != 0 ? invocation.jobs : cores(), [&](std::size_t i) {
           rows[i] = build(runtime.store(), kernels[i]->request, to_bundle ? &bundle : nullptr);

@@ -4,6 +4,7 @@
 #include "runtime/base/new_file.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/common/termination.hpp"
 #include "tools/report/page.hpp"
 #include "tools/tune/campaign.hpp"
 #include "tools/tune/space.hpp"
@@ -21,10 +22,24 @@ ShapeList read_shapes(const Module& module, const Invocation& invocation) {
   for (const std::string& path : invocation.shape_lists) list.add_csv(CsvReader::read_bytes(path), path);
   for (const std::string& path : invocation.traces) list.add_trace(path);
   if (invocation.shape_lists.empty() && invocation.traces.empty()) list.add_cases();
-  if (const auto& ignored = list.ignored_columns(); !ignored.empty())
-    fmt::print(stderr, "kiln: these columns mean nothing to {}, and are ignored: {}\n", module.name,
-               join({ignored.begin(), ignored.end()}));
   return list;
+}
+
+// A fixed time, and so many runs at the rate of the memory or the arithmetic. The first two are a
+// least-squares fit to the tuning of gemm on an H200.
+std::vector<WorkItem> work_in(const ShapeList& list, const Module& module, const Budget& budget) {
+  constexpr double kSecondsACall = 0.79, kRunsOfACall = 220, kBytesASecond = 2.5e12, kFlopsASecond = 5e14;
+  std::vector<WorkItem> work;
+  for (const Shape& shape : list.shapes()) {
+    const double run =
+        std::max(static_cast<double>(shape.bytes) / kBytesASecond, shape.flops / kFlopsASecond);
+    WorkItem& item = work.emplace_back(WorkItem{module.name, 0});
+    for (const Assignments& call : shape.calls()) {
+      item.name += ' ' + describe(call);
+      item.seconds = std::min(item.seconds + kSecondsACall + (kRunsOfACall * run), budget.seconds());
+    }
+  }
+  return work;
 }
 
 Report typed(const std::string& text) {
@@ -182,6 +197,7 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
   }
   print_table(rows, {"shape", "device", "status", "tried", "variant", "params", "us", "default_us", "gain"});
   if (kept > 0) fmt::print("{} had a row already; --retune tunes them again.\n", kept);
+  if (!invocation.whole_output.empty()) return status;
   fmt::print("{}\n", invocation.output.empty() ? "Nothing was saved: name a table with -o."
                                                : "To use it, set KILN_TUNED=" + invocation.output);
   return status;
@@ -189,7 +205,13 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
 
 }  // namespace
 
+std::vector<WorkItem> tuning_work(Runtime& runtime, const Invocation& invocation) {
+  const Module& module = runtime.modules().find(invocation.module);
+  return work_in(read_shapes(module, invocation), module, Budget(invocation.budget));
+}
+
 int run_tune(Runtime& runtime, const Invocation& invocation) {
+  catch_termination();
   if (invocation.module.empty()) fail(KILN_INVALID_ARGUMENT, "name a module to tune; see --help");
   const Module& module = runtime.modules().find(invocation.module);
   const Pins pinned{invocation.overrides(), invocation.no_libraries};
@@ -200,10 +222,12 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
     fail(KILN_INVALID_ARGUMENT, "--timeout must be more than 0");
   const Shard shard = invocation.shard();
   const ShapeList list = read_shapes(module, invocation);
+  if (const auto& ignored = list.ignored_columns(); !ignored.empty())
+    fmt::print(stderr, "kiln: these columns mean nothing to {}, and are ignored: {}\n", module.name,
+               join({ignored.begin(), ignored.end()}));
   std::vector<const Shape*> shapes;
-  for (std::size_t i = 0; const Shape& shape : list.shapes()) {
-    if (shard.has(i++)) shapes.push_back(&shape);
-  }
+  for (const std::size_t item : shard.items_in(work_in(list, module, budget)))
+    shapes.push_back(&list.shapes()[item]);
   if (invocation.dry_run) {
     print_shapes(list, shapes, invocation.json);
     return 0;
@@ -214,9 +238,10 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
   warn_of_blank_inputs(module);
   warn_of_idle_options(module, invocation);
   std::deque<KindOfDevice> kinds = kinds_among(devices_for(invocation));
-  Results results(module, invocation.output);
+  Results results(module, invocation.output, invocation.whole_output);
+  const LastAct save([&] { results.save(); });
   {
-    Progress progress("tuning", shapes.size() * kinds.size());
+    Progress progress("tuning", shapes.size() * kinds.size(), invocation.on_progress);
     Campaign campaign{runtime,
                       module,
                       pinned,

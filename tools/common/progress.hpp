@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "runtime/base/mutex.hpp"
@@ -11,7 +12,9 @@ namespace kiln::core {
 // Thread-safe.
 class Progress {
  public:
-  Progress(std::string task, std::size_t total) : task_(std::move(task)), total_(total) {}
+  // `listener` hears the fraction that is done, and must not throw.
+  Progress(std::string task, std::size_t total, std::function<void(double)> listener = {})
+      : task_(std::move(task)), total_(total), listener_(std::move(listener)) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -24,6 +27,7 @@ class Progress {
  private:
   std::string task_;
   std::size_t total_;
+  std::function<void(double)> listener_;
   Stopwatch stopwatch_;
   Mutex mutex_;
   double done_ = 0;

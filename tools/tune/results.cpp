@@ -69,9 +69,16 @@ std::string respell(const Module& module, TunedRow& row) try {
   return row.subject();
 }
 
+std::vector<TunedRow> read_table(const fs::path& table) try {
+  return parse_whole_tuned_table(read_file(table, kMaxCsvBytes).value_or(""), table);
+} catch (const Error& error) {
+  fail(error.status(), "{}\nThe output is left as it is: mend it, or name another", error.what());
+}
+
 }  // namespace
 
-Results::Results(const Module& module, const std::string& table_path) : module_(module), reader_(module) {
+Results::Results(const Module& module, const std::string& table_path, const std::string& merged_into)
+    : module_(module), reader_(module) {
   for (std::size_t i = 0; i < reader_.facts().size(); ++i) {
     if (is_known_column(reader_.facts().name(i)))
       fail(KILN_INVALID_CONFIG, "{}: a tuned table has a column '{}' of its own; rename that", module.origin,
@@ -80,8 +87,19 @@ Results::Results(const Module& module, const std::string& table_path) : module_(
   if (table_path.empty()) return;
   table_ = output_path(table_path);
   journal_ = output_path(journal_path(table_path));
-  for (TunedRow& row : read_table()) try {
-      if (row.module != module.name) continue;
+  read_rows(table_);
+  if (!merged_into.empty()) read_rows(output_path(merged_into)), read_journal(journal_path(merged_into));
+  read_journal(journal_);
+  append_to_journal("");  // an output that cannot be written is best known before the work
+  // A shard that has no shapes still leaves a table to merge.
+  NewFile empty(table_);
+  empty.append(format_tuned_table({}));
+  empty.publish_unless_present();
+}
+
+void Results::read_rows(const fs::path& table) {
+  for (TunedRow& row : read_table(table)) try {
+      if (row.module != module_.name) continue;
       reader_.choice_from(row, row.target);
       Frame call;
       reader_.shape_of(row, call);
@@ -90,18 +108,6 @@ Results::Results(const Module& module, const std::string& table_path) : module_(
     } catch (const Error&) {
       continue;  // its shape will be tuned again
     }
-  read_journal();
-  append_to_journal("");  // an output that cannot be written is best known before the work
-  // A shard that has no shapes still leaves a table to merge.
-  NewFile empty(table_);
-  empty.append(format_tuned_table({}));
-  empty.publish_unless_present();
-}
-
-std::vector<TunedRow> Results::read_table() const try {
-  return parse_whole_tuned_table(read_file(table_, kMaxCsvBytes).value_or(""), table_);
-} catch (const Error& error) {
-  fail(error.status(), "{}\nThe output is left as it is: mend it, or name another", error.what());
 }
 
 // The same however the row spells its shape. Empty for another module's, or one that this module no longer
@@ -117,16 +123,16 @@ std::string Results::subject_of(const TunedRow& row) const try {
 }
 
 // A line that a killed writer cut short costs one trial.
-void Results::read_journal() {
-  const std::string text = read_file(journal_, kMaxJournalBytes).value_or("");
+void Results::read_journal(const fs::path& journal) {
+  const std::string text = read_file(journal, kMaxJournalBytes).value_or("");
   if (const std::string_view start = trimmed(text).substr(0, kLineStart.size());
       !kLineStart.starts_with(start))
     fail(KILN_INVALID_ARGUMENT, "{} is not a journal of trials; move it, or name another output",
-         journal_.native());
+         journal.native());
   for (const std::string& line : split(text, '\n')) try {
       const TrialJson entry = TrialJson::parse(line);
       if (entry.at("kiln_trials") != kJournalVersion) {
-        fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", journal_.native(),
+        fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", journal.native(),
              one_line(entry.at("kiln_trials")), kJournalVersion);
       }
       if (entry.at("module") != module_.name) continue;
@@ -193,7 +199,7 @@ void Results::save() {
   const Stopwatch saving;
   std::set<std::string> subjects;
   for (const TunedRow& row : unsaved_) subjects.insert(subject_of(row));
-  std::vector<TunedRow> rows = read_table();
+  std::vector<TunedRow> rows = read_table(table_);
   std::erase_if(rows, [&](const TunedRow& row) { return subjects.contains(subject_of(row)); });
   std::ranges::copy(unsaved_, std::back_inserter(rows));
   write_tuned_table(table_, specific_first(std::move(rows)));
@@ -212,11 +218,15 @@ void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows) 
   write_file_atomically(path, text);
 }
 
-std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules) {
+std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules,
+                                  std::vector<TunedRow> older) {
+  const std::size_t newer = rows.size();
+  std::ranges::move(older, std::back_inserter(rows));
   std::map<std::string, const Module*> at_hand;
   std::vector<TunedRow> kept;
   std::unordered_map<std::string, std::size_t> places;
-  for (TunedRow& row : rows) {
+  for (std::size_t seen = 0; TunedRow & row : rows) {
+    const bool is_older = seen++ >= newer;
     const auto [module, is_unseen] = at_hand.try_emplace(row.module);
     if (is_unseen) module->second = module_if_any(modules, row.module);
     const auto [place, is_new] = places.try_emplace(
@@ -225,6 +235,7 @@ std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules)
       kept.push_back(std::move(row));
       continue;
     }
+    if (is_older) continue;
     const auto standing = [known = module->second](const TunedRow& each) {
       return std::tuple(known != nullptr && is_stale(*known, each), each.us == 0, each.us);
     };

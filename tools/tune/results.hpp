@@ -15,8 +15,8 @@ constexpr std::size_t kMaxJournalBytes = std::size_t{1} << 30;
 class Results {
  public:
   // With no path, nothing is kept. Throws if what is there is no whole table or journal, or cannot be
-  // written.
-  Results(const Module& module, const std::string& table_path);
+  // written. What is in the table that this one will be `merged_into` counts as known too.
+  Results(const Module& module, const std::string& table_path, const std::string& merged_into = {});
 
   static std::string journal_path(const std::string& table_path) { return table_path + ".trials"; }
 
@@ -33,9 +33,9 @@ class Results {
 
  private:
   void save_if_due();
-  std::vector<TunedRow> read_table() const;
+  void read_rows(const fs::path& table);
   std::string subject_of(const TunedRow& row) const;
-  void read_journal();
+  void read_journal(const fs::path& journal);
   void append_to_journal(const std::string& line);
 
   const Module& module_;
@@ -54,7 +54,8 @@ class Results {
 void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows);
 
 // A row for each subject: the one with the lowest time that is known, else the first. Where their module is
-// at hand, rows may spell a shape differently, and a stale one never wins.
-std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules);
+// at hand, rows may spell a shape differently, and a stale one never wins. The `older` rows only fill gaps.
+std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules,
+                                  std::vector<TunedRow> older = {});
 
 }  // namespace kiln::core

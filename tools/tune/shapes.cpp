@@ -136,7 +136,7 @@ void ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
   Shape& shape = shapes_[place->second];
   if (is_new || shape.facts != facts) {
     if (!is_new && packed.bytes <= shape.bytes) return;
-    shape = {std::move(facts), {}, packed.bytes};
+    shape = {std::move(facts), {}, packed.bytes, packed.flops};
   }
   std::vector<Assignments>& known = shape.scalars;
   if (known.size() < kMostCallsAShape && std::ranges::count(known, rest) == 0)

@@ -15,6 +15,7 @@ struct Shape {
   Assignments facts;                 // types, dimensions, and whatever else could decide between kernels
   std::vector<Assignments> scalars;  // the rest of each call
   std::size_t bytes = 0;             // of its tensors
+  double flops = 0;
 };
 
 // The same for calls that one row serves alike: their facts, less the dimensions in `tuned_for_any`.

@@ -1,0 +1,82 @@
+#include "tools/cluster/words.hpp"
+
+#include <regex.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+
+namespace kiln::core {
+namespace {
+
+bool matches(const std::string& text, const char* pattern) {
+  regex_t compiled;
+  if (::regcomp(&compiled, fmt::format("^({})$", pattern).c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+    fail(KILN_INTERNAL_ERROR, "{} is no regular expression", pattern);
+  const bool found = ::regexec(&compiled, text.c_str(), 0, nullptr, 0) == 0;
+  ::regfree(&compiled);
+  return found;
+}
+
+// sbatch refuses CR LF, and takes a line that starts with #PBS or #BSUB for an option. So the quotes close
+// and open again after a line's end.
+std::string shell_word(const std::string& word, bool is_program) {
+  if (matches(word, is_program ? "[A-Za-z0-9_./-]+" : "[A-Za-z0-9_./:,=@%+-]+")) return word;
+  std::string text = "'";
+  for (const char letter : word) {
+    text += letter;
+    if (letter == '\'') text += "\\''";
+    if (letter == '\r' || letter == '\n') text += "''";
+  }
+  return text + '\'';
+}
+
+}  // namespace
+
+std::string shell_text(const Words& words) {
+  Words quoted;
+  for (const std::string& word : words) quoted.push_back(shell_word(word, quoted.empty()));
+  return join(quoted, " ");
+}
+
+std::vector<unsigned> parse_indexes(std::string_view text, unsigned count) {
+  std::set<unsigned> indexes;
+  for (const std::string& range : split(text, ',')) {
+    const std::size_t dash = range.find('-');
+    const auto first = parse_number<unsigned>(trimmed(range.substr(0, dash)));
+    const auto last =
+        dash == std::string::npos ? first : parse_number<unsigned>(trimmed(range.substr(dash + 1)));
+    if (!first || !last || *first > *last || *last >= count)
+      fail(KILN_INVALID_ARGUMENT, "'{}' is no shard or range of them; they go from 0 to {}", range,
+           count - 1);
+    for (unsigned index = *first; index <= *last; ++index) indexes.insert(index);
+  }
+  return {indexes.begin(), indexes.end()};
+}
+
+std::string describe_indexes(const std::vector<unsigned>& indexes) {
+  Words ranges;
+  for (std::size_t first = 0, last = 0; first < indexes.size(); first = ++last) {
+    while (last + 1 < indexes.size() && indexes[last + 1] == indexes[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(indexes[first])
+                                   : fmt::format("{}-{}", indexes[first], indexes[last]));
+  }
+  return join(ranges, ",");
+}
+
+void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,
+                std::string_view wanted) {
+  if (text.size() > longest)
+    fail(KILN_INVALID_ARGUMENT, "{} is too long: {} characters, of {} at most", option, text.size(), longest);
+  if (!matches(text, pattern)) fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give {}", option, text, wanted);
+}
+
+std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) fail(KILN_INVALID_ARGUMENT, "{} takes NAME=VALUE, not '{}'", option, text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,25 @@
+// Command lines, and lists of shards.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace kiln::core {
+
+using Words = std::vector<std::string>;
+
+// As a POSIX shell reads them back, also in a script that sbatch has looked through.
+std::string shell_text(const Words& words);
+
+// "0,3-5", of which each must be below `count`. They come in order, once each.
+std::vector<unsigned> parse_indexes(std::string_view text, unsigned count);
+std::string describe_indexes(const std::vector<unsigned>& indexes);
+
+// Throws unless all of `text` matches. The error names `option` and asks for `wanted`.
+void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,
+                std::string_view wanted);
+
+// Of NAME=VALUE.
+std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text);
+
+}  // namespace kiln::core
