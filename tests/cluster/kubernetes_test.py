@@ -80,8 +80,14 @@ class Kubernetes(WithServers):
         asking = ["kubectl", "get", "namespace", "default"]
         wait_for("the server", lambda: subprocess.run(asking, capture_output=True).returncode == 0)
         cls.start(
-            *"""kube-controller-manager --kubeconfig=kubeconfig --controllers=job-controller
-            --secure-port=0 --bind-address=127.0.0.1 --leader-elect=false""".split()
+            *[
+                "kube-controller-manager",
+                "--kubeconfig=kubeconfig",
+                "--controllers=job-controller",
+                "--secure-port=0",
+                "--bind-address=127.0.0.1",
+                "--leader-elect=false",
+            ]
         )
 
     def check_both_forms(self, command):

@@ -63,12 +63,30 @@ TEST_F(ClusterJobs, GoToTheirAcceleratorsNodes) {
   EXPECT_EQ(placing(k8s("--gpu l4 --capacity queued")),
             "gke-accelerator=nvidia-l4 gke-flex-start=true gke-queued=true !nvidia.com/gpu !gke-queued "
             "1xnvidia.com/gpu");
-  EXPECT_EQ(placing(k8s("--gpu h200 --node-selector pool=big")), "pool=big !nvidia.com/gpu 1xnvidia.com/gpu");
+  EXPECT_EQ(placing(k8s("--gpu nvidia --node-selector pool=big")),
+            "pool=big !nvidia.com/gpu 1xnvidia.com/gpu");
+  EXPECT_THAT(placing(k8s("--gpu l4 --node-selector zone=a")), HasSubstr("gke-accelerator=nvidia-l4 zone=a"));
   EXPECT_EQ(placing(k8s("--gpu mi300x")),
             "amd.com/gpu.product-name=AMD_Instinct_MI300X_OAM !amd.com/gpu 1xamd.com/gpu");
   EXPECT_EQ(placing(k8s("--tpu v5e --topology 4x4", "python train.py")),
             "gke-tpu-accelerator=tpu-v5-lite-podslice gke-tpu-topology=4x4 !google.com/tpu 4xgoogle.com/tpu");
   EXPECT_EQ(placing(k8s("--gpu h100 --capacity queued", "precompile --arch sm_90a -o k.kilnb")), "");
+}
+
+TEST_F(ClusterJobs, KnowKilnHoweverItIsNamedAndWhichCommandsHaveShards) {
+  const json arguments =
+      pod_of(job(k8s("--gpu l4", "/opt/kiln/bin/kiln --json tune gemm -o t.csv")))["containers"][0]["args"];
+  EXPECT_EQ(arguments[1], "shard");
+  EXPECT_EQ(arguments.back(), "--json");
+  EXPECT_EQ(job(k8s("--gpu l4", "tune merge a b -o c"))["spec"]["completions"], 1);
+  EXPECT_EQ(placing(k8s("--gpu l4", "cluster collect t.csv")), "");
+}
+
+TEST_F(ClusterJobs, ThatRetuneAreNewEachTimeAndTheirRerunsAreNot) {
+  const std::string retuning = "tune gemm --retune -o t.csv";
+  EXPECT_NE(pod_of(job(k8s("--gpu l4", retuning))), pod_of(job(k8s("--gpu l4", retuning))));
+  EXPECT_EQ(pod_of(job(k8s("--gpu l4 --id 7", retuning))), pod_of(job(k8s("--gpu l4 --id 7", retuning))));
+  EXPECT_THAT(pod_of(job(k8s("--gpu l4", retuning))).dump(), HasSubstr("--gpu l4 --id "));
 }
 
 TEST_F(ClusterJobs, LimitTheirTimeInTheWayOfTheirCapacity) {
@@ -107,6 +125,13 @@ TEST_F(ClusterJobs, ThatCouldNeverRunAreRefused) {
       {k8s("--env 1=2"), "no variable's name"},
       {k8s("", ""), "give a command after --"},
       {k8s("", "tune gemm"), "with -o"},
+      {k8s("", "kiln tnue gemm"), "no command 'tnue'"},
+      {k8s("", "precompile --arch sm_9000x -o k"), "sm_9000x"},
+      {k8s("", "precompile --device cuda:0 -o k"), "name it with --arch"},
+      {k8s("", "tune gemm -o t.csv --set x"), "NAME=VALUE"},
+      {k8s("--env JOB_COMPLETION_INDEX=0"), "the scheduler's"},
+      {split("cluster k8s --image i --volume v -- echo \ufffe", ' '), "noncharacter"},
+      {split("cluster slurm --submit -- tune gemm --shapes nope.csv -o t.csv", ' '), "nope.csv"},
       {k8s("", "tune gemm -o /tmp/t.csv"), "outside the volume"},
       {k8s("", "tune gemm -o a/../../t.csv"), "outside the volume"},
       {k8s("", "tune gemm -o t.csv --shard 1/2"), "leave out --shard"},

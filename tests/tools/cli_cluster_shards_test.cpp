@@ -61,8 +61,8 @@ TEST_F(ClusterShards, OfABundleAreMergedOnlyWhenNoneIsMissing) {
   EXPECT_EQ(contents_of(bundle), contents_of(whole));
   EXPECT_FALSE(fs::exists(bundle + ".partial"));
 
-  for (const fs::path& file : list_folder(bundle + ".shards")) {
-    if (file.filename().string().starts_with("2-of-3-")) fs::resize_file(file, 100);
+  for (const fs::path& file : fs::recursive_directory_iterator(bundle + ".shards")) {
+    if (file.filename().string().starts_with("2-")) fs::resize_file(file, 100);
   }
   EXPECT_EQ(collected(bundle + ".shards/", 1)["missing"][0]["shard"], 2);
   EXPECT_EQ(contents_of(bundle), contents_of(whole));
@@ -73,8 +73,7 @@ TEST_F(ClusterShards, OfAnEarlierJobDoNotPassForThisOnes) {
   EXPECT_THAT(states(), ElementsAre("done", "done"));
   ASSERT_EQ(run_task(1, shard_of(2, tuning_of("32\n64\n96\n128\n"))), 0);
   EXPECT_THAT(states(), ElementsAre("pending", "done"));
-  EXPECT_THAT(collected(table, 1)["missing"][0]["problem"].get<std::string>(),
-              mentions("another command, inputs"));
+  EXPECT_THAT(collected(table, 1)["missing"][0]["problem"].get<std::string>(), mentions("other inputs"));
   EXPECT_EQ(rows_in(table).size(), 3);
 }
 
@@ -101,6 +100,45 @@ TEST_F(ClusterShards, OfEachKindOfGpuAreCountedApart) {
   EXPECT_EQ(collected(table, 1)["rerun"].size(), 2);
 }
 
+TEST_F(ClusterShards, OfTwoJobsAtOnceBothReachTheTable) {
+  const Words first = tuning_of("32\n64\n"), second = tuning_of("32\n64\n", {"--set", "T=bf16"});
+  for (const int index : {0, 1}) {
+    for (const Words& words : {first, second}) ASSERT_EQ(run_task(index, shard_of(2, words)), 0);
+  }
+  EXPECT_EQ(rows_in(table).size(), 4);
+}
+
+TEST_F(ClusterShards, AreMergedOnceAndSoUndoNothingThatCameLater) {
+  ASSERT_EQ(run_task(0, shard_of(1, tuning_of("32\n"))), 0);
+  const std::string edited = replaced(contents_of(table), "SLOW=0", "SLOW=1");
+  folder.write("tuned.csv", edited);
+  collected(table, 0);
+  EXPECT_EQ(contents_of(table), edited);
+  fs::remove(table);
+  collected(table, 0);
+  EXPECT_EQ(rows_in(table).size(), 1);
+}
+
+TEST_F(ClusterShards, ThatFailOnOneShapeNameItAndKeepTheRest) {
+  folder.write("plus.cu", replaced(kPlusSource, "FLAW == 6", "n == 96"));
+  ASSERT_EQ(run_task(0, shard_of(1, tuning_of("32\n96\n"))), 1);
+  EXPECT_EQ(rows_in(table).size(), 1);
+  EXPECT_THAT(run({"cluster", "status", table}).out, mentions("cannot tune", "N=96"));
+}
+
+TEST_F(ClusterShards, OfAJobThatNeverBeganAreForgottenAfterAnother) {
+  ASSERT_EQ(run_task(0, shard_of(2, tuning({"--shapes", "nope.csv"}))), 2);
+  ASSERT_EQ(run_task(0, shard_of(1, tuning())), 0);
+  collected(table, 0);
+}
+
+TEST_F(ClusterShards, TuneNoCpuForAGpuAndOverwriteNoInput) {
+  use_stand_in("");
+  EXPECT_EQ(run_task(0, shard_of(1, {"tune", "plus", "-o", table}, {"--gpu", "h100"})), 75);
+  environment["KILN_TUNED"] = folder.write("tuned.csv", "");
+  EXPECT_THAT(refusal(shard_of(1, {"precompile", "plus", "-o", table})), mentions("the output is the input"));
+}
+
 // A scheduler signals every process of a task, so the judge gets it too.
 TEST_F(ClusterShards, SaveOnSigtermAndBlameNoCandidate) {
   offer_flaws("0, 20");
@@ -109,7 +147,8 @@ TEST_F(ClusterShards, SaveOnSigtermAndBlameNoCandidate) {
   words.insert(words.begin(), "setsid");
   Process shard(words, environment);
   const auto journal = [&] {
-    for (const fs::path& file : list_folder(table + ".shards")) {
+    std::error_code absent;
+    for (const fs::path& file : fs::recursive_directory_iterator(table + ".shards", absent)) {
       if (file.extension() == ".trials") return contents_of(file);
     }
     return std::string();
@@ -137,14 +176,23 @@ TEST_F(ClusterShards, SayByTheirStatusWhetherAnotherTryCouldHelp) {
 
 TEST_F(ClusterShards, HaveRecordsOfVersionOneAndANewerOneIsRefused) {
   const std::string record =
-      R"({"kiln_shard": 1, "index": 1, "count": 2, "gpu": "l4", "command": ["tune", "plus"],
-    "submitted_by": "", "work": "0123456789ab", "state": "done", "problem": "", "done": 3, "total": 3, "started": 1.5, "updated": 2})";
-  fs::create_directory(table + ".shards");
-  folder.write("tuned.csv.shards/l4-1-of-2.json", record);
-  folder.write("tuned.csv.shards/l4-0-of-2.json", record.substr(0, 40));
+      R"({"kiln_shard": 1, "job": {"command": ["tune", "plus"], "count": 2, "gpu": "l4", "id": ""},
+    "index": 1, "submitted_by": "", "work": "0123456789ab", "state": "done", "problem": "", "done": 3, "total": 3,
+    "started": 1.5, "updated": 2})";
+  fs::create_directories(table + ".shards/56d53d6b");
+  folder.write("tuned.csv.shards/56d53d6b/1.json", record);
+  folder.write("tuned.csv.shards/56d53d6b/0.json", record.substr(0, 40));
   EXPECT_THAT(states(), ElementsAre("pending", "done"));
-  folder.write("tuned.csv.shards/l4-0-of-2.json", R"({"kiln_shard": 2})");
+  folder.write("tuned.csv.shards/56d53d6b/0.json", R"({"kiln_shard": 2})");
   EXPECT_THAT(refusal({"cluster", "status", table}), mentions("format version 2"));
+}
+
+TEST_F(ClusterShards, OfLlamasShapesAreWithinAFifthOfTheirMean) {
+  const char* data = std::getenv("KILN_REFERENCE_DATA");
+  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
+  const Outcome outcome = run({"cluster", "plan", "--json", "--shards", "16", "--", "tune", "gemm",
+                               "--shapes", fs::path(data) / "shapes/llama70B_untuned_gemm_bf16.csv"});
+  EXPECT_LE(json::parse(outcome.out)["largest_over_mean"], 1.2);
 }
 
 TEST_F(ClusterShards, AreBalancedByTheirShapesSizes) {

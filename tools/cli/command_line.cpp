@@ -225,6 +225,7 @@ class CommandLine {
         ->check(CLI::Range(1U, kMostShards));
     to.add_option("--only", given.only, "These shards alone, such as 0,3-5")->type_name("LIST");
     add_list(to, "--env", given.variables, "NAME=VALUE", "A variable for the shards");
+    to.add_option("--id", given.id, "Tells it from an earlier job with the same command");
     to.footer("After -- comes tune or precompile with its -o, or a program of your own.");
     return with_submission(with_shards(to));
   }
@@ -239,7 +240,8 @@ class CommandLine {
     to.add_option("--capacity", given.capacity,
                   "on-demand, spot, flex (flex-start) or queued (with queued provisioning)")
         ->capture_default_str();
-    add_list(to, "--node-selector", given.node_selectors, "LABEL=VALUE", "In place of the GPU's usual label");
+    add_list(to, "--node-selector", given.node_selectors, "LABEL=VALUE",
+             "One more label that the nodes must have");
     return to;
   }
 
@@ -289,6 +291,7 @@ class CommandLine {
     CLI::App& shard = with_resources(
         with_shards(command(cluster, "shard", "What each task of a job runs", run_cluster_shard)));
     shard.add_option("--only", given.only, "The shards that the tasks stand for")->type_name("LIST");
+    shard.add_option("--id", given.id, "The job's");
     shard.add_option("--submitted-by", given.submitted_by, "For the command that runs it again");
   }
 

@@ -52,9 +52,11 @@ struct Invocation {
   Words passed_on;  // after it
   ClusterOptions cluster;
 
-  // For a shard of a cluster's job: what its `output` is part of, and who hears the fraction that is done.
+  // For a shard of a cluster's job: what its `output` is part of, and who hears the fraction that is done,
+  // and of each failure.
   std::string whole_output;
   std::function<void(double)> on_progress;
+  std::function<void(const std::string&)> on_failure;
 
   Assignments assignments() const;
   Overrides overrides() const;
@@ -69,6 +71,9 @@ struct Invocation {
 
   // Where --arch says such a call goes. A named target stands for a GPU that was tuned for, if there is one.
   Destination destination_for(const Operator& op) const;
+
+  // Says so on standard error, for a command that goes on.
+  void report_failure(const std::string& message) const;
 
   // Throws if `output` or `report` is one of those files.
   void protect(const std::vector<std::string>& paths) const;

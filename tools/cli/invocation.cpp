@@ -55,6 +55,11 @@ Destination Invocation::destination_for(const Operator& op) const {
   return named.multiprocessors != 0 ? named : op.destinations_for(named.target).front();
 }
 
+void Invocation::report_failure(const std::string& message) const {
+  fmt::print(stderr, "kiln: {}\n", message);
+  if (on_failure) on_failure(message);
+}
+
 void Invocation::protect(const std::vector<std::string>& paths) const {
   for (const std::string& path : paths) {
     if (std::error_code missing;

@@ -115,7 +115,7 @@ int run_precompile(Runtime& runtime, const Invocation& invocation) {
       fmt::print("Wrote {}: {} kernels, {}\n", invocation.output, bundle.size(),
                  describe_size(report["bundle"]["bytes"]));
   }
-  for (const std::string& problem : problems) fmt::print(stderr, "kiln: {}\n", problem);
+  for (const std::string& problem : problems) invocation.report_failure(problem);
   return problems.empty() ? 0 : kExitFailed;
 }
 

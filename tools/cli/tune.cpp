@@ -29,11 +29,14 @@ ShapeList read_shapes(const Module& module, const Invocation& invocation) {
 // least-squares fit to the tuning of gemm on an H200.
 std::vector<WorkItem> work_in(const ShapeList& list, const Module& module, const Budget& budget) {
   constexpr double kSecondsACall = 0.79, kRunsOfACall = 220, kBytesASecond = 2.5e12, kFlopsASecond = 5e14;
+  FieldHasher sources;
+  for (const Variant& variant : module.variants)
+    sources.add(variant.is_library() ? "" : module.sources.read(variant.source).value_or(""));
   std::vector<WorkItem> work;
   for (const Shape& shape : list.shapes()) {
     const double run =
         std::max(static_cast<double>(shape.bytes) / kBytesASecond, shape.flops / kFlopsASecond);
-    WorkItem& item = work.emplace_back(WorkItem{module.name, 0});
+    WorkItem& item = work.emplace_back(WorkItem{sources.digest().hex(), 0});
     for (const Assignments& call : shape.calls()) {
       item.name += ' ' + describe(call);
       item.seconds = std::min(item.seconds + kSecondsACall + (kRunsOfACall * run), budget.seconds());
@@ -180,8 +183,8 @@ int conclude(Runtime& runtime, const Module& module, const std::deque<KindOfDevi
         fmt::print(stderr, "kiln: {} was not tried on {}; `kiln explain` says whether it can run that\n",
                    invocation.variant, describe(tuning.shape->facts));
       if (tuning.status != kFailed) continue;
-      fmt::print(stderr, "kiln: cannot tune {} on {}: {}\n", describe(tuning.shape->facts),
-                 tuning.device->name, tuning.problem);
+      invocation.report_failure(fmt::format("cannot tune {} on {}: {}", describe(tuning.shape->facts),
+                                            tuning.device->name, tuning.problem));
       status = kExitFailed;
     }
     if (!invocation.report.empty()) findings.push_back(findings_of(module, kind));

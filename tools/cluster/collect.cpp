@@ -2,6 +2,7 @@
 
 #include "runtime/base/csv.hpp"
 #include "runtime/base/file_lock.hpp"
+#include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
 #include "tools/common/merge_bundles.hpp"
 #include "tools/tune/results.hpp"
@@ -13,35 +14,43 @@ constexpr double kLockSeconds = 300;
 
 // Calls `read(path)` for the result of each shard that is done, or that has begun if `takes_unfinished`.
 template <class Read>
-void read_results(const Ledger& ledger, std::vector<Run>& runs, bool takes_unfinished, const Read& read) {
-  for (Run& run : runs) {
-    for (ShardRecord& shard : run.shards) try {
-        if (shard.is_done() || (takes_unfinished && !shard.work.empty())) read(ledger.result_of(shard));
-      } catch (const Error& error) {
-        if (shard.is_done()) shard.state = "failed", shard.problem = error.what();
-      }
-  }
+void read_results(const Ledger& ledger, Run& run, bool takes_unfinished, const Read& read) {
+  for (ShardRecord& shard : run.shards) try {
+      if (shard.is_done() || (takes_unfinished && !shard.work.empty())) read(ledger.result_of(shard));
+    } catch (const Error& error) {
+      if (shard.is_done()) shard.state = "failed", shard.problem = error.what();
+    }
 }
 
+// A shard's table is merged once, or it would undo what has been tuned since. A file beside it says so.
 void collect_rows(const Ledger& ledger, Registry& modules, Collection& collection) {
-  std::vector<TunedRow> rows;
-  read_results(ledger, collection.runs, true, [&](const fs::path& path) {
-    std::ranges::move(parse_whole_tuned_table(CsvReader::read_bytes(path), path), std::back_inserter(rows));
-  });
-  if (rows.empty() && !collection.is_complete()) return;
   const fs::path& table = ledger.output();
-  const std::size_t found = rows.size();
-  rows =
-      merged_rows(std::move(rows), modules,
-                  parse_whole_tuned_table(read_file(output_path(table), kMaxCsvBytes).value_or(""), table));
-  write_tuned_table(table, rows);
+  const std::optional<std::string> before = read_file(output_path(table), kMaxCsvBytes);
+  std::vector<TunedRow> rows = parse_whole_tuned_table(before.value_or(""), table);
+  std::map<fs::path, std::string> receipts;
+  std::size_t fresh = 0;
+  for (Run& run : collection.runs) {
+    std::vector<TunedRow> of_run;
+    read_results(ledger, run, true, [&](const fs::path& path) {
+      const std::string text = CsvReader::read_bytes(path), digest = Digest::of(text).hex();
+      const fs::path receipt = path.native() + ".merged";
+      if (before && read_file(receipt, kMaxCsvBytes) == digest) return;
+      std::ranges::move(parse_whole_tuned_table(text, path), std::back_inserter(of_run));
+      receipts[receipt] = digest;
+    });
+    fresh += of_run.size();
+    if (!of_run.empty()) rows = merged_rows(std::move(of_run), modules, std::move(rows));
+  }
+  if (!before && fresh == 0 && !collection.is_complete()) return;
+  if (!before || fresh > 0) write_tuned_table(table, rows);
+  for (const auto& [receipt, digest] : receipts) write_file_atomically(receipt, digest);
   collection.written = table;
-  collection.contents = fmt::format("{} rows, {} from the shards", rows.size(), found);
+  collection.contents = fmt::format("{} rows, {} of them new", rows.size(), fresh);
 }
 
 void collect_kernels(const Ledger& ledger, Collection& collection) {
   std::vector<std::string> bundles;
-  read_results(ledger, collection.runs, false, [&](const fs::path& path) {
+  read_results(ledger, collection.runs.back(), false, [&](const fs::path& path) {
     const Bundle bundle(path);
     bundle.tuned_rows();
     bundle.for_each_slot([&](const Bundle::Slot& slot) { bundle.entry_in(slot); });
@@ -63,7 +72,7 @@ bool Collection::is_complete() const {
 Collection collect(const Ledger& ledger, Registry& modules) {
   const FileLock lock(ledger.lock_path(), 0, FileLock::for_seconds(kLockSeconds));
   Collection collection{ledger.runs()};
-  if (collection.runs.front().newest.command.front() == "tune")
+  if (collection.runs.back().newest.job.tunes())
     collect_rows(ledger, modules, collection);
   else
     collect_kernels(ledger, collection);

@@ -23,6 +23,8 @@ Job::Job(const ClusterOptions& options, Kind kind, Words command, std::string su
     const auto [name, value] = split_pair("--env", pair);
     if (!is_identifier(name))
       fail(KILN_INVALID_ARGUMENT, "--env has '{}', which is no variable's name", name);
+    if (name == "JOB_COMPLETION_INDEX" || name == "SLURM_ARRAY_TASK_ID")
+      fail(KILN_INVALID_ARGUMENT, "--env has {}, which is the scheduler's to set", name);
     variables[name] = value;
   }
 }
@@ -34,7 +36,12 @@ Words Job::task_words(const std::string& kiln, bool by_place) const {
     words.insert(words.end(), {"cluster", "shard", "--shards", std::to_string(options.shards), "--cpus",
                                std::to_string(options.cpus)});
     if (by_place && !options.only.empty()) words.insert(words.end(), {"--only", describe_indexes(indexes)});
-    if (!options.gpu.empty()) words.insert(words.end(), {"--gpu", options.gpu});
+    // With no model named, it is the selectors that tell one kind from another.
+    Words gpu{options.gpu};
+    if (options.gpu == "nvidia" || options.gpu == "amd")
+      gpu.insert(gpu.end(), options.node_selectors.begin(), options.node_selectors.end());
+    if (!options.gpu.empty()) words.insert(words.end(), {"--gpu", join(gpu, " ")});
+    if (!options.id.empty()) words.insert(words.end(), {"--id", options.id});
     words.insert(words.end(), {"--submitted-by", submitted_by, "--"});
   }
   words.insert(words.end(), command.begin(), command.end());

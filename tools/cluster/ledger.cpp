@@ -7,24 +7,21 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cluster/options.hpp"
 
 namespace kiln::core {
 
-// NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these beside the type
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardRecord, index, count, gpu, command, submitted_by, work, state,
-                                   problem, done, total, started, updated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobIdentity, command, count, gpu, id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardRecord, job, index, submitted_by, work, state, problem, done, total,
+                                   started, updated)
 
 namespace {
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxRecordBytes = std::size_t{16} << 20;
-
-std::string stem_of(const ShardRecord& shard) {
-  return fmt::format("{}{}{}-of-{}", shard.gpu, shard.gpu.empty() ? "" : "-", shard.index, shard.count);
-}
 
 std::optional<ShardRecord> read_record(const fs::path& path) try {
   const auto fields = nlohmann::json::parse(decode_text(read_file(path, kMaxRecordBytes).value_or("")));
@@ -32,8 +29,9 @@ std::optional<ShardRecord> read_record(const fs::path& path) try {
     fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", path.native(), version,
          kVersion);
   ShardRecord shard = fields;
-  const bool is_sound = shard.index < shard.count && shard.count <= kMostShards && !shard.command.empty() &&
-                        stem_of(shard) == path.stem();
+  const bool is_sound = shard.index < shard.job.count && shard.job.count <= kMostShards &&
+                        !shard.job.command.empty() && path.stem() == std::to_string(shard.index) &&
+                        path.parent_path().filename() == shard.job.name();
   return is_sound ? std::optional(std::move(shard)) : std::nullopt;
 } catch (const nlohmann::json::exception&) {
   return std::nullopt;
@@ -42,24 +40,28 @@ std::optional<ShardRecord> read_record(const fs::path& path) try {
 // A shard that failed before it knew its work leaves the others' standing.
 Run run_among(const std::vector<ShardRecord>& records) {
   Run run{std::ranges::max(records, {}, &ShardRecord::started), {}};
-  const auto is_of_the_job = [&](const ShardRecord& shard) {
-    return shard.count == run.newest.count && shard.command == run.newest.command;
+  const auto by_knowledge = [](const ShardRecord& shard) {
+    return std::pair(!shard.work.empty(), shard.started);
   };
-  const std::string work = std::ranges::max(records, {}, [&](const ShardRecord& shard) {
-                             return std::tuple(is_of_the_job(shard), !shard.work.empty(), shard.started);
-                           }).work;
-  for (unsigned index = 0; index < run.newest.count; ++index)
-    run.shards.push_back({.index = index, .count = run.newest.count, .gpu = run.newest.gpu});
+  const std::string work = std::ranges::max(records, {}, by_knowledge).work;
+  for (unsigned index = 0; index < run.newest.job.count; ++index)
+    run.shards.push_back({.job = run.newest.job, .index = index});
   for (const ShardRecord& shard : records) {
-    if (is_of_the_job(shard) && (shard.work == work || shard.work.empty()))
+    if (shard.work == work || shard.work.empty())
       run.shards[shard.index] = shard;
-    else if (shard.count == run.newest.count)
-      run.shards[shard.index].problem = "it last ran with another command, inputs or Kiln";
+    else
+      run.shards[shard.index].problem = "it last ran with other inputs, or another Kiln";
   }
   return run;
 }
 
 }  // namespace
+
+std::string JobIdentity::name() const {
+  FieldHasher hasher;
+  for (const std::string& word : command) hasher.add(word);
+  return hasher.add(std::to_string(count)).add(gpu).add(id).digest().hex().substr(0, 8);
+}
 
 std::vector<unsigned> Run::missing() const {
   std::vector<unsigned> indexes;
@@ -70,14 +72,15 @@ std::vector<unsigned> Run::missing() const {
 }
 
 std::string Run::rerun_command() const {
-  if (newest.submitted_by.empty()) {
-    return fmt::format(
-        "for index in {}; do JOB_COMPLETION_INDEX=$index kiln cluster shard --shards {}{} -- {}; done",
-        fmt::join(missing(), " "), newest.count,
-        newest.gpu.empty() ? "" : " " + shell_text({"--gpu", newest.gpu}), shell_text(newest.command));
-  }
-  return fmt::format("{} --only {} --submit -- {}", newest.submitted_by, describe_indexes(missing()),
-                     shell_text(newest.command));
+  const JobIdentity& job = newest.job;
+  if (!newest.submitted_by.empty())
+    return fmt::format("{} --only {} --submit -- {}", newest.submitted_by, describe_indexes(missing()),
+                       shell_text(job.command));
+  return fmt::format("for index in {}; do JOB_COMPLETION_INDEX=$index {} -- {}; done",
+                     fmt::join(missing(), " "),
+                     shell_text({"kiln", "cluster", "shard", "--shards", std::to_string(job.count), "--gpu",
+                                 job.gpu, "--id", job.id}),
+                     shell_text(job.command));
 }
 
 Ledger::Ledger(const fs::path& path) : output_(path.has_filename() ? path : path.parent_path()) {
@@ -86,32 +89,44 @@ Ledger::Ledger(const fs::path& path) : output_(path.has_filename() ? path : path
 }
 
 fs::path Ledger::result_of(const ShardRecord& shard) const {
-  return folder_ / fmt::format("{}-{}.{}", stem_of(shard), shard.work,
-                               shard.command.front() == "tune" ? "csv" : "kilnb");
+  return folder_of(shard.job) /
+         fmt::format("{}-{}.{}", shard.index, shard.work, shard.job.tunes() ? "csv" : "kilnb");
 }
 
 void Ledger::write(ShardRecord& shard) const {
-  if (std::error_code error; !fs::create_directories(folder_, error) && error)
-    fail(KILN_IO_ERROR, "cannot make {}: {}", folder_.native(), error.message());
+  const fs::path folder = folder_of(shard.job);
+  if (std::error_code error; !fs::create_directories(folder, error) && error)
+    fail(KILN_IO_ERROR, "cannot make {}: {}", folder.native(), error.message());
   shard.updated = time_of_day();
   nlohmann::json fields = shard;
   fields["kiln_shard"] = kVersion;
-  write_file_atomically(folder_ / (stem_of(shard) + ".json"),
+  write_file_atomically(folder / fmt::format("{}.json", shard.index),
                         fields.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 std::vector<Run> Ledger::runs() const {
-  std::map<std::string, std::vector<ShardRecord>> by_gpu;
-  for (const fs::path& path : list_folder(folder_)) {
-    if (const auto shard = path.extension() == ".json" ? read_record(path) : std::nullopt)
-      by_gpu[shard->gpu].push_back(*shard);
+  std::multimap<double, Run> by_age;
+  for (const fs::path& folder : list_folder(folder_)) {
+    std::vector<ShardRecord> records;
+    for (const fs::path& path : list_folder(folder)) {
+      if (auto shard = path.extension() == ".json" ? read_record(path) : std::nullopt)
+        records.push_back(std::move(*shard));
+    }
+    if (records.empty()) continue;
+    const Run run = run_among(records);
+    by_age.emplace(run.newest.started, run);
   }
-  if (by_gpu.empty())
+  if (by_age.empty())
     fail(KILN_NOT_FOUND, "no shard has started in {}; name the job's -o, as this machine sees it",
          folder_.native());
+  const Run& latest = by_age.rbegin()->second;
   std::vector<Run> runs;
-  runs.reserve(by_gpu.size());
-  for (const auto& [gpu, records] : by_gpu) runs.push_back(run_among(records));
+  for (const auto& [started, run] : by_age) {
+    const bool had_work =
+        std::ranges::any_of(run.shards, [](const ShardRecord& shard) { return !shard.work.empty(); });
+    if (&run == &latest || (latest.newest.job.tunes() && run.newest.job.tunes() && had_work))
+      runs.push_back(run);
+  }
   return runs;
 }
 

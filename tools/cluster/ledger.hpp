@@ -1,31 +1,40 @@
-// The folder OUTPUT.shards, where the shards of a job leave their results and say how far they are.
+// The folder OUTPUT.shards, where the shards of each job leave their results and say how far they are.
 #pragma once
-
-#include <optional>
 
 #include "runtime/base/files.hpp"
 #include "tools/cluster/words.hpp"
 
 namespace kiln::core {
 
-struct ShardRecord {
-  bool is_done() const { return state == "done"; }
+// What tells one job from another. Running it again, whole or in part, makes no new one.
+struct JobIdentity {
+  bool operator==(const JobIdentity&) const = default;
+  bool tunes() const { return command.front() == "tune"; }
+  std::string name() const;
 
-  unsigned index = 0;
+  Words command{};
   unsigned count = 1;
   std::string gpu{};
-  Words command{};
+  std::string id{};
+};
+
+struct ShardRecord {
+  bool is_done() const { return state == "done"; }
+  bool has_ended() const { return is_done() || state == "failed"; }
+
+  JobIdentity job{};
+  unsigned index = 0;
   std::string submitted_by{};
   std::string work{};             // a digest of all the shards' work; empty until the inputs have been read
   std::string state = "pending";  // or running, stopped, failed or done
   std::string problem{};
   std::size_t done = 0;
   std::size_t total = 0;
-  double started = 0;  // in seconds since 1970
+  double started = 0;  // by time_of_day
   double updated = 0;
 };
 
-// The latest job for one kind of GPU.
+// One job's shards, as they last ran.
 struct Run {
   std::vector<unsigned> missing() const;
 
@@ -38,19 +47,20 @@ struct Run {
 
 class Ledger {
  public:
-  // By the job's output, or by the folder.
+  // By the jobs' output, or by the folder.
   explicit Ledger(const fs::path& path);
 
   const fs::path& output() const { return output_; }
   fs::path lock_path() const { return folder_ / "lock"; }
-
-  // Each job has its own, so that none takes another's for its own.
+  fs::path folder_of(const JobIdentity& job) const { return folder_ / job.name(); }
   fs::path result_of(const ShardRecord& shard) const;
 
   // Stamps it with the time.
   void write(ShardRecord& shard) const;
 
-  // Throws if no shard has started, or a record is in a newer format. A damaged one counts as absent.
+  // Those that count, the oldest first: for a bundle the latest job, and for a table also each earlier one
+  // that could read its inputs. Throws if no shard has started, or a record is in a newer format. A damaged
+  // one counts as absent.
   std::vector<Run> runs() const;
 
  private:

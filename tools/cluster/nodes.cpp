@@ -72,6 +72,7 @@ Accelerator gpu_named(const std::string& given) {
   const std::string name = lower_case(given);
   if (const Model* model = model_among(kNvidiaModels, "nvidia-", name)) return nvidia_gpu(*model);
   if (const Model* model = model_among(kAmdModels, "amd-", name)) return amd_gpu(model->label, true);
+  if (name == "nvidia") return {.kind = kNvidia, .type = name, .resource = "nvidia.com/gpu"};
   if (name.starts_with("nvidia")) return nvidia_gpu({name, name});
   if (name.starts_with("amd") || name.starts_with("mi") || name.starts_with("gfx"))
     return amd_gpu(given, given.starts_with("AMD_"));
@@ -117,8 +118,7 @@ Accelerator accelerator_for(const ClusterOptions& options) {
   Accelerator accelerator;
   if (!options.gpu.empty()) accelerator = gpu_named(options.gpu);
   if (!options.tpu.empty()) accelerator = tpu_named(options.tpu, options.topology);
-  // Outside GKE its label is on no node, and AMD's may not be either.
-  if (!options.node_selectors.empty() && accelerator.kind != kTpu) accelerator.labels.clear();
+
   for (const std::string& pair : options.node_selectors) {
     const auto [label, value] = split_pair("--node-selector", pair);
     check_form("--node-selector", label,

@@ -40,6 +40,7 @@ struct ClusterOptions {
   std::string partition;
   std::string account;
 
+  std::string id;
   std::string submitted_by;
 };
 

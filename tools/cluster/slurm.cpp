@@ -33,8 +33,9 @@ Words directives_for(const Job& job, const std::string& name) {
               "--output=kiln-%A_%a.out",
               "--open-mode=append"};
   if (!options.gpu.empty())
-    words.push_back(options.gpu == "any" ? "--gpus-per-node=1"
-                                         : fmt::format("--gpus-per-node={}:1", plain("--gpu", options.gpu)));
+    words.push_back(options.gpu == "any" || options.gpu == "1"
+                        ? "--gpus-per-node=1"
+                        : fmt::format("--gpus-per-node={}:1", plain("--gpu", options.gpu)));
   if (!options.memory.empty()) words.push_back(fmt::format("--mem={}M", mebibytes_in(options.memory)));
   const std::int64_t seconds = most_seconds_in(options);
   if (seconds != 0) {
@@ -61,8 +62,9 @@ std::string slurm_script(const Job& job, const fs::path& kiln, const fs::path& f
   const std::string name = job.options.name.empty() ? job.default_name() : plain("--name", job.options.name);
   Words lines{"#!/bin/sh"};
   for (const std::string& directive : directives_for(job, name)) lines.push_back("#SBATCH " + directive);
-  lines.insert(lines.end(), {"", "# Run this file with sh to submit it.", "script=$(realpath -- \"$0\")",
-                             shell_text({"cd", folder}) + " || exit"});
+  lines.insert(lines.end(), {"", "# Run this file with sh to submit it.",
+                             R"([ -f "$0" ] || { echo "save this script to a file first" >&2; exit 2; })",
+                             "script=$(realpath -- \"$0\")", shell_text({"cd", folder}) + " || exit"});
   for (const auto& [variable, value] : job.variables)
     lines.push_back(shell_text({"export", fmt::format("{}={}", variable, value)}));
   lines.insert(lines.end(), {"if [ -z \"${SLURM_ARRAY_TASK_ID-}\" ]; then",

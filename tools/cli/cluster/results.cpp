@@ -11,7 +11,8 @@ namespace kiln::core {
 namespace {
 
 Report row_for(const ShardRecord& shard) {
-  return {{"gpu", shard.gpu},
+  return {{"job", shard.job.name()},
+          {"gpu", shard.job.gpu},
           {"shard", shard.index},
           {"state", shard.state},
           {"done", shard.done},
@@ -21,10 +22,14 @@ Report row_for(const ShardRecord& shard) {
           {"problem", shard.problem}};
 }
 
-void print_shards(const Report& rows, const std::vector<Run>& runs) {
-  Words columns{"gpu", "shard", "state", "done", "of", "silent_for", "problem"};
-  if (runs.back().newest.gpu.empty()) columns.erase(columns.begin());
-  print_table(rows, columns);
+void print_shards(const Run& run, bool only_missing) {
+  const JobIdentity& job = run.newest.job;
+  fmt::print("Job {}{}: {}\n", job.name(), job.gpu.empty() ? "" : ", on " + job.gpu, shell_text(job.command));
+  Report rows = Report::array();
+  for (const ShardRecord& shard : run.shards) {
+    if (!only_missing || !shard.is_done()) rows.push_back(row_for(shard));
+  }
+  print_table(rows, {"shard", "state", "done", "of", "silent_for", "problem"});
 }
 
 int show_job(const Invocation& invocation) {
@@ -72,14 +77,15 @@ int run_cluster_status(Runtime& /*runtime*/, const Invocation& invocation) {
   if (invocation.json) {
     print_json({{"shards", rows}, {"done", done}, {"complete", done == rows.size()}});
   } else {
-    print_shards(rows, runs);
+    for (const Run& run : runs) print_shards(run, false);
     fmt::print("{} of {} shards are done.\n", done, rows.size());
   }
   return 0;
 }
 
 int run_cluster_collect(Runtime& runtime, const Invocation& invocation) {
-  const Collection collection = collect(Ledger(invocation.output), runtime.modules());
+  const Ledger ledger(invocation.output);
+  const Collection collection = collect(ledger, runtime.modules());
   Report missing = Report::array();
   Words reruns;
   for (const Run& run : collection.runs) {
@@ -94,10 +100,12 @@ int run_cluster_collect(Runtime& runtime, const Invocation& invocation) {
   } else {
     if (!collection.written.empty())
       fmt::print("Wrote {}: {}\n", collection.written.native(), collection.contents);
-    if (!missing.empty()) {
-      fmt::print("These shards are missing:\n");
-      print_shards(missing, collection.runs);
-      fmt::print("To run them again:\n{}\n", join(reruns, "\n"));
+    for (const Run& run : collection.runs) {
+      if (run.missing().empty()) continue;
+      fmt::print("\nShards are missing. ");
+      print_shards(run, true);
+      fmt::print("To give the job up, delete {}. To run them again:\n{}\n",
+                 ledger.folder_of(run.newest.job).native(), run.rerun_command());
     }
   }
   return collection.is_complete() ? 0 : kExitFailed;

@@ -30,9 +30,9 @@ unsigned index_from_scheduler(const ClusterOptions& options) {
        "a shard's index comes from JOB_COMPLETION_INDEX or SLURM_ARRAY_TASK_ID, and neither is set");
 }
 
-std::string digest_of(const Words& command, const std::vector<WorkItem>& work) {
+std::string digest_of(const std::vector<WorkItem>& work) {
   FieldHasher hasher;
-  hasher.add(KILN_VERSION).add(shell_text(command));
+  hasher.add(KILN_VERSION);
   for (const WorkItem& item : work) hasher.add(item.name).add(fmt::format("{}", item.seconds));
   return hasher.digest().hex().substr(0, 12);
 }
@@ -63,10 +63,16 @@ class Logbook {
     }
   }
 
-  void end(const char* state, std::string problem = {}) {
+  // The first is kept, and of that a line.
+  void note(const std::string& problem) {
     const std::scoped_lock lock(mutex_);
-    if (record_.is_done()) return;
-    record_.state = state, record_.problem = std::move(problem);
+    if (record_.problem.empty()) record_.problem = problem.substr(0, problem.find('\n'));
+  }
+
+  void end(const char* state) {
+    const std::scoped_lock lock(mutex_);
+    if (record_.has_ended()) return;
+    record_.state = state;
     if (record_.is_done()) record_.done = record_.total;
     ledger_.write(record_);
   }
@@ -77,13 +83,32 @@ class Logbook {
   std::mutex mutex_;
 };
 
+// A driver that is missing or broken would otherwise leave it tuning for the CPU.
+void check_has_gpu(const ShardedCommand& command, const ClusterOptions& options) {
+  if (!command.tunes() || options.gpu.empty() || !command.given.devices.empty()) return;
+  if (device_named("").facts().target.backend == Backend::kCpu)
+    fail(KILN_UNAVAILABLE, "this shard is for --gpu {}, but finds none; `kiln info` says why", options.gpu);
+}
+
+// The last to end does it, since Kubernetes has no step that follows a Job.
+void collect_if_last(const Ledger& ledger, const JobIdentity& job, Registry& modules) {
+  const auto is_over = [&](const Run& run) {
+    return run.newest.job == job && std::ranges::all_of(run.shards, &ShardRecord::has_ended);
+  };
+  if (std::ranges::none_of(ledger.runs(), is_over)) return;
+  if (const Collection collection = collect(ledger, modules); !collection.written.empty())
+    fmt::print(stderr, "kiln: merged the shards into {}: {}\n", collection.written.native(),
+               collection.contents);
+}
+
 int do_share(const ShardedCommand& command, const ClusterOptions& options, Shard shard, Logbook& logbook) {
   const std::vector<WorkItem> work = command.work();
   Invocation part = command.given;
   part.shard_text = fmt::format("{}/{}", shard.index, shard.count);
-  part.whole_output =
-      std::exchange(part.output, logbook.begin(digest_of(command.words, work), shard.items_in(work).size()));
+  part.whole_output = std::exchange(part.output, logbook.begin(digest_of(work), shard.items_in(work).size()));
   part.on_progress = [&](double fraction) { logbook.advance(fraction); };
+  part.on_failure = [&](const std::string& problem) { logbook.note(problem); };
+  check_has_gpu(command, options);
   if (part.jobs == 0) part.jobs = std::min(options.cpus, cores());
   return run_command(command.command, part) == 0 ? 0 : kShardFailed;
 }
@@ -95,37 +120,22 @@ int run_cluster_shard(Runtime& runtime, const Invocation& invocation) {
   const ClusterOptions& options = invocation.cluster;
   const ShardedCommand command(invocation);
   command.check_output();
-  if (!options.gpu.empty()) check_form("--gpu", options.gpu, "[^/]+", 128, "a name with no slash");
   const unsigned index = index_from_scheduler(options);
   const Ledger ledger(command.given.output);
-  Logbook logbook(ledger, {.index = index,
-                           .count = options.shards,
-                           .gpu = options.gpu,
-                           .command = command.words,
-                           .submitted_by = options.submitted_by,
-                           .started = time_of_day()});
-  const LastAct say_so([&] { logbook.end("stopped", "it was sent SIGTERM"); });
+  const JobIdentity job{command.words, options.shards, options.gpu, options.id};
+  Logbook logbook(
+      ledger, {.job = job, .index = index, .submitted_by = options.submitted_by, .started = time_of_day()});
+  const LastAct say_so([&] { logbook.end("stopped"); });
   try {
-    if (do_share(command, options, {index, options.shards}, logbook) != 0) {
-      logbook.end("failed", fmt::format("some of its {} failed; its log says why",
-                                        command.tunes() ? "shapes" : "kernels"));
-      return kShardFailed;
-    }
-    logbook.end("done");
-    // The last to finish merges, since Kubernetes has no step that follows a Job.
-    const auto is_finished = [&](const Run& run) {
-      return run.newest.gpu == options.gpu && run.missing().empty();
-    };
-    if (std::ranges::any_of(ledger.runs(), is_finished)) {
-      const Collection collection = collect(ledger, runtime.modules());
-      fmt::print(stderr, "kiln: merged the shards into {}: {}\n", collection.written.native(),
-                 collection.contents);
-    }
-    return 0;
+    const int status = do_share(command, options, {index, options.shards}, logbook);
+    logbook.end(status == 0 ? "done" : "failed");
+    collect_if_last(ledger, job, runtime.modules());
+    return status;
   } catch (const Error& error) {
     fmt::print(stderr, "kiln: {}\n", error.what());
     try {
-      logbook.end("failed", error.what());
+      logbook.note(error.what());
+      logbook.end("failed");
     } catch (const Error& another) {
       fmt::print(stderr, "kiln: {}\n", another.what());
     }

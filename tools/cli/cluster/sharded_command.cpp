@@ -6,11 +6,30 @@
 
 namespace kiln::core {
 
+namespace {
+
+// Those that need no module to be known for wrong.
+void check_values_in(const Invocation& given) {
+  const Budget budget(given.budget);
+  if (!given.timeout.empty()) parse_duration(given.timeout, "--timeout");
+  given.assignments();
+  given.overrides();
+  for (const std::string& arch : given.archs) {
+    if (trimmed(arch) != "native") Target::parse(std::string(trimmed(arch)));
+  }
+}
+
+}  // namespace
+
 Words ShardedCommand::words_in(const Invocation& outer) {
   Words words = outer.passed_on;
-  if (!words.empty() && words.front() == "kiln") words.erase(words.begin());
+  const bool names_kiln = !words.empty() && fs::path(words.front()).filename() == "kiln";
+  if (names_kiln) words.erase(words.begin());
+  if (!words.empty() && words.front() == "--json") std::ranges::rotate(words, words.begin() + 1);
   if (words.empty())
     fail(KILN_INVALID_ARGUMENT, "give a command after --, such as: -- tune gemm --shapes s.csv -o t.csv");
+  if ((names_kiln || words.front().starts_with('-')) && !is_a_command(words.front()))
+    fail(KILN_INVALID_ARGUMENT, "kiln has no command '{}'", words.front());
   return words;
 }
 
@@ -29,7 +48,7 @@ ShardedCommand::ShardedCommand(const Invocation& outer) : words(words_in(outer))
   if (!given.report.empty())
     fail(KILN_INVALID_ARGUMENT, "leave out --report, which each shard would overwrite");
   if (given.dry_run) fail(KILN_INVALID_ARGUMENT, "leave out --dry-run; `kiln cluster plan` shows the shards");
-  const Budget must_be_legal(given.budget);
+  check_values_in(given);
 }
 
 void ShardedCommand::check_output() const {
@@ -38,6 +57,7 @@ void ShardedCommand::check_output() const {
          words.front());
   given.protect(given.traces);
   given.protect(given.shape_lists);
+  if (!tunes()) given.protect(split(environment("KILN_TUNED"), ':'));
 }
 
 std::vector<WorkItem> ShardedCommand::work() const {
