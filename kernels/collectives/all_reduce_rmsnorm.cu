@@ -3,8 +3,8 @@
 // A tile is whole rows, of up to 32 KiB. Once it has been traded, the block takes it a row at a time, and a
 // thread has the same columns of pieces in every row. With few rows, one multiprocessor's instructions set
 // the time: so the host divides up the rows, and aligned ones of up to 16 KiB have code of their own.
-#include "../norm/factors.cuh"
 #include "kiln/block.cuh"
+#include "kiln/rms.cuh"
 #include "sums.cuh"
 
 constexpr int kMostHeld = 32768 / sizeof(Piece) / THREADS;

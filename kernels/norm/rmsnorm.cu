@@ -2,10 +2,10 @@
 //
 // LANES threads have a row: part of a wave, or the whole block. Each holds HELD vectors of it in registers
 // from the sum to the store. A row that needs several such CHUNKS is read again instead.
-#include "factors.cuh"
 #include "kiln/block.cuh"
 #include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
+#include "kiln/rms.cuh"
 #include "kiln/vector.cuh"
 
 using namespace kiln;

@@ -1,6 +1,8 @@
 // What RMSNorm multiplies and divides a row by. The floors keep a row of zeros finite.
 #pragma once
 
+namespace kiln {
+
 KILN_DEVICE float inverse_rms_of(float mean_square, float epsilon) {
   return rsqrtf(fmaxf(mean_square + epsilon, 0x1p-126f));
 }
@@ -13,3 +15,5 @@ KILN_DEVICE float scale_that_fits(float largest) {
   else
     return 1.0f;
 }
+
+}  // namespace kiln
