@@ -1,7 +1,13 @@
-foreach(example sample_token smooth_sphere)
+foreach(example decode_step sample_token smooth_sphere)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE kiln::kiln)
 endforeach()
+
+find_package(CUDAToolkit 12 QUIET)
+if(TARGET CUDA::cudart_static)
+  target_link_libraries(decode_step PRIVATE CUDA::cudart_static)
+  target_compile_definitions(decode_step PRIVATE HAS_CUDA)
+endif()
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)

@@ -69,7 +69,7 @@ kiln_add_tests(collectives ${sources} $<TARGET_OBJECTS:kiln_matrix>)
 kiln_sources(sources base cache module compile dispatch api tools)
 kiln_add_tests(host ${sources} api/from_c.c)
 kiln_precompile(kiln-test-host gmock/gmock.h)
-add_dependencies(kiln-test-host kiln-demo sample_token smooth_sphere)
+add_dependencies(kiln-test-host kiln-demo decode_step sample_token smooth_sphere)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
 find_path(KILN_COMGR_INCLUDE amd_comgr/amd_comgr.h
@@ -80,12 +80,21 @@ foreach(headers KILN_CUDA_INCLUDE KILN_HIP_INCLUDE KILN_COMGR_INCLUDE)
   endif()
 endforeach()
 
+function(kiln_add_script_test label name script)
+  add_test(NAME ${label}.${name} COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/${label}/${script}_test.py" -v ${ARGN})
+  set_tests_properties(${label}.${name} PROPERTIES LABELS ${label} TIMEOUT 1800 SKIP_RETURN_CODE 77
+                       ENVIRONMENT "KILN_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support")
+endfunction()
+
 # Real schedulers, on loopback.
-foreach(scheduler kubernetes slurm)
-  add_test(NAME cluster.${scheduler} COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/cluster/${scheduler}_test.py" -v)
-  set_tests_properties(cluster.${scheduler} PROPERTIES LABELS cluster TIMEOUT 600 SKIP_RETURN_CODE 77
-                                                       ENVIRONMENT "KILN_BUILD=${PROJECT_BINARY_DIR}")
-endforeach()
+kiln_add_script_test(cluster kubernetes kubernetes)
+kiln_add_script_test(cluster slurm slurm)
+
+# Kiln as another project meets it.
+kiln_add_script_test(package installed install Installed)
+kiln_add_script_test(package fetched install Fetched)
+kiln_add_script_test(package wheel wheel)
+kiln_add_script_test(package folders folders)
 
 # Real processes, with I/O errors injected.
 kiln_sources(sources faults)

@@ -13,6 +13,7 @@ set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln_cli PRIVATE kiln_tools CLI11::CLI11)
 kiln_precompile(kiln_cli nlohmann/json.hpp)
+kiln_embed(kiln_cli embedded_templates "${CMAKE_CURRENT_SOURCE_DIR}/templates" *.json *.cu)
 add_dependencies(kiln_cli kiln)
 
 if(KILN_TESTS)

@@ -73,15 +73,6 @@ kiln_tensor as_vector(kiln_tensor tensor) {
        tensor.dtype.bits / 8);
 }
 
-[[noreturn]] void fail_kind(const Argument& argument, const kiln_arg& given) {
-  if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
-  }
-  if (!argument.is_tensor()) argument.refuse_scalar(given);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
-       argument.describe());
-}
-
 bool has_name(std::string formula, const std::string& name) {
   std::ranges::replace_if(formula, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
   return (' ' + formula + ' ').find(' ' + name + ' ') != std::string::npos;
@@ -138,6 +129,15 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
 }
 
 }  // namespace
+
+void fail_kind(const Argument& argument, const kiln_arg& given) {
+  if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
+    fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
+  }
+  if (!argument.is_tensor()) argument.refuse_scalar(given);
+  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
+       argument.describe());
+}
 
 std::size_t overlapping_axis(const kiln_tensor& tensor) {
   const auto step_of = [&](int axis) {

@@ -31,6 +31,29 @@ Problem::Problem(const Module& module, const Assignments& assignments)
   }
 }
 
+Problem Problem::of_call(const Module& module, std::span<const kiln_arg> args) {
+  Problem problem(module, {});
+  problem.takes_settings_ = false;
+  Frame& frame = problem.frame_;
+  for (std::size_t i = 0; i < std::min(args.size(), module.args.size()); ++i) {
+    const Argument& argument = module.args[i];
+    const kiln_arg& given = args[i];
+    if (given.kind == KILN_ARG_TENSOR && given.value.tensor != nullptr && argument.may_be_tensor()) {
+      const kiln_tensor& tensor = *given.value.tensor;
+      bind_tensor(
+          module, argument,
+          {std::bit_cast<void*>(kFullAlignment), {}, tensor.ndim, tensor.dtype, tensor.shape, nullptr, 0},
+          frame);
+    } else if (given.kind == KILN_ARG_DEFAULT
+                   ? !argument.optional && argument.kind != Argument::Kind::kOut
+                   : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
+      fail_kind(argument, given);
+    }
+  }
+  for (const SolvedDimension& each : module.solved) frame[each.slot] = evaluate(each.value, frame);
+  return problem;
+}
+
 void Problem::learn(std::size_t position, const Layout& layout) {
   const Argument& argument = module_.args[position];
   if (!argument.may_be_tensor()) {
@@ -67,8 +90,9 @@ Layout Problem::layout_of(std::size_t position) const {
     const auto has_it = [&](const Axis& axis) { return axis.dimension == dimension.slot; };
     const std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
     if (std::ranges::any_of(axes, has_it) || !fallback) {
-      fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {0} is; give it as --set {0}=VALUE",
-           dimension.name);
+      fail(KILN_INVALID_ARGUMENT, "nothing says what the dimension {} is; give {}", dimension.name,
+           takes_settings_ ? fmt::format("it as --set {}=VALUE", dimension.name)
+                           : fmt::format("'{}' yourself", argument.name));
     }
     frame[dimension.slot] = *fallback;
   }

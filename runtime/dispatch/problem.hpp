@@ -14,6 +14,9 @@ class Problem {
   // Later assignments win.
   Problem(const Module& module, const Assignments& assignments);
 
+  // From those of a call's arguments that are given, whatever their addresses and strides.
+  static Problem of_call(const Module& module, std::span<const kiln_arg> args);
+
   // Learns types and dimensions from a tensor. Throws if it contradicts what is known.
   void learn(std::size_t position, const Layout& layout);
 
@@ -44,6 +47,7 @@ class Problem {
   std::set<std::size_t> tensors_mentioned_;
   Frame frame_{};
   std::vector<kiln_arg> scalars_;
+  bool takes_settings_ = true;
 };
 
 // A problem's arguments with no memory behind them, for calls that are resolved or compiled but not run. A

@@ -120,6 +120,7 @@ struct Argument {
   std::optional<std::size_t> companion;  // the position of the tensor that this one comes `with`
   std::optional<double> tolerance;       // of an output, when the tuner compares it with the reference's
   bool is_symmetric = false;             // it is a communicator's heap, or lies in one
+  bool is_wanted = false;  // an optional output that a binding allocates unless it is told not to
 };
 
 }  // namespace kiln::core

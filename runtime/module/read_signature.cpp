@@ -13,9 +13,9 @@ using enum ValueType;
 constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scalar", "choice"};
 
 const Json& kind_of(const Json& node) {
-  node.allow_keys({"name", "doc", "in", "out", "inout", "scalar", "choice", "optional", "strides", "random",
-                   "contents", "with", "tolerance", "symmetric", "default", "per", "min", "max",
-                   "allow_nan"});
+  node.allow_keys({"name",     "doc",     "in",     "out",      "inout", "scalar",    "choice",
+                   "optional", "strides", "random", "contents", "with",  "tolerance", "symmetric",
+                   "wanted",   "default", "per",    "min",      "max",   "allow_nan"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);
@@ -172,10 +172,11 @@ class SignatureReader {
 
   void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
     node.allow_keys({"name", "doc", kind.key(), "optional", "with", "strides", "random", "contents",
-                     "tolerance", "symmetric"});
+                     "tolerance", "symmetric", "wanted"});
     argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
     argument.optional = read_flag(node, "optional");
     argument.is_symmetric = read_flag(node, "symmetric");
+    argument.is_wanted = read_flag(node, "wanted");
     argument.slot = slots_.take();
     kind.blame([&] {
       const TensorType type(kind.string());

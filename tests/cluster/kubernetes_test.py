@@ -13,7 +13,7 @@ import unittest
 from contextlib import ExitStack
 from pathlib import Path
 
-from support import KILN, SOURCE, WithServers, run, skip, wait_for
+from programs import KILN, SOURCE, WithFolder, run, skip, wait_for
 
 CRDS = Path(os.environ.get("KILN_REFERENCE_DATA", "/nonexistent")) / "kueue-crds"
 K8S = [KILN, "cluster", "k8s", "--image", "kiln:1", "--volume", "data", "--queue", "q"]
@@ -47,7 +47,7 @@ def as_the_server_reads(manifests):
     return found.get("items", [found])
 
 
-class Kubernetes(WithServers):
+class Kubernetes(WithFolder):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

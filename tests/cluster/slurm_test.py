@@ -12,7 +12,7 @@ import subprocess
 import sys
 import unittest
 
-from support import KILN, WithServers, run, skip, wait_for
+from programs import KILN, WithFolder, run, skip, wait_for
 
 ISOLATION = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
 # A requeued job waits until its credential has expired.
@@ -60,7 +60,7 @@ MODULE = {
 }
 
 
-class Slurm(WithServers):
+class Slurm(WithFolder):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

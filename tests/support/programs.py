@@ -1,6 +1,7 @@
-"""What the tests with real schedulers share."""
+"""What the tests that drive other programs share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,8 +19,8 @@ def skip(reason):
     sys.exit(77)
 
 
-def run(*words, status=0, **options):
-    done = subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
+def run(*words, status=0, timeout=120, **options):
+    done = subprocess.run(words, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == status, f"{words}: {done.returncode}\n{done.stdout}{done.stderr}"
     return done
 
@@ -32,12 +33,27 @@ def wait_for(what, condition, seconds=120):
     return found
 
 
-class WithServers(unittest.TestCase):
-    """Has a folder and servers, which last for all of its tests."""
+class WithFolder(unittest.TestCase):
+    """Has a folder, and any servers, which last for all of its tests."""
 
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="kiln-")))
+
+    def repository_of_the_tree(self):
+        """A git repository of the files as they are now, committed or not."""
+        copy = self.folder / "repository"
+        listed = run(
+            "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=SOURCE
+        )
+        for name in filter(None, listed.stdout.split("\0")):
+            if (SOURCE / name).exists():
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(SOURCE / name, copy / name)
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for words in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message=All"]):
+            run(*git, *words, cwd=copy)
+        return copy
 
     @classmethod
     def start(cls, *words):

@@ -102,7 +102,15 @@ class CommandLine {
   }
 
   void declare_operator_commands() {
-    with_device(command(app, "info", "Show devices, compilers, the cache and the settings", run_info));
+    with_device(command(app, "info",
+                        "Show devices, compilers, the cache and the settings, and what is wrong with them",
+                        run_info))
+        .add_flag("--check", given_.check, "Exit with 1 if something is");
+    CLI::App& starting = command(app, "new", "Start a module of your own", run_new);
+    starting.add_option("name", given_.module, "Its name")->required();
+    starting.add_option("-o,--out", given_.output, "Where (default: a folder of that name)")
+        ->type_name("FOLDER");
+    command(app, "complete", "What the last word after -- could become, for a shell", run_complete).group("");
     command(app, "ops", "List the modules, or describe one", run_ops)
         .add_option("module", given_.module, "The module's name");
     CLI::App& run = operator_command("run", "Run an operator on tensors in a safetensors file", run_run);
@@ -322,7 +330,7 @@ kiln_runtime_options runtime_options_for(Command command, const Invocation& give
 Command parse_command_line(const Words& words, Invocation& given) {
   // What follows -- is another command line, with options of its own.
   const auto command = std::ranges::find_if(words, [](const std::string& word) { return word != "--json"; });
-  const bool passes_on = command != words.end() && *command == "cluster";
+  const bool passes_on = command != words.end() && (*command == "cluster" || *command == "complete");
   const auto dashes = passes_on ? std::ranges::find(words, "--") : words.end();
   given.words.assign(words.begin(), dashes);
   if (dashes != words.end()) given.passed_on.assign(dashes + 1, words.end());
@@ -342,6 +350,32 @@ bool is_a_command(const std::string& word) {
   Invocation unused;
   const CommandLine line(unused);
   return !line.app.get_subcommands([&](const CLI::App* each) { return each->get_name() == word; }).empty();
+}
+
+Words completions_after(const Words& typed, const Words& modules) {
+  Invocation unused;
+  const CommandLine line(unused);
+  const CLI::App* app = &line.app;
+  bool wants_value = false;
+  for (const std::string& word : typed) {
+    if (std::exchange(wants_value, false)) continue;
+    const auto named = app->get_subcommands([&](const CLI::App* each) { return each->get_name() == word; });
+    const CLI::Option* option = word.starts_with('-') ? app->get_option_no_throw(word) : nullptr;
+    wants_value = option != nullptr && option->get_items_expected_max() > 0;
+    if (!named.empty()) app = named.front();
+    if (word == "--") app = &line.app;
+  }
+  if (wants_value) return {};
+  Words offers;
+  for (const CLI::App* each :
+       app->get_subcommands([](const CLI::App* sub) { return !sub->get_group().empty(); }))
+    offers.push_back(each->get_name());
+  for (const CLI::Option* option : app->get_options()) {
+    for (const std::string& name : option->get_lnames()) offers.push_back("--" + name);
+    if (option->get_positional() && option->get_name().starts_with("module"))
+      offers.insert(offers.end(), modules.begin(), modules.end());
+  }
+  return offers;
 }
 
 int run_command(Command command, const Invocation& given) {

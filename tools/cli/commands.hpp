@@ -46,9 +46,10 @@ struct Invocation {
   std::string max_size;
   bool dry_run = false;
   bool repair = false;
+  bool check = false;
   bool disassemble = false;
 
-  Words words;      // as they were given, up to a cluster command's --
+  Words words;      // as they were given, up to the -- of cluster or complete
   Words passed_on;  // after it
   ClusterOptions cluster;
 
@@ -92,6 +93,8 @@ std::vector<WorkItem> precompiling_work(Runtime& runtime, const Invocation& invo
 // Each returns the exit status, or throws.
 using Command = int (*)(Runtime&, const Invocation&);
 int run_info(Runtime& runtime, const Invocation& invocation);
+int run_new(Runtime& runtime, const Invocation& invocation);
+int run_complete(Runtime& runtime, const Invocation& invocation);
 int run_ops(Runtime& runtime, const Invocation& invocation);
 int run_run(Runtime& runtime, const Invocation& invocation);
 int run_render(Runtime& runtime, const Invocation& invocation);

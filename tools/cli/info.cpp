@@ -1,6 +1,7 @@
 // kiln info
 #include "runtime/base/error.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/diagnosis.hpp"
 #include "tools/cli/output.hpp"
 
 namespace kiln::core {
@@ -71,9 +72,13 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
         {{"name", setting->variable}, {"value", setting->value}, {"origin", setting->origin}});
   }
 
+  const Words problems = diagnose(runtime, device_named(invocation.device));
+  report["problems"] = problems;
+  const int status = invocation.check && !problems.empty() ? kExitFailed : 0;
+
   if (invocation.json) {
     print_json(report);
-    return 0;
+    return status;
   }
   fmt::print("Kiln {}; the default device is {}\n", KILN_VERSION, plain_text(report["default_device"]));
   const auto section = [&](const char* name, const std::vector<std::string>& columns) {
@@ -85,7 +90,9 @@ int run_info(Runtime& runtime, const Invocation& invocation) {
   section("compilers", {"name", "available", "note"});
   section("cache", {"layer", "entries", "bytes", "path", "problem"});
   section("settings", {"name", "origin", "value"});
-  return 0;
+  fmt::print("\n{}\n", problems.empty() ? "No problem was found." : "[problems]");
+  for (const std::string& problem : problems) fmt::print("- {}\n", problem);
+  return status;
 }
 
 }  // namespace kiln::core

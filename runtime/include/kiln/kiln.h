@@ -254,6 +254,28 @@ typedef struct kiln_call_info {
 /* Says what a call would run and need. Compiles nothing. */
 KILN_API kiln_status kiln_op_query(kiln_op* op, const kiln_arg* args, size_t count, kiln_call_info* info);
 
+/* ---- For bindings to other languages. The texts are valid until the calling thread asks for another. ----
+ */
+
+/* An array of the modules' names. Those whose configs are broken are left out. */
+KILN_API kiln_status kiln_runtime_list_modules(kiln_runtime* runtime, const char** json);
+
+/* The module's signature; docs/modules.md has the fields. */
+KILN_API kiln_status kiln_op_describe(const kiln_op* op, const char** json);
+
+typedef struct kiln_layout {
+  size_t size;
+  kiln_dtype dtype;
+  const char* dtype_name; /* as in configs; lasts as long as the process */
+  int32_t ndim;
+  int64_t shape[KILN_MAX_RANK];
+} kiln_layout;
+
+/* What to allocate for the output at `position`, as the other arguments decide it. Any of those may be left
+ * out, and of tensors only the types and shapes are read. */
+KILN_API kiln_status kiln_op_output_layout(const kiln_op* op, const kiln_arg* args, size_t count,
+                                           size_t position, kiln_layout* layout);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,142 @@
+#include "runtime/python/array.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <unordered_map>
+
+namespace kiln::python {
+namespace {
+
+// DLPack's declarations, of major version 1, as far as they are read here.
+struct Version {
+  std::uint32_t major, minor;
+};
+
+struct VersionedTensor {
+  Version version;
+  void* manager;
+  void* deleter;
+  std::uint64_t flags;
+  kiln_tensor tensor;
+};
+constexpr std::uint64_t kReadOnly = 1, kCopied = 2;
+
+struct ExchangeApi {
+  Version version;
+  const ExchangeApi* older;
+  std::array<void*, 3> for_managed_tensors;
+  int (*view)(void* object, kiln_tensor* tensor);
+  int (*current_stream)(std::int32_t device_type, std::int32_t device_index, void** stream);
+};
+
+const ExchangeApi* exchange_api_of(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api != nullptr && api->version.major != 1) api = api->older;
+  return api != nullptr && api->view != nullptr ? api : nullptr;
+}
+
+}  // namespace
+
+struct Framework {
+  // Null for a type that is no array. Both it and the type are kept for good.
+  static const Framework* of(nb::handle object) {
+    static auto* const known = new std::unordered_map<PyObject*, const Framework*>;
+    const nb::handle type = object.type();
+    if (const auto found = known->find(type.ptr()); found != known->end()) return found->second;
+    const Framework* framework = nullptr;
+    if (nb::hasattr(type, "__dlpack__"))
+      framework = new Framework{exchange_api_of(type),
+                                nb::module_::import_("kiln._frameworks").attr("adapter_for")(type),
+                                nb::getattr(type, "is_neg", nb::none())};
+    return known->emplace(type.inc_ref().ptr(), framework).first->second;
+  }
+
+  const ExchangeApi* api;  // which is several times as quick as asking in Python
+  nb::object adapter;
+  nb::object is_negated;  // PyTorch may only note that, and DLPack cannot say so
+};
+
+bool Array::can_view(nb::handle object) { return Framework::of(object) != nullptr; }
+
+void Array::view(nb::handle object, const std::string& name, bool is_written) {
+  framework_ = Framework::of(object);
+  if (framework_ == nullptr)
+    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a " + nb::inst_name(object).c_str() +
+                                     "; it must be an array that has __dlpack__");
+  object_ = nb::borrow(object);
+  if (!framework_->is_negated.is_none() && framework_->is_negated(object).ptr() == Py_True)
+    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a negated view; call resolve_neg() on it");
+  // The slower way says what is wrong.
+  if (framework_->api == nullptr || framework_->api->view(object.ptr(), &tensor_) != 0) {
+    PyErr_Clear();
+    view_exported(name, is_written);
+  }
+  if (tensor_.ndim > KILN_MAX_RANK) raise(KILN_INVALID_ARGUMENT, "'" + name + "' has more than 8 dimensions");
+  // These belong to the array, which another thread may reshape.
+  std::copy_n(std::exchange(tensor_.shape, shape_.data()), tensor_.ndim, shape_.begin());
+  if (tensor_.strides != nullptr)
+    std::copy_n(std::exchange(tensor_.strides, strides_.data()), tensor_.ndim, strides_.begin());
+}
+
+// The capsule is never consumed, so it frees its own tensor.
+void Array::view_exported(const std::string& name, bool is_written) {
+  try {
+    capsule_ = framework_->adapter.attr("export")(object_);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    raise(KILN_INVALID_ARGUMENT,
+          "'" + name + "' cannot be shared through DLPack: " + nb::str(error.value()).c_str());
+  }
+  if (PyCapsule_IsValid(capsule_.ptr(), "dltensor") != 0) {
+    tensor_ = *static_cast<const kiln_tensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor"));
+    return;
+  }
+  const auto* exported =
+      static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor_versioned"));
+  if (exported == nullptr) throw nb::python_error();
+  if (exported->version.major != 1 || (exported->flags & kCopied) != 0)
+    raise(KILN_INVALID_ARGUMENT,
+          "'" + name + "' was exported as a copy, or in a DLPack other than version 1");
+  if (is_written && (exported->flags & kReadOnly) != 0)
+    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is written to, but is read-only");
+  tensor_ = exported->tensor;
+}
+
+void* Array::current_stream() const {
+  if (!is_on_a_gpu()) return nullptr;
+  if (framework_->api == nullptr)
+    return PyLong_AsVoidPtr(nb::int_(framework_->adapter.attr("current_stream")(object_)).ptr());
+  void* stream = nullptr;
+  if (framework_->api->current_stream(tensor_.device.type, tensor_.device.index, &stream) != 0)
+    throw nb::python_error();
+  return stream;
+}
+
+nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtype) const {
+  nb::list extents;
+  for (const std::int64_t extent : shape) extents.append(extent);
+  return framework_->adapter.attr("empty")(object_, extents, dtype);
+}
+
+void* stream_for(nb::handle named, const Array& like) {
+  if (named.is_none()) return like.current_stream();
+  return PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(named).ptr());
+}
+
+// A framework may hand freed memory out again at once, to work that follows on its current stream.
+void* allocate_workspace(Array& workspace, const Array& like, std::size_t bytes, void* stream) {
+  constexpr std::size_t kAlignment = 256;
+  if (like.is_on_a_gpu() && stream != like.current_stream())
+    raise(KILN_INVALID_ARGUMENT,
+          "this call needs a workspace, so 'stream' must be the framework's current one");
+  std::size_t room = bytes + kAlignment;
+  workspace.view(like.make_like(std::array{static_cast<std::int64_t>(room)}, nb::str("u8")), "workspace",
+                 true);
+  void* address = static_cast<char*>(workspace.tensor().data) + workspace.tensor().byte_offset;
+  return std::align(kAlignment, bytes, address, room);
+}
+
+}  // namespace kiln::python

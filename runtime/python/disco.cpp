@@ -1,0 +1,67 @@
+#include "runtime/python/disco.hpp"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+namespace kiln::python {
+
+Psi psi_of(nb::handle filter) {
+  using Pair = std::array<std::int32_t, 2>;
+  const auto text = [&](const char* field) { return nb::cast<std::string>(filter.attr(field)); };
+  const auto pair = [&](const char* field) { return nb::cast<Pair>(filter.attr(field)); };
+  const std::string grid_in = text("grid_in"), grid_out = text("grid_out"), basis = text("basis"),
+                    norm_mode = text("norm_mode");
+  const Pair in = pair("in_shape"), out = pair("out_shape"), kernel = pair("kernel_shape");
+  const auto cutoff = nb::cast<std::optional<double>>(filter.attr("theta_cutoff"));
+  const kiln_disco_filter described{sizeof(described),
+                                    in[0],
+                                    in[1],
+                                    out[0],
+                                    out[1],
+                                    grid_in.c_str(),
+                                    grid_out.c_str(),
+                                    basis.c_str(),
+                                    {kernel[0], kernel[1]},
+                                    norm_mode.c_str(),
+                                    cutoff ? &*cutoff : nullptr,
+                                    nb::cast<bool>(filter.attr("transposed")) ? 1 : 0};
+  const kiln_disco_psi* psi = nullptr;
+  check_without_gil([&] { return kiln_disco_psi_create(&described, &psi); });
+  return {psi, kiln_disco_psi_destroy};
+}
+
+DiscoPlan::DiscoPlan(kiln_runtime* runtime, nb::handle filter, nb::handle like)
+    : is_transposed_(nb::cast<bool>(filter.attr("transposed"))) {
+  Array array;
+  array.view(like, "like", false);
+  const Psi psi = psi_of(filter);
+  const kiln_disco_plan_options options{sizeof(options), array.tensor().device, array.tensor().dtype, 0,
+                                        nullptr};
+  kiln_disco_plan* plan = nullptr;
+  check_without_gil([&] { return kiln_disco_plan_create(runtime, psi.get(), &options, &plan); });
+  plan_.reset(plan);
+}
+
+void DiscoPlan::run_layer(const nb::args& tensors) const {
+  constexpr auto kNames = std::to_array(
+      {"input", "weight", "bias", "output", "grad_output", "grad_input", "grad_weight", "grad_bias"});
+  std::array<Array, kNames.size()> arrays;
+  std::array<const kiln_tensor*, kNames.size()> given{};
+  for (std::size_t i = 0; i < kNames.size(); ++i) {
+    if (i > 0 && tensors[i].is_none()) continue;
+    arrays[i].view(tensors[i], kNames[i], i == 3 || i > 4);
+    given[i] = &arrays[i].tensor();
+  }
+  const auto [input, weight, bias, output, grad_output, grad_input, grad_weight, grad_bias] = given;
+  const kiln_disco_layer_call call{
+      sizeof(call), is_transposed_ ? 1 : 0, input, weight, bias, output, grad_output, grad_input, grad_weight,
+      grad_bias};
+  kiln_call_options options{sizeof(options), arrays.front().current_stream(), nullptr, 0};
+  check(kiln_disco_layer_workspace(plan_.get(), &call, &options.workspace_bytes));
+  Array workspace;
+  options.workspace = allocate_workspace(workspace, arrays.front(), options.workspace_bytes, options.stream);
+  check_without_gil([&] { return kiln_disco_layer(plan_.get(), &call, &options); });
+}
+
+}  // namespace kiln::python

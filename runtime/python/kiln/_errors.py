@@ -1,0 +1,23 @@
+class Error(RuntimeError):
+    """Any failure of Kiln's. `status` is its kiln_status."""
+
+    status = 0
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """A wrong type, shape, device, stride or value. The message names the argument."""
+
+
+class NotFoundError(Error, LookupError):
+    """An unknown module, variant or parameter, or a missing file."""
+
+
+class CompileError(Error):
+    """A fault in a module's config or source."""
+
+
+def error_for(status: int, message: bytes) -> Error:
+    kinds = {1: ArgumentError, 2: NotFoundError, 3: CompileError, 4: CompileError}
+    error = kinds.get(status, Error)(message.decode(errors="replace"))
+    error.status = status
+    return error

@@ -1,0 +1,111 @@
+import functools
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from kiln import _core
+from kiln._errors import NotFoundError
+from kiln._signature import Signature
+
+Path = str | os.PathLike[str]
+
+
+class Stats(NamedTuple):
+    """These count kernels, when they are first needed."""
+
+    compiles: int
+    disk_hits: int
+    bundle_hits: int
+    misses: int
+    compile_seconds: float
+
+
+class Runtime:
+    """Modules, compilers and a cache. Each module is a function among its attributes.
+
+    A setting that is None is taken from its variable: KILN_CACHE_DIR for `cache_dir`, and so on.
+    """
+
+    def __init__(
+        self,
+        *,
+        cache_dir: Path | None = None,
+        cache_max_size: str | int | None = None,
+        module_path: Path | None = None,
+        bundles: Path | None = None,
+        tuned: Path | None = None,
+        record: Path | None = None,
+        jit: bool | str | None = None,
+        log: str | None = None,
+        nvrtc: Path | None = None,
+        hiprtc: Path | None = None,
+        compile_timeout: float | None = None,
+        lock_timeout: float | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name != "self"}
+        self._core = _core.Runtime(
+            {name: _text_of(value) for name, value in given.items() if value is not None}
+        )
+
+    def modules(self) -> list[str]:
+        names: list[str] = json.loads(self._core.modules())
+        return names
+
+    def add_module(self, config: str | Mapping[str, Any], sources: Mapping[str, str]) -> None:
+        """Adds a module from its config, and the text of the files that names or includes."""
+        self._core.add_module(
+            config if isinstance(config, str) else json.dumps(config), dict(sources)
+        )
+
+    def op(
+        self, name: str, *, variant: str | None = None, params: Mapping[str, int] | None = None
+    ) -> Callable[..., Any]:
+        """A module's function, with a variant or tuning parameters of your choice."""
+        signature, op = self._open(name, variant, params)
+        return signature.function(op.call, ["stream", "out_dtype"])
+
+    def preload(self, trace_or_bundle: Path, device: str = "") -> None:
+        """Loads its kernels onto a device, such as "cuda:0": by default the first GPU."""
+        self._core.preload(os.fspath(trace_or_bundle), device)
+
+    def stats(self) -> Stats:
+        return Stats(*self._core.stats())
+
+    def _open(
+        self, name: str, variant: str | None = None, params: Mapping[str, int] | None = None
+    ) -> tuple[Signature, _core.Op]:
+        signature = Signature(self._core.describe(name))
+        parameters = [
+            (
+                each.name,
+                each.kind != "scalar",
+                each.kind == "out",
+                each.kind.endswith("out"),
+                each.wanted_with(),
+            )
+            for each in signature.args
+        ]
+        return signature, _core.Op(self._core, name, variant, dict(params or {}), parameters)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            function = self.op(name)
+        except NotFoundError as error:
+            raise AttributeError(str(error)) from None
+        setattr(self, name, function)
+        return function
+
+
+def _text_of(setting: object) -> str:
+    if isinstance(setting, bool):
+        return "on" if setting else "off"
+    return os.fspath(setting) if isinstance(setting, os.PathLike) else str(setting)
+
+
+@functools.cache
+def default_runtime() -> Runtime:
+    """The one behind `kiln.sample` and the rest. It reads the variables when it is first needed."""
+    return Runtime()

@@ -1,0 +1,126 @@
+// kiln._core: the C interface, with arrays for tensors. The package's Python files make it pleasant.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "runtime/python/disco.hpp"
+#include "runtime/python/op.hpp"
+
+namespace kiln::python {
+namespace {
+
+using Texts = std::map<std::string, std::string>;
+
+class Runtime {
+ public:
+  explicit Runtime(const Texts& settings) {
+    const auto setting = [&](const char* name) {
+      return settings.contains(name) ? settings.at(name).c_str() : nullptr;
+    };
+    const kiln_runtime_options options{
+        sizeof(options),        setting("cache_dir"),       setting("module_path"), setting("log"),
+        setting("nvrtc"),       setting("compile_timeout"), setting("hiprtc"),      setting("cache_max_size"),
+        setting("bundles"),     setting("tuned"),           setting("jit"),         setting("record"),
+        setting("lock_timeout")};
+    kiln_runtime* runtime = nullptr;
+    check(kiln_runtime_create(&options, &runtime));
+    handle_.reset(runtime);
+  }
+
+  kiln_runtime* handle() const { return handle_.get(); }
+
+  std::string modules() const {
+    const char* json = nullptr;
+    check(kiln_runtime_list_modules(handle(), &json));
+    return json;
+  }
+
+  std::string describe(const std::string& name) const {
+    const char* json = nullptr;
+    check(kiln_op_describe(open(name, {}, {}), &json));
+    return json;
+  }
+
+  void add_module(const std::string& config, const Texts& sources) const {
+    std::vector<kiln_source> files;
+    files.reserve(sources.size());
+    for (const auto& [name, text] : sources) files.push_back({name.c_str(), text.c_str()});
+    check(kiln_runtime_add_module(handle(), config.c_str(), files.data(), files.size()));
+  }
+
+  kiln_op* open(const std::string& name, const std::optional<std::string>& variant,
+                const std::map<std::string, std::int64_t>& params) const {
+    std::vector<kiln_param> values;
+    values.reserve(params.size());
+    for (const auto& [parameter, value] : params) values.push_back({parameter.c_str(), value});
+    const kiln_op_options options{sizeof(options), variant ? variant->c_str() : nullptr, values.data(),
+                                  values.size()};
+    kiln_op* op = nullptr;
+    check(kiln_op_open(handle(), name.c_str(), &options, &op));
+    return op;
+  }
+
+  void preload(const std::string& path, const std::string& device_name) const {
+    kiln_device device{};
+    check(kiln_device_find(device_name.c_str(), &device));
+    check_without_gil([&] { return kiln_runtime_preload(handle(), path.c_str(), device); });
+    check_without_gil([&] { return kiln_runtime_wait(handle()); });
+  }
+
+  nb::tuple stats() const {
+    kiln_stats stats{};
+    stats.size = sizeof(stats);
+    check(kiln_runtime_stats(handle(), &stats));
+    return nb::make_tuple(stats.compiles, stats.disk_hits, stats.bundle_hits, stats.misses,
+                          stats.compile_seconds);
+  }
+
+ private:
+  std::unique_ptr<kiln_runtime, decltype(&kiln_runtime_destroy)> handle_{nullptr, kiln_runtime_destroy};
+};
+
+void make_op(Op* place, const Runtime& runtime, const std::string& name,
+             const std::optional<std::string>& variant, const std::map<std::string, std::int64_t>& params,
+             const std::vector<std::tuple<std::string, bool, bool, bool, int>>& fields) {
+  std::vector<Op::Parameter> parameters;
+  parameters.reserve(fields.size());
+  for (const auto& [argument, is_tensor, is_output, is_written, wanted_with] : fields)
+    parameters.push_back({argument, is_tensor, is_output, is_written, wanted_with});
+  new (place) Op(runtime.open(name, variant, params), name, std::move(parameters));
+}
+
+}  // namespace
+}  // namespace kiln::python
+
+NB_MODULE(_core, module) {
+  using namespace kiln::python;
+  using namespace nb::literals;
+  // Operators stay in caches, and in PyTorch's registry, until the process ends.
+  nb::set_leak_warnings(false);
+  module.attr("version") = kiln_version();
+  module.attr("NEVER") = Op::kNever;
+  module.attr("ALWAYS") = Op::kAlways;
+  module.def("disco_kernel_size", [](nb::handle filter) { return psi_of(filter)->kernel_size; });
+  nb::class_<Runtime>(module, "Runtime")
+      .def(nb::init<const Texts&>())
+      .def("modules", &Runtime::modules)
+      .def("describe", &Runtime::describe)
+      .def("add_module", &Runtime::add_module)
+      .def("preload", &Runtime::preload)
+      .def("stats", &Runtime::stats);
+  nb::class_<Op>(module, "Op")
+      .def("__init__", make_op, nb::keep_alive<1, 2>(), "runtime"_a, "name"_a, "variant"_a.none(), "params"_a,
+           "parameters"_a)
+      .def("call", &Op::call, "stream"_a.none(), "out_dtype"_a.none(), "values"_a)
+      .def("layouts", &Op::layouts);
+  nb::class_<DiscoPlan>(module, "DiscoPlan")
+      .def(
+          "__init__",
+          [](DiscoPlan* place, const Runtime& runtime, nb::handle filter, nb::handle like) {
+            new (place) DiscoPlan(runtime.handle(), filter, like);
+          },
+          nb::keep_alive<1, 2>())
+      .def("run_layer", &DiscoPlan::run_layer);
+}

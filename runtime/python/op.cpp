@@ -1,0 +1,150 @@
+#include "runtime/python/op.hpp"
+
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <deque>
+#include <memory>
+
+namespace kiln::python {
+
+class Op::Call {
+ public:
+  explicit Call(const Op& op, const nb::args& values)
+      : op_(op), values_(values), args_(op.parameters_.size()) {
+    if (values.size() != args_.size()) raise(KILN_INVALID_ARGUMENT, op.name_ + ": give every argument");
+  }
+
+  // False if it is no scalar, and so may be a tensor.
+  bool take_scalar(std::size_t position) {
+    const Parameter& parameter = op_.parameters_[position];
+    const nb::handle value = values_[position];
+    kiln_arg& arg = args_[position];
+    if (value.is_none() || (parameter.is_output && PyBool_Check(value.ptr()))) return true;
+    if (PyFloat_Check(value.ptr())) {
+      arg = {KILN_ARG_FLOAT, {.f = PyFloat_AsDouble(value.ptr())}};
+    } else if (PyLong_Check(value.ptr())) {
+      arg = integer(value, parameter);
+    } else if (parameter.is_tensor || Array::can_view(value) || PyTuple_Check(value.ptr())) {
+      return false;
+    } else if (nb::isinstance<nb::str>(value)) {
+      arg.kind = KILN_ARG_INT;
+      check(kiln_op_find_choice(op_.op_, parameter.name.c_str(), nb::str(value).c_str(), &arg.value.i));
+    } else if (PyIndex_Check(value.ptr()) != 0) {
+      arg = integer(nb::int_(value), parameter);
+    } else if (nb::hasattr(value, "__float__")) {
+      arg = {KILN_ARG_FLOAT, {.f = nb::cast<double>(nb::float_(value))}};
+    } else {
+      refuse(parameter, std::string("is a ") + nb::inst_name(value).c_str() + "; it must be a scalar");
+    }
+    return true;
+  }
+
+  void take_tensor(std::size_t position, const kiln_tensor& tensor) {
+    args_[position] = {KILN_ARG_TENSOR, {.tensor = &tensor}};
+  }
+
+  bool must_allocate(std::size_t position) const {
+    const Parameter& parameter = op_.parameters_[position];
+    const nb::handle value = values_[position];
+    if (!parameter.is_output || !value.is_none()) return parameter.is_output && value.ptr() == Py_True;
+    return parameter.wanted_with == kAlways ||
+           (parameter.wanted_with != kNever && args_[parameter.wanted_with].kind == KILN_ARG_TENSOR);
+  }
+
+  kiln_layout layout_of(std::size_t position) const {
+    kiln_layout layout{};
+    layout.size = sizeof(layout);
+    check(kiln_op_output_layout(op_.op_, args_.data(), args_.size(), position, &layout));
+    return layout;
+  }
+
+  void launch(const Array& like, nb::handle stream) const {
+    kiln_call_info info{sizeof(info), nullptr, 0};
+    check(kiln_op_query(op_.op_, args_.data(), args_.size(), &info));
+    kiln_call_options options{sizeof(options), stream_for(stream, like), nullptr, info.workspace_bytes};
+    Array workspace;
+    if (info.workspace_bytes > 0)
+      options.workspace = allocate_workspace(workspace, like, info.workspace_bytes, options.stream);
+    check_without_gil([&] { return kiln_op_call(op_.op_, args_.data(), args_.size(), &options); });
+  }
+
+  [[noreturn]] void refuse(const Parameter& parameter, const std::string& why) const {
+    raise(KILN_INVALID_ARGUMENT, op_.name_ + ": '" + parameter.name + "' " + why);
+  }
+
+ private:
+  kiln_arg integer(nb::handle value, const Parameter& parameter) const {
+    int overflow = 0;
+    const std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+    if (overflow == 0) return {KILN_ARG_INT, {.i = number}};
+    const std::uint64_t large = PyLong_AsUnsignedLongLong(value.ptr());
+    if (PyErr_Occurred() == nullptr) return {KILN_ARG_UINT, {.u = large}};
+    PyErr_Clear();
+    refuse(parameter, "does not fit in 64 bits");
+  }
+
+  const Op& op_;
+  const nb::args& values_;
+  std::vector<kiln_arg> args_;
+};
+
+nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& values) const {
+  Call call(*this, values);
+  const auto arrays =
+      std::make_unique_for_overwrite<Array[]>(parameters_.size());  // NOLINT(*-c-arrays): they cannot move
+  const Array* like = nullptr;
+  const auto take = [&](std::size_t position, nb::handle value) {
+    Array& array = arrays[position];
+    array.view(value, parameters_[position].name, parameters_[position].is_written);
+    call.take_tensor(position, array.tensor());
+    if (like == nullptr || (array.is_on_a_gpu() && !like->is_on_a_gpu())) like = &array;
+  };
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!call.take_scalar(i)) take(i, values[i]);
+  }
+  if (like == nullptr)
+    raise(KILN_INVALID_ARGUMENT, name_ + ": no argument is an array, so nothing says where to run; give '" +
+                                     parameters_.front().name + "' as one");
+
+  nb::list outputs;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (call.must_allocate(i)) {
+      const kiln_layout layout = call.layout_of(i);
+      const bool is_named = !out_dtype.is_none() && outputs.empty();
+      take(i, like->make_like({layout.shape, static_cast<std::size_t>(layout.ndim)},
+                              is_named ? out_dtype : nb::str(layout.dtype_name)));
+    }
+    if (parameters_[i].is_output && arrays[i]) outputs.append(arrays[i].object());
+  }
+  call.launch(*like, stream);
+  if (outputs.empty()) return nb::none();
+  return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
+}
+
+nb::list Op::layouts(const nb::args& values) const {
+  using Described = std::tuple<std::uint8_t, std::uint8_t, std::vector<std::int64_t>>;
+  Call call(*this, values);
+  std::deque<std::pair<Described, kiln_tensor>> tensors;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (call.take_scalar(i)) continue;
+    auto& [described, tensor] = tensors.emplace_back(nb::cast<Described>(values[i]), kiln_tensor{});
+    const auto& [code, bits, shape] = described;
+    tensor.ndim = static_cast<std::int32_t>(shape.size()), tensor.dtype = {code, bits, 1},
+    tensor.shape = shape.data();
+    call.take_tensor(i, tensor);
+  }
+  nb::list layouts;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (call.must_allocate(i)) {
+      const kiln_layout layout = call.layout_of(i);
+      layouts.append(
+          nb::make_tuple(layout.dtype_name, std::vector(layout.shape, layout.shape + layout.ndim)));
+    } else {
+      layouts.append(nb::none());
+    }
+  }
+  return layouts;
+}
+
+}  // namespace kiln::python

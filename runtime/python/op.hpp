@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/python/array.hpp"
+
+namespace kiln::python {
+
+// An operator, called with all of its arguments in the config's order. None takes the default; for an output,
+// True has it allocated.
+class Op {
+ public:
+  struct Parameter {
+    std::string name;
+    bool is_tensor;
+    bool is_output;
+    bool is_written;
+    int wanted_with;  // an output that is None is allocated if the argument at this position is given
+  };
+  static constexpr int kNever = -1, kAlways = -2;
+
+  Op(kiln_op* op, std::string name, std::vector<Parameter> parameters)
+      : op_(op), name_(std::move(name)), parameters_(std::move(parameters)) {}
+
+  // Returns the outputs: one as itself, and several as a tuple.
+  nb::object call(nb::handle stream, nb::handle out_dtype, const nb::args& values) const;
+
+  // The type and shape that each output would get, or None. Tensors are given as (type's code, bits, shape).
+  nb::list layouts(const nb::args& values) const;
+
+ private:
+  class Call;
+
+  kiln_op* op_;
+  std::string name_;
+  std::vector<Parameter> parameters_;
+};
+
+}  // namespace kiln::python

@@ -1,0 +1,193 @@
+"""Modules as functions, on each framework's arrays."""
+
+import inspect
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import kiln
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PLUS = {
+    "schema": 1,
+    "name": "plus",
+    "doc": 'Adds. """\nraise SystemExit',
+    "args": [
+        {"name": "from", "in": "f32[N]", "doc": "The input."},
+        {"name": "y", "out": "f32[N]"},
+        {"name": "stream", "scalar": "f32", "default": 1},
+    ],
+    "variants": [
+        {
+            "name": "v",
+            "source": "k.cu",
+            "entry": "k",
+            "pass": ["from", "y", "stream"],
+            "launch": {"grid": [1], "block": ["N"]},
+        }
+    ],
+}
+PLUS_SOURCE = """extern "C" __global__ void k(const float* x, float* y, float a) {
+  y[threadIdx.x] = x[threadIdx.x] + a;
+}"""
+
+
+def rmsnorm_of(x, weight):
+    x = x.astype(np.float64)
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def test_an_output_is_allocated_by_the_inputs_framework(arrays):
+    x, weight = normal(3, 40), normal(40)
+    given = arrays.of(x)
+    y = kiln.rmsnorm(given, arrays.of(weight))
+    assert type(y) is type(given)
+    np.testing.assert_allclose(arrays.on_host(y), rmsnorm_of(x, weight), rtol=1e-5)
+
+
+def test_views_are_read_and_written_in_place(arrays):
+    x, weight, residual = normal(3, 50), normal(40), normal(3, 40)
+    whole, updated = arrays.of(np.full((3, 60), np.nan, np.float32)), arrays.of(residual)
+    y = whole[:, 8:48]
+    assert kiln.rmsnorm(arrays.of(x)[:, 1:41], arrays.of(weight), y=y, residual=updated) is y
+    np.testing.assert_array_equal(arrays.on_host(updated), x[:, 1:41] + residual)
+    np.testing.assert_allclose(
+        arrays.on_host(whole)[:, 8:48], rmsnorm_of(x[:, 1:41] + residual, weight), rtol=1e-5
+    )
+    assert np.isnan(arrays.on_host(whole)[:, :8]).all()
+
+
+def test_optional_outputs_come_when_asked_for_or_wanted(arrays):
+    x = normal(2, 100)
+    tokens, valid = kiln.sample(arrays.of(x), temperature=0, valid=True)
+    assert arrays.on_host(tokens).tolist() == x.argmax(1).tolist()
+    assert arrays.on_host(valid).tolist() == [1, 1]
+    values, indices = kiln.topk(arrays.of(x), 3)
+    np.testing.assert_array_equal(arrays.on_host(values), -np.sort(-x)[:, :3])
+    assert (kiln.topk(arrays.of(x), 3, values=False) == indices).all()
+
+
+def test_scalars_are_numbers_words_or_rows():
+    x = normal(2, 100)
+    draws = kiln.sample(
+        x,
+        temperature=np.array([0, 1e3], np.float32),
+        top_k=np.int64(90),
+        seed=2**64 - 1,
+        order="joint",
+    )
+    assert draws[0] == x[0].argmax()
+    assert kiln.sample(x, top_p=np.float32(1e-6)).tolist() == x.argmax(1).tolist()
+
+
+def test_out_dtype_names_the_first_outputs_type():
+    a, w = torch.randn(4, 32).bfloat16(), torch.randn(8, 32).bfloat16()
+    assert kiln.gemm(a, w).dtype == torch.bfloat16
+    torch.testing.assert_close(kiln.gemm(a, w, out_dtype=torch.float32), a.float() @ w.float().T)
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"logits": normal(2, 8).astype(np.float64)}, "'logits' has type f64"),
+        ({"logits": normal(2, 16)[:, ::2]}, "'logits' .* must be packed"),
+        ({"logits": normal(8)}, "'logits' has shape"),
+        ({"logits": [[1.0, 2.0]]}, "'logits' is a list"),
+        ({"logits": None}, "'logits'"),
+        ({"logits": torch.empty(2, 8, device="meta")}, "'logits'"),
+        ({"logits": normal(2, 8).astype(">f4")}, "'logits' cannot be shared"),
+        ({"logits": torch.randn(2, 8).to_sparse()}, "'logits' cannot be shared"),
+        ({"logits": torch.randn(2, 8)._neg_view()}, "'logits'.* negat"),
+        ({"tokens": np.empty(3, np.int32)}, "'tokens' has shape"),
+        ({"tokens": read_only(np.empty(2, np.int32))}, "'tokens' .* read-only"),
+        ({"temperature": -1}, "temperature"),
+        ({"temperature": [1, 2]}, "'temperature' is a list"),
+        ({"top_k": 1.5}, "top_k"),
+        ({"seed": 2**64}, "'seed' does not fit"),
+        ({"order": "any"}, "order.*joint"),
+        ({"stream": "mine"}, "'stream'"),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, message):
+    with pytest.raises(kiln.ArgumentError, match=message):
+        kiln.sample(**{"logits": normal(2, 8), **arguments})
+
+
+def test_every_module_is_a_function_with_its_configs_signature():
+    for name in kiln.default_runtime().modules():
+        assert name in dir(kiln)
+        assert inspect.isfunction(getattr(kiln, name))
+    parameters = inspect.signature(kiln.topk).parameters
+    assert list(parameters)[:2] == ["x", "k"]
+    assert parameters["largest"].default is True
+    assert "top_k: i32" in kiln.sample.__doc__
+    with pytest.raises(AttributeError, match="did you mean 'sample'"):
+        _ = kiln.sampel
+
+
+def test_a_users_module_keeps_its_text_as_text(tmp_path):
+    runtime = kiln.Runtime(cache_dir=tmp_path)
+    runtime.add_module(PLUS, {"k.cu": PLUS_SOURCE})
+    assert str(inspect.signature(runtime.plus)).startswith("(from_:")
+    assert runtime.plus.__doc__.startswith(PLUS["doc"])
+    assert runtime.plus(np.ones(2, np.float32), stream=2).tolist() == [3, 3]
+    assert runtime.stats().compiles == 1
+    runtime.add_module({**PLUS, "name": "broken"}, {"k.cu": "no C++"})
+    with pytest.raises(kiln.CompileError, match=r"k\.cu"):
+        runtime.broken(np.ones(2, np.float32))
+
+
+def test_other_threads_run_while_a_call_compiles(tmp_path):
+    runtime, x = kiln.Runtime(cache_dir=tmp_path), normal(2, 100)
+    caller = threading.Thread(target=runtime.sample, args=[x])
+    caller.start()
+    seen = set()
+    while caller.is_alive():
+        seen.add(runtime.stats()[::3])
+    # The miss has been counted, and its compile not yet.
+    assert (0, 1) in seen
+
+
+def python(*words):
+    return subprocess.run(
+        [sys.executable, *words], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_importing_loads_no_framework_and_no_driver():
+    loaded = python("-c", "import sys, kiln; print(*sys.modules, open('/proc/self/maps').read())")
+    assert "libkiln" in loaded
+    assert not {"torch", "numpy", "cupy"} & set(loaded.split())
+    assert not any(name in loaded for name in ("libcuda", "libamdhip", "nvrtc", "LLVM"))
+
+
+def test_the_wheel_has_the_command_and_its_types():
+    assert python("-m", "kiln", "--version").strip() == kiln.__version__
+    assert (Path(kiln.__file__).parent / "py.typed").exists()
+
+
+def test_the_manuals_samples_run():
+    samples = re.findall(
+        r"```python\n(.*?)```", (EXAMPLES.parent / "docs/python.md").read_text(), re.DOTALL
+    )
+    assert samples
+    python("-c", "\n".join(samples))
+
+
+def test_the_example_of_a_users_module():
+    assert python(EXAMPLES / "row_sum/row_sum.py").split() == ["[1.5", "6.", "]"]

@@ -1,0 +1,95 @@
+// What a new user meets: kiln info's diagnosis, kiln new, an example, and completion.
+#include "runtime/base/text.hpp"
+#include "tests/support/cli.hpp"
+
+namespace kiln::core {
+namespace {
+
+class CliSetUp : public Cli {
+ protected:
+  void SetUp() override { KILN_NEEDS_CPU_COMPILER(); }
+
+  std::string problems_with(const Environment& changes) const {
+    Environment changed = changes;
+    changed.insert(environment.begin(), environment.end());
+    const Outcome outcome = run_program(command({"info", "--check", "--json", "--device", device}), changed);
+    const Words problems = json::parse(outcome.out).at("problems");
+    EXPECT_EQ(outcome.status, problems.empty() ? 0 : 1);
+    return join(problems, "\n");
+  }
+
+  Words offered(const std::string& typed) const {
+    const std::string script = fmt::format(
+        R"(. "$1"; COMP_WORDS=(kiln {}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _kiln "$2"; printf '%s\n' "${{COMPREPLY[@]}}")",
+        typed);
+    return split(run_program({"bash", "-c", script, "bash", source_dir() / "packaging/kiln.bash",
+                              build_dir() / "bin/kiln"},
+                             environment)
+                     .out,
+                 '\n');
+  }
+};
+
+TEST_F(CliSetUp, InfoSaysWhatIsBrokenAndHowToMendIt) {
+  EXPECT_EQ(problems_with({{"KILN_OUR_OWN_SCRIPTS", "1"}}), "");
+  EXPECT_THAT(cache_files(), ::testing::IsEmpty());
+  EXPECT_THAT(problems_with({{"KILN_CACHE_DIR", input + "/cache"}}),
+              mentions("compile anew", "not a folder", "KILN_CACHE_DIR"));
+  EXPECT_THAT(problems_with({{"KILN_BUNDLES", input}}), mentions(input, "precompile it again"));
+  EXPECT_THAT(problems_with({{"KILN_MODULE_PATH", input}}), mentions("not a folder"));
+  EXPECT_THAT(problems_with({{"KILN_TUNED", "absent.csv"}}), mentions("absent.csv", "KILN_TUNED"));
+  EXPECT_THAT(problems_with({{"KILN_RECORD", folder / "no/calls"}}), mentions("KILN_RECORD"));
+  EXPECT_THAT(problems_with({{"KILN_JIT", "off"}}), mentions("no bundle"));
+  EXPECT_THAT(problems_with({{"KILN_BUNDLE", "x"}}), mentions("means nothing", "KILN_BUNDLES"));
+  environment["KILN_JIT"] = "off";
+  EXPECT_EQ(run({"info"}).status, 0);
+}
+
+TEST_F(CliSetUp, InfoFindsACompilerThatIsThereButDoesNotWork) {
+  use_stand_in("90");
+  EXPECT_THAT(problems_with({{"KILN_NVRTC", input}}), mentions("no kernel can be made for cuda:0", input));
+  const std::string alone = install_without_workers();
+  environment.erase("KILN_JIT");
+  EXPECT_THAT(run_program({alone, "info", "--device", "cpu"}, environment).out,
+              mentions("[problems]", "kiln-worker-llvm"));
+}
+
+TEST_F(CliSetUp, NewStartsAModuleThatRunsAndOverwritesNothing) {
+  const std::string place = folder / "my modules";
+  EXPECT_THAT(run({"new", "double", "-o", place}).out,
+              mentions("KILN_MODULE_PATH='" + place + "' kiln bench double"));
+  environment["KILN_MODULE_PATH"] = place;
+  report(running("double"));
+  EXPECT_THAT(written("y"), ElementsAre(3, 5, 7));
+  EXPECT_THAT(refusal({"new", "double", "-o", place}), mentions("is there already"));
+  EXPECT_THAT(refusal({"new", "a/b"}), mentions("cannot name a module"));
+  EXPECT_THAT(refusal({"new", "gemm", "-o", place}), mentions("built in"));
+}
+
+TEST_F(CliSetUp, TheDecodeExampleIsServedFromABundle) {
+  const std::string trace = folder / "calls.jsonl", bundle = folder / "k.kilnb";
+  environment["KILN_RECORD"] = trace;
+  const Outcome compiling = run({}, "decode_step");
+  ASSERT_EQ(compiling.status, 0) << compiling.err;
+  report({"precompile", "--trace", trace, "-o", bundle});
+  fs::remove_all(environment["KILN_CACHE_DIR"]);
+  environment.insert({{"KILN_BUNDLES", bundle}, {"KILN_JIT", "off"}});
+  Words first = split(compiling.out, '\n'), second = split(run({}, "decode_step").out, '\n');
+  ASSERT_EQ(second.size(), first.size());
+  EXPECT_THAT(second.back(), ::testing::MatchesRegex("0 compiled, [45] from bundles"));
+  first.pop_back(), second.pop_back();
+  EXPECT_EQ(second, first);
+  EXPECT_GT(std::set(first.end() - 4, first.end()).size(), 1);
+}
+
+TEST_F(CliSetUp, BashCompletesCommandsOptionsAndModules) {
+  EXPECT_THAT(offered("c"), ::testing::UnorderedElementsAre("cache", "cluster"));
+  EXPECT_THAT(offered("cache pr"), ElementsAre("prune"));
+  EXPECT_THAT(offered("tune gemm --sh"), ::testing::UnorderedElementsAre("--shapes", "--shard"));
+  EXPECT_THAT(offered("bench --device cpu sca"), ElementsAre("scale"));
+  EXPECT_THAT(offered("cluster k8s --gpu l4 -- tune ge"), ElementsAre("gemm"));
+  EXPECT_THAT(offered("run scale --in s"), ::testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace kiln::core

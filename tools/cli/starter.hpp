@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/base/translation_unit.hpp"
+
+namespace kiln::core {
+
+// A whole small module of that name: its config, and then its source.
+std::vector<SourceFile> starter_module(const std::string& name);
+
+}  // namespace kiln::core
