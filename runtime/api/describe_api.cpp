@@ -67,11 +67,9 @@ kiln_status kiln_op_output_layout(const kiln_op* op, const kiln_arg* args, size_
       if (position >= module.args.size() || module.args[position].kind != Argument::Kind::kOut)
         fail(KILN_INVALID_ARGUMENT, "argument {} is no output", position);
       const Layout found = Problem::of_call(module, array_of(args, count, "args")).layout_of(position);
-      kiln_layout result{0,
-                         found.dtype->dlpack,
-                         found.dtype->name.data(),
-                         static_cast<std::int32_t>(found.shape.size()),
-                         {}};
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the types' names are literals
+      const char* name = found.dtype->name.data();
+      kiln_layout result{0, found.dtype->dlpack, name, static_cast<std::int32_t>(found.shape.size()), {}};
       std::ranges::copy(found.shape, std::begin(result.shape));
       write_sized(layout, result);
     } catch (const Error& error) {

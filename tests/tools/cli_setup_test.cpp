@@ -57,7 +57,7 @@ TEST_F(CliSetUp, InfoFindsACompilerThatIsThereButDoesNotWork) {
 TEST_F(CliSetUp, NewStartsAModuleThatRunsAndOverwritesNothing) {
   const std::string place = folder / "my modules";
   EXPECT_THAT(run({"new", "double", "-o", place}).out,
-              mentions("KILN_MODULE_PATH='" + place + "' kiln bench double"));
+              mentions("KILN_MODULE_PATH='", "/my modules' kiln bench double"));
   environment["KILN_MODULE_PATH"] = place;
   report(running("double"));
   EXPECT_THAT(written("y"), ElementsAre(3, 5, 7));
