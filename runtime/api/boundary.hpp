@@ -73,4 +73,8 @@ inline Runtime& unwrap(kiln_runtime* runtime) {
   return *reinterpret_cast<Runtime*>(non_null(runtime, "runtime"));
 }
 
+inline const Module& module_of(const kiln_op* op) {
+  return reinterpret_cast<const Operator*>(non_null(op, "op"))->module();
+}
+
 }  // namespace kiln::core

@@ -11,9 +11,6 @@ const Runtime& unwrap(const kiln_runtime* runtime) {
   return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime"));
 }
 Operator& unwrap(kiln_op* op) { return *reinterpret_cast<Operator*>(non_null(op, "op")); }
-const Module& module_of(const kiln_op* op) {
-  return reinterpret_cast<const Operator*>(non_null(op, "op"))->module();
-}
 
 }  // namespace
 

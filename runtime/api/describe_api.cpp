@@ -9,10 +9,6 @@ namespace {
 using namespace kiln::core;
 using Description = nlohmann::ordered_json;
 
-const Module& module_of(const kiln_op* op) {
-  return reinterpret_cast<const Operator*>(non_null(op, "op"))->module();
-}
-
 void hand_out(const Description& fields, const char** json) {
   thread_local std::string text;
   text = fields.dump(-1, ' ', false, Description::error_handler_t::replace);

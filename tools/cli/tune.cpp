@@ -32,11 +32,12 @@ std::vector<WorkItem> work_in(const ShapeList& list, const Module& module, const
   FieldHasher sources;
   for (const Variant& variant : module.variants)
     sources.add(variant.is_library() ? "" : module.sources.read(variant.source).value_or(""));
+  const std::string of_sources = sources.digest().hex();
   std::vector<WorkItem> work;
   for (const Shape& shape : list.shapes()) {
     const double run =
         std::max(static_cast<double>(shape.bytes) / kBytesASecond, shape.flops / kFlopsASecond);
-    WorkItem& item = work.emplace_back(WorkItem{sources.digest().hex(), 0});
+    WorkItem& item = work.emplace_back(WorkItem{of_sources, 0});
     for (const Assignments& call : shape.calls()) {
       item.name += ' ' + describe(call);
       item.seconds = std::min(item.seconds + kSecondsACall + (kRunsOfACall * run), budget.seconds());

@@ -20,6 +20,11 @@ std::string without_expansion(std::string_view text) {
   return escaped;
 }
 
+void check_dns_label(std::string_view option, const std::string& name, std::size_t longest) {
+  check_form(option, name, "[a-z0-9]([a-z0-9-]*[a-z0-9])?", longest,
+             "lower-case letters and digits, with '-' between them");
+}
+
 void check(const Job& job, const Nodes& nodes) {
   const ClusterOptions& options = job.options;
   check_form("--image", options.image, "[A-Za-z0-9][][A-Za-z0-9._:/@+-]*", 512,
@@ -99,9 +104,7 @@ Manifest job_manifest(const Job& job, const Nodes& nodes) {
   const ClusterOptions& options = job.options;
   const std::string name = options.name.empty() ? job.default_name() : options.name;
   // A pod's host name is NAME-INDEX.
-  check_form("--name", name, "[a-z0-9]([a-z0-9-]*[a-z0-9])?",
-             62 - std::to_string(job.indexes.size() - 1).size(),
-             "lower-case letters and digits, with '-' between them");
+  check_dns_label("--name", name, 62 - std::to_string(job.indexes.size() - 1).size());
   Manifest metadata = metadata_for(name, options.name_space);
   metadata["labels"]["kueue.x-k8s.io/queue-name"] = options.queue;
   Manifest spec{{"suspend", true},
@@ -126,8 +129,7 @@ Manifest job_manifest(const Job& job, const Nodes& nodes) {
 Manifest metadata_for(const std::string& name, const std::string& name_space) {
   Manifest metadata{{"name", name}};
   if (!name_space.empty()) {
-    check_form("--namespace", name_space, "[a-z0-9]([a-z0-9-]*[a-z0-9])?", 63,
-               "lower-case letters and digits, with '-' between them");
+    check_dns_label("--namespace", name_space, 63);
     metadata["namespace"] = name_space;
   }
   metadata["labels"]["app.kubernetes.io/name"] = "kiln";

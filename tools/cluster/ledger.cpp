@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include <chrono>
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "cache/cache_folder.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
@@ -97,7 +97,7 @@ void Ledger::write(ShardRecord& shard) const {
   const fs::path folder = folder_of(shard.job);
   if (std::error_code error; !fs::create_directories(folder, error) && error)
     fail(KILN_IO_ERROR, "cannot make {}: {}", folder.native(), error.message());
-  shard.updated = time_of_day();
+  shard.updated = seconds_since_1970();
   nlohmann::json fields = shard;
   fields["kiln_shard"] = kVersion;
   write_file_atomically(folder / fmt::format("{}.json", shard.index),
@@ -128,10 +128,6 @@ std::vector<Run> Ledger::runs() const {
       runs.push_back(run);
   }
   return runs;
-}
-
-double time_of_day() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace kiln::core

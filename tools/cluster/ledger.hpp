@@ -30,7 +30,7 @@ struct ShardRecord {
   std::string problem{};
   std::size_t done = 0;
   std::size_t total = 0;
-  double started = 0;  // by time_of_day
+  double started = 0;  // in seconds since 1970
   double updated = 0;
 };
 
@@ -67,8 +67,5 @@ class Ledger {
   fs::path output_;
   fs::path folder_;
 };
-
-// In seconds since 1970, with their fractions, which tell two starts apart.
-double time_of_day();
 
 }  // namespace kiln::core

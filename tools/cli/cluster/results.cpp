@@ -1,4 +1,5 @@
 // kiln cluster status OUTPUT, kiln cluster status --job NAME, kiln cluster collect OUTPUT
+#include "cache/cache_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/commands.hpp"
@@ -11,15 +12,16 @@ namespace kiln::core {
 namespace {
 
 Report row_for(const ShardRecord& shard) {
-  return {{"job", shard.job.name()},
-          {"gpu", shard.job.gpu},
-          {"shard", shard.index},
-          {"state", shard.state},
-          {"done", shard.done},
-          {"of", shard.work.empty() ? Report() : Report(shard.total)},
-          {"silent_for",
-           shard.state == "running" ? Report(describe_duration(time_of_day() - shard.updated)) : Report()},
-          {"problem", shard.problem}};
+  return {
+      {"job", shard.job.name()},
+      {"gpu", shard.job.gpu},
+      {"shard", shard.index},
+      {"state", shard.state},
+      {"done", shard.done},
+      {"of", shard.work.empty() ? Report() : Report(shard.total)},
+      {"silent_for",
+       shard.state == "running" ? Report(describe_duration(seconds_since_1970() - shard.updated)) : Report()},
+      {"problem", shard.problem}};
 }
 
 void print_shards(const Run& run, bool only_missing) {

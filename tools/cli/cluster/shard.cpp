@@ -1,6 +1,7 @@
 // kiln cluster shard --shards N -- COMMAND, which each task of a job runs; and kiln cluster plan
 #include <mutex>
 
+#include "cache/cache_folder.hpp"
 #include "runtime/base/cores.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
@@ -55,7 +56,7 @@ class Logbook {
     constexpr double kSecondsBetweenWrites = 5;
     const std::scoped_lock lock(mutex_);
     record_.done = static_cast<std::size_t>((fraction * static_cast<double>(record_.total)) + 1e-6);
-    if (time_of_day() - record_.updated < kSecondsBetweenWrites) return;
+    if (seconds_since_1970() - record_.updated < kSecondsBetweenWrites) return;
     try {
       ledger_.write(record_);
     } catch (const Error& error) {
@@ -124,7 +125,8 @@ int run_cluster_shard(Runtime& runtime, const Invocation& invocation) {
   const Ledger ledger(command.given.output);
   const JobIdentity job{command.words, options.shards, options.gpu, options.id};
   Logbook logbook(
-      ledger, {.job = job, .index = index, .submitted_by = options.submitted_by, .started = time_of_day()});
+      ledger,
+      {.job = job, .index = index, .submitted_by = options.submitted_by, .started = seconds_since_1970()});
   const LastAct say_so([&] { logbook.end("stopped"); });
   try {
     const int status = do_share(command, options, {index, options.shards}, logbook);
