@@ -3,6 +3,7 @@
 
 #include "kiln/math.cuh"
 #include "kiln/tile_order.cuh"
+#include "kiln/vector.cuh"
 
 using kiln::i64;
 using kiln::u32;
@@ -88,18 +89,6 @@ KILN_DEVICE void store_outputs(const Call& call, u32 batch, u32 m, u32 n, float 
     for (int i = 0; i < COUNT; ++i) values[i] += bias(call, n + i);
   }
   activate(call, values);
-  struct alignas(COUNT * sizeof(O)) Run {
-    O outputs[COUNT];
-  } run;
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) run.outputs[i] = O(values[i]);
-  O* first = call.y + batch * call.y_batch + m * call.y_row + n;
-  if (n + COUNT <= N && reinterpret_cast<kiln::u64>(first) % sizeof(Run) == 0) {
-    *reinterpret_cast<Run*>(first) = run;
-  } else {
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-      if (n + i < N) first[i] = run.outputs[i];
-    }
-  }
+  const auto outputs = kiln::Vector<O, COUNT>::of([&](int i) { return values[i]; });
+  outputs.store_within(call.y + batch * call.y_batch + m * call.y_row, n, N);
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "call.cuh"
+#include "kiln/nvidia/ring.cuh"
 #include "kiln/nvidia/tma.cuh"
 #include "kiln/nvidia/wgmma.cuh"
 #include "kiln/overlap.cuh"
@@ -39,7 +40,7 @@ struct alignas(1024) Stage {
   u8 w[TILE_N][wgmma::kRowBytes];
 };
 
-struct Controls {
+struct Controls : kiln::Ring<STAGES> {
   struct alignas(8) Scales {
     float a[BLOCK_SCALED ? TILE_M : 1];
     float w[BLOCK_SCALED ? TILE_N / kRowsAScale : 1];
@@ -49,28 +50,15 @@ struct Controls {
 
   // By one thread, before the block and its group synchronise.
   KILN_DEVICE void init() {
-    for (int i = 0; i < STAGES; ++i) {
-      full[i].init(BLOCK_SCALED ? 1 + 32 : 1);
-      empty[i].init(kGroup * kConsumerThreads / 32);
-      if (BLOCK_SCALED) scales[i].used.init(kConsumerThreads);
-    }
+    Ring::init(kGroup * kConsumerThreads / 32, BLOCK_SCALED ? 1 + 32 : 1);
+    for (int i = 0; BLOCK_SCALED && i < STAGES; ++i) scales[i].used.init(kConsumerThreads);
     kiln::Barrier::publish();
   }
 
-  kiln::Barrier full[STAGES];
-  kiln::Barrier empty[STAGES];
   Scales scales[STAGES];
 };
 
-// A place in the ring, and whether it has been round an odd number of times.
-struct Cursor {
-  KILN_DEVICE void advance() {
-    if (++index == STAGES) index = 0, lap ^= 1;
-  }
-
-  u32 index = 0;
-  u32 lap = 0;
-};
+using Cursor = Controls::Cursor;
 
 // A tile, and the part of K that this block sums for it.
 struct Job : Origin {
@@ -115,7 +103,7 @@ class Producer {
   KILN_DEVICE void load(const Job& job) {
 #pragma unroll 1
     for (int step = job.first_step; step < job.end_step; ++step, cursor_.advance()) {
-      controls_.empty[cursor_.index].await(cursor_.lap ^ 1);
+      controls_.await_empty(cursor_);
       controls_.full[cursor_.index].arrive_expecting(sizeof(Stage));
       Stage& stage = stages_[cursor_.index];
       load_share<GROUP_M, kReuseOfW>(w_, w_corner(job, step), stage.w[w_share()], Member::sharers_of_w());
@@ -126,7 +114,7 @@ class Producer {
 
   // A block must not end while its group can still arrive at its barriers.
   KILN_DEVICE void drain() {
-    for (int i = 0; i < STAGES; ++i, cursor_.advance()) controls_.empty[cursor_.index].await(cursor_.lap ^ 1);
+    for (int i = 0; i < STAGES; ++i, cursor_.advance()) controls_.await_empty(cursor_);
   }
 
  private:
@@ -238,7 +226,7 @@ class Consumer {
     for (int slab = 0; slab < kSlabs; ++slab) wgmma::settle(sums[slab]);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, cursor_.advance()) {
-      controls_.full[cursor_.index].await(cursor_.lap);
+      controls_.await_full(cursor_);
       wgmma::begin();
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) issue(slab, sums[slab], true);
@@ -259,7 +247,7 @@ class Consumer {
   KILN_DEVICE void sum_outside_wgmma(int steps, Sums& totals) {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, cursor_.advance()) {
-      controls_.full[cursor_.index].await(cursor_.lap);
+      controls_.await_full(cursor_);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         Sum sums[kSumsASlab];

@@ -38,6 +38,11 @@ struct Noise {
   u64 offset;
   u32 position;
 
+  // Rows that share a seed differ by their position. One that has its own draws the same wherever it is.
+  static KILN_DEVICE Noise of_row(const PerRow<u64>& seeds, const PerRow<u64>& offsets, u32 row) {
+    return {seeds[row], offsets[row], seeds.shared ? row : 0};
+  }
+
   KILN_DEVICE RandomBits bits(u32 index) const { return philox(seed, offset, u64{position} << 32 | index); }
 };
 

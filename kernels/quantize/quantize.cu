@@ -31,25 +31,21 @@ KILN_DEVICE float scale_for(float largest_size) {
 
 // A rectangle of x.
 struct Region {
-  // Calls `visit(row, column, count, vector)` for this lane's vectors, of which `count` elements are real.
+  // Calls `visit(row, place from the left, vector)` for this lane's vectors. Past the edge are zeros.
   template <class Visit>
   KILN_DEVICE void for_each_vector(const Call& call, Visit visit) const {
     const kiln::u32 across = kiln::cdiv(columns, Vector::kSize);
     for (kiln::u32 i = threadIdx.x % LANES; i < rows * across; i += LANES) {
       const i64 row = top + i / across;
       const int within = i % across * Vector::kSize;
-      const int count = min(columns - within, Vector::kSize);
-      const T* first = call.x + row * call.x_row + left + within;
-      visit(row, left + within, count,
-            count == Vector::kSize && Vector::can_load(first) ? Vector::load(first)
-                                                              : Vector::load_first(first, count, T(0.0f)));
+      visit(row, within, Vector::load_within(call.x + row * call.x_row + left, within, columns, T(0.0f)));
     }
   }
 
   // Of this lane's finite elements.
   KILN_DEVICE float largest_size(const Call& call) const {
     float largest = 0.0f;
-    for_each_vector(call, [&](i64, i64, int, const Vector& x) {
+    for_each_vector(call, [&](i64, int, const Vector& x) {
 #pragma unroll
       for (int i = 0; i < Vector::kSize; ++i)
         largest = fmaxf(largest, fabsf(x[i]) <= kiln::kFloatMax ? fabsf(x[i]) : 0.0f);
@@ -58,21 +54,12 @@ struct Region {
   }
 
   KILN_DEVICE void round(const Call& call, float scale) const {
-    for_each_vector(call, [&](i64 row, i64 column, int count, const Vector& x) {
-      struct alignas(Vector::kSize) Run {
-        Q at[Vector::kSize];
-      } run;
+    for_each_vector(call, [&](i64 row, int within, const Vector& x) {
+      Q rounded[Vector::kSize];
 #pragma unroll
-      for (int i = 0; i < Vector::kSize; ++i) run.at[i] = Rounding<Q>::of(x[i] / scale);
-      Q* first = call.q + row * call.q_row + column;
-      if (count == Vector::kSize && reinterpret_cast<kiln::u64>(first) % sizeof(Run) == 0) {
-        *reinterpret_cast<Run*>(first) = run;
-        return;
-      }
-#pragma unroll
-      for (int i = 0; i < Vector::kSize; ++i) {
-        if (i < count) first[i] = run.at[i];
-      }
+      for (int i = 0; i < Vector::kSize; ++i) rounded[i] = Rounding<Q>::of(x[i] / scale);
+      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(call.q + row * call.q_row + left,
+                                                                           within, columns);
     });
   }
 

@@ -10,12 +10,10 @@
 // THREADS, DEPTH, the size of the team or the row's place in the batch.
 #pragma once
 
-#include "kiln/overlap.cuh"
 #include "proposals.cuh"
+#include "row_team.cuh"
 
 namespace kiln::sampling {
-
-using RowTeam = Team<CLUSTERED>;
 
 struct Request {
   Filters filters;

@@ -7,7 +7,7 @@
 
 #include "filters.cuh"
 #include "kiln/select.cuh"
-#include "team_row.cuh"
+#include "share.cuh"
 
 namespace kiln {
 

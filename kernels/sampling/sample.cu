@@ -18,9 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const bool greedy = temperature == 0.0f;
   const Request request{
       Filters::of(top_ks[position], top_ps[position], min_ps[position], order == order_joint, row.size),
-      {seeds[position], offsets[position], seeds.shared ? RowTeam::index() : 0},
-      greedy ? kLog2E : sharpness_at(temperature),
-      greedy,
+      Noise::of_row(seeds, offsets, RowTeam::index()), greedy ? kLog2E : sharpness_at(temperature), greedy,
       logprobs != nullptr};
 
   bool legal = temperature >= 0.0f;
@@ -39,9 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     drawn = draw(row, request);
   }
 
-  if (RowTeam::rank() != 0 || threadIdx.x != 0) return;
+  if (!is_spokesman()) return;
   if (!legal) drawn = {-1, -infinity()};
-  tokens[position] = max(drawn.token, 0);
-  if (valid != nullptr) valid[position] = drawn.token >= 0 ? 1 : 0;
+  write_token(drawn.token, tokens, valid, position);
   if (logprobs != nullptr) logprobs[position] = fminf(drawn.log2_probability, 0.0f) * kLn2;
 }

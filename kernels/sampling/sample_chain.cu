@@ -53,8 +53,7 @@ struct Chain {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_chain(const Call call) {
   await_previous_kernel();
   const i64 sequence = RowTeam::index();
-  const Chain chain{
-      call, sequence, {call.seed[sequence], call.offset[sequence], call.seed.shared ? RowTeam::index() : 0}};
+  const Chain chain{call, sequence, Noise::of_row(call.seed, call.offset, RowTeam::index())};
   const int steps = static_cast<int>(call.STEPS);
 
   int emitted = steps;

@@ -1,5 +1,5 @@
 // The first largest logit of each row, in one pass by a team of blocks.
-#include "team_row.cuh"
+#include "share.cuh"
 
 using namespace kiln;
 using namespace kiln::sampling;
@@ -8,7 +8,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_gree
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const int token = find_top(share_of(call.logits + position * call.row_stride, call.V)).token;
-  if (RowTeam::rank() != 0 || threadIdx.x != 0) return;
-  call.tokens[position] = max(token, 0);
-  if (call.valid != nullptr) call.valid[position] = token >= 0 ? 1 : 0;
+  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

@@ -11,14 +11,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_prob
   const int size = static_cast<int>(call.V);
   const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
                                     call.order == order_joint, size),
-                        {call.seed[position], call.offset[position], call.seed.shared ? RowTeam::index() : 0},
-                        1.0f,
-                        false,
-                        false};
+                        Noise::of_row(call.seed, call.offset, RowTeam::index()), 1.0f, false, false};
   const bool exists = index >= 0 && index < call.B;
   const int token = exists ? draw(StoredRow(call.probs + index * call.row_stride, size), request).token : -1;
 
-  if (RowTeam::rank() != 0 || threadIdx.x != 0) return;
-  call.tokens[position] = max(token, 0);
-  if (call.valid != nullptr) call.valid[position] = token >= 0 ? 1 : 0;
+  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

@@ -1,6 +1,6 @@
 // An exponential race on the caller's noise. A team of blocks goes over a row once for its top, which is all
 // that a greedy row needs, and then again beside the noise.
-#include "team_row.cuh"
+#include "share.cuh"
 
 using namespace kiln;
 using namespace kiln::sampling;
@@ -36,7 +36,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_with
     const Scale scale(top.value, sharpness_at(fmaxf(temperature, kLeastTemperature)));
     token = race(share, scale, call.noise + position * call.noise_stride, call.epsilon);
   }
-  if (RowTeam::rank() != 0 || threadIdx.x != 0) return;
-  call.tokens[position] = max(token, 0);
-  if (call.valid != nullptr) call.valid[position] = token >= 0 ? 1 : 0;
+  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

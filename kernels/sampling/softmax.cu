@@ -1,6 +1,6 @@
 // Softmax with temperature. A team of blocks goes over a row once for its top and its weight together, each
 // thread rescaling its sum as its own top rises, and once more to write it.
-#include "team_row.cuh"
+#include "share.cuh"
 
 using namespace kiln;
 using namespace kiln::sampling;

@@ -23,9 +23,9 @@ template <int COUNT>
 struct Ring {
   using Cursor = RingCursor<COUNT>;
 
-  // By one thread, before Barrier::publish(). So many arrivals free a buffer.
-  KILN_DEVICE void init(u32 readers) {
-    for (int i = 0; i < COUNT; ++i) full[i].init(1), empty[i].init(readers);
+  // By one thread, before Barrier::publish(). So many arrivals free a buffer, and so many fill it.
+  KILN_DEVICE void init(u32 readers, u32 writers = 1) {
+    for (int i = 0; i < COUNT; ++i) full[i].init(writers), empty[i].init(readers);
   }
 
   KILN_DEVICE void await_empty(Cursor at) const { empty[at.index].await(at.lap ^ 1); }

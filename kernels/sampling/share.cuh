@@ -2,15 +2,13 @@
 // it. A cluster's barriers empty the L1 cache, so its blocks keep their shares in shared memory.
 #pragma once
 
-#include "kiln/overlap.cuh"
 #include "kiln/sweep.cuh"
-#include "kiln/team.cuh"
 #include "race.cuh"
+#include "row_team.cuh"
 #include "weights.cuh"
 
 namespace kiln::sampling {
 
-using RowTeam = Team<CLUSTERED>;
 using Share = Sweep<T, THREADS, DEPTH, KEPT_BYTES>;
 
 KILN_DEVICE Share share_of(const T* row, i64 size) {
