@@ -7,6 +7,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace kiln::core {
 namespace {
@@ -32,10 +33,6 @@ bool make_folder(const fs::path& folder, mode_t mode) {
 }
 
 }  // namespace
-
-double seconds_since_1970() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 std::string CacheFile::key() const { return path.substr(path.size() - kNameLength, kKeyDigits); }
 

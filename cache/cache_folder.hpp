@@ -58,6 +58,4 @@ class CacheFolder {
   std::string versioned_;
 };
 
-double seconds_since_1970();
-
 }  // namespace kiln::core

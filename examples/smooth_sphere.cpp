@@ -48,7 +48,7 @@ Field smoothed(const Field& field) {
   const kiln::DiscoLayer layer{plan, input, weight};
   const std::size_t bytes = kiln::disco_workspace_bytes(layer, output);
   const kiln::Buffer workspace(device, kiln::u8, {static_cast<std::int64_t>(bytes)});
-  kiln::disco_layer(layer, output, {static_cast<std::byte*>(workspace.data()), bytes});
+  kiln::disco_layer(layer, output, workspace.as_workspace());
   return output.download<float>();
 }
 

@@ -47,15 +47,14 @@ kiln_sources(sources conformance)
 add_library(kiln_conformance OBJECT ${sources})
 target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
 
-add_library(kiln_gemm_fixture OBJECT kernels/gemm_fixture.cpp)
+add_library(kiln_gemm_fixture OBJECT support/gemm_fixture.cpp)
 target_link_libraries(kiln_gemm_fixture PRIVATE kiln_test_support)
 
-add_library(kiln_matrix OBJECT kernels/matrix.cpp)
+add_library(kiln_matrix OBJECT support/matrix.cpp)
 target_link_libraries(kiln_matrix PRIVATE kiln_test_support)
 
 # Kernels, run on every device there is.
 kiln_sources(sources kernels)
-list(FILTER sources EXCLUDE REGEX "/(gemm_fixture|matrix).cpp$")
 kiln_add_tests(kernels ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_gemm_fixture>
                $<TARGET_OBJECTS:kiln_matrix>)
 kiln_sources(sources device)
@@ -96,6 +95,8 @@ kiln_add_script_test(package fetched install Fetched)
 kiln_add_script_test(package wheel wheel)
 kiln_add_script_test(package folders folders)
 
+kiln_add_script_test(docs samples samples)
+
 # Real processes, with I/O errors injected.
 kiln_sources(sources faults)
 list(FILTER sources INCLUDE REGEX "_test.cpp$")
@@ -122,4 +123,5 @@ foreach(tests kiln-test-driver kiln-test-collectives-driver)
 endforeach()
 if(KILN_SANITIZE)
   target_compile_definitions(kiln-test-driver PRIVATE KILN_SANITIZED)
+  target_compile_definitions(kiln_conformance PRIVATE KILN_SANITIZED)
 endif()

@@ -29,6 +29,8 @@ kiln_status guarded(const Action& action) noexcept {
     return KILN_OK;
   } catch (const Error& error) {
     return report(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return report(KILN_OUT_OF_MEMORY, "the host is out of memory");
   } catch (const std::exception& error) {
     return report(KILN_INTERNAL_ERROR, error.what());
   }
@@ -53,13 +55,21 @@ std::size_t known_size(const Struct& given) {
   return std::min(given.size, sizeof(Struct));
 }
 
-// Fields that an older caller's struct lacks are zero; those that a newer caller's adds are ignored.
+// Fields that an older caller's struct lacks are zero. So must those be that a newer caller's adds.
 template <class Struct>
 Struct read_sized(const Struct* given) {
-  if (given != nullptr && given->size == sizeof(Struct)) [[likely]]
+  if (given == nullptr) return {};
+  if (given->size == sizeof(Struct)) [[likely]]
     return *given;
+  constexpr std::size_t kLargest = 4096;
+  if (given->size > kLargest)
+    fail(KILN_INVALID_ARGUMENT, "a struct's `size` is {}; give it the struct's sizeof", given->size);
+  const std::string_view bytes(reinterpret_cast<const char*>(given), given->size);
+  if (bytes.find_first_not_of('\0', known_size(*given)) != std::string_view::npos)
+    fail(KILN_INVALID_ARGUMENT, "a struct sets a field from a later release than this library, {}",
+         kiln_version());
   Struct whole{};
-  if (given != nullptr) std::memcpy(&whole, given, known_size(*given));
+  std::memcpy(&whole, given, known_size(*given));
   return whole;
 }
 

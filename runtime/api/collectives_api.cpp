@@ -112,7 +112,7 @@ kiln_status kiln_comm_send_receive(kiln_comm* comm, const kiln_tensor* send, int
 kiln_status kiln_comm_dispatch(kiln_comm* comm, const kiln_routed_tokens* own, int32_t experts,
                                const kiln_routed_tokens* all, const kiln_comm_call* call) {
   return queue("expert_dispatch", comm, call, [&](Communicator& through, Call how) {
-    dispatch(through, *non_null(own, "own"), experts, *non_null(all, "all"), how);
+    dispatch(through, read_sized(non_null(own, "own")), experts, read_sized(non_null(all, "all")), how);
   });
 }
 

@@ -56,6 +56,13 @@ const DType& dtype_with_id(std::int64_t id) {
   return *dtype;
 }
 
+const DType& dtype_of(kiln_dtype dtype) {
+  const auto* known = std::ranges::find(kDTypes, DType::id_of(dtype), &DType::id);
+  if (known == kDTypes.end())
+    fail(KILN_INVALID_ARGUMENT, "the type {} is none of Kiln's", describe_dtype(dtype));
+  return *known;
+}
+
 std::string describe_dtype(kiln_dtype dtype) {
   const auto* known = std::ranges::find(kDTypes, DType::id_of(dtype), &DType::id);
   if (known != kDTypes.end()) return std::string(known->name);

@@ -49,6 +49,9 @@ std::span<const DType> all_dtypes();
 const DType& dtype_named(std::string_view name);
 const DType& dtype_with_id(std::int64_t id);
 
+// For a caller's, which may be anything.
+const DType& dtype_of(kiln_dtype dtype);
+
 // The name, or DLPack's numbers for a type that Kiln does not know.
 std::string describe_dtype(kiln_dtype dtype);
 

@@ -36,7 +36,7 @@ class Json {
   bool boolean() const;
   std::int64_t integer() const;
   const std::string& string() const;
-  const std::string& scalar_text() const;  // a boolean, number or string, as written
+  const std::string& scalar_text() const;  // a boolean, number or string; 2.0 becomes 2
   const std::vector<Json>& items() const;
   const std::vector<Json>& members() const;  // in the file's order
 

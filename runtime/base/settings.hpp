@@ -9,6 +9,8 @@
 namespace kiln::core {
 
 struct Setting {
+  bool is_default() const { return origin == "default"; }
+
   // For a list of paths, one of which is not there: a hint, if that could be why.
   std::string_view colon_advice() const {
     return value.find(':') != std::string::npos ? "; colons separate the paths, so none can hold one" : "";
@@ -27,22 +29,22 @@ struct Settings {
   explicit Settings(const kiln_runtime_options& options = {});
 
   std::array<const Setting*, 12> all() const {
-    return {&cache_dir, &module_path, &cache_max_size, &bundles, &tuned,           &jit,
-            &record,    &log,         &nvrtc,          &hiprtc,  &compile_timeout, &lock_timeout};
+    return {&cache_dir, &cache_max_size, &module_path, &bundles,         &tuned,        &jit,
+            &record,    &nvrtc,          &hiprtc,      &compile_timeout, &lock_timeout, &log};
   }
 
   Setting cache_dir;  // empty when there is nowhere to keep a cache
-  Setting module_path;
   Setting cache_max_size;
+  Setting module_path;
   Setting bundles;
   Setting tuned;
   Setting jit;
   Setting record;
-  Setting log;
   Setting nvrtc;
   Setting hiprtc;
   Setting compile_timeout;
   Setting lock_timeout;
+  Setting log;
 
   std::uint64_t cache_max_bytes;  // 0 for no limit
   bool may_compile;

@@ -4,6 +4,10 @@
 
 namespace kiln::core {
 
+inline double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 class Stopwatch {
  public:
   double seconds() const {

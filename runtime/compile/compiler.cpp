@@ -73,12 +73,13 @@ struct Toolchain {
   std::string_view name;
   Libraries (*find)(const Settings&, int driver_major);
   std::vector<std::string> (*flags)(const TranslationUnit&);
+  bool works_in_files = false;
 };
 
 // In Backend's order.
 constexpr std::array<Toolchain, 3> kToolchains{{{"llvm", find_clang, clang_flags},
                                                 {"nvrtc", find_nvrtc, nvrtc_flags},
-                                                {"hiprtc", find_hiprtc, hiprtc_flags}}};
+                                                {"hiprtc", find_hiprtc, hiprtc_flags, true}}};
 
 const Toolchain& toolchain_of(Backend backend) { return kToolchains[static_cast<std::size_t>(backend)]; }
 
@@ -91,7 +92,7 @@ Compiler find_compiler(Backend backend, const Settings& settings, int driver_maj
   Libraries libraries = toolchain.find(settings, driver_major);
   const Digest identity = identity_of(libraries);
   return {toolchain.name, private_folder() / fmt::format("kiln-worker-{}", toolchain.name),
-          std::move(libraries), identity, backend == Backend::kHip};
+          std::move(libraries), identity, toolchain.works_in_files};
 }
 
 std::vector<std::string> compiler_flags(const TranslationUnit& unit) {

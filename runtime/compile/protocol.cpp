@@ -52,6 +52,7 @@ Transmission receive(int socket, CompileReply& reply, Deadline deadline) {
   Fields fields;
   if (const Transmission outcome = receive_greeted(socket, fields, 5, deadline); outcome != kDone)
     return outcome;
+  // A worker has no use for the later statuses.
   const unsigned status = parse_number<unsigned>(fields[1]).value_or(KILN_INTERNAL_ERROR);
   reply = {static_cast<kiln_status>(std::min<unsigned>(status, KILN_INTERNAL_ERROR)), std::move(fields[2]),
            std::move(fields[3]), std::move(fields[4])};

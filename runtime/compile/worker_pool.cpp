@@ -1,5 +1,6 @@
 #include "runtime/compile/worker_pool.hpp"
 
+#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -71,6 +72,12 @@ class WorkerPool::Worker {
     return sent == Transmission::kDone ? receive(socket_.get(), reply, deadline) : sent;
   }
 
+  // An idle one says nothing, so its socket stirs only when it has left.
+  bool has_left() const {
+    pollfd watched{socket_.get(), POLLIN, 0};
+    return parent_ == ::getpid() && ::poll(&watched, 1, 0) > 0;
+  }
+
   void hang_up() const {
     if (parent_ == ::getpid()) ::shutdown(socket_.get(), SHUT_RDWR);
   }
@@ -121,6 +128,7 @@ WorkerPool::~WorkerPool() = default;
 
 std::unique_ptr<WorkerPool::Worker> WorkerPool::take_idle(const Compiler& compiler) {
   const std::scoped_lock lock(mutex_);
+  std::erase_if(idle_, [](const auto& worker) { return worker->has_left(); });
   const auto found =
       std::ranges::find_if(idle_, [&](const auto& worker) { return worker->serves(compiler); });
   if (found == idle_.end()) return nullptr;

@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/device/device.hpp"
+#include "runtime/module/expression_parser.hpp"
 
 namespace kiln::core {
 namespace {
@@ -28,6 +29,15 @@ kiln_tensor as_vector(kiln_tensor tensor) {
   tensor.shape += axis;
   if (tensor.strides != nullptr) tensor.strides += axis;
   return tensor;
+}
+
+[[noreturn]] void fail_kind(const Argument& argument, const kiln_arg& given) {
+  if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
+    fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
+  }
+  if (!argument.is_tensor()) argument.refuse_scalar(given);
+  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
+       argument.describe());
 }
 
 [[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
@@ -73,11 +83,6 @@ kiln_tensor as_vector(kiln_tensor tensor) {
        tensor.dtype.bits / 8);
 }
 
-bool has_name(std::string formula, const std::string& name) {
-  std::ranges::replace_if(formula, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
-  return (' ' + formula + ' ').find(' ' + name + ' ') != std::string::npos;
-}
-
 [[noreturn]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
   std::string known;
   for (const Dimension& dimension : module.dimensions) {
@@ -86,7 +91,7 @@ bool has_name(std::string formula, const std::string& name) {
   }
   for (const Argument& scalar : module.args) {
     if (!scalar.may_be_tensor() && scalar.dtype->dlpack.code == KILN_INT && scalar.choices.empty() &&
-        has_name(text, scalar.name))
+        std::ranges::count(words_in(text), scalar.name) > 0)
       known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", scalar.name, frame[scalar.slot]);
   }
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
@@ -129,15 +134,6 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
 }
 
 }  // namespace
-
-void fail_kind(const Argument& argument, const kiln_arg& given) {
-  if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
-  }
-  if (!argument.is_tensor()) argument.refuse_scalar(given);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
-       argument.describe());
-}
 
 std::size_t overlapping_axis(const kiln_tensor& tensor) {
   const auto step_of = [&](int axis) {
@@ -203,27 +199,25 @@ void bind_tensor(const Module& module, const Argument& argument, const kiln_tens
   if (argument.per_row) frame[argument.slot + kRowShared] = rank == 0 ? 1 : 0;
 }
 
+void bind_argument(const Module& module, const Argument& argument, const kiln_arg& given, Frame& frame) {
+  if (given.kind == KILN_ARG_DEFAULT) {
+    if (!argument.optional) fail_kind(argument, given);
+  } else if (given.kind == KILN_ARG_TENSOR) {
+    if (given.value.tensor == nullptr || !argument.may_be_tensor()) fail_kind(argument, given);
+    bind_tensor(module, argument, *given.value.tensor, frame);
+  } else if (argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
+    fail_kind(argument, given);
+  }
+}
+
 kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame) {
   const std::span declared(module.args);
   if (args.size() > declared.size()) {
     fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), declared.size());
   }
   reset_frame(module, frame);
-  for (std::size_t i = 0; i < args.size(); ++i) {
-    const Argument& argument = declared[i];
-    const kiln_arg& given = args[i];
-    if (given.kind == KILN_ARG_TENSOR) {
-      if (given.value.tensor == nullptr || !argument.may_be_tensor()) fail_kind(argument, given);
-      bind_tensor(module, argument, *given.value.tensor, frame);
-    } else if (given.kind == KILN_ARG_DEFAULT
-                   ? !argument.optional
-                   : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
-      fail_kind(argument, given);
-    }
-  }
-  for (const Argument& argument : declared.subspan(args.size())) {
-    if (!argument.optional) fail_kind(argument, {});
-  }
+  for (std::size_t i = 0; i < declared.size(); ++i)
+    bind_argument(module, declared[i], i < args.size() ? args[i] : kiln_arg{}, frame);
   for (const auto& [slot, fallback] : module.if_unbound) {
     if (frame[slot] == kUnbound) frame[slot] = fallback;
   }

@@ -48,10 +48,9 @@ CallShape::CallShape(const Module& module, Detail detail) {
 }
 
 std::int64_t CallShape::value(std::size_t fact, const Frame& call) const {
-  std::int64_t value = call[facts_[fact].slot];
+  const std::int64_t value = call[facts_[fact].slot];
   if (facts_[fact].kind == Kind::kPresence || facts_[fact].kind == Kind::kRows) return value != 0 ? 1 : 0;
-  if (facts_[fact].kind == Kind::kAlignment && value != 0) apply(Opcode::kAlignment, value, 0, value);
-  return value;
+  return facts_[fact].kind == Kind::kAlignment && value != 0 ? alignment_of(value) : value;
 }
 
 Assignments CallShape::describe(const Frame& call) const {
@@ -70,13 +69,6 @@ Assignments CallShape::describe(const Frame& call) const {
     }
   }
   return assignments;
-}
-
-std::string describe(const Assignments& assignments) {
-  std::vector<std::string> pairs;
-  pairs.reserve(assignments.size());
-  for (const auto& [name, text] : assignments) pairs.push_back((name + '=').append(text));
-  return join(pairs, " ");
 }
 
 }  // namespace kiln::core

@@ -34,7 +34,4 @@ class CallShape {
   std::vector<Fact> facts_;
 };
 
-// "T=f32 N=8"
-std::string describe(const Assignments& assignments);
-
 }  // namespace kiln::core

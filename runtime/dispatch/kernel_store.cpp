@@ -19,7 +19,7 @@ std::string driver_mismatch(const Entry& entry, const DeviceFacts& device) {
 }
 
 CacheFolder::Origin origin_of(const Setting& cache_dir) {
-  return cache_dir.origin == "default" ? CacheFolder::Origin::kDefault : CacheFolder::Origin::kNamed;
+  return cache_dir.is_default() ? CacheFolder::Origin::kDefault : CacheFolder::Origin::kNamed;
 }
 
 }  // namespace

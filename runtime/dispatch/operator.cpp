@@ -7,17 +7,6 @@
 namespace kiln::core {
 namespace {
 
-[[gnu::noinline]] void check_workspace(std::int64_t needed, const kiln_call_options& options) {
-  if (options.workspace == nullptr || std::cmp_less(options.workspace_bytes, needed)) {
-    fail(KILN_INVALID_ARGUMENT,
-         "this call needs {} bytes of workspace, and was given {}; query the operator for the size", needed,
-         options.workspace != nullptr ? options.workspace_bytes : 0);
-  }
-  if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0) {
-    fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
-  }
-}
-
 // Adds to a count while it lives.
 class Counted {
  public:
@@ -35,8 +24,15 @@ class Counted {
 
 }  // namespace
 
-Services::Services(const Settings& settings) : store(settings), tuned(settings, store.bundles()) {
-  if (!settings.record.value.empty()) trace.emplace(settings.record.value);
+[[gnu::noinline]] void check_workspace(std::int64_t needed, const kiln_call_options& options) {
+  if (options.workspace == nullptr || std::cmp_less(options.workspace_bytes, needed)) {
+    fail(KILN_INVALID_ARGUMENT,
+         "this call needs {} bytes of workspace, and was given {}; ask for the size first", needed,
+         options.workspace != nullptr ? options.workspace_bytes : 0);
+  }
+  if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0) {
+    fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
+  }
 }
 
 Operator::Operator(const Module& module, Overrides overrides, Services& services)
@@ -60,9 +56,9 @@ Specialization Operator::specialization_for(const Destination& destination, cons
 [[gnu::noinline]] Operator::OnDevice& Operator::specialize(kiln_device id, const Frame& frame) {
   Device& device = device_with_id(id);
   const DeviceFacts& facts = device.facts();
-  return table_.insert(id, frame,
-                       std::make_unique<OnDevice>(OnDevice{
-                           device, specialization_for({facts.target, facts.multiprocessors}, frame)}));
+  return table_.insert(
+      id, frame,
+      std::make_unique<OnDevice>(OnDevice{device, specialization_for(Destination::of(facts), frame)}));
 }
 
 std::string Operator::precompile_command(const Target& target, const Frame& call) const {
@@ -189,11 +185,10 @@ Operator::Outlook Operator::query(Args args) try {
 Operator::Choice Operator::choose(Args args, const Destination& destination, VendorLibraries libraries) try {
   Frame call;
   bind_call(module_, args, call);
-  std::vector<std::int64_t> key(module_.key_slots.size());
-  std::ranges::transform(module_.key_slots, key.begin(), [&](Slot slot) { return call[slot]; });
+
   const std::scoped_lock lock(choosing_);
   std::shared_ptr<Specialization>& known =
-      elsewhere_[{destination.target.name, destination.multiprocessors, key}];
+      elsewhere_[{destination.target.name, destination.multiprocessors, module_.key_of(call)}];
   if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
   const Specialization::Tuned* tuned = known->find_tuned(call, libraries);
   return {known->choose(call, libraries), tuned != nullptr ? tuned->choice->row : nullptr};

@@ -2,29 +2,22 @@
 
 #include <span>
 
-#include "runtime/dispatch/background.hpp"
 #include "runtime/dispatch/bound_call.hpp"
 #include "runtime/dispatch/hot_table.hpp"
-#include "runtime/dispatch/kernel_store.hpp"
 #include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/quick_binder.hpp"
 #include "runtime/dispatch/recorder.hpp"
+#include "runtime/dispatch/services.hpp"
 
 namespace kiln::core {
 
-// What a runtime's operators share.
-struct Services {
-  explicit Services(const Settings& settings);
-
-  KernelStore store;
-  TunedTables tuned;
-  std::optional<TraceWriter> trace;
-  Background background;
-  std::atomic<int> callers_waiting = 0;  // the program's own threads that are loading a kernel
-};
+// Throws unless the options have so many bytes, aligned.
+void check_workspace(std::int64_t needed, const kiln_call_options& options);
 
 // A kind of device, which need not be here.
 struct Destination {
+  static Destination of(const DeviceFacts& device) { return {device.target, device.multiprocessors}; }
+
   Target target;
   int multiprocessors = 0;  // decides among tuned rows; 0 takes only those for any number
 };

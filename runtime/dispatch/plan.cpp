@@ -9,6 +9,10 @@
 namespace kiln::core {
 namespace {
 
+std::string does_not_hold(const Formula& condition) {
+  return fmt::format("`{}` does not hold", condition.text);
+}
+
 // Puts the variant's tuned values in the frame. Returns why it can never run here, or nothing if it may.
 std::string rule_out(const Variant& variant, const Overrides& overrides, const Target& target, Frame& known) {
   if (!variant.serves(target)) return "it is for " + variant.describe_targets();
@@ -22,10 +26,9 @@ std::string rule_out(const Variant& variant, const Overrides& overrides, const T
     known[parameter.slot] = value;
   }
   const Expr when = fold(variant.when.expr, known);
-  if (when->opcode == Opcode::kConstant && when->value == 0)
-    return fmt::format("`{}` does not hold", variant.when.text);
+  if (when->opcode == Opcode::kConstant && when->value == 0) return does_not_hold(variant.when);
   for (const Formula& requirement : variant.requirements) {
-    if (evaluate(requirement, known) == 0) return fmt::format("`{}` does not hold", requirement.text);
+    if (evaluate(requirement, known) == 0) return does_not_hold(requirement);
   }
   return variant.is_library() ? why_unavailable(variant.library, target) : "";
 }
@@ -78,7 +81,7 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
       reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
       if (plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known))->when.empty()) break;
-      reason = fmt::format("`{}` does not hold", variant.when.text);
+      reason = does_not_hold(variant.when);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
   }
@@ -87,8 +90,8 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
 
 void Specialization::add_tuned(const Module& module, const Target& target, Frame& known,
                                std::span<const TunedChoice> tuned) {
-  const auto has_this_key = [&](const TunedChoice& choice) {
-    return std::ranges::equal(choice.key, module.key_slots, {}, {}, [&](Slot slot) { return known[slot]; });
+  const auto has_this_key = [key = module.key_of(known)](const TunedChoice& choice) {
+    return choice.key == key;
   };
   const auto count = std::ranges::count_if(tuned, has_this_key);
   if (count == 0) return;
@@ -109,8 +112,7 @@ std::string why_not(const Module& module, const Overrides& choice, const Target&
   const Variant& variant = module.variant_named(choice.variant);
   Frame known = known_for(module, target, 0, call);
   std::string reason = rule_out(variant, choice, target, known);
-  if (reason.empty() && evaluate(fold(variant.when, known), call) == 0)
-    return fmt::format("`{}` does not hold", variant.when.text);
+  if (reason.empty() && evaluate(fold(variant.when, known), call) == 0) return does_not_hold(variant.when);
   return reason;
 }
 

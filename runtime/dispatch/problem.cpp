@@ -1,5 +1,6 @@
 #include "runtime/dispatch/problem.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
@@ -44,10 +45,8 @@ Problem Problem::of_call(const Module& module, std::span<const kiln_arg> args) {
           module, argument,
           {std::bit_cast<void*>(kFullAlignment), {}, tensor.ndim, tensor.dtype, tensor.shape, nullptr, 0},
           frame);
-    } else if (given.kind == KILN_ARG_DEFAULT
-                   ? !argument.optional && argument.kind != Argument::Kind::kOut
-                   : argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
-      fail_kind(argument, given);
+    } else if (given.kind != KILN_ARG_DEFAULT || argument.kind != Argument::Kind::kOut) {
+      bind_argument(module, argument, given, frame);
     }
   }
   for (const SolvedDimension& each : module.solved) frame[each.slot] = evaluate(each.value, frame);
@@ -98,13 +97,11 @@ Layout Problem::layout_of(std::size_t position) const {
   }
   // For the specialised lets. A requirement that fails here fails the call too, which reports it.
   module_.checks.run(frame);
-  Layout layout{argument.dtype != nullptr ? argument.dtype
-                                          : &dtype_with_id(frame[module_.types[argument.type_variable].slot]),
-                {}};
+  Layout layout{&module_.type_in(argument, frame), {}};
   for (const Axis& axis : axes) {
     if (layout.shape.emplace_back(evaluate(axis.extent, frame)) >= 0) continue;
-    fail(KILN_INVALID_ARGUMENT, "{}: '{}' is declared `{}`, and {} is {}", module_.name, argument.name,
-         argument.describe(), axis.extent.text, layout.shape.back());
+    fail(KILN_INVALID_ARGUMENT, "'{}' is declared `{}`, and {} is {}", argument.name, argument.describe(),
+         axis.extent.text, layout.shape.back());
   }
   return layout;
 }
@@ -129,9 +126,8 @@ void Problem::assume_scalars() {
     scalars_[i] =
         scalar.dtype->is_float()
             ? kiln_arg{KILN_ARG_FLOAT, {.f = std::clamp(1.0, scalar.lowest_float, scalar.highest_float)}}
-            : kiln_arg{KILN_ARG_INT,
-                       {.i = static_cast<std::int64_t>(
-                            std::clamp<WideInteger>(1, scalar.lowest, scalar.highest))}};
+            : integer_arg(
+                  static_cast<std::int64_t>(std::clamp<WideInteger>(1, scalar.lowest, scalar.highest)));
     scalar.encode(scalars_[i], frame_[scalar.scalar_slot()]);
   }
 }
@@ -156,21 +152,8 @@ PlaceholderCall::PlaceholderCall(const Module& module, const Assignments& assign
     tensor.view =
         view_of(tensor.layout, std::bit_cast<void*>(alignment != 0 ? alignment : kFullAlignment), device);
     tensor.view.strides = tensor.strides.data();
-    args_[i] = {KILN_ARG_TENSOR, {.tensor = &tensor.view}};
+    args_[i] = tensor_arg(tensor.view);
   }
-}
-
-const std::string* assigned(const Assignments& assignments, std::string_view name) {
-  const auto found = std::ranges::find(assignments, name, &Assignments::value_type::first);
-  return found != assignments.end() ? &found->second : nullptr;
-}
-
-Assignments overridden(Assignments assignments, const Assignments& changes) {
-  for (const auto& change : changes) {
-    const auto place = std::ranges::find(assignments, change.first, &Assignments::value_type::first);
-    (place != assignments.end() ? *place : assignments.emplace_back()) = change;
-  }
-  return assignments;
 }
 
 std::vector<Assignments> cases_of(const Module& module, const Assignments& settings) {

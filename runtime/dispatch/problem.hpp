@@ -77,10 +77,4 @@ kiln_tensor view_of(const Layout& layout, void* data, kiln_device device);
 // The module's cases with those settings applied to each, less any that this makes the same.
 std::vector<Assignments> cases_of(const Module& module, const Assignments& settings);
 
-// The text that a name is given, or null.
-const std::string* assigned(const Assignments& assignments, std::string_view name);
-
-// `assignments`, with each of `changes` in place of one of its name or else at the end.
-Assignments overridden(Assignments assignments, const Assignments& changes);
-
 }  // namespace kiln::core

@@ -31,13 +31,10 @@ QuickBinder::QuickBinder(const Module& module) : if_unbound_(module.if_unbound),
       rule.extent_slots[i] = argument.axes[i].slot;
       rule.stride_slots[i] = argument.axes[i].stride_slot;
     }
-    std::vector<const DType*> allowed{argument.dtype};
-    if (argument.dtype == nullptr) {
-      allowed = module.types[argument.type_variable].allowed;
-      rule.type_slot = module.types[argument.type_variable].slot;
-    } else if (argument.takes_signed_rows()) {
-      allowed.push_back(&dtype_named("i64"));
-    }
+    const auto declared = module.types_of(argument);
+    std::vector<const DType*> allowed(declared.begin(), declared.end());
+    if (argument.takes_signed_rows()) allowed.push_back(&dtype_named("i64"));
+    if (argument.dtype == nullptr) rule.type_slot = module.types[argument.type_variable].slot;
     for (std::size_t i = 0; i < rule.types.size(); ++i)
       rule.types[i] = static_cast<std::uint32_t>(allowed[i % allowed.size()]->id());
   }

@@ -8,7 +8,7 @@ namespace {
 
 // The level is the process's, so a runtime that was told nothing leaves another's choice alone.
 Settings with_log_level_set(Settings settings) {
-  if (settings.log.origin != "default") set_log_level(settings.log.value);
+  if (!settings.log.is_default()) set_log_level(settings.log.value);
   return settings;
 }
 

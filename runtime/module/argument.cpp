@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 
@@ -22,13 +23,13 @@ std::string legal_values(const Argument& argument) {
 
 kiln_arg read_scalar(const Argument& argument, std::string_view text) {
   if (!argument.choices.empty()) {
-    return {KILN_ARG_INT, {.i = std::ranges::find(argument.choices, text) - argument.choices.begin()}};
+    return integer_arg(std::ranges::find(argument.choices, text) - argument.choices.begin());
   }
   if (argument.dtype->dlpack.code == KILN_BOOL) {
     const std::string word = lower_case(text);
-    if (word == "true" || word == "false") return {KILN_ARG_INT, {.i = word == "true" ? 1 : 0}};
+    if (word == "true" || word == "false") return integer_arg(word == "true" ? 1 : 0);
   }
-  if (const auto number = parse_number<std::int64_t>(text)) return {KILN_ARG_INT, {.i = *number}};
+  if (const auto number = parse_number<std::int64_t>(text)) return integer_arg(*number);
   if (const auto number = parse_number<std::uint64_t>(text)) return {KILN_ARG_UINT, {.u = *number}};
   if (const auto number = parse_number<double>(text)) return {KILN_ARG_FLOAT, {.f = *number}};
   return {};

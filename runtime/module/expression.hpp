@@ -70,10 +70,14 @@ inline Formula fold(const Formula& formula, const Frame& frame) {
 
 [[noreturn]] void fail_arithmetic(const std::string& text);
 
+// In bytes, up to 256.
+constexpr std::int64_t alignment_of(std::int64_t address) {
+  return std::int64_t{1} << std::countr_zero(static_cast<std::uint64_t>(address | 256));
+}
+
 // One arithmetic step. False on overflow or division by zero.
 [[gnu::always_inline]] inline bool apply(Opcode opcode, std::int64_t a, std::int64_t b,
                                          std::int64_t& result) {
-  constexpr std::int64_t kMostAlignment = 256;
   const auto give = [&](auto value) {
     result = static_cast<std::int64_t>(value);
     return true;
@@ -97,8 +101,7 @@ inline Formula fold(const Formula& formula, const Frame& frame) {
     case Opcode::kNextPow2: return a <= std::int64_t{1} << 62 && give(std::bit_ceil(at_least_one()));
     case Opcode::kPrevPow2: return give(std::bit_floor(at_least_one()));
     case Opcode::kSizeOf: return give(DType::size_of(a));
-    case Opcode::kAlignment:
-      return give(1 << std::countr_zero(static_cast<std::uint64_t>(a | kMostAlignment)));
+    case Opcode::kAlignment: return give(alignment_of(a));
     default: return give(a);
   }
 }

@@ -37,6 +37,12 @@ const Variant& Module::variant_named(std::string_view variant) const {
   fail(KILN_NOT_FOUND, "{} has no variant '{}'; {}", name, variant, suggest(variant, names_of(variants)));
 }
 
+std::vector<std::int64_t> Module::key_of(const Frame& call) const {
+  std::vector<std::int64_t> key(key_slots.size());
+  std::ranges::transform(key_slots, key.begin(), [&](Slot slot) { return call[slot]; });
+  return key;
+}
+
 std::optional<std::int64_t> Module::fallback_for(Slot slot) const {
   if (std::ranges::any_of(solved, [&](const auto& each) { return each.slot == slot && each.is_optional; }))
     return 0;

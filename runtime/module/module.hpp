@@ -10,6 +10,7 @@
 #include "runtime/base/geometry.hpp"
 #include "runtime/base/target.hpp"
 #include "runtime/module/argument.hpp"
+#include "runtime/module/assignments.hpp"
 #include "runtime/module/program.hpp"
 #include "runtime/module/source_tree.hpp"
 
@@ -121,9 +122,6 @@ struct Variant {
   Slot first_free_slot = 0;
 };
 
-// A call in words: what Module::assign takes.
-using Assignments = std::vector<std::pair<std::string, std::string>>;
-
 constexpr std::string_view kBuiltIn = "built in";
 
 struct Module {
@@ -136,6 +134,15 @@ struct Module {
     return argument.dtype != nullptr ? std::span(&argument.dtype, 1)
                                      : std::span(types[argument.type_variable].allowed);
   }
+
+  // The one that it has in a call.
+  const DType& type_in(const Argument& argument, const Frame& call) const {
+    return argument.dtype != nullptr ? *argument.dtype
+                                     : dtype_with_id(call[types[argument.type_variable].slot]);
+  }
+
+  // What a call has in `key_slots`.
+  std::vector<std::int64_t> key_of(const Frame& call) const;
 
   // The value of a symbol that a call may leave open.
   std::optional<std::int64_t> fallback_for(Slot slot) const;

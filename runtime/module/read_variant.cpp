@@ -52,8 +52,8 @@ class VariantReader {
     variant_.when = when != nullptr ? read_formula(*when, scope_, kBoolean, kVariesWithCall)
                                     : Formula{"", make_constant(1)};
     const Json* preferred = node_.find("preferred");
-    variant_.preferred = preferred != nullptr ? read_formula(*preferred, scope_, kBoolean, 0)
-                                              : Formula{"", library != nullptr ? zero_ : one_};
+    variant_.preferred =
+        preferred != nullptr ? read_formula(*preferred, scope_, kBoolean, 0) : Formula{"", one_};
     read_options();
     read_workspace();
     for (const Json& map : node_.members_at("tensor_maps")) map.blame([&] { read_tensor_map(map); });

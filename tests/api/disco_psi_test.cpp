@@ -24,9 +24,9 @@ std::vector<double> dense(const kiln_disco_psi& psi) {
   return values;
 }
 
-TEST(DiscoPsi, AgreesWithUpstreams) {
-  KILN_NEEDS_DISCO_GOLDEN();
-  for (const fs::path& path : DiscoGolden::files()) {
+TEST(DiscoPsi, AgreesWithTorchHarmonics) {
+  KILN_NEEDS_REFERENCE_DATA();
+  for (const fs::path& path : golden_files("disco")) {
     SCOPED_TRACE(path);
     const DiscoGolden golden(path);
     for (const std::string side : {"in", "out"}) {
@@ -159,7 +159,7 @@ TEST(DiscoPsi, NamesWhatIsWrongWithAFilter) {
   EXPECT_THAT(refusal([](DiscoFilter& it) { it.out.nlon = 0; }), mentions("nlon_out is 0"));
   EXPECT_THAT(refusal([](DiscoFilter& it) { it.in.nlat = 1; }), mentions("equiangular", "2 rows"));
   EXPECT_THAT(refusal([](DiscoFilter& it) { it.in.rows = "lobato"; }),
-              mentions("unknown grid 'lobato'", "lobatto"));
+              mentions("unknown grid 'lobato'; did you mean 'lobatto'"));
   EXPECT_THAT(refusal([](DiscoFilter& it) { it.basis = "bessel"; }),
               mentions("unknown basis 'bessel'", "zernike"));
   EXPECT_THAT(refusal([](DiscoFilter& it) { it.norm_mode = ""; }), mentions("unknown norm_mode"));

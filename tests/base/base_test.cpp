@@ -61,6 +61,8 @@ TEST(Files, AFailedAtomicWriteLeavesNothingBehind) {
   folder.write("taken/inside", "kept");
   EXPECT_THAT(error_of([&] { write_file_atomically(folder / "taken", "new"); }),
               mentions("cannot write", "taken"));
+  // Here it is the last step that fails, once the temporary file has a name.
+  EXPECT_THAT(error_of([&] { NewFile(folder / "taken").replace(); }), mentions("cannot write", "taken"));
   EXPECT_THAT(list_folder(folder.path()), ElementsAre(folder / "taken"));
 }
 

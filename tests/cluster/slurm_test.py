@@ -132,7 +132,7 @@ class Slurm(WithFolder):
         (self.here / "my shapes.csv").write_text("N\n16\n32\n48\n64\n96\n128\n")
         (self.here / "hold").touch()
         tuning = ["tune", "twice", "--device=cpu", "--shapes", "my shapes.csv", "-o", "t.csv"]
-        array, merge = self.submit("--env=KILN_MODULE_PATH=.", "--", *tuning)
+        array, merge = self.submit("--env=KILN_MODULE_PATH=.", "--id=night $1", "--", *tuning)
         wait_for(
             "two shards",
             lambda: [each["state"] for each in self.shards_of("t.csv")].count("done") == 2,
@@ -155,6 +155,9 @@ class Slurm(WithFolder):
         with (self.here / "t.csv").open() as table:
             extents = sorted(int(row["N"]) for row in csv.DictReader(table))
         self.assertEqual(extents, [16, 32, 48, 64, 96, 128])
+        records = (self.here / "t.csv.shards").glob("*/*.json")
+        ids = [json.loads(each.read_text())["job"]["id"] for each in records]
+        self.assertEqual(ids, ["night $1"] * 3)
 
     def test_a_printed_script_runs_a_program_with_its_words(self):
         words = ["a b", "$(id)", "'\"", "x\r\n#PBS -q none\n"]

@@ -3,7 +3,7 @@
 
 #include <kiln/ops/collectives.hpp>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 

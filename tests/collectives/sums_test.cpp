@@ -162,7 +162,7 @@ void check_norm(const Rank& rank, Communicator& comm, const Norm& norm) {
     const Array y = rank.output(output, {rows, width}), scales = rank.output(f32, {rows});
     const RmsnormOptions options{0.25F, has_residual ? &residual : nullptr, 0.5F,
                                  fits_scales ? &scales : nullptr};
-    rank.runtime.op("rmsnorm").prepare(detail::rmsnorm_args(x, weight, y, options));
+    rank.runtime.op("rmsnorm").prepare(rmsnorm_args(x, weight, y, options));
     rank.finish(comm, [&] { comm.all_reduce_rmsnorm(x, weight, y, options, {rank.stream, path}); });
     EXPECT_TRUE(are_sums(residual.values(), has_residual ? added : before, path));
     Numbers got = y.values();

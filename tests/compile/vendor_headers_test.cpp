@@ -84,6 +84,7 @@ TEST(CudaHeaders, AgreeWithOurConstantsAndLayouts) {
   using namespace cuda;
   expect_equal({
       {kErrorInvalidValue, CUDA_ERROR_INVALID_VALUE},
+      {kErrorOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY},
       {kErrorNotFound, CUDA_ERROR_NOT_FOUND},
       {kErrorNotReady, CUDA_ERROR_NOT_READY},
       {kErrorPeerAccessAlreadyEnabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED},
@@ -147,6 +148,7 @@ TEST(HipHeaders, AgreeWithOurCompilerFunctions) {
 TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
   using namespace hip;
   expect_equal({
+      {kErrorOutOfMemory, hipErrorOutOfMemory},
       {kErrorNotFound, hipErrorNotFound},
       {kErrorNotReady, hipErrorNotReady},
       {kErrorPeerAccessAlreadyEnabled, hipErrorPeerAccessAlreadyEnabled},

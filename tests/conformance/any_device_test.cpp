@@ -56,6 +56,14 @@ TEST_P(Conformance, GivesEveryThreadItsThreeDimensionalIndices) {
   EXPECT_EQ(y.download<std::int32_t>(), expected);
 }
 
+TEST_P(Conformance, TellsALackOfMemoryFromOtherFailures) {
+#ifdef KILN_SANITIZED
+  GTEST_SKIP() << "a sanitizer owns malloc";
+#endif
+  void* memory = nullptr;
+  EXPECT_EQ(kiln_device_allocate(device, std::size_t{1} << 50, &memory), KILN_OUT_OF_MEMORY);
+}
+
 TEST_P(Conformance, PassesEveryKindOfScalar) {
   const Op op = module(
       R"({"name": "y", "out": "f64[8]"}, {"name": "a", "scalar": "i8"}, {"name": "b", "scalar": "u64"},
@@ -215,7 +223,7 @@ TEST_P(Conformance, RunsStepsInOrderThroughAWorkspace) {
   ASSERT_EQ(op.query({y}).workspace_bytes, 512);
   EXPECT_THAT(error_of([&] { op({y}); }), mentions("needs 512 bytes of workspace"));
   const Buffer workspace(device, u8, {1024});
-  const std::span bytes(static_cast<std::byte*>(workspace.data()), 1024);
+  const std::span bytes = workspace.as_workspace().first(1024);
   EXPECT_THAT(error_of([&] { op({y}, nullptr, bytes.subspan(8)); }), mentions("aligned to 256"));
   op({y}, nullptr, bytes);
   EXPECT_THAT(y.download<std::int32_t>(), ElementsAre(9, 4, 1, 0));

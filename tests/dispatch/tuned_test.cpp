@@ -116,10 +116,8 @@ std::vector<TunedRow> rows_in(const std::string& text) {
 
 TEST(TunedTable, ReadsTheSameHoweverItWasSaved) {
   EXPECT_EQ(rows_in(std::string(kVersionOne)).at(0).model, "=A \"b\", c");
-  std::string utf16 = "\xff\xfe";
-  for (const char c : kVersionOne) utf16 += {c, '\0'};
   for (const std::string& text :
-       {std::string(kVersionOne), utf16,
+       {std::string(kVersionOne), as_utf16(kVersionOne),
         "\xef\xbb\xbfTuned, by me\r\n\r\n" + replaced(std::string(kVersionOne), "\n", "\r\n,,\r\n"),
         std::string("PARAMS; Module;Target;T;N;Variant;us;gb_per_s;default_us;multiprocessors;model\r\"B=-2 "
                     "A=1\"; op ;GFX942:xnack-;f32;4096;plain;1,5;20;3;304.0;\"'=A \"\"b\"\", c\"")}) {

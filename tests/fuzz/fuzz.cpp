@@ -15,7 +15,7 @@
 #include "runtime/dispatch/entry_metadata.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/trace.hpp"
-#include "runtime/dispatch/tuned_table.hpp"
+#include "runtime/dispatch/tuned_csv.hpp"
 #include "runtime/module/config.hpp"
 #include "runtime/module/includes.hpp"
 #include "runtime/module/registry.hpp"

@@ -78,7 +78,7 @@ Numbers Field::read() const {
 void DiscoFixture::SetUp() {
   OnDevice::SetUp();
   if (IsSkipped() || !on_hopper()) return;
-  if (on_gpu() && device.info().target != std::string("sm_90a")) GTEST_SKIP() << "it needs a Hopper GPU";
+  if (on_gpu() && !has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
   for (const char* module :
        {"disco_contract", "disco_contract_adjoint", "disco_mix", "disco_weight_gradient"}) {
     if (!on_gpu()) add_emulated(runtime, module, "disco");

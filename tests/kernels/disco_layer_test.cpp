@@ -82,7 +82,7 @@ class DiscoLayers : public DiscoFixture {
   template <class Run>
   void with_workspace(std::size_t bytes, const Run& run) {
     const Buffer memory = poisoned(u8, {static_cast<std::int64_t>(bytes) + 256});
-    run(std::span(static_cast<std::byte*>(memory.data()), bytes));
+    run(memory.as_workspace().first(bytes));
     EXPECT_EQ(bytes_of(memory).substr(bytes), std::string(256, '\xff'));
   }
 
@@ -124,9 +124,9 @@ class DiscoLayers : public DiscoFixture {
   }
 };
 
-TEST_P(DiscoLayers, GiveUpstreamsResults) {
-  KILN_NEEDS_DISCO_GOLDEN();
-  for (const fs::path& path : DiscoGolden::files()) {
+TEST_P(DiscoLayers, GiveTorchHarmonicsResults) {
+  KILN_NEEDS_REFERENCE_DATA();
+  for (const fs::path& path : golden_files("disco")) {
     const DiscoGolden golden(path);
     if (on_hopper() && golden.integer("nlon_out") % 8 != 0) continue;
     Named given;

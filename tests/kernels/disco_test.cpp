@@ -1,4 +1,4 @@
-// Each variant of DISCO's contraction and its adjoint, against f64 and against upstream's results.
+// Each variant of DISCO's contraction and its adjoint, against f64 and against torch-harmonics.
 #include <cmath>
 #include <numeric>
 #include <thread>
@@ -88,9 +88,9 @@ class Disco : public DiscoFixture {
   const DiscoFilter usual{{10, 72}, {9, 72, "legendre-gauss"}, "harmonic", {1, 3}, "mean", 0.5};
 };
 
-TEST_P(Disco, GivesUpstreamsResults) {
-  KILN_NEEDS_DISCO_GOLDEN();
-  for (const fs::path& path : DiscoGolden::files()) {
+TEST_P(Disco, GivesTorchHarmonicsResults) {
+  KILN_NEEDS_REFERENCE_DATA();
+  for (const fs::path& path : golden_files("disco")) {
     SCOPED_TRACE(path);
     const DiscoGolden golden(path);
     if (on_hopper() && golden.integer("nlon_out") % 8 != 0) continue;

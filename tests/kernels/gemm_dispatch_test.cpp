@@ -1,4 +1,4 @@
-// gemm as it is called with no variant named: its refusals, its limits, and faults that others have had.
+// gemm as it is called with no variant named: its refusals, its limits, and its edge cases.
 #include <kiln/ops/gemm.hpp>
 #include <random>
 #include <set>
@@ -152,9 +152,9 @@ TEST_P(GemmCalls, AreRightWithATableForAnotherGpu) {
   const TempDir folder;
   runtime = Runtime(
       {.cache_dir = shared_cache(),
-       .log = "warn",
        .tuned = folder.write(
-           "t.csv", "module,target,multiprocessors,M,N,K,variant,params\ngemm,gfx950,80,8,32,64,mfma,\n")});
+           "t.csv", "module,target,multiprocessors,M,N,K,variant,params\ngemm,gfx950,80,8,32,64,mfma,\n"),
+       .log = "warn"});
   const Buffer y = poisoned(f32, {8, 32});
   ::testing::internal::CaptureStderr();
   for (int i = 0; i < 2; ++i) gemm(runtime, filled("bf16", {8, 64}, 1), filled("bf16", {32, 64}, 1), y);

@@ -1,5 +1,5 @@
 // Every variant of gemm, in every type, at awkward sizes and layouts.
-#include "tests/kernels/gemm_fixture.hpp"
+#include "tests/support/gemm_fixture.hpp"
 
 namespace kiln::test {
 namespace {

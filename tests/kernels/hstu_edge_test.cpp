@@ -121,7 +121,7 @@ TEST_P(HstuCalls, TheTypedFunctionsNeedOnlyLinearWorkspace) {
   EXPECT_LE(hstu_workspace_bytes(runtime, tensors.inputs(), tensors.output()), bytes);
   EXPECT_LE(bytes, problem.q.size() * 2);
   const Buffer memory = poisoned(u8, {static_cast<std::int64_t>(bytes)});
-  const std::span workspace(static_cast<std::byte*>(memory.data()), bytes);
+  const std::span workspace = memory.as_workspace().first(bytes);
   hstu_attention(runtime, tensors.inputs(), tensors.output(), workspace);
   hstu_attention_backward(runtime, tensors.inputs(), gradients, workspace);
   for (const auto& [name, values] : hstu_reference(problem)) {
@@ -133,7 +133,7 @@ TEST_P(HstuCalls, TheTypedFunctionsNeedOnlyLinearWorkspace) {
 TEST_P(HstuCalls, TakesABatchWithNoTokens) {
   const Tensor none(nullptr, device, bf16, {0, 2, 32});
   const Buffer memory = poisoned(u8, {1 << 16});
-  const std::span workspace(static_cast<std::byte*>(memory.data()), memory.bytes());
+  const std::span workspace = memory.as_workspace();
   const Buffer weights = upload(f32, std::vector{1.0F, 2.0F, 3.0F});
   for (const Integers& offsets : {Integers{0}, Integers{0, 0, 0}}) {
     const Buffer seq_offsets = upload(i64, offsets);

@@ -155,7 +155,7 @@ void HstuFixture::call(const std::string& module, Args args, const HstuSetup& se
   const Op op = runtime.op(module, {GetParam().variant, setup.params});
   const std::size_t bytes = op.query(args).workspace_bytes;
   const Buffer workspace = poisoned(u8, {static_cast<std::int64_t>(bytes) + 256});
-  op(args, nullptr, {static_cast<std::byte*>(workspace.data()), bytes});
+  op(args, nullptr, workspace.as_workspace().first(bytes));
   EXPECT_EQ(bytes_of(workspace).substr(bytes), std::string(256, '\xff'));
 }
 

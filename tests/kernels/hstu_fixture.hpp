@@ -4,7 +4,7 @@
 #include <kiln/ops/hstu.hpp>
 
 #include "tests/kernels/hstu_reference.hpp"
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 

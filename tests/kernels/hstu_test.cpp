@@ -1,4 +1,4 @@
-// Every variant of HSTU attention against f64, and against upstream's results.
+// Every variant of HSTU attention against f64, and against the results of Meta's generative-recommenders.
 #include <cmath>
 #include <cstring>
 
@@ -62,17 +62,9 @@ class GoldenFile {
   core::SafetensorsFile file_;
 };
 
-std::vector<fs::path> golden_files() {
-  const char* data = std::getenv("KILN_REFERENCE_DATA");
-  if (data == nullptr) return {};
-  std::vector<fs::path> files(fs::directory_iterator(fs::path(data) / "golden/hstu"), {});
-  EXPECT_GE(files.size(), 6);
-  return files;
-}
-
-TEST(HstuReference, AgreesWithUpstreams) {
-  if (golden_files().empty()) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
-  for (const fs::path& path : golden_files()) {
+TEST(HstuReference, AgreesWithMetas) {
+  KILN_NEEDS_REFERENCE_DATA();
+  for (const fs::path& path : golden_files("hstu")) {
     const GoldenFile file(path);
     const HstuResults ours = hstu_reference(file.problem());
     for (const auto& [name, values] : file.results())
@@ -82,9 +74,9 @@ TEST(HstuReference, AgreesWithUpstreams) {
 
 using Hstu = HstuFixture;
 
-TEST_P(Hstu, GivesUpstreamsResults) {
-  if (golden_files().empty()) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
-  for (const fs::path& path : golden_files()) {
+TEST_P(Hstu, GivesMetasResults) {
+  KILN_NEEDS_REFERENCE_DATA();
+  for (const fs::path& path : golden_files("hstu")) {
     SCOPED_TRACE(path);
     const GoldenFile file(path);
     expect_results(file.problem(), {.type = on_tensor_cores() ? bf16 : f32}, file.results());

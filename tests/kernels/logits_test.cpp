@@ -3,8 +3,8 @@
 #include <kiln/ops/sample.hpp>
 #include <numeric>
 
-#include "tests/kernels/matrix.hpp"
 #include "tests/kernels/sample_reference.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {

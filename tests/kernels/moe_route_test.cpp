@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {

@@ -1,7 +1,7 @@
 // moe_sort against a search for each expert's pairs in turn.
 #include <kiln/ops/moe.hpp>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {

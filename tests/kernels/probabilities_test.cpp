@@ -3,8 +3,9 @@
 #include <kiln/ops/sample_probs.hpp>
 #include <numeric>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/kernels/sample_fixture.hpp"
 #include "tests/kernels/sample_reference.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {
@@ -16,10 +17,6 @@ const double kNan = std::nan("");
 SampleReference reference_for(Numbers probs, const SampleParams& params = {}) {
   for (double& each : probs) each = std::log(each);
   return {probs, params};
-}
-
-FilterOrder order_of(const SampleParams& params) {
-  return params.joint ? FilterOrder::kJoint : FilterOrder::kTopKFirst;
 }
 
 // What is kept must lie between the sets for slightly looser and slightly tighter filters.

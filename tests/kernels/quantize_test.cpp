@@ -24,7 +24,7 @@ class Quantize : public OnDevice {
     const Buffer q = poisoned(to.dlpack, x.shape());
     const Buffer scales = poisoned(f32, shape);
     const Buffer workspace = poisoned(u8, {kQuantizeWorkspaceBytes});
-    quantize(runtime, x, q, scales, {group, {static_cast<std::byte*>(workspace.data()), workspace.bytes()}});
+    quantize(runtime, x, q, scales, {group, workspace.as_workspace()});
     if (to.is_float()) return {core::decode_floats(bytes_of(q), to), scales.download<float>()};
     const std::vector<std::int8_t> integers = q.download<std::int8_t>();
     return {{integers.begin(), integers.end()}, scales.download<float>()};

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <kiln/ops/rmsnorm.hpp>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {

@@ -1,8 +1,8 @@
 // `sample` with a bitmask, penalties and log-probabilities.
 #include <cmath>
 
-#include "tests/kernels/matrix.hpp"
 #include "tests/kernels/sample_fixture.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {

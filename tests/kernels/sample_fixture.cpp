@@ -1,16 +1,10 @@
 #include "tests/kernels/sample_fixture.hpp"
 
 #include "runtime/base/host_floats.hpp"
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {
-
-const core::DType& known(DType dtype) { return core::dtype_with_id(core::DType::id_of(dtype)); }
-
-FilterOrder order_of(const SampleParams& params) {
-  return params.joint ? FilterOrder::kJoint : FilterOrder::kTopKFirst;
-}
 
 template <class Project>
 auto column(const std::vector<SampleRow>& rows, Project project) {
@@ -24,8 +18,7 @@ auto column(const std::vector<SampleRow>& rows, Project project) {
 void Sample::SetUp() {
   OnDevice::SetUp();
   if (IsSkipped()) return;
-  if (GetParam().variant == "hopper" && std::string_view(device.info().target) != "sm_90a")
-    GTEST_SKIP() << "not a Hopper GPU";
+  if (GetParam().variant == "hopper" && !has_hopper()) GTEST_SKIP() << "not a Hopper GPU";
 }
 
 Op Sample::open(std::vector<kiln_param> params) const {
@@ -51,7 +44,7 @@ Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& 
     all.insert(all.end(), row.logits.begin(), row.logits.end());
     all.insert(all.end(), layout.padding, HUGE_VAL);
   }
-  const std::string bytes = core::encode_floats(all, known(layout.dtype));
+  const std::string bytes = core::encode_floats(all, core::dtype_of(layout.dtype));
   Buffer memory(device, u8, {std::ssize(bytes)});
   memory.upload(bytes);
   const Tensor logits(static_cast<char*>(memory.data()) + (layout.lead * layout.dtype.bits / 8), device,
@@ -83,7 +76,7 @@ Draws Sample::draw_batch(const std::vector<SampleRow>& rows, const BatchLayout& 
 Tokens Sample::draw_many(const Logits& logits, const SampleParams& params, std::int64_t count,
                          DType dtype) const {
   Buffer row(device, dtype, {std::ssize(logits)});
-  row.upload(core::encode_floats(logits, known(dtype)));
+  row.upload(core::encode_floats(logits, core::dtype_of(dtype)));
   const Buffer tokens = poisoned(i32, {count});
   sample(open(), Tensor(row.data(), device, dtype, {count, std::ssize(logits)}, {0, 1}), tokens,
          {params.temperature, params.top_k, params.top_p, params.min_p, 7, 0, order_of(params)});

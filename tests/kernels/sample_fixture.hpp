@@ -11,6 +11,10 @@ namespace kiln::test {
 using Logits = std::vector<double>;
 using Tokens = std::vector<std::int32_t>;
 
+inline FilterOrder order_of(const SampleParams& params) {
+  return params.joint ? FilterOrder::kJoint : FilterOrder::kTopKFirst;
+}
+
 struct SampleRow {
   Logits logits;
   SampleParams params{};

@@ -3,7 +3,7 @@
 #include <kiln/ops/topk.hpp>
 #include <numeric>
 
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {
@@ -41,8 +41,7 @@ class Topk : public OnDevice {
  protected:
   void SetUp() override {
     OnDevice::SetUp();
-    if (!IsSkipped() && GetParam().variant == "cluster" && std::string_view(device.info().target) != "sm_90a")
-      GTEST_SKIP() << "not a Hopper GPU";
+    if (!IsSkipped() && GetParam().variant == "cluster" && !has_hopper()) GTEST_SKIP() << "not a Hopper GPU";
   }
 
   Op open(int threads) const {
@@ -67,7 +66,7 @@ class Topk : public OnDevice {
           .sorted = question.sorted,
           .starts = question.starts.empty() ? nullptr : &starts,
           .ends = question.ends.empty() ? nullptr : &ends,
-          .workspace = {static_cast<std::byte*>(workspace.data()), workspace.bytes()}});
+          .workspace = workspace.as_workspace()});
 
     Rows got = indices.rows();
     const std::vector<std::string> got_values = values.row_bytes();

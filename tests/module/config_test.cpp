@@ -22,9 +22,7 @@ TEST(Config, LoadsAsPeopleSaveIt) {
   const std::string commented =
       "// Scales.\n" + replaced(kScaleConfig, "\"args\"", "/* the signature */ \"args\"") + " // end";
   const std::string crlf = std::regex_replace(commented, std::regex("\n"), "\r\n");
-  std::string utf16 = "\xff\xfe";
-  for (const char c : crlf) utf16 += {c, '\0'};
-  for (const std::string& text : {commented, crlf, "\xef\xbb\xbf" + crlf, utf16}) {
+  for (const std::string& text : {commented, crlf, "\xef\xbb\xbf" + crlf, as_utf16(crlf)}) {
     const auto module = parse(text);
     EXPECT_EQ(module->args.at(2).describe(), "f32 = 2");
     EXPECT_EQ(module->cases.size(), 2);

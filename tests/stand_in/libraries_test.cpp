@@ -1,5 +1,5 @@
 // gemm through the vendors' libraries, against their stand-in.
-#include "tests/kernels/gemm_fixture.hpp"
+#include "tests/support/gemm_fixture.hpp"
 #include "tests/support/with_driver.hpp"
 
 namespace kiln::test {
@@ -16,8 +16,7 @@ class GemmLibrary : public Gemm {
     Buffer workspace;
 
     void multiply(const Op& op, Stream stream, std::size_t less_workspace = 0) const {
-      gemm(op, a, a, y,
-           {.workspace = {static_cast<std::byte*>(workspace.data()), workspace.bytes() - less_workspace}},
+      gemm(op, a, a, y, {.workspace = workspace.as_workspace().first(workspace.bytes() - less_workspace)},
            stream);
     }
   };

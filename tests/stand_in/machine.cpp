@@ -130,7 +130,7 @@ Result synchronize(Stream& stream) {
 
 Result allocate(void** memory, std::size_t bytes) {
   if (!may_allocate()) return kBarredInCapture;
-  return ::posix_memalign(memory, 256, bytes) == 0 ? kOk : kInvalidValue;
+  return ::posix_memalign(memory, 256, bytes) == 0 ? kOk : kOutOfMemory;
 }
 
 Result release(void* memory) {

@@ -21,6 +21,7 @@ namespace kiln::test::stand_in {
 using Result = int;
 constexpr Result kOk = 0;
 constexpr Result kInvalidValue = 1;
+constexpr Result kOutOfMemory = 2;
 constexpr Result kNoDevice = 100;
 constexpr Result kInvalidImage = 200;
 constexpr Result kInvalidContext = 201;

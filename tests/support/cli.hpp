@@ -9,12 +9,12 @@
 #include "runtime/base/host_floats.hpp"
 #include "tests/support/support.hpp"
 #include "tools/common/safetensors.hpp"
+#include "tools/common/words.hpp"
 
 namespace kiln::core {
 
 using namespace test;
 using nlohmann::json;
-using Words = std::vector<std::string>;
 
 inline HostTensor floats(std::vector<std::int64_t> shape, const std::vector<double>& values,
                          const char* type = "f32") {

@@ -12,14 +12,6 @@ namespace kiln::test {
 
 class DiscoGolden {
  public:
-  static std::vector<fs::path> files() {
-    const char* data = std::getenv("KILN_REFERENCE_DATA");
-    if (data == nullptr) return {};
-    std::vector<fs::path> files(fs::directory_iterator(fs::path(data) / "golden/disco"), {});
-    EXPECT_GE(files.size(), 6);
-    return files;
-  }
-
   explicit DiscoGolden(const fs::path& path) : file_(path) {}
 
   const std::string& word(const std::string& key) const { return file_.metadata().at(key); }
@@ -56,6 +48,3 @@ class DiscoGolden {
 };
 
 }  // namespace kiln::test
-
-#define KILN_NEEDS_DISCO_GOLDEN() \
-  if (::kiln::test::DiscoGolden::files().empty()) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set"

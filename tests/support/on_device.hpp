@@ -36,6 +36,7 @@ class OnDevice : public ::testing::TestWithParam<Place> {
   }
 
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
+  bool has_hopper() const { return std::string_view(device.info().target) == "sm_90a"; }
 
   template <class Element>
   Buffer upload(DType dtype, const std::vector<Element>& values) const {

@@ -9,6 +9,19 @@ namespace kiln::test {
 
 fs::path build_dir() { return core::install_prefix(); }
 fs::path source_dir() { return fs::canonical(build_dir() / KILN_SOURCE_FROM_BUILD); }
+bool has_reference_data() { return std::getenv("KILN_REFERENCE_DATA") != nullptr; }
+
+fs::path reference_data(const fs::path& within) {
+  const char* folder = std::getenv("KILN_REFERENCE_DATA");
+  return (folder != nullptr ? folder : "") / within;
+}
+
+std::vector<fs::path> golden_files(const std::string& subject) {
+  std::vector<fs::path> files(fs::directory_iterator(reference_data("golden") / subject), {});
+  EXPECT_GE(files.size(), 6);
+  return files;
+}
+
 std::string shared_cache() { return build_dir() / "tests/kernel-cache"; }
 
 bool can_compile_for(const std::string& target) {
@@ -42,6 +55,12 @@ std::string replaced(std::string text, const std::string& from, const std::strin
   const std::size_t position = text.find(from);
   if (position == std::string::npos) throw std::runtime_error("the text has no " + from);
   return text.replace(position, from.size(), to);
+}
+
+std::string as_utf16(std::string_view text) {
+  std::string wide = "\xff\xfe";
+  for (const char c : text) wide += {c, '\0'};
+  return wide;
 }
 
 std::string error_of(const std::function<void()>& action) {

@@ -24,6 +24,11 @@ using ::testing::Not;
 fs::path build_dir();
 fs::path source_dir();
 
+// Files that are too large for the repository, in the folder that KILN_REFERENCE_DATA names.
+bool has_reference_data();
+fs::path reference_data(const fs::path& within);
+std::vector<fs::path> golden_files(const std::string& subject);
+
 // A cache that all tests of this build share, so that they compile each kernel once.
 std::string shared_cache();
 
@@ -50,6 +55,9 @@ std::string contents_of(const fs::path& path);
 
 // The text with its first `from` replaced; the test fails if there is none.
 std::string replaced(std::string text, const std::string& from, const std::string& to);
+
+// ASCII text, as Windows saves it.
+std::string as_utf16(std::string_view text);
 
 // The message that the action throws; the test fails if it does not.
 std::string error_of(const std::function<void()>& action);
@@ -78,6 +86,8 @@ void write_scale_module(const TempDir& folder);
 #define KILN_NEEDS_COMPILER_FOR(target)       \
   if (!::kiln::test::can_compile_for(target)) \
   GTEST_SKIP() << "the compiler for " << (target) << " is not installed"
+#define KILN_NEEDS_REFERENCE_DATA() \
+  if (!::kiln::test::has_reference_data()) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set"
 #define KILN_NEEDS_CPU_COMPILER() KILN_NEEDS_COMPILER_FOR("cpu")
 #define KILN_NEEDS_NVRTC() KILN_NEEDS_COMPILER_FOR("sm_90")
 #define KILN_NEEDS_HIPRTC() KILN_NEEDS_COMPILER_FOR("gfx942")

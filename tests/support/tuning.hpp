@@ -1,7 +1,7 @@
 // For tests of `kiln tune`: a module whose candidates are slow or flawed on purpose.
 #pragma once
 
-#include "runtime/dispatch/tuned_table.hpp"
+#include "runtime/dispatch/tuned_csv.hpp"
 #include "tests/support/cli.hpp"
 
 namespace kiln::core {
@@ -31,10 +31,10 @@ KILN_DEVICE void dawdle(long long steps) {
 extern "C" __global__ void plus(const T* x, T* y, long long n) {
   static_assert(FLAW != 8, "<b>broken</b> & more");
   if (threadIdx.x == 0) dawdle(SLOW ? 10'000'000 : FLAW == 0 ? 300'000 : 0);
-#if FLAW >= 30
-  __shared__ unsigned runs;
-  if (threadIdx.x == 0 && ++runs % 3 == FLAW % 3) dawdle(100'000'000);
-#endif
+  if constexpr (FLAW >= 30) {
+    __shared__ unsigned runs;
+    if (threadIdx.x == 0 && ++runs % 3 == FLAW % 3) dawdle(100'000'000);
+  }
   const long long end = FLAW == 2 ? n - 1 : FLAW == 3 ? n / 32 * 32 : FLAW == 4 ? n + 1 : n;
   for (long long i = threadIdx.x; i < end; i += 32) y[i] = T(float(x[i < n ? i : 0]) + (FLAW == 1 ? 1.001f : 1.0f));
   if (FLAW == 5 && threadIdx.x == 0) const_cast<T*>(x)[0] = T(7.0f);

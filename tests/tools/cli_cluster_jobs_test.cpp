@@ -125,6 +125,7 @@ TEST_F(ClusterJobs, ThatCouldNeverRunAreRefused) {
       {k8s("--env 1=2"), "no variable's name"},
       {k8s("", ""), "give a command after --"},
       {k8s("", "tune gemm"), "with -o"},
+      {k8s("", "tune gemm -o t.csv --timeout 0"), "more than 0"},
       {k8s("", "kiln tnue gemm"), "no command 'tnue'"},
       {k8s("", "precompile --arch sm_9000x -o k"), "sm_9000x"},
       {k8s("", "precompile --device cuda:0 -o k"), "name it with --arch"},
@@ -171,6 +172,13 @@ TEST_F(ClusterJobs, FindTheirQueueFlavorsAndCheckInWhatSetUpPrints) {
               mentions("# gcloud container node-pools create q --cluster c --machine-type a3-highgpu-8g",
                        "type=nvidia-h100-80gb,count=8", "--total-max-nodes=2", "--flex-start",
                        "--enable-queued-provisioning"));
+}
+
+TEST_F(ClusterJobs, PassOnACallForHelp) {
+  const Outcome outcome = run(k8s("", "tune --help"));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, mentions("--shapes"));
+  EXPECT_EQ(outcome.err, "");
 }
 
 TEST_F(ClusterJobs, ForSlurmAreAnArrayThatIsWarnedOfItsEnd) {

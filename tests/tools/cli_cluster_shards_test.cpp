@@ -188,10 +188,9 @@ TEST_F(ClusterShards, HaveRecordsOfVersionOneAndANewerOneIsRefused) {
 }
 
 TEST_F(ClusterShards, OfLlamasShapesAreWithinAFifthOfTheirMean) {
-  const char* data = std::getenv("KILN_REFERENCE_DATA");
-  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
+  KILN_NEEDS_REFERENCE_DATA();
   const Outcome outcome = run({"cluster", "plan", "--json", "--shards", "16", "--", "tune", "gemm",
-                               "--shapes", fs::path(data) / "shapes/llama70B_untuned_gemm_bf16.csv"});
+                               "--shapes", reference_data("shapes/llama70B_untuned_gemm_bf16.csv")});
   EXPECT_LE(json::parse(outcome.out)["largest_over_mean"], 1.2);
 }
 

@@ -52,8 +52,8 @@ TEST_F(CliDisco, NamesWhatIsWrong) {
 }
 
 TEST_F(CliDisco, TakesTheSizesFromAFilesMetadata) {
-  KILN_NEEDS_DISCO_GOLDEN();
-  input = DiscoGolden::files().front();
+  KILN_NEEDS_REFERENCE_DATA();
+  input = golden_files("disco").front();
   report(running("disco_contract"));
   EXPECT_THAT(written("y"),
               ::testing::Pointwise(::testing::DoubleNear(1e-5), DiscoGolden(input).floats("y")));

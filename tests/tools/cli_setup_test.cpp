@@ -54,6 +54,23 @@ TEST_F(CliSetUp, InfoFindsACompilerThatIsThereButDoesNotWork) {
               mentions("[problems]", "kiln-worker-llvm"));
 }
 
+TEST_F(CliSetUp, InfoFindsAGpuWhoseDriverShowsNone) {
+  const auto info_with = [&](const char* node) {
+    const char* script = R"(mount -t tmpfs none /dev && : >"$0" && exec "$@")";
+    return run_program({"unshare", "--mount", "--map-root-user", "sh", "-c", script, node,
+                        build_dir() / "bin/kiln", "info", "--device", "cpu"},
+                       environment)
+        .out;
+  };
+  use_stand_in("");
+  environment["KILN_JIT"] = "off";
+  const std::string with_neither = info_with("/dev/other");
+  if (with_neither.empty()) GTEST_SKIP() << "this user may not make a mount namespace";
+  EXPECT_THAT(with_neither, ::testing::Not(HasSubstr("there is /dev/")));
+  EXPECT_THAT(info_with("/dev/nvidiactl"), mentions("there is /dev/nvidiactl, but no cuda device"));
+  EXPECT_THAT(info_with("/dev/kfd"), mentions("there is /dev/kfd, but no hip device"));
+}
+
 TEST_F(CliSetUp, NewStartsAModuleThatRunsAndOverwritesNothing) {
   const std::string place = folder / "my modules";
   EXPECT_THAT(run({"new", "double", "-o", place}).out,

@@ -18,10 +18,8 @@ class CliTables : public CliTuning {
 
 TEST_F(CliTables, AShapeListReadsTheSameHoweverItWasSaved) {
   const std::string clean = "M,N,K\n1,4096,8\n16,8,8\n";
-  std::string utf16 = "\xff\xfe";
-  for (const char c : clean) utf16 += {c, '\0'};
   for (const std::string& text :
-       {clean, utf16, fmt::format("\xef\xbb\xbf{0}{0}", clean),
+       {clean, as_utf16(clean), fmt::format("\xef\xbb\xbf{0}{0}", clean),
         std::string("M, N, K\r\n\r\n1, 4096, 8\t\r\n16,8,8"),
         std::string(
             "Shapes of K, for M\n\nk;note;\"n\";m\n8;\"a;\nb\";\"4 096\";1\n;;;\n8;;8.0;16\n8;;8;16\n"),
@@ -58,10 +56,9 @@ TEST_F(CliTables, ColumnsTakeTheNamesThatAConfigGivesThem) {
 }
 
 TEST_F(CliTables, EveryReferenceShapeListReads) {
-  const char* data = std::getenv("KILN_REFERENCE_DATA");
-  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
+  KILN_NEEDS_REFERENCE_DATA();
   int files = 0;
-  for (const fs::path& path : fs::directory_iterator(fs::path(data) / "shapes")) {
+  for (const fs::path& path : fs::directory_iterator(reference_data("shapes"))) {
     if (path.extension() != ".csv") continue;
     const std::vector<std::string> lines = split(contents_of(path), '\n');
     const std::size_t first = lines.at(0).starts_with("B,") ? 1 : 0;

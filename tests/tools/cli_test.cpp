@@ -25,9 +25,8 @@ TEST_F(Cli, RunsCachesAndRecompilesOnlyWhatAHeaderReaches) {
 
 TEST_F(Cli, RunsTheReferenceScaleModuleUnchanged) {
   KILN_NEEDS_CPU_COMPILER();
-  const char* data = std::getenv("KILN_REFERENCE_DATA");
-  if (data == nullptr) GTEST_SKIP() << "KILN_REFERENCE_DATA is not set";
-  environment["KILN_MODULE_PATH"] = fs::path(data) / "../examples/scale";
+  KILN_NEEDS_REFERENCE_DATA();
+  environment["KILN_MODULE_PATH"] = reference_data("../examples/scale");
   write_safetensors(input, {{"x", floats({2}, {0.5, -4}, "bf16")}});
   report(running("scale"));
   EXPECT_THAT(written("y"), ElementsAre(2, -7));
@@ -87,7 +86,9 @@ TEST_F(Cli, DescribesModulesAndSettings) {
   const json settings = report({"info"})["settings"];
   EXPECT_EQ(settings[0],
             json({{"name", "KILN_CACHE_DIR"}, {"value", "/somewhere/kiln"}, {"origin", "default"}}));
-  EXPECT_EQ(settings[1]["origin"], "environment");
+  EXPECT_THAT(settings, ::testing::Contains(json({{"name", "KILN_MODULE_PATH"},
+                                                  {"value", environment["KILN_MODULE_PATH"]},
+                                                  {"origin", "environment"}})));
 }
 
 TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
@@ -99,7 +100,7 @@ TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
   EXPECT_THAT(refusal(running("scale", {"--set", "a"})), mentions("NAME=VALUE"));
   EXPECT_THAT(refusal(running("scale", {"--set", "N=4"})), mentions("'x' has shape [3]", "N is 4"));
   EXPECT_THAT(refusal(running("sample")), mentions(input, "no tensor 'logits'"));
-  EXPECT_THAT(refusal({"run", "scale", "--in", input, "--out", input}), mentions("--out is the input"));
+  EXPECT_THAT(refusal({"run", "scale", "--in", input, "--out", input}), mentions("the output is the input"));
   EXPECT_THAT(refusal({"render", "scale", "--arch", "hopper"}), mentions("unknown target 'hopper'"));
   EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(),
               mentions("unknown module"));

@@ -5,7 +5,6 @@
 
 #include "runtime/base/error.hpp"
 #include "tests/support/cli.hpp"
-#include "tools/cluster/words.hpp"
 
 namespace kiln::core {
 namespace {

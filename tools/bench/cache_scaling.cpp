@@ -11,12 +11,12 @@
 #include "tools/bench/warm_call.hpp"
 #include "tools/common/parallel.hpp"
 #include "tools/common/process.hpp"
+#include "tools/common/words.hpp"
 
 namespace kiln::core {
 namespace {
 
 using bench::seconds_for;
-using Words = std::vector<std::string>;
 
 constexpr std::size_t kSmallCaches = 50;
 constexpr std::size_t kLookUps = 100 * kSmallCaches;

@@ -5,8 +5,9 @@
 
 #include "runtime/base/csv.hpp"
 #include "runtime/dispatch/runtime.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 #include "tools/common/parallel.hpp"
+#include "tools/common/words.hpp"
 #include "tools/measure/timing.hpp"
 #include "tools/tune/shapes.hpp"
 #include "tools/tune/space.hpp"
@@ -75,11 +76,8 @@ class Contest {
 
   void summarise() const {
     for (std::size_t side = 0; side < 2 && !ratios_[side].empty(); ++side) {
-      double logarithms = 0;
-      for (const double ratio : ratios_[side]) logarithms += std::log(ratio);
       fmt::print("# {} on {}: geometric mean {:.3f}, least {:.3f}, of {} shapes\n",
-                 side == 0 ? "tuned" : "untuned", device_.facts().model,
-                 std::exp(logarithms / static_cast<double>(ratios_[side].size())),
+                 side == 0 ? "tuned" : "untuned", device_.facts().model, geometric_mean(ratios_[side]),
                  std::ranges::min(ratios_[side]), ratios_[side].size());
     }
   }
@@ -103,7 +101,7 @@ class Contest {
   Operator& dispatched_ = runtime_.open("gemm");
   const Module& module_ = dispatched_.module();
   Device& device_ = device_named("cuda:0");
-  Destination here_{device_.facts().target, device_.facts().multiprocessors};
+  Destination here_ = Destination::of(device_.facts());
   RandomInputs inputs_{device_};
   std::array<std::vector<double>, 2> ratios_;
 };
@@ -111,8 +109,7 @@ class Contest {
 void report(std::span<char*> words) {
   if (words.empty()) throw std::runtime_error("usage: kiln-gemm-vs-cublaslt SHAPES.csv [NAME=VALUE]...");
   Assignments settings;
-  for (const std::string word : words.subspan(1))
-    settings.emplace_back(word.substr(0, word.find('=')), word.substr(word.find('=') + 1));
+  for (const char* word : words.subspan(1)) settings.push_back(split_pair("a setting", word));
   Contest contest;
   ShapeList list(contest.module(), settings);
   list.add_csv(CsvReader::read_bytes(words[0]), words[0]);

@@ -6,7 +6,7 @@
 #include "cache/disk_cache.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/stopwatch.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 
 namespace kiln::bench {
 

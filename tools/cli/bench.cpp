@@ -53,7 +53,7 @@ int run_bench(Runtime& runtime, const Invocation& invocation) {
   if (!invocation.report.empty()) check_writable(invocation.report);
   Device& device = device_named(invocation.device);
   const DeviceFacts& facts = device.facts();
-  const Destination here{facts.target, facts.multiprocessors};
+  const Destination here = Destination::of(facts);
   const Probes probes(runtime, device);
   Findings findings{describe_kind(facts), {}};
   Report rows = Report::array();

@@ -3,6 +3,7 @@
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
 #include "tools/common/merge_bundles.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -58,7 +59,7 @@ int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
     fmt::print("{} has {} of the {} kernels that are needed\n", bundle.path(),
                kernels.size() - missing.size(), kernels.size());
   }
-  for (const std::string& problem : problems) fmt::print(stderr, "kiln: {}\n", problem);
+  for (const std::string& problem : problems) warn("{}", problem);
   return covered ? 0 : kExitFailed;
 }
 

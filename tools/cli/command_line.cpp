@@ -1,4 +1,4 @@
-// Every command and option, and the runtime that each command gets.
+// Every command and option.
 #include "tools/cli/command_line.hpp"
 
 #include <CLI/CLI.hpp>
@@ -308,25 +308,6 @@ class CommandLine {
 
 }  // namespace
 
-// Bundles carry tuned rows, so they decide which kernels are chosen. What is built must not depend on those
-// that happen to be deployed, and what is asked about a bundle must depend on that one alone.
-kiln_runtime_options runtime_options_for(Command command, const Invocation& given) {
-  kiln_runtime_options options{};
-  if (command == run_tune || command == run_tune_merge || command == run_judge) {
-    options.bundles = options.tuned = options.record = "";
-    options.jit = "on";
-  }
-  if (command == run_precompile || !given.bundle.empty()) options.bundles = "";
-  if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty())) {
-    if (given.bundle.find(':') != std::string::npos)
-      fail(KILN_INVALID_ARGUMENT, "KILN_BUNDLES could not name {}, since colons separate its paths",
-           given.bundle);
-    const Bundle must_open(given.bundle);
-    options.bundles = given.bundle.c_str();
-  }
-  return options;
-}
-
 Command parse_command_line(const Words& words, Invocation& given) {
   // What follows -- is another command line, with options of its own.
   const auto command = std::ranges::find_if(words, [](const std::string& word) { return word != "--json"; });
@@ -338,7 +319,10 @@ Command parse_command_line(const Words& words, Invocation& given) {
   try {
     line.app.parse(Words(given.words.rbegin(), given.words.rend()));
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return line.app.exit(error), nullptr;
+    if (error.get_exit_code() == 0) {
+      line.app.exit(error);
+      throw AlreadyAnswered();
+    }
     given.json = std::ranges::count(given.words, "--json") > 0;
     fail(KILN_INVALID_ARGUMENT, "{}; see --help", error.what());
   }
@@ -376,13 +360,6 @@ Words completions_after(const Words& typed, const Words& modules) {
       offers.insert(offers.end(), modules.begin(), modules.end());
   }
   return offers;
-}
-
-int run_command(Command command, const Invocation& given) {
-  Runtime runtime(runtime_options_for(command, given));
-  const int status = command(runtime, given);
-  if (std::fflush(stdout) != 0) fail(KILN_IO_ERROR, "cannot write the output: {}", describe_errno(errno));
-  return status;
 }
 
 }  // namespace kiln::core

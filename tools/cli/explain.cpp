@@ -94,8 +94,7 @@ class Explanation {
       return fmt::format("it is for {} with {} multiprocessors", row.target.name,
                          row.multiprocessors != 0 ? std::to_string(row.multiprocessors) : "any number of");
     }
-    const auto agrees = [&](Slot slot) { return rows_call[slot] == call_[slot]; };
-    if (!std::ranges::all_of(module_.key_slots, agrees)) return "its types or compiled-in values differ";
+    if (shape.key != module_.key_of(call_)) return "its types or compiled-in values differ";
     if (!shape.conditions_hold(call_)) return "its scalars or optional tensors differ";
     reader_.choice_from(row, destination_.target);
     if (!overrides_.empty()) return "--variant and --param overrule every row";

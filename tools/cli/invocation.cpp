@@ -1,10 +1,13 @@
 #include <unistd.h>
 
+#include "runtime/base/cores.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/units.hpp"
 #include "runtime/dispatch/problem.hpp"
-#include "tools/cli/commands.hpp"
+#include "tools/cli/invocation.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
@@ -33,10 +36,18 @@ Shard Invocation::shard() const {
   return {*index % *count, *count};
 }
 
+unsigned Invocation::compiles_at_once() const { return jobs != 0 ? jobs : cores(); }
+
+double Invocation::timeout_seconds() const {
+  if (timeout.empty()) return 0;
+  const double seconds = parse_duration(timeout, "--timeout");
+  if (seconds == 0) fail(KILN_INVALID_ARGUMENT, "--timeout must be more than 0");
+  return seconds;
+}
+
 Destination Invocation::destination_named(const std::string& name) const {
   if (!name.empty() && name != "native") return {Target::parse(name)};
-  const DeviceFacts& facts = device_named(device).facts();
-  return {facts.target, facts.multiprocessors};
+  return Destination::of(device_named(device).facts());
 }
 
 std::vector<Target> Invocation::targets() const {
@@ -56,7 +67,7 @@ Destination Invocation::destination_for(const Operator& op) const {
 }
 
 void Invocation::report_failure(const std::string& message) const {
-  fmt::print(stderr, "kiln: {}\n", message);
+  warn("{}", message);
   if (on_failure) on_failure(message);
 }
 

@@ -20,8 +20,9 @@ int main(int argc, char** argv) {
   using namespace kiln::core;
   Invocation given;
   try {
-    const Command command = parse_command_line({argv + 1, argv + argc}, given);
-    return command != nullptr ? run_command(command, given) : 0;
+    return run_command(parse_command_line({argv + 1, argv + argc}, given), given);
+  } catch (const AlreadyAnswered&) {
+    return 0;
   } catch (const Error& error) {
     return report(given, error.what(), exit_status_for(error));
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include "runtime/base/text.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -21,7 +22,7 @@ int list_modules(Runtime& runtime, bool json) {
   } else {
     print_table(report, {"name", "variants", "origin", "doc"});
   }
-  for (const std::string& problem : survey.problems) fmt::print(stderr, "kiln: {}\n", problem);
+  for (const std::string& problem : survey.problems) warn("{}", problem);
   return survey.problems.empty() ? 0 : kExitBadInput;
 }
 

@@ -5,12 +5,11 @@
 #include <algorithm>
 
 #include "runtime/base/text.hpp"
+#include "tools/common/json_text.hpp"
 
 namespace kiln::core {
 
-void print_json(const Report& report) {
-  fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace));
-}
+void print_json(const Report& report) { fmt::print("{}\n", json_text(report, 2)); }
 
 Report as_object(const std::vector<std::pair<std::string, std::string>>& assignments) {
   Report object = Report::object();

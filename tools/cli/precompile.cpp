@@ -89,11 +89,10 @@ int run_precompile(Runtime& runtime, const Invocation& invocation) {
   std::vector<Report> rows(kernels.size());
   {
     Progress progress("compiling", kernels.size(), invocation.on_progress);
-    for_each_in_parallel(
-        kernels.size(), invocation.jobs != 0 ? invocation.jobs : cores(), [&](std::size_t i) {
-          rows[i] = build(runtime.store(), kernels[i]->request, to_bundle ? &bundle : nullptr);
-          progress.advance();
-        });
+    for_each_in_parallel(kernels.size(), invocation.compiles_at_once(), [&](std::size_t i) {
+      rows[i] = build(runtime.store(), kernels[i]->request, to_bundle ? &bundle : nullptr);
+      progress.advance();
+    });
   }
   std::set<std::string> problems = workload.problems();
   for (const Report& row : rows) {

@@ -37,9 +37,7 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
   Operator& op = runtime.open(invocation.module, invocation.overrides());
   const Module& module = op.module();
   check_runs_alone(module);
-  if (std::error_code missing; fs::equivalent(invocation.input, invocation.output, missing)) {
-    fail(KILN_INVALID_ARGUMENT, "--out is the input file, whose tensors would be lost; name another");
-  }
+  invocation.protect({invocation.input});
   const SafetensorsFile file(invocation.input);
   DerivedInputs derived = disco_inputs(module, file, invocation.assignments());
   Problem problem(module, overridden(invocation.assignments(), derived.settings));
@@ -76,8 +74,7 @@ int run_run(Runtime& runtime, const Invocation& invocation) {
 
   const kiln_stats stats = runtime.store().stats();
   const DeviceFacts& facts = device.facts();
-  const auto [variant, params] =
-      choice_of(op.choose(call.args(), {facts.target, facts.multiprocessors}).plan);
+  const auto [variant, params] = choice_of(op.choose(call.args(), Destination::of(facts)).plan);
   if (invocation.json) {
     print_json({{"module", module.name},
                 {"variant", variant},

@@ -2,7 +2,7 @@
 #include "runtime/base/csv.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/tune/results.hpp"
+#include "tools/tune/tables.hpp"
 
 namespace kiln::core {
 

@@ -4,6 +4,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -14,8 +15,8 @@ void warn_if_the_gpu_has_more(const Module& module, const Target& target) {
   const Target own = Target::parse(target.processor + 'a');
   for (const Variant& variant : module.variants) {
     if (!variant.serves(own) || variant.serves(target)) continue;
-    fmt::print(stderr, "kiln: on such a GPU {} may choose {}, which {} lacks; build for {}\n", module.name,
-               variant.name, target.name, own.name);
+    warn("on such a GPU {} may choose {}, which {} lacks; build for {}", module.name, variant.name,
+         target.name, own.name);
     return;
   }
 }
@@ -47,7 +48,7 @@ void Workload::add_module(const std::string& name, const Invocation& invocation)
   for (const Target& target : targets_) {
     if (std::ranges::none_of(module.variants,
                              [&](const Variant& variant) { return variant.serves(target); })) {
-      fmt::print(stderr, "kiln: {} is left out for {}, for which it has no variant\n", name, target.name);
+      warn("{} is left out for {}, for which it has no variant", name, target.name);
       continue;
     }
     for (const Assignments& call : cases_of(module, invocation.assignments())) add_call(op, call, target);

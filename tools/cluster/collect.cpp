@@ -1,11 +1,13 @@
 #include "tools/cluster/collect.hpp"
 
+#include "cache/bundle.hpp"
 #include "runtime/base/csv.hpp"
+#include "runtime/base/error.hpp"
 #include "runtime/base/file_lock.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
 #include "tools/common/merge_bundles.hpp"
-#include "tools/tune/results.hpp"
+#include "tools/tune/tables.hpp"
 
 namespace kiln::core {
 namespace {

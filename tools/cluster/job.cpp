@@ -7,6 +7,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
+#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 

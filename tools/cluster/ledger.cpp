@@ -5,12 +5,14 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "cache/cache_folder.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cluster/options.hpp"
+#include "tools/common/json_text.hpp"
+#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 
@@ -100,8 +102,7 @@ void Ledger::write(ShardRecord& shard) const {
   shard.updated = seconds_since_1970();
   nlohmann::json fields = shard;
   fields["kiln_shard"] = kVersion;
-  write_file_atomically(folder / fmt::format("{}.json", shard.index),
-                        fields.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+  write_file_atomically(folder / fmt::format("{}.json", shard.index), json_text(fields, 2) + '\n');
 }
 
 std::vector<Run> Ledger::runs() const {

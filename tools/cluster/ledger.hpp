@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/base/files.hpp"
-#include "tools/cluster/words.hpp"
+#include "tools/common/words.hpp"
 
 namespace kiln::core {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/cluster/words.hpp"
+#include "tools/common/words.hpp"
 
 namespace kiln::core {
 

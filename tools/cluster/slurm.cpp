@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 namespace {

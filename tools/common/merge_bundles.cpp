@@ -5,7 +5,8 @@
 #include "cache/bundle_writer.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/dispatch/tuned_table.hpp"
+#include "runtime/dispatch/tuned_csv.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
@@ -26,8 +27,7 @@ MergedBundle merge_bundles(const std::vector<std::string>& inputs, const std::st
       if (is_new) {
         rows.push_back(std::move(row));
       } else if (rows[first->second].choice != row.choice) {
-        fmt::print(stderr, "kiln: the tuned rows {} and {} disagree; the first is kept\n",
-                   rows[first->second].place, row.place);
+        warn("the tuned rows {} and {} disagree; the first is kept", rows[first->second].place, row.place);
       }
     }
   }

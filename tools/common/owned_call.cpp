@@ -1,4 +1,5 @@
 #include "tools/common/owned_call.hpp"
+#include "runtime/base/args.hpp"
 
 namespace kiln::core {
 
@@ -16,7 +17,7 @@ char* OwnedCall::add_tensor(std::size_t position, const Layout& layout, Device& 
       strides[axis] = std::cmp_less(axis, spread) ? 2 * packed : packed;
     view.strides = strides.data();
   }
-  args_[position] = {KILN_ARG_TENSOR, {.tensor = &view}};
+  args_[position] = tensor_arg(view);
   return data;
 }
 

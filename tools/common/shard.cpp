@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <set>
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 
 namespace kiln::core {
 
@@ -26,6 +28,31 @@ std::vector<std::size_t> Shard::items_in(const std::vector<WorkItem>& work) cons
     if (owners[item] == index) items.push_back(item);
   }
   return items;
+}
+
+std::vector<unsigned> parse_indexes(std::string_view text, unsigned count) {
+  std::set<unsigned> indexes;
+  for (const std::string& range : split(text, ',')) {
+    const std::size_t dash = range.find('-');
+    const auto first = parse_number<unsigned>(trimmed(range.substr(0, dash)));
+    const auto last =
+        dash == std::string::npos ? first : parse_number<unsigned>(trimmed(range.substr(dash + 1)));
+    if (!first || !last || *first > *last || *last >= count)
+      fail(KILN_INVALID_ARGUMENT, "'{}' is no shard or range of them; they go from 0 to {}", range,
+           count - 1);
+    for (unsigned index = *first; index <= *last; ++index) indexes.insert(index);
+  }
+  return {indexes.begin(), indexes.end()};
+}
+
+std::string describe_indexes(const std::vector<unsigned>& indexes) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < indexes.size(); first = ++last) {
+    while (last + 1 < indexes.size() && indexes[last + 1] == indexes[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(indexes[first])
+                                   : fmt::format("{}-{}", indexes[first], indexes[last]));
+  }
+  return join(ranges, ",");
 }
 
 }  // namespace kiln::core

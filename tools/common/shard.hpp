@@ -23,4 +23,8 @@ struct Shard {
   std::size_t count = 1;
 };
 
+// Shards as "0,3-5", of which each must be below `count`. They come in order, once each.
+std::vector<unsigned> parse_indexes(std::string_view text, unsigned count);
+std::string describe_indexes(const std::vector<unsigned>& indexes);
+
 }  // namespace kiln::core

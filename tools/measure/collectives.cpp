@@ -7,7 +7,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/ops/collectives/calls.hpp"
 #include "runtime/ops/collectives/operand.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 #include "tools/common/rank_threads.hpp"
 #include "tools/measure/timing.hpp"
 
@@ -115,7 +115,7 @@ class RankBench {
   }
 
   void call(const Route& route, std::int64_t rows, Stream stream) {
-    const kiln_comm_call how{sizeof(how), stream, route.path};
+    const kiln_comm_call how{sizeof(how), stream, route.path, 0};
     const std::int64_t count = rows * bench_.width, slice = count / comm_.world(),
                        whole = slice * comm_.world();
     if (bench_.module == "reduce_scatter")

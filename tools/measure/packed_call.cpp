@@ -1,5 +1,6 @@
 #include "tools/measure/packed_call.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/dispatch/binder.hpp"
 
 namespace kiln::core {
@@ -15,7 +16,7 @@ PackedCall::PackedCall(const Module& module, const Assignments& assignments)
     bytes += layout.bytes() * (module.args[i].kind == Argument::Kind::kInOut ? 2 : 1);
     if (module.args[i].is_written() && layout.bytes() > 0) is_empty = false;
     views[i] = view_of(layout, std::bit_cast<void*>(kFullAlignment), {KILN_DEVICE_CPU, 0});
-    args[i] = {KILN_ARG_TENSOR, {.tensor = &views[i]}};
+    args[i] = tensor_arg(views[i]);
   }
   bind_call(module, args, frame);
   flops = static_cast<double>(evaluate(module.flops, frame));

@@ -1,5 +1,6 @@
 #include "tools/measure/probes.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/text.hpp"
 
 namespace kiln::core {
@@ -27,7 +28,7 @@ class Borrowed {
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
 
-  kiln_arg arg() const { return {KILN_ARG_TENSOR, {.tensor = &view_}}; }
+  kiln_arg arg() const { return tensor_arg(view_); }
 
  private:
   Layout layout_;

@@ -1,7 +1,7 @@
 #include "tools/measure/timing.hpp"
 
 #include "runtime/base/stopwatch.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 
 namespace kiln::core {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tools/common/averages.hpp"
 #include "tools/report/plot.hpp"
 
 namespace kiln::core {
@@ -47,19 +48,15 @@ std::string key_entry(std::string_view style, std::string_view name) {
 double gain_of(const OfShape& shape) { return shape.chosen.us > 0 ? shape.untuned.us / shape.chosen.us : 0; }
 
 std::string gains(const std::vector<OfShape>& shapes) {
-  double longest = 1;
-  double logarithms = 0;
-  int known = 0;
+  std::vector<double> known;
   for (const OfShape& shape : shapes) {
-    if (gain_of(shape) == 0) continue;
-    longest = std::max(longest, gain_of(shape));
-    logarithms += std::log(gain_of(shape));
-    ++known;
+    if (gain_of(shape) > 0) known.push_back(gain_of(shape));
   }
+  const double longest = known.empty() ? 1 : std::max(std::ranges::max(known), 1.0);
   std::string html = "<h3>Gain over the default</h3>";
-  if (known > 0)
+  if (!known.empty())
     html += fmt::format("<p>The geometric mean is {:.2f}x. The upright line marks no gain.</p>",
-                        std::exp(logarithms / known));
+                        geometric_mean(known));
   html +=
       R"(<table><tr><th>shape<th>choice<th class="number">default, us<th class="number">chosen, us<th class="number">gain<th>)";
   for (const OfShape& shape : shapes) {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "runtime/base/host_floats.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 
 namespace kiln::core {
 namespace {

@@ -5,7 +5,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/call_shape.hpp"
-#include "tools/common/median.hpp"
+#include "tools/common/averages.hpp"
 #include "tools/tune/space.hpp"
 
 namespace kiln::core {
@@ -52,7 +52,7 @@ Judge::Judge(Runtime& runtime, Device& device, const Probes& probes, RandomInput
 
 // Whether dispatch could give it that call, by this shape's row.
 bool Judge::is_served(const Frame& call, const Overrides& choice) const {
-  return std::ranges::all_of(module_.key_slots, [&](Slot slot) { return call[slot] == tuned_[slot]; }) &&
+  return module_.key_of(call) == module_.key_of(tuned_) &&
          why_not(module_, choice, device_.facts().target, call).empty();
 }
 
@@ -102,8 +102,7 @@ Judge::Check& Judge::check_for(const Setting& setting) {
       {}, {}, Checker(PackedCall(module_, setting.words), setting.has_gaps, device_, probes_, inputs_)};
   bind_call(module_, check.checker.args(), check.frame);
   const std::vector<Overrides> own =
-      eligible_variants(module_, {device_.facts().target, device_.facts().multiprocessors}, check.frame,
-                        VendorLibraries::kNone);
+      eligible_variants(module_, Destination::of(device_.facts()), check.frame, VendorLibraries::kNone);
   if (!own.empty()) check.reference = own.back();
   return checks_.emplace(setting, std::move(check)).first->second;
 }

@@ -10,6 +10,7 @@
 #include "runtime/base/messages.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
+#include "tools/common/json_text.hpp"
 #include "tools/tune/judge.hpp"
 
 namespace kiln::core {
@@ -96,7 +97,7 @@ TrialJson JudgeProcess::ask(const TrialJson& question, double seconds, std::stri
   if (!process_) start();
   const Deadline deadline = deadline_in(seconds);
   Fields reply;
-  Transmission outcome = send_fields(socket_.get(), {one_line(question), attachment}, deadline);
+  Transmission outcome = send_fields(socket_.get(), {json_text(question), attachment}, deadline);
   if (outcome == Transmission::kDone) outcome = receive_fields(socket_.get(), reply, deadline);
   std::unique_ptr<Process> process = std::move(process_);  // which ends unless it is put back
   if (outcome == Transmission::kTimedOut)
@@ -177,7 +178,7 @@ void serve_as_judge(Runtime& runtime, Device& device) {
     } catch (const std::exception& error) {
       answer = {{"error", error.what()}};
     }
-    send_fields(STDIN_FILENO, {one_line(answer)}, deadline_in(kPreparationSeconds));
+    send_fields(STDIN_FILENO, {json_text(answer)}, deadline_in(kPreparationSeconds));
   }
 }
 

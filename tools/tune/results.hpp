@@ -3,7 +3,6 @@
 
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/dispatch/operator.hpp"
-#include "runtime/module/registry.hpp"
 #include "tools/tune/shapes.hpp"
 #include "tools/tune/trial.hpp"
 
@@ -49,13 +48,5 @@ class Results {
   Stopwatch stopwatch_;
   std::atomic<double> next_save_ = 0;
 };
-
-// Whole or not at all. Throws for a table that would be past the limits of reading.
-void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows);
-
-// A row for each subject: the one with the lowest time that is known, else the first. Where their module is
-// at hand, rows may spell a shape differently, and a stale one never wins. The `older` rows only fill gaps.
-std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules,
-                                  std::vector<TunedRow> older = {});
 
 }  // namespace kiln::core

@@ -41,9 +41,4 @@ inline void from_json(const TrialJson& json, Trial& trial) {
     trial.outcome = Trial::Outcome::kUnfit;
 }
 
-// A compiler's log need not be UTF-8.
-inline std::string one_line(const TrialJson& json) {
-  return json.dump(-1, ' ', false, TrialJson::error_handler_t::replace);
-}
-
 }  // namespace kiln::core

@@ -48,7 +48,7 @@ class PendingTuning::Tuner {
         device_(*tuning.device),
         holder_(campaign.results.earlier_row(device_, *tuning.shape)),
         space_(campaign.module, campaign.pins, holder_ != nullptr ? &holder_->choice : nullptr,
-               {device_.target, device_.multiprocessors}, call.frame),
+               Destination::of(device_), call.frame),
         unconditional_(std::min<std::size_t>(space_.size(), holder_ != nullptr ? 2 : 1)),
         allowed_(std::max(campaign.budget.candidates(space_.size()), unconditional_)),
         is_exhaustive_(allowed_ == space_.size() && !campaign.budget.is_a_time()),
@@ -255,7 +255,7 @@ PendingTuning::PendingTuning(Campaign& campaign, const Shape& shape, const Devic
     : campaign_(campaign), tuning_{&shape, &device} {
   noting_failure([&] {
     const PackedCall& call = call_.emplace(campaign.module, shape.calls().front());
-    tuning_.untuned = default_choice(campaign.module, {device.target, device.multiprocessors}, call.frame);
+    tuning_.untuned = default_choice(campaign.module, Destination::of(device), call.frame);
     if (const TunedRow* row = row_to_keep(campaign, shape, device, call.frame)) {
       tuning_.status = Tuning::Status::kKept;
       tuning_.row = *row;

@@ -118,7 +118,7 @@ class CpuDevice final : public Device {
   void* allocate(std::size_t bytes) override {
     void* memory = nullptr;
     if (::posix_memalign(&memory, 256, std::max<std::size_t>(bytes, 1)) != 0) {
-      fail(KILN_DEVICE_ERROR, "cannot allocate {} bytes on the CPU", bytes);
+      fail(KILN_OUT_OF_MEMORY, "cannot allocate {} bytes on the CPU", bytes);
     }
     return memory;
   }

@@ -37,7 +37,7 @@ PeerMemory::Memory map_file(FileDescriptor file, std::size_t bytes) {
 PeerMemory::Memory CpuPeerMemory::allocate(std::size_t bytes) {
   FileDescriptor file = memory_file();
   if (::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
-    fail(KILN_DEVICE_ERROR, "cannot allocate {} bytes of shared memory: {}", bytes, describe_errno(errno));
+    fail(KILN_OUT_OF_MEMORY, "cannot allocate {} bytes of shared memory: {}", bytes, describe_errno(errno));
   return map_file(std::move(file), bytes);
 }
 

@@ -68,7 +68,8 @@ std::string Driver::describe(Result result) const {
 }
 
 void Driver::raise(Result result, std::string_view action) const {
-  fail(KILN_DEVICE_ERROR, "the CUDA driver could not {}: {}", action, describe(result));
+  fail(result == kErrorOutOfMemory ? KILN_OUT_OF_MEMORY : KILN_DEVICE_ERROR,
+       "the CUDA driver could not {}: {}", action, describe(result));
 }
 
 }  // namespace kiln::core::cuda

@@ -27,6 +27,7 @@ using StreamHandle = void*;
 
 constexpr Result kSuccess = 0;
 constexpr Result kErrorInvalidValue = 1;
+constexpr Result kErrorOutOfMemory = 2;
 constexpr Result kErrorNotFound = 500;
 constexpr Result kErrorNotReady = 600;
 constexpr Result kErrorPeerAccessAlreadyEnabled = 704;

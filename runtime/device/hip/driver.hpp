@@ -22,6 +22,7 @@ using GraphExec = void*;
 using StreamHandle = void*;
 
 constexpr Result kSuccess = 0;
+constexpr Result kErrorOutOfMemory = 2;
 constexpr Result kErrorNotFound = 500;
 constexpr Result kErrorNotReady = 600;
 constexpr Result kErrorPeerAccessAlreadyEnabled = 704;

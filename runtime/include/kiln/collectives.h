@@ -119,7 +119,8 @@ KILN_API kiln_status kiln_comm_path(const kiln_comm* comm, size_t bytes, kiln_pa
 typedef struct kiln_comm_call {
   size_t size;
   void* stream;
-  int32_t path; /* a kiln_path */
+  int32_t path;     /* a kiln_path */
+  int32_t reserved; /* zero */
 } kiln_comm_call;
 
 /* Sums are of bf16, f16 or f32. `y` may be `x`. */
@@ -152,6 +153,7 @@ KILN_API kiln_status kiln_comm_send_receive(kiln_comm* comm, const kiln_tensor* 
 
 /* x [M, H] of any type; ids i32 and weights f32 [M, K]. An id that is no expert's, such as -1, is skipped. */
 typedef struct kiln_routed_tokens {
+  size_t size;
   const kiln_tensor* x;
   const kiln_tensor* ids;
   const kiln_tensor* weights;

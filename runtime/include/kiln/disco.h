@@ -21,6 +21,7 @@ typedef struct kiln_disco_filter {
   const char* norm_mode;      /* "nodal", "none", "mean", "support", "geometric" or "modal" */
   const double* theta_cutoff; /* in radians; by default pi / (nlat_out - 1) */
   int32_t transposed;         /* normalise for a transposed layer */
+  int32_t reserved;           /* zero */
 } kiln_disco_filter;
 
 /* A sparse psi on the host. Entries may come in any order, and repeats add up. */

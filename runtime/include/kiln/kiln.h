@@ -2,6 +2,7 @@
  *
  * Functions that can fail return a kiln_status and leave a message for kiln_last_error(). Any function may be
  * called from any thread. A struct that begins with `size` may grow: zero it, and set `size` to its sizeof.
+ * An older library refuses one that sets a field which it does not know.
  */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
@@ -13,6 +14,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#define KILN_VERSION_MAJOR 0
+#define KILN_VERSION_MINOR 1
+#define KILN_VERSION_PATCH 0
 
 #define KILN_API __attribute__((visibility("default")))
 
@@ -27,9 +32,11 @@ typedef enum kiln_status {
   KILN_IO_ERROR = 7,
   KILN_INTERNAL_ERROR = 8,
   KILN_NOT_PRECOMPILED = 9, /* a new kernel, with KILN_JIT=off or in a runtime that is frozen against them */
-  KILN_TIMED_OUT = 10       /* a communicator's peer is dead or late */
+  KILN_TIMED_OUT = 10,      /* a communicator's peer is dead or late */
+  KILN_OUT_OF_MEMORY = 11   /* on the host or the device */
 } kiln_status;
 
+/* Of the library that is loaded, such as "0.1.0". The macros above are the header's. */
 KILN_API const char* kiln_version(void);
 
 /* The calling thread's last failure. Valid until that thread's next one. */
@@ -116,17 +123,17 @@ typedef struct kiln_runtime kiln_runtime;
 typedef struct kiln_runtime_options {
   size_t size;
   const char* cache_dir;       /* KILN_CACHE_DIR */
-  const char* module_path;     /* KILN_MODULE_PATH */
-  const char* log;             /* KILN_LOG; the level is the whole process's */
-  const char* nvrtc;           /* KILN_NVRTC */
-  const char* compile_timeout; /* KILN_COMPILE_TIMEOUT */
-  const char* hiprtc;          /* KILN_HIPRTC */
   const char* cache_max_size;  /* KILN_CACHE_MAX_SIZE */
+  const char* module_path;     /* KILN_MODULE_PATH */
   const char* bundles;         /* KILN_BUNDLES */
   const char* tuned;           /* KILN_TUNED */
   const char* jit;             /* KILN_JIT */
   const char* record;          /* KILN_RECORD */
+  const char* nvrtc;           /* KILN_NVRTC */
+  const char* hiprtc;          /* KILN_HIPRTC */
+  const char* compile_timeout; /* KILN_COMPILE_TIMEOUT */
   const char* lock_timeout;    /* KILN_LOCK_TIMEOUT */
+  const char* log;             /* KILN_LOG; the level is the whole process's */
 } kiln_runtime_options;
 
 /* `options` may be NULL. Touches no driver and no compiler. */

@@ -114,34 +114,34 @@ inline const char* c_str(const std::optional<std::string>& text) noexcept {
 /// An unset option falls back to its environment variable, and then to its default.
 struct RuntimeOptions {
   std::optional<std::string> cache_dir{};
-  std::optional<std::string> module_path{};
-  std::optional<std::string> log{};
-  std::optional<std::string> nvrtc{};
-  std::optional<std::string> compile_timeout{};
-  std::optional<std::string> hiprtc{};
   std::optional<std::string> cache_max_size{};
+  std::optional<std::string> module_path{};
   std::optional<std::string> bundles{};
   std::optional<std::string> tuned{};
   std::optional<std::string> jit{};
   std::optional<std::string> record{};
+  std::optional<std::string> nvrtc{};
+  std::optional<std::string> hiprtc{};
+  std::optional<std::string> compile_timeout{};
   std::optional<std::string> lock_timeout{};
+  std::optional<std::string> log{};
 
   /// Borrows the strings.
   kiln_runtime_options view() const noexcept {
     using detail::c_str;
     return {sizeof(kiln_runtime_options),
             c_str(cache_dir),
-            c_str(module_path),
-            c_str(log),
-            c_str(nvrtc),
-            c_str(compile_timeout),
-            c_str(hiprtc),
             c_str(cache_max_size),
+            c_str(module_path),
             c_str(bundles),
             c_str(tuned),
             c_str(jit),
             c_str(record),
-            c_str(lock_timeout)};
+            c_str(nvrtc),
+            c_str(hiprtc),
+            c_str(compile_timeout),
+            c_str(lock_timeout),
+            c_str(log)};
   }
 };
 

@@ -151,6 +151,9 @@ class Buffer : public Tensor {
     detail::check(kiln_device_copy(device(), data(), std::ranges::data(values), bytes(), stream));
   }
 
+  /// All of it, as calls take a workspace.
+  std::span<std::byte> as_workspace() const noexcept { return {static_cast<std::byte*>(data()), bytes()}; }
+
   /// Waits for earlier work on `stream`, and reads the whole buffer.
   template <class Element>
   std::vector<Element> download(Stream stream = nullptr) const {

@@ -1,5 +1,6 @@
 #include "runtime/ops/collectives/calls.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/ops/collectives/operand.hpp"
 #include "runtime/ops/collectives/rank_layout.hpp"
 
@@ -10,7 +11,6 @@ using Group = const nccl::Rank::Group&;
 
 // Positions among rmsnorm's arguments.
 constexpr std::size_t kX = 0, kY = 2, kResidual = 4, kRmsnormArgs = 8;
-constexpr std::int64_t kWidestFusedRow = 32768;  // in bytes
 
 const kiln_tensor* tensor_at(Operator::Args args, std::size_t position) {
   return position < args.size() && args[position].kind == KILN_ARG_TENSOR ? args[position].value.tensor
@@ -46,7 +46,8 @@ void all_reduce(Communicator& comm, Given given_x, Given given_y, Call call) {
                               [&](Group nccl) { nccl.all_reduce(x.data, y.data, x.count, x.dtype); });
   const bool is_lossy = path >= KILN_PATH_FP8;
   launch(is_lossy ? comm.modules().quantized : comm.modules().all_reduce, comm.heap(), call.stream,
-         {x.as({x.count}), y.as({y.count}), number(path - (is_lossy ? KILN_PATH_FP8 : KILN_PATH_ONE_SHOT))});
+         {x.as({x.count}), y.as({y.count}),
+          integer_arg(path - (is_lossy ? KILN_PATH_FP8 : KILN_PATH_ONE_SHOT))});
 }
 
 void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
@@ -64,7 +65,8 @@ void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
   const std::int64_t row_bytes = x.count_from(1) * x.dtype.size();
   if (path != KILN_PATH_NCCL && row_bytes % 16 == 0 &&
       row_bytes <= std::min<std::int64_t>(kWidestFusedRow, comm.heap().plan.slot_bytes))
-    return launch(comm.modules().fused, comm.heap(), call.stream, {number(path - KILN_PATH_ONE_SHOT)}, args);
+    return launch(comm.modules().fused, comm.heap(), call.stream, {integer_arg(path - KILN_PATH_ONE_SHOT)},
+                  args);
 
   std::array<kiln_arg, kRmsnormArgs> of_sum{};
   std::ranges::copy(args, of_sum.begin());
@@ -143,9 +145,9 @@ void send_receive(Communicator& comm, Given given_send, int to, Given given_rece
   receive.expect_apart(send);
   // The two ends' other halves may differ in size, so size cannot decide. NCCL is the faster for large ones.
   if (comm.choose(std::numeric_limits<std::int64_t>::max(), call.path) != KILN_PATH_NCCL) {
-    return launch(
-        comm.modules().send_receive, comm.heap(), call.stream,
-        {send.as_bytes({send.bytes()}), number(to), receive.as_bytes({receive.bytes()}), number(from)});
+    return launch(comm.modules().send_receive, comm.heap(), call.stream,
+                  {send.as_bytes({send.bytes()}), integer_arg(to), receive.as_bytes({receive.bytes()}),
+                   integer_arg(from)});
   }
   comm.queue_on_nccl(call.stream, [&](Group nccl) {
     nccl.send(send.data, send.bytes(), to);
@@ -172,7 +174,7 @@ void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, co
     return launch(comm.modules().dispatch, comm.heap(), call.stream,
                   {x.as_bytes({tokens, row}), ids.as({tokens, k}), weights.as({tokens, k}),
                    all_x.as_bytes({world, tokens, row}), all_ids.as({world, tokens, k}),
-                   all_weights.as({world, tokens, k}), number(per_rank)});
+                   all_weights.as({world, tokens, k}), integer_arg(per_rank)});
   }
   comm.queue_on_nccl(call.stream, [&](Group nccl) {
     for (const auto& [from, to] : pairs) nccl.all_gather(from->data, to->data, from->bytes());
@@ -193,11 +195,12 @@ void combine(Communicator& comm, Given given_outputs, Given given_all_ids, int e
   if (comm.choose(outputs.bytes(), call.path) != KILN_PATH_NCCL) {
     return launch(comm.modules().combine, comm.heap(), call.stream,
                   {outputs.as({world, tokens, width}), ids.as({world, tokens, k}), y.as({tokens, width}),
-                   number(per_rank)});
+                   integer_arg(per_rank)});
   }
   comm.modules().clear.call(
       std::array<kiln_arg, 4>{outputs.as_bytes({world * tokens, width * y.dtype.size()}),
-                              ids.as({world * tokens, k}), number(comm.rank() * per_rank), number(per_rank)},
+                              ids.as({world * tokens, k}), integer_arg(comm.rank() * per_rank),
+                              integer_arg(per_rank)},
       on(call.stream));
   comm.queue_on_nccl(call.stream,
                      [&](Group nccl) { nccl.reduce_scatter(outputs.data, y.data, y.count, y.dtype); });

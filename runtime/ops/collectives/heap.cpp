@@ -14,7 +14,7 @@ using heap_head::Head;
 
 // The modules' configs have the same bounds.
 constexpr std::size_t kSlotStep = 1024, kLeastSlot = 4096, kMostSlot = std::size_t{16} << 20;
-constexpr std::size_t kGoodSlot = 32768;  // the widest row that the fused kernel takes
+constexpr std::size_t kGoodSlot = kWidestFusedRow;
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kLargestHeap = std::size_t{1} << 40;
 

@@ -5,6 +5,9 @@
 
 namespace kiln::core::collectives {
 
+// In bytes, of all_reduce_rmsnorm.
+constexpr std::int64_t kWidestFusedRow = 32768;
+
 // A heap holds its head, two slots for each block and for each sender, and last the caller's reserve.
 struct HeapPlan {
   // A small heap has fewer blocks before it has small slots. Throws if it is too small even so.

@@ -1,5 +1,6 @@
 #include "runtime/ops/collectives/modules.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/dispatch/problem.hpp"
 
 namespace kiln::core::collectives {
@@ -34,8 +35,8 @@ void Modules::load(const Device& device, bool with_heap) const {
 
 void launch(Operator& op, const Heap& heap, Stream stream, std::initializer_list<kiln_arg> args,
             Operator::Args more) {
-  std::array<kiln_arg, 16> all{kiln_arg{KILN_ARG_TENSOR, {.tensor = &heap.tensor()}},
-                               number(heap.plan.blocks), number(heap.plan.slot_bytes)};
+  std::array<kiln_arg, 16> all{tensor_arg(heap.tensor()), integer_arg(heap.plan.blocks),
+                               integer_arg(heap.plan.slot_bytes)};
   kiln_arg* end = std::ranges::copy(more, std::ranges::copy(args, all.data() + 3).out).out;
   op.call({all.data(), end}, on(stream));
 }

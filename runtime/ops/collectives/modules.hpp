@@ -26,8 +26,6 @@ struct Modules {
   Operator& rmsnorm;
 };
 
-inline kiln_arg number(std::int64_t value) { return {KILN_ARG_INT, {.i = value}}; }
-
 // With the heap's three arguments first, and `more` last.
 void launch(Operator& op, const Heap& heap, Stream stream, std::initializer_list<kiln_arg> args,
             Operator::Args more = {});

@@ -12,9 +12,9 @@ namespace {
 
 constexpr std::int64_t kMostElements = std::int64_t{1} << 44;
 
-const DType& dtype_of(std::string_view name, const kiln_tensor* tensor) try {
+const DType& dtype_given(std::string_view name, const kiln_tensor* tensor) try {
   if (tensor == nullptr) fail(KILN_INVALID_ARGUMENT, "it is missing");
-  return dtype_with_id(DType::id_of(tensor->dtype));
+  return dtype_of(tensor->dtype);
 } catch (const Error& error) {
   fail_in(fmt::format("'{}'", name), error);
 }
@@ -29,7 +29,7 @@ Reshaped::Reshaped(void* data, kiln_device device, kiln_dtype dtype,
 
 Operand::Operand(std::string_view name, const kiln_tensor* tensor, const Device& device)
     : name(name),
-      dtype(dtype_of(name, tensor)),
+      dtype(dtype_given(name, tensor)),
       data(static_cast<char*>(tensor->data)),
       device_(device.facts().id) {
   if (!device.holds(*tensor)) {

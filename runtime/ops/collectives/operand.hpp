@@ -2,12 +2,13 @@
 
 #include <initializer_list>
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/dtype.hpp"
 #include "runtime/device/device.hpp"
 
 namespace kiln::core::collectives {
 
-// A packed tensor in another shape. It allocates nothing, and so cannot be copied.
+// A packed tensor in another shape. It points into itself, and so cannot be copied.
 class Reshaped {
  public:
   Reshaped(void* data, kiln_device device, kiln_dtype dtype, std::initializer_list<std::int64_t> shape);
@@ -15,7 +16,7 @@ class Reshaped {
   Reshaped& operator=(const Reshaped&) = delete;
 
   const kiln_tensor& tensor() const { return tensor_; }
-  operator kiln_arg() const { return {KILN_ARG_TENSOR, {.tensor = &tensor_}}; }
+  operator kiln_arg() const { return tensor_arg(tensor_); }
 
  private:
   std::array<std::int64_t, 3> shape_{};
@@ -30,9 +31,9 @@ class Operand {
 
   std::int64_t bytes() const { return count * dtype.size(); }
 
-  // Of the axes from `first` on, after a check that it has so many.
+  // Both check that it has so many axes.
   std::int64_t extent(int axis) const;
-  std::int64_t count_from(int first) const;
+  std::int64_t count_from(int first) const;  // of the elements along the axes from there on
 
   Reshaped as(std::initializer_list<std::int64_t> shape) const {
     return {data, device_, dtype.dlpack, shape};

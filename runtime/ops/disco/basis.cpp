@@ -162,7 +162,7 @@ std::unique_ptr<const Basis> Basis::named(std::string_view name, int first, int 
     require(second == 0, "it takes one number");
     return std::make_unique<Zernike>(first);
   }
-  fail(KILN_INVALID_ARGUMENT, "unknown basis '{}'{}", name,
+  fail(KILN_INVALID_ARGUMENT, "unknown basis '{}'; {}", name,
        suggest(name, {"piecewise linear", "harmonic", "morlet", "zernike"}));
 }
 

@@ -77,7 +77,7 @@ Grid Grid::named(std::string_view name, int rows) {
                     : name == "lobatto"        ? lobatto_node
                                                : nullptr;
   if (node == nullptr)
-    fail(KILN_INVALID_ARGUMENT, "unknown grid '{}'{}", name,
+    fail(KILN_INVALID_ARGUMENT, "unknown grid '{}'; {}", name,
          suggest(name, {"equiangular", "legendre-gauss", "lobatto"}));
   if (node != gauss_node && rows < 2)
     fail(KILN_INVALID_ARGUMENT, "the grid '{}' has both poles, and so needs at least 2 rows", name);

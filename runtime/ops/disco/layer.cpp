@@ -4,6 +4,7 @@
 // piece at a time.
 #include "runtime/ops/disco/layer.hpp"
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/ops/disco/view.hpp"
@@ -12,8 +13,6 @@ namespace kiln::core::disco {
 namespace {
 
 using Count = std::int64_t;
-
-constexpr std::size_t kWorkspaceAlignment = 256;
 
 // Makes the calls; or only checks them, and adds up their workspace. That begins with a piece of the spread
 // tensor.
@@ -136,6 +135,7 @@ class Layer {
                     int last_axes) const {
     if (tensor == nullptr) return;
     plan_.check(name, *tensor, shape);
+    if (std::ranges::count(std::span(tensor->shape, tensor->ndim), 0) > 0) return;
     Count packed = 1;
     for (int axis = tensor->ndim - 1; axis >= tensor->ndim - last_axes; packed *= tensor->shape[axis--]) {
       if (tensor->shape[axis] > 1 && stride_of(*tensor, axis) != packed)
@@ -269,8 +269,7 @@ class Layer {
       const Spread spread = spread_part(steps, piece);
       const View from = plain_part(plain, piece), weights = weights_part(*call_.weight, piece),
                  to = fine_part(fine, piece);
-      steps.take(plan_.mix, std::array{from.arg(), weights.arg(), spread.by_group.arg(),
-                                       kiln_arg{KILN_ARG_INT, {.i = 1}}});
+      steps.take(plan_.mix, std::array{from.arg(), weights.arg(), spread.by_group.arg(), integer_arg(1)});
       const View biases(bias != nullptr ? *bias : fine, first_channel(piece), {{piece.channels(), 1}});
       Contraction::Args args = plan_.adjoint.args(spread.by_function.arg(), to.arg());
       if (bias != nullptr) args[Contraction::kBias] = biases.arg();
@@ -345,12 +344,8 @@ std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call&
 void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
   const Layer layer(plan, call);
   check_memory(call);
-  const std::size_t needed = layer_workspace_bytes(plan, call);
-  const std::size_t given = options.workspace != nullptr ? options.workspace_bytes : 0;
-  if (given < needed)
-    fail(KILN_INVALID_ARGUMENT, "the layer needs {} bytes of workspace, and was given {}", needed, given);
-  if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0)
-    fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
+  if (const auto needed = static_cast<std::int64_t>(layer_workspace_bytes(plan, call)); needed > 0)
+    check_workspace(needed, options);
   Steps steps(plan, &options);
   layer.take(steps);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/problem.hpp"
 
@@ -14,8 +15,6 @@ Operator& open(Runtime& runtime, const std::string& module, const kiln_disco_pla
   return runtime.open(module, {options.variant != nullptr ? options.variant : "", {}});
 }
 
-kiln_arg arg_of(const kiln_tensor& tensor) { return {KILN_ARG_TENSOR, {.tensor = &tensor}}; }
-
 }  // namespace
 
 Contraction::Contraction(Operator& module, const Table& table, Device& device) : op(module) {
@@ -24,11 +23,11 @@ Contraction::Contraction(Operator& module, const Table& table, Device& device) :
     tensor.memory = allocate_on(device, std::max<std::size_t>(host.bytes.size(), 1));
     if (!host.bytes.empty()) device.copy(tensor.memory.get(), host.bytes.data(), host.bytes.size(), nullptr);
     tensor.view = view_of(tensor.layout, tensor.memory.get(), device.facts().id);
-    args_.at(op.module().position_of(name)) = arg_of(tensor.view);
+    args_.at(op.module().position_of(name)) = tensor_arg(tensor.view);
   }
   args_[kScale] = {KILN_ARG_FLOAT, {.f = table.scale}};
-  args_[kEntries] = {KILN_ARG_INT, {.i = table.entries}};
-  args_[kHeavyGroups] = {KILN_ARG_INT, {.i = table.heavy_groups}};
+  args_[kEntries] = integer_arg(table.entries);
+  args_[kHeavyGroups] = integer_arg(table.heavy_groups);
 }
 
 Contraction::Args Contraction::args(kiln_arg from, kiln_arg to) const {
@@ -44,7 +43,7 @@ Plan::Plan(Runtime& runtime, const kiln_disco_psi& psi, const kiln_disco_plan_op
       nlat_out(psi.nlat_out),
       nlon_out(psi.nlon_out),
       piece_bytes(options.piece_bytes != 0 ? options.piece_bytes : kUsualPieceBytes),
-      dtype(dtype_with_id(DType::id_of(options.dtype))),
+      dtype(dtype_of(options.dtype)),
       device(device_with_id(options.device)),
       forward(open(runtime, "disco_contract", options), {psi, Direction::kForward, dtype}, device),
       adjoint(open(runtime, "disco_contract_adjoint", options), {psi, Direction::kAdjoint, dtype}, device),
@@ -75,14 +74,14 @@ void Plan::check(std::string_view name, const kiln_tensor& tensor,
 void Plan::contract(const kiln_tensor& x, const kiln_tensor& y, const kiln_call_options& options) const {
   check("x", x, {kAny, kAny, nlat_in, nlon_in});
   check("y", y, {x.shape[0], x.shape[1], kernel_size, nlat_out, nlon_out});
-  forward.op.call(forward.taken(forward.args(arg_of(x), arg_of(y))), options);
+  forward.op.call(forward.taken(forward.args(tensor_arg(x), tensor_arg(y))), options);
 }
 
 void Plan::contract_adjoint(const kiln_tensor& grad_y, const kiln_tensor& grad_x,
                             const kiln_call_options& options) const {
   check("grad_y", grad_y, {kAny, kAny, kernel_size, nlat_out, nlon_out});
   check("grad_x", grad_x, {grad_y.shape[0], grad_y.shape[1], nlat_in, nlon_in});
-  adjoint.op.call(adjoint.args(arg_of(grad_y), arg_of(grad_x)), options);
+  adjoint.op.call(adjoint.args(tensor_arg(grad_y), tensor_arg(grad_x)), options);
 }
 
 }  // namespace kiln::core::disco

@@ -144,7 +144,7 @@ class Normaliser {
       : filter_(filter), mode_(or_else(filter.norm_mode, "nodal")) {
     const std::vector<std::string> modes{"none", "nodal", "mean", "support", "geometric", "modal"};
     if (std::ranges::count(modes, mode_) == 0)
-      fail(KILN_INVALID_ARGUMENT, "unknown norm_mode '{}'{}", mode_, suggest(mode_, modes));
+      fail(KILN_INVALID_ARGUMENT, "unknown norm_mode '{}'; {}", mode_, suggest(mode_, modes));
   }
 
   // Turns one function's values into psi's. Each row that the layer writes has its own mean and divisor.

@@ -5,10 +5,11 @@
 #include <initializer_list>
 
 #include "kiln/kiln.h"
+#include "runtime/base/args.hpp"
 
 namespace kiln::core::disco {
 
-// A part of a tensor, with other axes. It allocates nothing, and so cannot be copied.
+// A part of a tensor, with other axes. It points into itself, and so cannot be copied.
 class View {
  public:
   struct Axis {
@@ -29,7 +30,7 @@ class View {
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
-  kiln_arg arg() const { return {KILN_ARG_TENSOR, {.tensor = &tensor_}}; }
+  kiln_arg arg() const { return tensor_arg(tensor_); }
 
  private:
   std::array<std::int64_t, KILN_MAX_RANK> shape_{};

@@ -1,6 +1,9 @@
 // kiln cache ls
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/cache/stored.hpp"
+#include "tools/common/json_text.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -43,8 +46,7 @@ void print_as_json(const std::vector<Row>& rows) {
                   {"age_seconds", static_cast<std::int64_t>(now - row.file.last_used)},
                   {"constants", Report::parse(row.constants)}};
     if (!row.problem.empty()) object["problem"] = row.problem;
-    fmt::print("{}\n  {}", &row == rows.data() ? "" : ",",
-               object.dump(-1, ' ', false, Report::error_handler_t::replace));
+    fmt::print("{}\n  {}", &row == rows.data() ? "" : ",", json_text(object));
   }
   fmt::print("{}]\n", rows.empty() ? "" : "\n");
 }
@@ -73,7 +75,7 @@ int run_cache_ls(Runtime& runtime, const Invocation& invocation) {
     rows.push_back({stored.key, stored.file, summary.value("module", ""), summary.value("variant", ""),
                     summary.value("target", ""), summary.value("constants", Report()).dump(),
                     summary.value("problem", "")});
-    if (!rows.back().problem.empty()) fmt::print(stderr, "kiln: {}\n", rows.back().problem);
+    if (!rows.back().problem.empty()) warn("{}", rows.back().problem);
   });
   sort_rows(rows, invocation);
   if (invocation.json) {

@@ -4,6 +4,7 @@
 #include "cache/size_cap.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/cache/stored.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -14,7 +15,7 @@ int remove_all(const Runtime& runtime, const Invocation& invocation, const std::
   int status = 0;
   for (const CacheFile& file : files) {
     if (!invocation.dry_run && ::unlink(file.path.c_str()) != 0 && errno != ENOENT) {
-      fmt::print(stderr, "kiln: cannot remove {}: {}\n", file.path, describe_errno(errno));
+      warn("cannot remove {}: {}", file.path, describe_errno(errno));
       status = kExitFailed;
       continue;
     }

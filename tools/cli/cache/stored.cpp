@@ -1,5 +1,6 @@
 #include "tools/cli/cache/stored.hpp"
 
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"

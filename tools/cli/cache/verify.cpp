@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "tools/cli/cache/stored.hpp"
+#include "tools/common/json_text.hpp"
 
 namespace kiln::core {
 
@@ -26,8 +27,7 @@ int run_cache_verify(Runtime& runtime, const Invocation& invocation) {
       if (invocation.json) {
         const Report row{
             {"key", stored.key}, {"path", stored.file.path}, {"problem", error.what()}, {"removed", is_gone}};
-        listed +=
-            (damaged > 0 ? ",\n  " : "\n  ") + row.dump(-1, ' ', false, Report::error_handler_t::replace);
+        listed += (damaged > 0 ? ",\n  " : "\n  ") + json_text(row);
       } else {
         fmt::print("{}{}\n", error.what(), is_gone ? "; removed" : "");
       }

@@ -4,6 +4,7 @@
 
 #include "tools/cli/command_line.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -31,8 +32,8 @@ Request::Request(const Invocation& invocation)
   check_is_text(words_);
   const std::string& first = words_.front();
   if (!is_a_command(first)) {
-    warn(fmt::format("{}{} is no command of Kiln's, so each shard runs it as it is",
-                     options.tpu.empty() ? "" : "Kiln has no TPU back end; ", first));
+    warn("{}{} is no command of Kiln's, so each shard runs it as it is",
+         options.tpu.empty() ? "" : "Kiln has no TPU back end; ", first);
     return;
   }
   if (!options.tpu.empty())
@@ -88,7 +89,5 @@ void check_is_text(const Words& words) {
       fail(KILN_INVALID_ARGUMENT, "'{}' is not UTF-8, so a job cannot carry it", word);
     }
 }
-
-void warn(std::string_view message) { fmt::print(stderr, "kiln: {}\n", message); }
 
 }  // namespace kiln::core

@@ -31,6 +31,4 @@ class Request {
 // Manifests and the shards' records are Unicode.
 void check_is_text(const Words& words);
 
-void warn(std::string_view message);
-
 }  // namespace kiln::core

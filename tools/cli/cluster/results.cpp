@@ -1,5 +1,5 @@
 // kiln cluster status OUTPUT, kiln cluster status --job NAME, kiln cluster collect OUTPUT
-#include "cache/cache_folder.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/commands.hpp"

@@ -1,16 +1,16 @@
 // kiln cluster shard --shards N -- COMMAND, which each task of a job runs; and kiln cluster plan
 #include <mutex>
 
-#include "cache/cache_folder.hpp"
 #include "runtime/base/cores.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cli/cluster/sharded_command.hpp"
-#include "tools/cli/command_line.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cluster/collect.hpp"
 #include "tools/cluster/job.hpp"
 #include "tools/common/termination.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -60,7 +60,7 @@ class Logbook {
     try {
       ledger_.write(record_);
     } catch (const Error& error) {
-      fmt::print(stderr, "kiln: {}\n", error.what());
+      warn("{}", error.what());
     }
   }
 
@@ -98,8 +98,7 @@ void collect_if_last(const Ledger& ledger, const JobIdentity& job, Registry& mod
   };
   if (std::ranges::none_of(ledger.runs(), is_over)) return;
   if (const Collection collection = collect(ledger, modules); !collection.written.empty())
-    fmt::print(stderr, "kiln: merged the shards into {}: {}\n", collection.written.native(),
-               collection.contents);
+    warn("merged the shards into {}: {}", collection.written.native(), collection.contents);
 }
 
 int do_share(const ShardedCommand& command, const ClusterOptions& options, Shard shard, Logbook& logbook) {
@@ -134,12 +133,12 @@ int run_cluster_shard(Runtime& runtime, const Invocation& invocation) {
     collect_if_last(ledger, job, runtime.modules());
     return status;
   } catch (const Error& error) {
-    fmt::print(stderr, "kiln: {}\n", error.what());
+    warn("{}", error.what());
     try {
       logbook.note(error.what());
       logbook.end("failed");
     } catch (const Error& another) {
-      fmt::print(stderr, "kiln: {}\n", another.what());
+      warn("{}", another.what());
     }
     return exit_status_for(error) == kExitBadInput ? kShardHadBadInput : kShardHadPassingTrouble;
   }

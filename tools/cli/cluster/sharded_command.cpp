@@ -11,7 +11,7 @@ namespace {
 // Those that need no module to be known for wrong.
 void check_values_in(const Invocation& given) {
   const Budget budget(given.budget);
-  if (!given.timeout.empty()) parse_duration(given.timeout, "--timeout");
+  given.timeout_seconds();
   given.assignments();
   given.overrides();
   for (const std::string& arch : given.archs) {

@@ -8,6 +8,7 @@
 #include "tools/cluster/kubernetes.hpp"
 #include "tools/cluster/slurm.hpp"
 #include "tools/common/process.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -56,8 +57,8 @@ int print_or_apply(const Manifest& manifests, const Invocation& invocation) {
 
 void warn_of_any_gpu(const Accelerator& accelerator) {
   if (!accelerator.resource.empty() && accelerator.labels.empty())
-    warn(fmt::format("no label stands for {}, so any {} will do; give a --node-selector", accelerator.type,
-                     accelerator.resource));
+    warn("no label stands for {}, so any {} will do; give a --node-selector", accelerator.type,
+         accelerator.resource);
 }
 
 // Returns the jobs' ids.

@@ -64,7 +64,7 @@ class Communicator {
   /// Where a call is queued, and which way it goes. A stream alone will do.
   struct Call : kiln_comm_call {
     Call(Stream on = nullptr, kiln_path by = KILN_PATH_AUTO) noexcept
-        : kiln_comm_call{sizeof(kiln_comm_call), on, by} {}
+        : kiln_comm_call{sizeof(kiln_comm_call), on, by, 0} {}
   };
 
   Communicator(const Runtime& runtime, Device device, Ranks ranks, const CommunicatorOptions& options = {})
@@ -128,7 +128,7 @@ class Communicator {
   /// kiln::rmsnorm of the sum of every rank's x. With an 8-bit y, x may be overwritten.
   void all_reduce_rmsnorm(const Tensor& x, const Tensor& weight, const Tensor& y,
                           const RmsnormOptions& options = {}, Call call = {}) {
-    const auto args = detail::rmsnorm_args(x, weight, y, options);
+    const auto args = rmsnorm_args(x, weight, y, options);
     detail::check(kiln_comm_all_reduce_rmsnorm(handle(), args.data(), args.size(), &call));
   }
 
@@ -201,7 +201,7 @@ class Communicator {
   }
 
   static kiln_routed_tokens view_of(const RoutedTokens& tokens) noexcept {
-    return {&tokens.x.view(), &tokens.ids.view(), &tokens.weights.view()};
+    return {sizeof(kiln_routed_tokens), &tokens.x.view(), &tokens.ids.view(), &tokens.weights.view()};
   }
 
   void create(const Runtime& runtime, const kiln_comm_options& options) {

@@ -38,7 +38,8 @@ class DiscoPsi : public kiln_disco_psi {
                                   {filter.kernel_shape[0], filter.kernel_shape[1]},
                                   filter.norm_mode.c_str(),
                                   filter.theta_cutoff ? &*filter.theta_cutoff : nullptr,
-                                  filter.transposed ? 1 : 0};
+                                  filter.transposed ? 1 : 0,
+                                  0};
     const kiln_disco_psi* built = nullptr;
     detail::check(kiln_disco_psi_create(&plain, &built));
     arrays_.reset(built, kiln_disco_psi_destroy);

@@ -18,27 +18,24 @@ struct GemmOptions {
   std::span<std::byte> workspace{};        ///< needed only where a tuned row names a vendor's library
 };
 
-namespace detail {
-
+/// A call's arguments, for an operator that was opened by hand, or to bind or prepare it.
 inline std::array<Arg, 9> gemm_args(const Tensor& a, const Tensor& w, const Tensor& y,
                                     const GemmOptions& options) noexcept {
   return {a,
           w,
           y,
-          if_given(options.bias),
+          detail::if_given(options.bias),
           static_cast<int>(options.activation),
           options.a_scale,
           options.w_scale,
-          if_given(options.a_block_scales),
-          if_given(options.w_block_scales)};
+          detail::if_given(options.a_block_scales),
+          detail::if_given(options.w_block_scales)};
 }
-
-}  // namespace detail
 
 /// With an operator opened by hand, say to name a variant.
 inline void gemm(const Op& op, const Tensor& a, const Tensor& w, const Tensor& y,
                  const GemmOptions& options = {}, Stream stream = nullptr) {
-  op(detail::gemm_args(a, w, y, options), stream, options.workspace);
+  op(gemm_args(a, w, y, options), stream, options.workspace);
 }
 
 /// y [B?, M, N] = activation(a_scale * w_scale * a [B?, M, K] w [B?, N, K]^T + bias), in one launch.
@@ -50,9 +47,7 @@ inline void gemm(const Runtime& runtime, const Tensor& a, const Tensor& w, const
 /// The bytes of workspace that such a call needs: 0 for Kiln's own kernels, and never over 32 MiB.
 inline std::size_t gemm_workspace_bytes(const Runtime& runtime, const Tensor& a, const Tensor& w,
                                         const Tensor& y, const GemmOptions& options = {}) {
-  return runtime.builtin(detail::Builtin::kGemm, "gemm")
-      .query(detail::gemm_args(a, w, y, options))
-      .workspace_bytes;
+  return runtime.builtin(detail::Builtin::kGemm, "gemm").query(gemm_args(a, w, y, options)).workspace_bytes;
 }
 
 }  // namespace kiln

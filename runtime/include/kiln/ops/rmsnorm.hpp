@@ -13,8 +13,7 @@ struct RmsnormOptions {
       nullptr;  ///< f32 [M], for an 8-bit y: each row gets a scale that fits it, stored here
 };
 
-namespace detail {
-
+/// A call's arguments, for an operator that was opened by hand, or to bind or prepare it.
 inline std::array<Arg, 8> rmsnorm_args(const Tensor& x, const Tensor& weight, const Tensor& y,
                                        const RmsnormOptions& options) noexcept {
   const bool fits_scales = options.scales != nullptr;
@@ -22,18 +21,16 @@ inline std::array<Arg, 8> rmsnorm_args(const Tensor& x, const Tensor& weight, co
           weight,
           y,
           options.epsilon,
-          if_given(options.residual),
+          detail::if_given(options.residual),
           options.scale,
           fits_scales,
-          if_given(options.scales)};
+          detail::if_given(options.scales)};
 }
-
-}  // namespace detail
 
 /// y [M, N] = x / sqrt(mean(x^2) + epsilon) * weight [N] / scale. `y` may be `x`.
 inline void rmsnorm(const Runtime& runtime, const Tensor& x, const Tensor& weight, const Tensor& y,
                     const RmsnormOptions& options = {}, Stream stream = nullptr) {
-  runtime.builtin(detail::Builtin::kRmsnorm, "rmsnorm")(detail::rmsnorm_args(x, weight, y, options), stream);
+  runtime.builtin(detail::Builtin::kRmsnorm, "rmsnorm")(rmsnorm_args(x, weight, y, options), stream);
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-#include "tests/kernels/matrix.hpp"
+#include "tests/support/matrix.hpp"
 
 #include <cmath>
 #include <cstring>
@@ -8,10 +8,8 @@
 namespace kiln::test {
 namespace {
 
-const core::DType& known(DType dtype) { return core::dtype_with_id(core::DType::id_of(dtype)); }
-
 std::string encode(const Numbers& values, DType dtype) {
-  if (known(dtype).is_float()) return core::encode_floats(values, known(dtype));
+  if (core::dtype_of(dtype).is_float()) return core::encode_floats(values, core::dtype_of(dtype));
   std::string bytes;
   for (const double value : values) {
     const auto integer = static_cast<std::int32_t>(std::min<double>(value, INT32_MAX));
@@ -21,7 +19,7 @@ std::string encode(const Numbers& values, DType dtype) {
 }
 
 Numbers decode(const std::string& bytes, DType dtype) {
-  if (known(dtype).is_float()) return core::decode_floats(bytes, known(dtype));
+  if (core::dtype_of(dtype).is_float()) return core::decode_floats(bytes, core::dtype_of(dtype));
   Numbers values;
   for (std::size_t i = 0; i < bytes.size(); i += dtype.bits / 8) {
     std::int32_t integer = 0;
@@ -97,7 +95,7 @@ Numbers arbitrary_numbers(std::mt19937_64& random, std::size_t count, DType dtyp
   std::string bytes(count * dtype.bits / 8, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
   Numbers values = decode(bytes, dtype);
-  if (!known(dtype).is_float()) return values;
+  if (!core::dtype_of(dtype).is_float()) return values;
   for (const double odd : {HUGE_VAL, -HUGE_VAL, std::nan(""), 0.0, -0.0}) {
     if (random() % 2 == 0) values[random() % count] = odd;
   }

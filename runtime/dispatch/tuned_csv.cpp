@@ -1,4 +1,4 @@
-#include "runtime/dispatch/tuned_table.hpp"
+#include "runtime/dispatch/tuned_csv.hpp"
 
 #include <cmath>
 #include <set>
@@ -6,7 +6,6 @@
 #include "runtime/base/csv.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/call_shape.hpp"
 #include "runtime/dispatch/shape_cells.hpp"
 
 namespace kiln::core {
@@ -145,8 +144,8 @@ std::string format_tuned_table(const std::vector<TunedRow>& rows) {
     cells = {std::to_string(kVersion), row.module, row.target.name,
              row.multiprocessors > 0 ? std::to_string(row.multiprocessors) : "", row.model};
     for (const std::string& name : shape_columns) {
-      const auto cell = std::ranges::find(row.shape, name, &Assignments::value_type::first);
-      cells.push_back(cell != row.shape.end() ? cell->second : "");
+      const std::string* cell = assigned(row.shape, name);
+      cells.push_back(cell != nullptr ? *cell : "");
     }
     cells.insert(cells.end(),
                  {row.choice.variant, row.choice.describe_params(), measurement(row.us),

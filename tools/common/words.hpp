@@ -1,4 +1,4 @@
-// Command lines, and lists of shards.
+// The words of a command line: checking them, and quoting them for a shell.
 #pragma once
 
 #include <string>
@@ -10,10 +10,6 @@ using Words = std::vector<std::string>;
 
 // As a POSIX shell reads them back, also in a script that sbatch has looked through.
 std::string shell_text(const Words& words);
-
-// "0,3-5", of which each must be below `count`. They come in order, once each.
-std::vector<unsigned> parse_indexes(std::string_view text, unsigned count);
-std::string describe_indexes(const std::vector<unsigned>& indexes);
 
 // Throws unless all of `text` matches. The error names `option` and asks for `wanted`.
 void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,

@@ -1,9 +1,6 @@
-#include "tools/cluster/words.hpp"
+#include "tools/common/words.hpp"
 
 #include <regex.h>
-
-#include <algorithm>
-#include <set>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
@@ -39,31 +36,6 @@ std::string shell_text(const Words& words) {
   Words quoted;
   for (const std::string& word : words) quoted.push_back(shell_word(word, quoted.empty()));
   return join(quoted, " ");
-}
-
-std::vector<unsigned> parse_indexes(std::string_view text, unsigned count) {
-  std::set<unsigned> indexes;
-  for (const std::string& range : split(text, ',')) {
-    const std::size_t dash = range.find('-');
-    const auto first = parse_number<unsigned>(trimmed(range.substr(0, dash)));
-    const auto last =
-        dash == std::string::npos ? first : parse_number<unsigned>(trimmed(range.substr(dash + 1)));
-    if (!first || !last || *first > *last || *last >= count)
-      fail(KILN_INVALID_ARGUMENT, "'{}' is no shard or range of them; they go from 0 to {}", range,
-           count - 1);
-    for (unsigned index = *first; index <= *last; ++index) indexes.insert(index);
-  }
-  return {indexes.begin(), indexes.end()};
-}
-
-std::string describe_indexes(const std::vector<unsigned>& indexes) {
-  Words ranges;
-  for (std::size_t first = 0, last = 0; first < indexes.size(); first = ++last) {
-    while (last + 1 < indexes.size() && indexes[last + 1] == indexes[last] + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(indexes[first])
-                                   : fmt::format("{}-{}", indexes[first], indexes[last]));
-  }
-  return join(ranges, ",");
 }
 
 void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,

@@ -1,4 +1,4 @@
-#include "tests/kernels/gemm_fixture.hpp"
+#include "tests/support/gemm_fixture.hpp"
 
 #include <cmath>
 #include <numbers>
@@ -211,9 +211,8 @@ void Gemm::check(const Product& product) {
   const auto run = [&] {
     const Tensor y = operands.y.upload(device);
     const Buffer workspace(
-        device, u8,
-        {static_cast<std::int64_t>(op.query(detail::gemm_args(a, w, y, options)).workspace_bytes)});
-    options.workspace = {static_cast<std::byte*>(workspace.data()), workspace.bytes()};
+        device, u8, {static_cast<std::int64_t>(op.query(gemm_args(a, w, y, options)).workspace_bytes)});
+    options.workspace = workspace.as_workspace();
     gemm(op, a, w, y, options);
     return operands.y.download();
   };

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace kiln::core {
+
+// On one line, unless it is indented. Paths and compilers' logs need not be UTF-8, so bad bytes are replaced.
+template <class Json>
+std::string json_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace kiln::core
