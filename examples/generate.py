@@ -4,6 +4,7 @@ It needs `pip install torch transformers`.
 """
 
 import argparse
+from typing import Any
 
 import torch
 import transformers
@@ -13,7 +14,7 @@ import kiln
 
 @torch.inference_mode()  # type: ignore[misc]
 def generate(
-    model: transformers.PreTrainedModel, prompt: torch.Tensor, count: int, **sampling: float
+    model: transformers.PreTrainedModel, prompt: torch.Tensor, count: int, **sampling: Any
 ) -> torch.Tensor:
     """The prompt's tokens, which are [1, length], and up to `count` more."""
     tokens, fresh, cache = prompt, prompt, None

@@ -6,5 +6,5 @@ import numpy as np
 
 import kiln
 
-runtime = kiln.Runtime(module_path=Path(__file__).parent)
-print(runtime.row_sum(np.arange(6, dtype=np.float32).reshape(2, 3), scale=0.5))
+row_sum = kiln.Runtime(module_path=Path(__file__).parent).op("row_sum")
+print(row_sum(np.arange(6, dtype=np.float32).reshape(2, 3), scale=0.5))

@@ -15,16 +15,55 @@ void hand_out(const Description& fields, const char** json) {
   *non_null(json, "json") = text.c_str();
 }
 
-Description describe(const Argument& argument) {
+Description name_of(const Module& module, std::int64_t slot) {
+  for (const Dimension& dimension : module.dimensions)
+    if (dimension.slot == slot) return dimension.name;
+  for (const Argument& argument : module.args)
+    if (argument.slot == slot) return argument.name;
+  return nullptr;
+}
+
+Description name_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::kSelect: return "?";
+    case Opcode::kAdd: return "+";
+    case Opcode::kSubtract: return "-";
+    case Opcode::kMultiply: return "*";
+    case Opcode::kDivide: return "/";
+    case Opcode::kRemainder: return "%";
+    case Opcode::kCeilDivide: return "cdiv";
+    case Opcode::kMin: return "min";
+    case Opcode::kMax: return "max";
+    case Opcode::kEqual: return "==";
+    case Opcode::kNotEqual: return "!=";
+    case Opcode::kLess: return "<";
+    case Opcode::kLessEqual: return "<=";
+    default: return nullptr;
+  }
+}
+
+// For frameworks that trace a call with symbolic sizes. Null stands for what they could not work out.
+Description tree_of(const Module& module, const ExprNode& node) {
+  if (node.opcode == Opcode::kConstant) return node.value;
+  if (node.opcode == Opcode::kSlot) return name_of(module, node.value);
+  Description tree = Description::array({name_of(node.opcode)});
+  if (tree[0].is_null()) return nullptr;
+  for (const Expr& operand : node.operands)
+    if (operand) tree.push_back(tree_of(module, *operand));
+  return tree;
+}
+
+Description describe(const Module& module, const Argument& argument) {
   constexpr auto kKinds = std::to_array({"in", "out", "inout", "scalar"});
-  Description axes = Description::array();
-  for (const Axis& axis : argument.axes) axes.push_back(axis.extent.text);
+  Description extents = Description::array();
+  for (const Axis& axis : argument.axes)
+    extents.push_back(argument.per_row ? Description(axis.extent.text) : tree_of(module, *axis.extent.expr));
   return {{"name", argument.name},
           {"doc", argument.doc},
           {"declaration", argument.describe()},
           {"kind", kKinds[static_cast<std::size_t>(argument.kind)]},
           {"type", argument.type_name},
-          {"axes", axes},
+          {"extents", extents},
           {"optional", argument.optional},
           {"default", argument.default_text},
           {"choices", argument.choices},
@@ -50,7 +89,7 @@ kiln_status kiln_op_describe(const kiln_op* op, const char** json) {
     const Module& module = module_of(op);
     Description types = Description::object(), args = Description::array();
     for (const TypeVariable& type : module.types) types[type.name] = type.describe_allowed();
-    for (const Argument& argument : module.args) args.push_back(describe(argument));
+    for (const Argument& argument : module.args) args.push_back(describe(module, argument));
     hand_out({{"name", module.name}, {"doc", module.doc}, {"types", types}, {"args", args}}, json);
   });
 }

@@ -9,4 +9,8 @@ target_link_libraries(_core PRIVATE kiln)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 # A wheel has no links, so the file takes the name that it is loaded by.
 set_target_properties(kiln PROPERTIES VERSION 0)
+# The first libstdc++ to be loaded serves the whole process, and the system's may be too old for a framework.
+foreach(target kiln _core)
+  target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endforeach()
 install(TARGETS _core LIBRARY DESTINATION . COMPONENT Runtime)

@@ -41,22 +41,32 @@ const ExchangeApi* exchange_api_of(nb::handle type) {
 }  // namespace
 
 struct Framework {
+  explicit Framework(nb::handle type)
+      : api(exchange_api_of(type)),
+        adapter(nb::module_::import_("kiln._frameworks").attr("adapter_for")(type)),
+        has_memory(nb::cast<bool>(adapter.attr("has_memory")(type))),
+        is_negated(nb::getattr(type, "is_neg", nb::none())),
+        is_recording(adapter.attr("is_recording")),
+        note_write(adapter.attr("note_write")) {}
+
   // Null for a type that is no array. Both it and the type are kept for good.
   static const Framework* of(nb::handle object) {
     static auto* const known = new std::unordered_map<PyObject*, const Framework*>;
     const nb::handle type = object.type();
     if (const auto found = known->find(type.ptr()); found != known->end()) return found->second;
     const Framework* framework = nullptr;
-    if (nb::hasattr(type, "__dlpack__"))
-      framework = new Framework{exchange_api_of(type),
-                                nb::module_::import_("kiln._frameworks").attr("adapter_for")(type),
-                                nb::getattr(type, "is_neg", nb::none())};
+    if (nb::hasattr(type, "__dlpack__")) framework = new Framework(type);
     return known->emplace(type.inc_ref().ptr(), framework).first->second;
   }
 
   const ExchangeApi* api;  // which is several times as quick as asking in Python
   nb::object adapter;
-  nb::object is_negated;  // PyTorch may only note that, and DLPack cannot say so
+  bool has_memory;
+  // These are None where the framework has no such thing.
+  nb::object is_negated;
+  nb::object is_recording;
+  nb::object note_write;
+  nb::object requires_grad = nb::steal(PyUnicode_InternFromString("requires_grad"));
 };
 
 bool Array::can_view(nb::handle object) { return Framework::of(object) != nullptr; }
@@ -67,8 +77,7 @@ void Array::view(nb::handle object, const std::string& name, bool is_written) {
     raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a " + nb::inst_name(object).c_str() +
                                      "; it must be an array that has __dlpack__");
   object_ = nb::borrow(object);
-  if (!framework_->is_negated.is_none() && framework_->is_negated(object).ptr() == Py_True)
-    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a negated view; call resolve_neg() on it");
+  check_what_dlpack_leaves_out(name);
   // The slower way says what is wrong.
   if (framework_->api == nullptr || framework_->api->view(object.ptr(), &tensor_) != 0) {
     PyErr_Clear();
@@ -79,6 +88,21 @@ void Array::view(nb::handle object, const std::string& name, bool is_written) {
   std::copy_n(std::exchange(tensor_.shape, shape_.data()), tensor_.ndim, shape_.begin());
   if (tensor_.strides != nullptr)
     std::copy_n(std::exchange(tensor_.strides, strides_.data()), tensor_.ndim, strides_.begin());
+}
+
+void Array::check_what_dlpack_leaves_out(const std::string& name) const {
+  const Framework& framework = *framework_;
+  if (!framework.has_memory)
+    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a " + nb::inst_name(object_).c_str() +
+                                     ", which has no memory of its own; give the tensor in it");
+  if (!framework.is_negated.is_none() && framework.is_negated(object_).ptr() == Py_True)
+    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a negated view; call resolve_neg() on it");
+  if (!framework.is_recording.is_none() && nb::getattr(object_, framework.requires_grad).ptr() == Py_True &&
+      framework.is_recording().ptr() == Py_True)
+    raise(
+        KILN_INVALID_ARGUMENT,
+        "'" + name +
+            "' requires a gradient, which this call would lose; use torch.no_grad(), detach() or kiln.torch");
 }
 
 // The capsule is never consumed, so it frees its own tensor.
@@ -115,6 +139,15 @@ void* Array::current_stream() const {
   return stream;
 }
 
+bool Array::shares_streams_with(const Array& other) const {
+  return framework_ == other.framework_ ||
+         (framework_->api != nullptr && framework_->api == other.framework_->api);
+}
+
+void Array::note_write() const {
+  if (!framework_->note_write.is_none()) framework_->note_write(object_);
+}
+
 nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtype) const {
   nb::list extents;
   for (const std::int64_t extent : shape) extents.append(extent);
@@ -126,12 +159,15 @@ void* stream_for(nb::handle named, const Array& like) {
   return PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(named).ptr());
 }
 
-// A framework may hand freed memory out again at once, to work that follows on its current stream.
+void require_current(void* stream, const Array& like, const char* allocated) {
+  if (like.is_on_a_gpu() && stream != like.current_stream())
+    raise(KILN_INVALID_ARGUMENT, std::string("this call allocates ") + allocated +
+                                     ", so 'stream' must be the framework's current one");
+}
+
 void* allocate_workspace(Array& workspace, const Array& like, std::size_t bytes, void* stream) {
   constexpr std::size_t kAlignment = 256;
-  if (like.is_on_a_gpu() && stream != like.current_stream())
-    raise(KILN_INVALID_ARGUMENT,
-          "this call needs a workspace, so 'stream' must be the framework's current one");
+  require_current(stream, like, "a workspace");
   std::size_t room = bytes + kAlignment;
   workspace.view(like.make_like(std::array{static_cast<std::int64_t>(room)}, nb::str("u8")), "workspace",
                  true);

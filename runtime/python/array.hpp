@@ -34,11 +34,17 @@ class Array {
   // Its framework's, on its device.
   void* current_stream() const;
 
+  bool shares_streams_with(const Array& other) const;
+
+  // Tells autograd, which may have saved the old values.
+  void note_write() const;
+
   // A new array of its framework, on its device. `dtype` is the framework's own, or a name of Kiln's.
   nb::object make_like(std::span<const std::int64_t> shape, nb::handle dtype) const;
 
  private:
   void view_exported(const std::string& name, bool is_written);
+  void check_what_dlpack_leaves_out(const std::string& name) const;
 
   const Framework* framework_ = nullptr;
   nb::object object_;
@@ -49,6 +55,10 @@ class Array {
 
 // The stream that the caller named, or else the current one for `like`.
 void* stream_for(nb::handle named, const Array& like);
+
+// A framework may hand freed memory out again at once, to work that follows on its current stream. So what it
+// allocates for a call is safe on no other.
+void require_current(void* stream, const Array& like, const char* allocated);
 
 // Makes `workspace` an array of like's framework, and returns an address in it that is aligned as calls ask.
 void* allocate_workspace(Array& workspace, const Array& like, std::size_t bytes, void* stream);

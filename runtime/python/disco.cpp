@@ -25,22 +25,45 @@ Psi psi_of(nb::handle filter) {
                                     {kernel[0], kernel[1]},
                                     norm_mode.c_str(),
                                     cutoff ? &*cutoff : nullptr,
-                                    nb::cast<bool>(filter.attr("transposed")) ? 1 : 0};
+                                    nb::cast<bool>(filter.attr("transposed")) ? 1 : 0,
+                                    0};
   const kiln_disco_psi* psi = nullptr;
   check_without_gil([&] { return kiln_disco_psi_create(&described, &psi); });
   return {psi, kiln_disco_psi_destroy};
 }
 
-DiscoPlan::DiscoPlan(kiln_runtime* runtime, nb::handle filter, nb::handle like)
+DiscoPlan::DiscoPlan(kiln_runtime* runtime, nb::handle filter, nb::handle like, const char* variant)
     : is_transposed_(nb::cast<bool>(filter.attr("transposed"))) {
   Array array;
   array.view(like, "like", false);
   const Psi psi = psi_of(filter);
   const kiln_disco_plan_options options{sizeof(options), array.tensor().device, array.tensor().dtype, 0,
-                                        nullptr};
+                                        variant};
   kiln_disco_plan* plan = nullptr;
   check_without_gil([&] { return kiln_disco_plan_create(runtime, psi.get(), &options, &plan); });
   plan_.reset(plan);
+  kernel_size_ = psi->kernel_size;
+  entries_ = psi->count;
+}
+
+void DiscoPlan::contract(bool is_adjoint, nb::handle source, nb::handle result, const Op* op) const {
+  Array from, to;
+  from.view(source, is_adjoint ? "grad_y" : "x", false);
+  to.view(result, is_adjoint ? "grad_x" : "y", true);
+  to.note_write();
+  const kiln_call_options options{sizeof(options), from.current_stream(), nullptr, 0};
+  if (op == nullptr) {
+    const auto run = is_adjoint ? kiln_disco_contract_adjoint : kiln_disco_contract;
+    check_without_gil([&] { return run(plan_.get(), &from.tensor(), &to.tensor(), &options); });
+    return;
+  }
+  const kiln_arg* table = nullptr;
+  std::size_t count = 0;
+  check(kiln_disco_plan_args(plan_.get(), is_adjoint ? 1 : 0, &table, &count));
+  std::vector<kiln_arg> args{{KILN_ARG_TENSOR, {.tensor = &from.tensor()}},
+                             {KILN_ARG_TENSOR, {.tensor = &to.tensor()}}};
+  args.insert(args.end(), table, table + count);
+  check_without_gil([&] { return kiln_op_call(op->handle(), args.data(), args.size(), &options); });
 }
 
 void DiscoPlan::run_layer(const nb::args& tensors) const {
@@ -50,7 +73,9 @@ void DiscoPlan::run_layer(const nb::args& tensors) const {
   std::array<const kiln_tensor*, kNames.size()> given{};
   for (std::size_t i = 0; i < kNames.size(); ++i) {
     if (i > 0 && tensors[i].is_none()) continue;
-    arrays[i].view(tensors[i], kNames[i], i == 3 || i > 4);
+    const bool is_written = i == 3 || i > 4;
+    arrays[i].view(tensors[i], kNames[i], is_written);
+    if (is_written) arrays[i].note_write();
     given[i] = &arrays[i].tensor();
   }
   const auto [input, weight, bias, output, grad_output, grad_input, grad_weight, grad_bias] = given;

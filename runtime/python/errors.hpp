@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <string>
 
@@ -24,14 +25,22 @@ inline void check(kiln_status status) {
     raise(status, kiln_last_error());
 }
 
+// Before 3.14, Python ends a daemon thread that returns during its shutdown by unwinding it, which would run
+// destructors without the GIL.
+inline void take_gil_or_sleep_for_good(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) ::pause();
+  }
+}
+
 // For calls that may compile or wait. Other threads run meanwhile.
 template <class Call>
 void check_without_gil(const Call& call) {
-  kiln_status status = KILN_OK;
-  {
-    const nb::gil_scoped_release released;
-    status = call();
-  }
+  PyThreadState* const thread = PyEval_SaveThread();
+  const kiln_status status = call();
+  take_gil_or_sleep_for_good(thread);
   check(status);
 }
 

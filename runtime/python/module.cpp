@@ -20,10 +20,11 @@ class Runtime {
       return settings.contains(name) ? settings.at(name).c_str() : nullptr;
     };
     const kiln_runtime_options options{
-        sizeof(options),        setting("cache_dir"),       setting("module_path"), setting("log"),
-        setting("nvrtc"),       setting("compile_timeout"), setting("hiprtc"),      setting("cache_max_size"),
-        setting("bundles"),     setting("tuned"),           setting("jit"),         setting("record"),
-        setting("lock_timeout")};
+        sizeof(options),        setting("cache_dir"),       setting("cache_max_size"),
+        setting("module_path"), setting("bundles"),         setting("tuned"),
+        setting("jit"),         setting("record"),          setting("nvrtc"),
+        setting("hiprtc"),      setting("compile_timeout"), setting("lock_timeout"),
+        setting("log")};
     kiln_runtime* runtime = nullptr;
     check(kiln_runtime_create(&options, &runtime));
     handle_.reset(runtime);
@@ -69,12 +70,17 @@ class Runtime {
     check_without_gil([&] { return kiln_runtime_wait(handle()); });
   }
 
-  nb::tuple stats() const {
+  nb::dict stats() const {
     kiln_stats stats{};
     stats.size = sizeof(stats);
     check(kiln_runtime_stats(handle(), &stats));
-    return nb::make_tuple(stats.compiles, stats.disk_hits, stats.bundle_hits, stats.misses,
-                          stats.compile_seconds);
+    nb::dict named;
+    named["compiles"] = stats.compiles;
+    named["disk_hits"] = stats.disk_hits;
+    named["bundle_hits"] = stats.bundle_hits;
+    named["misses"] = stats.misses;
+    named["compile_seconds"] = stats.compile_seconds;
+    return named;
   }
 
  private:
@@ -118,9 +124,13 @@ NB_MODULE(_core, module) {
   nb::class_<DiscoPlan>(module, "DiscoPlan")
       .def(
           "__init__",
-          [](DiscoPlan* place, const Runtime& runtime, nb::handle filter, nb::handle like) {
-            new (place) DiscoPlan(runtime.handle(), filter, like);
+          [](DiscoPlan* place, const Runtime& runtime, nb::handle filter, nb::handle like,
+             const std::optional<std::string>& variant) {
+            new (place) DiscoPlan(runtime.handle(), filter, like, variant ? variant->c_str() : nullptr);
           },
-          nb::keep_alive<1, 2>())
+          nb::keep_alive<1, 2>(), "runtime"_a, "filter"_a, "like"_a, "variant"_a.none())
+      .def_prop_ro("kernel_size", &DiscoPlan::kernel_size)
+      .def_prop_ro("entries", &DiscoPlan::entries)
+      .def("contract", &DiscoPlan::contract, "is_adjoint"_a, "source"_a, "result"_a, "op"_a.none())
       .def("run_layer", &DiscoPlan::run_layer);
 }

@@ -29,9 +29,12 @@ class Op::Call {
       return false;
     } else if (nb::isinstance<nb::str>(value)) {
       arg.kind = KILN_ARG_INT;
-      check(kiln_op_find_choice(op_.op_, parameter.name.c_str(), nb::str(value).c_str(), &arg.value.i));
+      check(kiln_op_find_choice(op_.op_, parameter.name.c_str(), nb::borrow<nb::str>(value).c_str(),
+                                &arg.value.i));
     } else if (PyIndex_Check(value.ptr()) != 0) {
       arg = integer(nb::int_(value), parameter);
+    } else if (is_numpys_bool(value)) {
+      arg = {KILN_ARG_INT, {.i = PyObject_IsTrue(value.ptr())}};
     } else if (nb::hasattr(value, "__float__")) {
       arg = {KILN_ARG_FLOAT, {.f = nb::cast<double>(nb::float_(value))}};
     } else {
@@ -59,10 +62,10 @@ class Op::Call {
     return layout;
   }
 
-  void launch(const Array& like, nb::handle stream) const {
+  void launch(const Array& like, void* stream) const {
     kiln_call_info info{sizeof(info), nullptr, 0};
     check(kiln_op_query(op_.op_, args_.data(), args_.size(), &info));
-    kiln_call_options options{sizeof(options), stream_for(stream, like), nullptr, info.workspace_bytes};
+    kiln_call_options options{sizeof(options), stream, nullptr, info.workspace_bytes};
     Array workspace;
     if (info.workspace_bytes > 0)
       options.workspace = allocate_workspace(workspace, like, info.workspace_bytes, options.stream);
@@ -74,6 +77,10 @@ class Op::Call {
   }
 
  private:
+  static bool is_numpys_bool(nb::handle value) {
+    return nb::getattr(nb::getattr(value, "dtype", nb::none()), "kind", nb::none()).equal(nb::str("b"));
+  }
+
   kiln_arg integer(nb::handle value, const Parameter& parameter) const {
     int overflow = 0;
     const std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
@@ -107,17 +114,32 @@ nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& val
     raise(KILN_INVALID_ARGUMENT, name_ + ": no argument is an array, so nothing says where to run; give '" +
                                      parameters_.front().name + "' as one");
 
+  void* const chosen = stream_for(stream, *like);
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const Array& array = arrays[i];
+    if (!array) continue;
+    if (stream.is_none() && array.is_on_a_gpu() && !array.shares_streams_with(*like) &&
+        array.current_stream() != chosen)
+      call.refuse(
+          parameters_[i],
+          "is of a framework that is on another stream; make one stream current in both, or give 'stream'");
+    if (parameters_[i].is_written) array.note_write();
+  }
+
   nb::list outputs;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const bool is_named = !out_dtype.is_none() && outputs.empty();
+    if (is_named && parameters_[i].is_output && arrays[i])
+      call.refuse(parameters_[i], "is given, so 'out_dtype' cannot choose its type");
     if (call.must_allocate(i)) {
+      if (!stream.is_none()) require_current(chosen, *like, "an output");
       const kiln_layout layout = call.layout_of(i);
-      const bool is_named = !out_dtype.is_none() && outputs.empty();
       take(i, like->make_like({layout.shape, static_cast<std::size_t>(layout.ndim)},
                               is_named ? out_dtype : nb::str(layout.dtype_name)));
     }
     if (parameters_[i].is_output && arrays[i]) outputs.append(arrays[i].object());
   }
-  call.launch(*like, stream);
+  call.launch(*like, chosen);
   if (outputs.empty()) return nb::none();
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
 }

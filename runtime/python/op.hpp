@@ -28,6 +28,8 @@ class Op {
   // The type and shape that each output would get, or None. Tensors are given as (type's code, bits, shape).
   nb::list layouts(const nb::args& values) const;
 
+  kiln_op* handle() const { return op_; }
+
  private:
   class Call;
 

@@ -4,6 +4,7 @@
 #include <kiln/ops/sample.hpp>
 #include <sstream>
 
+#include <fmt/format.h>
 #include "tests/support/support.hpp"
 
 extern "C" int kiln_test_query_from_c(const char** message);
@@ -44,6 +45,7 @@ TEST_F(BadCall, NamesAWrongType) {
               mentions("'logits' has type f64", "one of f32, f16, bf16"));
   EXPECT_THAT(refusal({logits, tensor(i64, {2})}), mentions("'tokens' has type i64; it must be i32"));
   EXPECT_THAT(refusal({tensor({KILN_FLOAT, 32, 4}, {2, 4}), tokens}), mentions("4 lanes"));
+  EXPECT_THAT(refusal({tensor({}, {2, 4}), tokens}), mentions("'logits'"));
 }
 
 TEST_F(BadCall, NamesAWrongStrideOrAddress) {
@@ -117,6 +119,30 @@ TEST(CApi, RefusesNullsAndHonoursStructSizes) {
   kiln_stats unset{};
   EXPECT_EQ(kiln_runtime_stats(runtime.handle(), &unset), KILN_INVALID_ARGUMENT);
   EXPECT_THAT(kiln_last_error(), mentions("`size`"));
+}
+
+TEST(CApi, RefusesWhatANewerHeaderAddsUnlessItIsZero) {
+  struct Newer {
+    kiln_op_options known;
+    std::int64_t added;
+  } options{{sizeof(Newer), nullptr, nullptr, 0}, 0};
+  const Runtime runtime;
+  kiln_op* op = nullptr;
+  EXPECT_EQ(kiln_op_open(runtime.handle(), "sample", &options.known, &op), KILN_OK);
+  options.added = 1;
+  EXPECT_EQ(kiln_op_open(runtime.handle(), "sample", &options.known, &op), KILN_INVALID_ARGUMENT);
+}
+
+TEST(CApi, HasTheVersionOfItsHeader) {
+  EXPECT_EQ(kiln_version(),
+            fmt::format("{}.{}.{}", KILN_VERSION_MAJOR, KILN_VERSION_MINOR, KILN_VERSION_PATCH));
+}
+
+TEST(CApi, DescribesComputedExtentsAsTrees) {
+  const Runtime runtime;
+  const char* json = nullptr;
+  ASSERT_EQ(kiln_op_describe(runtime.op("moe_sort").handle(), &json), KILN_OK);
+  EXPECT_THAT(json, mentions(R"(["cdiv",)", R"("extents":["T","K"])"));
 }
 
 TEST(CApi, ATensorIsADlpackTensor) {

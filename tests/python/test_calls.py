@@ -1,6 +1,8 @@
 """Modules as functions, on each framework's arrays."""
 
+import enum
 import inspect
+import pickle
 import re
 import subprocess
 import sys
@@ -96,6 +98,37 @@ def test_out_dtype_names_the_first_outputs_type():
     torch.testing.assert_close(kiln.gemm(a, w, out_dtype=torch.float32), a.float() @ w.float().T)
 
 
+def test_numpys_scalars_and_enums_are_taken_at_their_value():
+    x = normal(2, 100)
+    assert kiln.topk(x, 1, largest=np.False_)[1][:, 0].tolist() == x.argmin(1).tolist()
+    order = enum.Enum("Order", {"JOINT": "joint"}, type=str).JOINT
+    assert (kiln.sample(x, order=order) == kiln.sample(x, order="joint")).all()
+
+
+def test_autograd_hears_of_a_write_and_no_gradient_is_lost():
+    x, weight = torch.randn(2, 8), torch.ones(8, requires_grad=True)
+    with pytest.raises(kiln.ArgumentError, match="'weight' requires a gradient"):
+        kiln.rmsnorm(x, weight)
+    saved = torch.randn(2, 8)
+    product = (saved * weight).sum()
+    with torch.no_grad():
+        kiln.rmsnorm(x, weight, y=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+    with torch.inference_mode():
+        assert kiln.rmsnorm(x, weight, y=torch.full_like(x, torch.nan)).equal(saved)
+
+
+class Wrapper(torch.Tensor):
+    @staticmethod
+    def __new__(cls, *shape):
+        return torch.Tensor._make_wrapper_subclass(cls, shape)
+
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -113,6 +146,8 @@ def read_only(array):
         ({"logits": normal(2, 8).astype(">f4")}, "'logits' cannot be shared"),
         ({"logits": torch.randn(2, 8).to_sparse()}, "'logits' cannot be shared"),
         ({"logits": torch.randn(2, 8)._neg_view()}, "'logits'.* negat"),
+        ({"logits": Wrapper(2, 8)}, "'logits' .* no memory of its own"),
+        ({"tokens": np.empty(2, np.int32), "out_dtype": "i32"}, "'tokens' is given"),
         ({"tokens": np.empty(3, np.int32)}, "'tokens' has shape"),
         ({"tokens": read_only(np.empty(2, np.int32))}, "'tokens' .* read-only"),
         ({"temperature": -1}, "temperature"),
@@ -121,6 +156,7 @@ def read_only(array):
         ({"seed": 2**64}, "'seed' does not fit"),
         ({"order": "any"}, "order.*joint"),
         ({"stream": "mine"}, "'stream'"),
+        ({"stream": True}, "'stream'"),
     ],
 )
 def test_a_wrong_argument_is_named(arguments, message):
@@ -130,8 +166,9 @@ def test_a_wrong_argument_is_named(arguments, message):
 
 def test_every_module_is_a_function_with_its_configs_signature():
     for name in kiln.default_runtime().modules():
-        assert name in dir(kiln)
         assert inspect.isfunction(getattr(kiln, name))
+    assert "sample" in dir(kiln) and "all_reduce" not in dir(kiln)
+    assert pickle.loads(pickle.dumps(kiln.sample)) is kiln.sample
     parameters = inspect.signature(kiln.topk).parameters
     assert list(parameters)[:2] == ["x", "k"]
     assert parameters["largest"].default is True
@@ -143,22 +180,29 @@ def test_every_module_is_a_function_with_its_configs_signature():
 def test_a_users_module_keeps_its_text_as_text(tmp_path):
     runtime = kiln.Runtime(cache_dir=tmp_path)
     runtime.add_module(PLUS, {"k.cu": PLUS_SOURCE})
-    assert str(inspect.signature(runtime.plus)).startswith("(from_:")
-    assert runtime.plus.__doc__.startswith(PLUS["doc"])
-    assert runtime.plus(np.ones(2, np.float32), stream=2).tolist() == [3, 3]
+    plus = runtime.op("plus")
+    assert str(inspect.signature(plus)).startswith("(from_:")
+    assert plus.__doc__.startswith(PLUS["doc"])
+    assert plus(np.ones(2, np.float32), stream=2).tolist() == [3, 3]
     assert runtime.stats().compiles == 1
     runtime.add_module({**PLUS, "name": "broken"}, {"k.cu": "no C++"})
     with pytest.raises(kiln.CompileError, match=r"k\.cu"):
-        runtime.broken(np.ones(2, np.float32))
+        runtime.op("broken")(np.ones(2, np.float32))
+
+
+def test_a_setting_takes_a_list_of_paths():
+    runtime = kiln.Runtime(module_path=[EXAMPLES / "row_sum", str(EXAMPLES / "matmul")])
+    assert {"row_sum", "matmul"} <= set(runtime.modules())
 
 
 def test_other_threads_run_while_a_call_compiles(tmp_path):
     runtime, x = kiln.Runtime(cache_dir=tmp_path), normal(2, 100)
-    caller = threading.Thread(target=runtime.sample, args=[x])
+    caller = threading.Thread(target=runtime.op("sample"), args=[x])
     caller.start()
     seen = set()
     while caller.is_alive():
-        seen.add(runtime.stats()[::3])
+        stats = runtime.stats()
+        seen.add((stats.compiles, stats.misses))
     # The miss has been counted, and its compile not yet.
     assert (0, 1) in seen
 
@@ -176,9 +220,32 @@ def test_importing_loads_no_framework_and_no_driver():
     assert not any(name in loaded for name in ("libcuda", "libamdhip", "nvrtc", "LLVM"))
 
 
+def test_it_leaves_the_choice_of_a_cxx_library_to_the_framework():
+    assert "libstdc++" not in python("-c", "import kiln; print(open('/proc/self/maps').read())")
+    assert python("-c", "import kiln.torch; print('imported')") == "imported\n"
+
+
+def test_a_process_may_end_while_a_daemon_thread_calls():
+    program = """
+import threading, time, numpy, kiln
+x = numpy.ones((1, 8), "f")
+kiln.sample(x)
+def call():
+    while True:
+        kiln.sample(x)
+for _ in range(4):
+    threading.Thread(target=call, daemon=True).start()
+time.sleep(0.1)
+print("done")
+"""
+    assert python("-c", program) == "done\n"
+
+
 def test_the_wheel_has_the_command_and_its_types():
     assert python("-m", "kiln", "--version").strip() == kiln.__version__
     assert (Path(kiln.__file__).parent / "py.typed").exists()
+    stubs = (Path(kiln.__file__).parent / "_functions.pyi").read_text()
+    assert stubs == python(EXAMPLES.parent / "tools/python_stubs.py")
 
 
 def test_the_manuals_samples_run():

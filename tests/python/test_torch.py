@@ -1,10 +1,12 @@
 """kiln.torch under torch.compile, autograd and CUDA graphs; and streams."""
 
 import itertools
+import pickle
 
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import kiln
 import kiln.torch
@@ -47,19 +49,146 @@ def test_one_compile_serves_every_batch_and_offset(device):
         assert_close(updated, others[0] * 2 + residual)
 
 
-def test_an_extent_that_is_computed_is_right_for_each_size():
+def probabilities(*shape):
+    return torch.randn(shape).softmax(-1)
+
+
+def integers(limit, *shape):
+    return torch.randint(limit, shape, dtype=torch.int32)
+
+
+# Modules whose outputs have computed extents, and their arguments for a number of rows.
+COMPUTED = [
+    ("moe_sort", lambda n: {"ids": integers(4, n, 2), "experts": 4}),
+    ("moe_route", lambda n: {"logits": torch.randn(n, 16), "k": 2}),
+    (
+        "moe_route",
+        lambda n: {"logits": torch.randn(n, 16), "k": 4, "shared_logits": torch.randn(n, 3)},
+    ),
+    ("quantize", lambda n: {"x": torch.randn(n, 256), "group": "tile"}),
+    ("sample_probs", lambda n: {"probs": probabilities(n, 9)}),
+    ("sample_probs", lambda n: {"probs": probabilities(3, 9), "indices": integers(3, n)}),
+    (
+        "sample_chain",
+        lambda n: {
+            "draft_probs": probabilities(n, 2, 9),
+            "draft_tokens": integers(9, n, 2),
+            "target_probs": probabilities(n, 3, 9),
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments_for"), COMPUTED)
+def test_an_extent_that_is_computed_stays_dynamic(name, arguments_for):
+    def with_sizes(**arguments):
+        results = getattr(kiln.torch, name)(**arguments)
+        first, *others = results if isinstance(results, tuple) else [results]
+        # These take their sizes from the trace.
+        return first, [torch.zeros(each.shape) for each in (first, *others)]
+
+    compiled = torch.compile(with_sizes, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows in 135, 300:
+        arguments = arguments_for(rows)
+        with torch.compiler.set_stance("default" if rows == 135 else "fail_on_recompile"):
+            first, zeros = compiled(**arguments)
+        wanted = getattr(kiln, name)(**arguments)
+        wanted = wanted if isinstance(wanted, tuple) else [wanted]
+        assert [each.shape for each in zeros] == [each.shape for each in wanted]
+        assert_close(first.float()[:8], wanted[0].float()[:8])
+
+
+def module_of(name, extent):
+    variant = {"name": "v", "source": "k.cu", "entry": "k", "pass": []}
+    return {
+        "schema": 1,
+        "name": name,
+        "args": [{"name": "x", "in": "f32[N]"}, {"name": "y", "out": f"f32[{extent}]"}],
+        "variants": [{**variant, "launch": {"grid": [1], "block": [1]}}],
+    }
+
+
+def runtime_with(config):
+    runtime = kiln.Runtime()
+    runtime.add_module(config, {"k.cu": 'extern "C" __global__ void k() {}'})
+    return runtime
+
+
+def test_an_extent_that_cannot_be_traced_is_right_for_each_size():
+    padded = kiln.torch.register("padded", runtime_with(module_of("padded", "next_pow2(N)")))
     compiled = torch.compile(
-        lambda ids: kiln.torch.moe_sort(ids, 4)[0] + 0,
-        fullgraph=True,
-        dynamic=True,
-        backend="aot_eager",
+        lambda x: torch.zeros(padded(x).shape), fullgraph=True, dynamic=True, backend="aot_eager"
     )
-    for tokens in (5, 70):
-        ids = torch.randint(4, (tokens, 2), dtype=torch.int32)
-        assert compiled(ids).shape == kiln.moe_sort(ids, 4)[0].shape
-    assert len(kiln.torch.sample(torch.randn(2, 8), valid=True)) == 2
+    assert [len(compiled(torch.ones(n))) for n in (5, 70)] == [8, 128]
+
+
+def test_a_size_may_depend_on_data():
+    def kept_rows(x, mask):
+        return kiln.torch.rmsnorm(x[mask], torch.ones(8))
+
+    x, mask = torch.randn(4, 8), torch.tensor([True, False, True, True])
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(kept_rows, fullgraph=True, backend="aot_eager")
+        assert_close(compiled(x, mask), kept_rows(x, mask))
+
+
+def test_registering_again_moves_a_module_but_cannot_change_it():
+    first, second = (runtime_with(module_of("moved", "N")) for _ in range(2))
+    moved = kiln.torch.register("moved", first)
+    assert kiln.torch.register("moved", second) is moved
+    moved(torch.ones(2))
+    assert first.stats() == kiln.Runtime().stats() != second.stats()
+    with pytest.raises(kiln.ArgumentError, match="a different module"):
+        kiln.torch.register("moved", runtime_with(module_of("moved", "N + 1")))
+    with pytest.raises(kiln.ArgumentError, match="another use"):
+        kiln.torch.register("register", runtime_with(module_of("register", "N")))
+
+
+def test_every_seed_draws_what_it_does_without_pytorch():
+    x = torch.randn(8, 500)
+    compiled = torch.compile(
+        lambda x, seed: kiln.torch.sample(x, seed=seed), fullgraph=True, backend="aot_eager"
+    )
+    for seed in 1, 2, 2**63 + 5, 2**64 - 1, 3:
+        assert_close(compiled(x, seed), kiln.sample(x, seed=seed))
+    for seed in -1, 2**64:
+        with pytest.raises(kiln.ArgumentError, match="'seed'"):
+            kiln.torch.sample(x, seed=seed)
+
+
+def test_its_functions_take_what_the_plain_ones_do_but_outputs():
+    x = torch.randn(2, 8)
+    assert len(kiln.torch.sample(x, valid=True)) == 2
+    assert kiln.torch.gemm(x, x, out_dtype="f32").dtype == torch.float32
+    assert pickle.loads(pickle.dumps(kiln.torch.sample)) is kiln.torch.sample
     with pytest.raises(kiln.ArgumentError, match="allocates 'tokens'"):
-        kiln.torch.sample(torch.randn(2, 8), tokens=torch.empty(2))
+        kiln.torch.sample(x, tokens=torch.empty(2))
+
+
+def test_no_gradient_is_silently_wrong():
+    x, gain = torch.randn(2, 8, requires_grad=True), torch.ones(8)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        kiln.torch.rmsnorm(x, gain).sum().backward()
+    with pytest.raises(kiln.ArgumentError, match="'residual' is updated in place"):
+        kiln.torch.rmsnorm(x, gain, residual=torch.zeros(2, 8))
+    with pytest.raises(kiln.ArgumentError, match="forward-mode"):
+        torch.func.jvp(lambda x: kiln.torch.rmsnorm(x, gain), (x.detach(),), (x.detach(),))
+
+
+def test_the_operators_pass_pytorchs_own_checks():
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "kiln":
+                calls.append((operator, args))
+            return operator(*args, **kwargs)
+
+    with Recorder():
+        step(*tensors_for_a_step(4, "cpu"), 5)
+    assert len(calls) == 4
+    for operator, args in calls:
+        assert set(torch.library.opcheck(operator, args).values()) == {"SUCCESS"}
 
 
 def hstu_reference(q, k, v, offsets, pos_weights, longest, alpha):
@@ -109,7 +238,9 @@ def test_hstu_has_gradients(device, is_compiled):
 )
 def test_the_disco_layer_has_gradients(device, transposed, is_compiled):
     """Against the layer as a dense matrix, read off from its answers to impulses."""
-    filter = kiln.DiscoFilter((6, 8), (4, 4), (3, 0), theta_cutoff=1.0, transposed=transposed)
+    filter = kiln.DiscoFilter(
+        in_shape=(6, 8), out_shape=(4, 4), kernel_shape=3, theta_cutoff=1.0, transposed=transposed
+    )
     grid, result = ((4, 4), (6, 8)) if transposed else ((6, 8), (4, 4))
     size = filter.kernel_size()
     impulses = torch.eye(grid[0] * grid[1], device=device).reshape(-1, 1, *grid)
@@ -130,10 +261,41 @@ def test_the_disco_layer_has_gradients(device, transposed, is_compiled):
     )
 
 
+SMALL_FILTER = kiln.DiscoFilter(in_shape=(6, 8), out_shape=(6, 8), kernel_shape=3)
+
+
+@pytest.mark.parametrize("params", [None, {"THREADS": 256}])
+def test_a_plan_contracts_as_its_layer_does_and_has_an_adjoint(params):
+    x = torch.randn(2, 1, 6, 8)
+    plan = kiln.DiscoPlan(SMALL_FILTER, x)
+    y = plan.contract(x, params=params)
+    assert_close(y[:, 0], plan.layer(x, torch.eye(plan.kernel_size)[:, None]))
+    other = torch.randn_like(y)
+    assert_close((y * other).sum(), (x * plan.contract_adjoint(other, params=params)).sum())
+    with pytest.raises(kiln.NotFoundError, match="ABSENT"):
+        plan.contract(x, params={"ABSENT": 1})
+
+
+def test_a_filter_names_a_wrong_field():
+    with pytest.raises(kiln.ArgumentError, match="'in_shape' is 6"):
+        kiln.DiscoFilter(in_shape=6, out_shape=(6, 8), kernel_shape=3)
+    with pytest.raises(kiln.ArgumentError, match="'basis' is None"):
+        kiln.DiscoFilter(in_shape=(6, 8), out_shape=(6, 8), kernel_shape=3, basis=None)
+
+
+def test_the_disco_module_checks_its_channels_and_follows_autocast():
+    layer, x = kiln.torch.DiscoConv(2, 4, SMALL_FILTER), torch.randn(1, 2, 6, 8)
+    with pytest.raises(kiln.ArgumentError, match=r"'input' must be \[B, 2,"):
+        layer(torch.randn(1, 4, 6, 8))
+    with torch.autocast("cpu", torch.bfloat16):
+        narrow = layer(x)
+    assert narrow.dtype == torch.bfloat16
+    assert_close(narrow.float(), layer(x), rtol=0.03, atol=0.03)
+    assert_close(pickle.loads(pickle.dumps(layer))(x), layer(x))
+
+
 def test_the_disco_module_learns(device):
-    layer = kiln.torch.DiscoConv(
-        2, 2, kiln.DiscoFilter((6, 8), (6, 8), (3, 0)), groups=2, bias=False
-    ).to(device)
+    layer = kiln.torch.DiscoConv(2, 2, SMALL_FILTER, groups=2, bias=False).to(device)
     x, optimiser, losses = (
         torch.randn(1, 2, 6, 8, device=device),
         torch.optim.Adam(layer.parameters(), 0.1),
@@ -182,6 +344,16 @@ def test_a_call_waits_its_turn_on_the_callers_stream(gpu, way):
         )
     torch.cuda.synchronize()
     assert tokens.item() == 9
+
+
+def test_a_call_that_would_race_with_its_framework_is_refused(gpu):
+    x, stream = torch.zeros(1, 64, device=gpu), torch.cuda.Stream()
+    with pytest.raises(kiln.ArgumentError, match="allocates an output"):
+        kiln.sample(x, stream=stream)
+    weight = pytest.importorskip("cupy").ones(64, "f")
+    assert kiln.rmsnorm(x, weight).sum() == 0
+    with torch.cuda.stream(stream), pytest.raises(kiln.ArgumentError, match="another stream"):
+        kiln.rmsnorm(x, weight)
 
 
 def test_a_tensor_on_another_device_is_named(gpu):

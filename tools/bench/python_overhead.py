@@ -60,7 +60,7 @@ def main() -> None:
     logits, tokens = torch.randn(1, 1024, device="cuda"), x.new_empty(1, dtype=torch.int32)
     with tempfile.TemporaryDirectory() as folder:
         subprocess.check_output([sys.executable, "-m", "kiln", "new", "affine", "-o", folder])
-        ours, sample = kiln.Runtime(module_path=folder).affine, kiln.sample
+        ours, sample = kiln.Runtime(module_path=folder).op("affine"), kiln.sample
         routes: dict[str, Callable[[], object]] = {
             "kiln": lambda: ours(x, y=y, a=3.0),
             "cupy": lambda: raw(grid, (THREADS,), (cupy_x, cupy_y, a, n)),

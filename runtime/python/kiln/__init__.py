@@ -4,12 +4,15 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
-from kiln._errors import ArgumentError, CompileError, Error, NotFoundError
+from kiln._errors import ArgumentError, CompileError, Error, NotFoundError, OutOfMemoryError
 from kiln._runtime import Runtime, Stats, default_runtime
+
+if TYPE_CHECKING:
+    from kiln._functions import *  # noqa: F403
 
 __all__ = [
     "ArgumentError",
@@ -18,6 +21,7 @@ __all__ = [
     "DiscoPlan",
     "Error",
     "NotFoundError",
+    "OutOfMemoryError",
     "Runtime",
     "Stats",
     "__version__",
@@ -28,10 +32,12 @@ __all__ = [
 def __getattr__(name: str) -> Callable[..., Any]:
     if name.startswith("_") or name == "torch":
         raise AttributeError(f"kiln has no {name}, unless it is imported")
-    function: Callable[..., Any] = getattr(default_runtime(), name)
-    globals()[name] = function
+    try:
+        function = globals()[name] = default_runtime().op(name)
+    except NotFoundError as error:
+        raise AttributeError(str(error)) from None
     return function
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *default_runtime().modules()})
+    return sorted({*__all__, *(each.name for each in default_runtime()._callable())})

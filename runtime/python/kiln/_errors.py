@@ -16,8 +16,18 @@ class CompileError(Error):
     """A fault in a module's config or source."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """On the host or the device. What a framework allocates fails in that framework's own way."""
+
+
 def error_for(status: int, message: bytes) -> Error:
-    kinds = {1: ArgumentError, 2: NotFoundError, 3: CompileError, 4: CompileError}
+    kinds = {
+        1: ArgumentError,
+        2: NotFoundError,
+        3: CompileError,
+        4: CompileError,
+        11: OutOfMemoryError,
+    }
     error = kinds.get(status, Error)(message.decode(errors="replace"))
     error.status = status
     return error

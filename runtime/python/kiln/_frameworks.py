@@ -4,7 +4,7 @@ None is imported here. An array's own type says that its framework has been.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kiln._errors import ArgumentError
@@ -26,6 +26,13 @@ NO_WAITING = -1  # as a stream for __dlpack__
 
 class Adapter:
     """For any array that has __dlpack__. Its producer orders the default stream after its work."""
+
+    # For a framework that has autograd. They are its own functions, since each call pays for them.
+    is_recording: Callable[[], bool] | None = None
+    note_write: Callable[[Any], None] | None = None
+
+    def has_memory(self, kind: type) -> bool:
+        return True
 
     def export(self, array: Any, **options: object) -> object:
         try:
@@ -69,6 +76,14 @@ class CuPy(Adapter):
 
 
 class PyTorch(Adapter):
+    def __init__(self) -> None:
+        self.is_recording = sys.modules["torch"].is_grad_enabled
+        self.note_write = sys.modules["torch"].autograd.graph.increment_version
+
+    def has_memory(self, kind: Any) -> bool:
+        """Not so a DTensor, a fake tensor, or any other subclass that carries out its operators."""
+        return kind.__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
+
     def export(self, array: Any, **options: object) -> object:
         return super().export(array.detach(), stream=NO_WAITING if array.is_cuda else None)
 
@@ -86,7 +101,9 @@ def adapter_for(kind: type) -> Adapter:
 
 
 def handle_of(stream: object) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        _, stream = stream.__cuda_stream__()
     for handle in (stream, getattr(stream, "cuda_stream", None), getattr(stream, "ptr", None)):
-        if isinstance(handle, int) and 0 <= handle < 2**64:
+        if type(handle) is int and 0 <= handle < 2**64:
             return handle
     raise ArgumentError(f"'stream' is {stream!r}; give PyTorch's or CuPy's, or its handle")

@@ -1,17 +1,19 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from kiln import _core
-from kiln._errors import NotFoundError
 from kiln._signature import Signature
 
 Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path]
 
 
-class Stats(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Stats:
     """These count kernels, when they are first needed."""
 
     compiles: int
@@ -22,7 +24,7 @@ class Stats(NamedTuple):
 
 
 class Runtime:
-    """Modules, compilers and a cache. Each module is a function among its attributes.
+    """Modules, compilers and a cache.
 
     A setting that is None is taken from its variable: KILN_CACHE_DIR for `cache_dir`, and so on.
     """
@@ -32,9 +34,9 @@ class Runtime:
         *,
         cache_dir: Path | None = None,
         cache_max_size: str | int | None = None,
-        module_path: Path | None = None,
-        bundles: Path | None = None,
-        tuned: Path | None = None,
+        module_path: Paths | None = None,
+        bundles: Paths | None = None,
+        tuned: Paths | None = None,
         record: Path | None = None,
         jit: bool | str | None = None,
         log: str | None = None,
@@ -61,16 +63,16 @@ class Runtime:
     def op(
         self, name: str, *, variant: str | None = None, params: Mapping[str, int] | None = None
     ) -> Callable[..., Any]:
-        """A module's function, with a variant or tuning parameters of your choice."""
+        """A module's function, to keep and call. You may choose its variant and parameters."""
         signature, op = self._open(name, variant, params)
-        return signature.function(op.call, ["stream", "out_dtype"])
+        return signature.function(op.call, ["stream", "out_dtype"], "kiln")
 
     def preload(self, trace_or_bundle: Path, device: str = "") -> None:
         """Loads its kernels onto a device, such as "cuda:0": by default the first GPU."""
         self._core.preload(os.fspath(trace_or_bundle), device)
 
     def stats(self) -> Stats:
-        return Stats(*self._core.stats())
+        return Stats(**self._core.stats())
 
     def _open(
         self, name: str, variant: str | None = None, params: Mapping[str, int] | None = None
@@ -88,20 +90,17 @@ class Runtime:
         ]
         return signature, _core.Op(self._core, name, variant, dict(params or {}), parameters)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        try:
-            function = self.op(name)
-        except NotFoundError as error:
-            raise AttributeError(str(error)) from None
-        setattr(self, name, function)
-        return function
+    def _callable(self) -> list[Signature]:
+        """All but the collectives, which need a communicator."""
+        signatures = (Signature(self._core.describe(name)) for name in self.modules())
+        return [each for each in signatures if not any(arg.is_symmetric for arg in each.args)]
 
 
 def _text_of(setting: object) -> str:
     if isinstance(setting, bool):
         return "on" if setting else "off"
+    if isinstance(setting, list | tuple):
+        return os.pathsep.join(map(os.fspath, setting))
     return os.fspath(setting) if isinstance(setting, os.PathLike) else str(setting)
 
 

@@ -15,18 +15,19 @@ class Argument:
         self.declaration: str = fields["declaration"]
         self.kind: str = fields["kind"]
         self.dtype: str = fields["type"]
-        self.axes: list[str] = fields["axes"]
+        self.extents: list[Any] = fields["extents"]
         self.is_optional: bool = fields["optional"]
         self.is_per_row: bool = fields["per_row"]
         self.is_symmetric: bool = fields["symmetric"]
         self.is_wanted: bool = fields["wanted"]
         self.companion: int | None = fields["with"]
         self.python_name = self.name + "_" * keyword.iskeyword(self.name)
-        self.scalar_type = self._scalar_type(fields["choices"])
+        self.choices: list[str] = fields["choices"]
+        self.scalar_type = self._scalar_type()
         self.default = self._parse(fields["default"]) if fields["default"] else None
 
-    def _scalar_type(self, choices: Sequence[str]) -> type:
-        if choices:
+    def _scalar_type(self) -> type:
+        if self.choices:
             return str
         return bool if self.dtype == "bool" else int if self.dtype[0] in "iu" else float
 
@@ -75,7 +76,9 @@ class Signature:
         lines.append("It returns the outputs that are required, given, or asked for with True.")
         return "\n".join(lines).strip()
 
-    def function(self, target: Callable[..., Any], extras: Sequence[str]) -> Callable[..., Any]:
+    def function(
+        self, target: Callable[..., Any], extras: Sequence[str], package: str
+    ) -> Callable[..., Any]:
         """Calls `target(*extras, *args)`, of which the first are keywords that default to None.
 
         It is compiled, so that Python itself binds the arguments, at its own speed. Only the
@@ -90,7 +93,7 @@ class Signature:
         parameters = ", ".join([*positional, "*", *defaults])
         # The target is in a closure, where torch.compile can find it.
         source = f"lambda {callee}: lambda {parameters}: {callee}({passed})"
-        scope = {"__name__": "kiln", "Array": Any}
+        scope = {"__name__": package, "Array": Any}
         function: Any = eval(compile(source, f"<kiln.{self.name}>", "eval"), scope)(target)
         function.__name__ = function.__qualname__ = self.name
         function.__doc__ = self.docstring()

@@ -6,6 +6,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from kiln._errors import ArgumentError
 from kiln._runtime import Runtime, default_runtime
 from kiln.torch._disco import DiscoConv, disco_layer
 from kiln.torch._hstu import add_gradient
@@ -16,13 +19,25 @@ __all__ = ["DiscoConv", "disco_layer", "register"]
 _operators: dict[str, CustomOperator] = {}
 
 
+def _is_taken(name: str) -> bool:
+    return name in globals() or hasattr(torch.ops.kiln, name)
+
+
 def register(name: str, runtime: Runtime | None = None) -> Callable[..., Any]:
     """Makes a module `torch.ops.kiln.NAME`, and returns its function.
 
     Those of the default runtime are registered already, unless they were added since the import.
+    Registering one again moves it to that runtime.
     """
-    _operators[name] = CustomOperator(*(runtime or default_runtime())._open(name))
-    function = globals()[name] = _operators[name].function()
+    signature, op = (runtime or default_runtime())._open(name)
+    if name in _operators:
+        _operators[name].run_with(signature, op)
+    elif _is_taken(name):
+        raise ArgumentError(f"kiln.torch has another use for the name '{name}'")
+    else:
+        _operators[name] = CustomOperator(signature, op)
+        globals()[name] = _operators[name].function()
+    function: Callable[..., Any] = globals()[name]
     return function
 
 
@@ -31,11 +46,10 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def _register_all() -> None:
-    for name in default_runtime().modules():
-        signature, _ = default_runtime()._open(name)
+    for signature in default_runtime()._callable():
         has_input = any(each.is_positional and each.kind != "scalar" for each in signature.args)
-        if has_input and not any(each.is_symmetric for each in signature.args):
-            register(name)
+        if has_input and not _is_taken(signature.name):
+            register(signature.name)
     add_gradient(_operators["hstu_attention"], _operators["hstu_attention_backward"])
 
 

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from kiln._disco import DiscoFilter, DiscoPlan
+from kiln._errors import ArgumentError
+from kiln.torch._operator import refuse_tangents
 
 
 # An operator takes the filter as text, so that a graph that has it stands alone.
 @functools.cache
 def _plan_for(filter: str, device: torch.device, dtype: torch.dtype) -> DiscoPlan:
-    return DiscoPlan(DiscoFilter(*json.loads(filter)), torch.empty(1, device=device, dtype=dtype))
+    return DiscoPlan(DiscoFilter(**json.loads(filter)), torch.empty(1, device=device, dtype=dtype))
 
 
 def _run(input: Tensor, weight: Tensor, bias: Tensor | None, filter: str) -> Tensor:
@@ -22,7 +24,7 @@ def _run(input: Tensor, weight: Tensor, bias: Tensor | None, filter: str) -> Ten
 
 
 def _trace(input: Tensor, weight: Tensor, bias: Tensor | None, filter: str) -> Tensor:
-    grid = DiscoFilter(*json.loads(filter)).result_shape()
+    grid = DiscoFilter(**json.loads(filter)).result_shape()
     return input.new_empty(input.shape[0], weight.shape[0], *grid)
 
 
@@ -64,18 +66,16 @@ _backward.register_fake(_trace_backward)
 _forward.register_autograd(_differentiate, setup_context=_keep)
 
 
-def _text_of(*fields: object) -> str:
-    return json.dumps(fields)
-
-
-torch.compiler.assume_constant_result(_text_of)
-
-
 def disco_layer(
     filter: DiscoFilter, input: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """As `DiscoPlan.layer`. The first call for a filter, device and type makes a plan to keep."""
-    return _forward(input, weight, bias, _text_of(*filter))
+    refuse_tangents([input, weight, bias])
+    if torch.is_autocast_enabled(input.device.type):
+        dtype = torch.get_autocast_dtype(input.device.type)
+        input, weight = input.to(dtype), weight.to(dtype)
+        bias = None if bias is None else bias.to(dtype)
+    return _forward(input, weight, bias, filter._json)
 
 
 class DiscoConv(torch.nn.Module):  # type: ignore[misc]
@@ -91,11 +91,24 @@ class DiscoConv(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         if groups < 1 or in_channels % groups != 0 or out_channels % groups != 0:
-            raise ValueError(f"'groups' is {groups}, which must divide both numbers of channels")
-        self.filter = _text_of(*filter)
+            raise ArgumentError(f"'groups' is {groups}, which must divide both numbers of channels")
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.filter, self.groups = filter, groups
         shape = (out_channels, in_channels // groups, filter.kernel_size())
-        self.weight = torch.nn.Parameter(torch.randn(shape) / math.sqrt(shape[1] * shape[2]))
-        self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+        self.weight = torch.nn.Parameter(torch.empty(shape))
+        self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.normal_(self.weight, std=1 / math.sqrt(math.prod(self.weight.shape[1:])))
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, {self.filter}, groups={self.groups}"
 
     def forward(self, input: Tensor) -> Tensor:
-        return _forward(input, self.weight, self.bias, self.filter)
+        # The layer would take a multiple for more groups.
+        if input.ndim != 4 or input.shape[1] != self.in_channels:
+            raise ArgumentError(f"'input' must be [B, {self.in_channels}, nlat, nlon]")
+        return disco_layer(self.filter, input, self.weight, self.bias)

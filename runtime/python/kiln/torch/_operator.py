@@ -1,21 +1,17 @@
 """Any module as a custom operator."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from kiln import _core
 from kiln._errors import ArgumentError
-from kiln._frameworks import DTYPES
 from kiln._signature import Argument, Signature
+from kiln.torch._tracing import TORCH_DTYPES, outputs_for
 
-TORCH_DTYPES = {
-    name: getattr(torch, spelled)
-    for name, (spelled, *_) in DTYPES.items()
-    if hasattr(torch, spelled)
-}
-DLPACK_DTYPES = {dtype: DTYPES[name][1:] for name, dtype in TORCH_DTYPES.items()}
 SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 
 
@@ -31,9 +27,32 @@ def _schema_of(argument: Argument, position: int) -> list[str]:
     return [f"Tensor{written}{'?' * argument.is_optional} {name}"]
 
 
-def _example_of(size: Any) -> Any:
-    """What a symbolic size is in the call being traced. Unlike int(), this does not fix it."""
-    return size.node.hint if isinstance(size, torch.SymInt) else size
+def _signed(name: str, value: Any) -> Any:
+    """A u64 as a schema's integer."""
+    if not isinstance(value, int | torch.SymInt):
+        value = operator.index(value)
+    if not 0 <= value < 2**64:
+        raise ArgumentError(f"'{name}' must be from 0 to 2**64 - 1")
+    # index() makes a constant of it, since a symbol has only 63 bits.
+    return value if value < 2**63 else operator.index(value) - 2**64
+
+
+def refuse_tangents(values: Sequence[Any]) -> None:
+    """A custom operator would drop them without a word."""
+    if torch.compiler.is_compiling():
+        return
+    for each in values:
+        if isinstance(each, torch.Tensor) and forward_ad.unpack_dual(each).tangent is not None:
+            raise ArgumentError("kiln.torch has no forward-mode gradients")
+
+
+def _refuse_gradients(written: str, values: Sequence[Any]) -> None:
+    """Autograd would go on taking that tensor for what it was."""
+    for each in values:
+        if isinstance(each, torch.Tensor) and each.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                f"'{written}' is updated in place, which has no gradient; use torch.no_grad()"
+            )
 
 
 class CustomOperator:
@@ -53,54 +72,59 @@ class CustomOperator:
         )
         self.definition.register_fake(self._trace)
 
+    def run_with(self, signature: Signature, op: _core.Op) -> None:
+        if signature.docstring() != self.signature.docstring():
+            raise ArgumentError(f"a different module called '{signature.name}' is registered")
+        self._op = op
+
     def function(self) -> Callable[..., Any]:
-        operator = getattr(torch.ops.kiln, self.signature.name).default
+        overload = getattr(torch.ops.kiln, self.signature.name).default
         # Plain tuples, for torch.compile to trace through.
         roles = tuple(
-            (
-                each.name,
-                each.kind == "out",
-                each.is_per_row,
-                each.dtype == "u64",
-                each.wanted_with(),
-            )
+            (each.name, each.kind, each.is_per_row, each.dtype == "u64", each.wanted_with())
             for each in self.signature.args
         )
         always, never = _core.ALWAYS, _core.NEVER
 
         def call(out_dtype: Any, *values: Any) -> Any:
+            refuse_tangents(values)
             passed: list[Any] = []
             wanted = []
-            for (name, is_output, is_per_row, is_u64, wanted_with), value in zip(
+            for (name, kind, is_per_row, is_u64, wanted_with), value in zip(
                 roles, values, strict=True
             ):
                 is_tensor = isinstance(value, torch.Tensor)
-                if is_output and is_tensor:
+                if kind == "out" and is_tensor:
                     raise ArgumentError(f"kiln.torch allocates '{name}'; give True, or nothing")
-                if is_output and value is None:
+                if kind == "out" and value is None:
                     value = wanted_with == always or (
                         wanted_with != never and values[wanted_with] is not None
                     )
-                if is_output:
+                if kind == "out":
                     wanted.append(value)
-                # A schema's integers are signed.
-                if is_u64 and isinstance(value, int) and value >= 2**63:
-                    value -= 2**64
+                if kind == "inout" and is_tensor:
+                    _refuse_gradients(name, values)
+                if kind == "scalar" and is_u64 and not is_tensor and value is not None:
+                    value = _signed(name, value)
                 passed += (
                     [value] if not is_per_row else [None, value] if is_tensor else [value, None]
                 )
-            results = operator(*passed, out_dtype)
+            if isinstance(out_dtype, str):
+                out_dtype = TORCH_DTYPES.get(out_dtype) or getattr(torch, out_dtype)
+            results = overload(*passed, out_dtype)
             if len(wanted) < 2:
                 return results
             kept = [result for result, is_wanted in zip(results, wanted, strict=True) if is_wanted]
             return kept[0] if len(kept) == 1 else tuple(kept)
 
-        return self.signature.function(call, ["out_dtype"])
+        return self.signature.function(call, ["out_dtype"], "kiln.torch")
 
     def _values_from(self, passed: Sequence[Any]) -> list[Any]:
         values, rest = [], iter(passed)
         for argument in self.signature.args:
             value = next(rest)
+            if value is None:
+                value = argument.default
             if argument.dtype == "u64" and isinstance(value, int):
                 value %= 2**64
             rows = next(rest) if argument.is_per_row else None
@@ -122,31 +146,5 @@ class CustomOperator:
         return self._padded(values, [made] if isinstance(made, torch.Tensor) else made or [])
 
     def _trace(self, *passed: Any) -> Any:
-        """An extent that an input has too stays symbolic. Any other fixes the inputs' sizes."""
         values = self._values_from(passed)
-        extents: dict[str, Any] = {}
-        for argument, value in zip(self.signature.args, values, strict=True):
-            if isinstance(value, torch.Tensor) and not argument.is_per_row:
-                extents |= dict(zip(argument.axes[::-1], value.shape[::-1], strict=False))
-            elif isinstance(value, int | torch.SymInt):
-                extents[argument.name] = value
-        made: list[torch.Tensor] = []
-        like = next(each for each in values if isinstance(each, torch.Tensor))
-        layouts = self._op.layouts(*map(self._described, values))
-        for argument, layout in zip(self.signature.args, layouts, strict=True):
-            if layout is None:
-                continue
-            dtype, example = layout
-            axes = argument.axes[len(argument.axes) - len(example) :]
-            if any(axis not in extents and not axis.isdigit() for axis in axes):
-                extents = {name: int(size) for name, size in extents.items()}
-            shape = [extents.get(axis, size) for axis, size in zip(axes, example, strict=True)]
-            named = None if made else passed[-1]
-            made.append(like.new_empty(shape, dtype=named or TORCH_DTYPES[dtype]))
-        return self._padded(values, made)
-
-    @staticmethod
-    def _described(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return (*DLPACK_DTYPES[value.dtype], [_example_of(size) for size in value.shape])
-        return _example_of(value)
+        return self._padded(values, outputs_for(self.signature, self._op, values, passed[-1]))
