@@ -1,7 +1,7 @@
 """Sets the bandwidth of greedy sampling and of `rmsnorm` against a copy's. Needs PyTorch."""
 
 import torch
-from peers import Op, Route, copies_for, microseconds
+from peers import Op, Route, copies_for, microseconds, op_for
 
 COPIED_BYTES = 1 << 30
 
@@ -54,11 +54,11 @@ def main() -> None:
     print(torch.cuda.get_device_name())
     for dtype in (torch.float32, torch.bfloat16):
         for batch in (256, 1024):
-            greedy(Op("sample_greedy"), batch, dtype)
+            greedy(op_for("sample_greedy"), batch, dtype)
     for width in (4096, 7168):
         for output in (torch.bfloat16, torch.float8_e4m3fn):
             for adds in (False, True):
-                rmsnorm(Op("rmsnorm"), width, output, adds)
+                rmsnorm(op_for("rmsnorm"), width, output, adds)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,19 @@ import sys
 import time
 from dataclasses import dataclass, replace
 from math import pi
+from typing import NamedTuple
 
 import torch
-from disco_plan import Grid, Plan, Psi, psi_for
-from peers import Op, Route, microseconds
+from peers import Route, microseconds
+
+from kiln import DiscoFilter, DiscoPlan
+
+
+class Grid(NamedTuple):
+    nlat: int
+    nlon: int
+    rows: str
+
 
 FINE = Grid(721, 1440, "equiangular")
 GAUSS = Grid(360, 720, "legendre-gauss")
@@ -28,12 +37,22 @@ class Case:
     basis: str = "harmonic"
     shape: tuple[int, int] = (3, 3)
 
-    def psi(self) -> Psi:
-        return psi_for(self.fine, self.coarse, self.basis, self.shape, self.cutoff)
+    def plan(self, dtype: torch.dtype, variant: str | None = None) -> DiscoPlan:
+        filter = DiscoFilter(
+            in_shape=self.fine[:2],
+            out_shape=self.coarse[:2],
+            grid_in=self.fine.rows,
+            grid_out=self.coarse.rows,
+            basis=self.basis,
+            kernel_shape=self.shape,
+            norm_mode="mean",
+            theta_cutoff=self.cutoff,
+        )
+        return DiscoPlan(filter, normal(dtype, 1), variant=variant)
 
-    def tensors(self, psi: Psi, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    def tensors(self, plan: DiscoPlan, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
         x = normal(dtype, 1, self.channels, *self.fine[:2])
-        return x, normal(dtype, 1, self.channels, psi.kernel_size, *self.coarse[:2])
+        return x, normal(dtype, 1, self.channels, plan.kernel_size, *self.coarse[:2])
 
 
 CASES = {
@@ -68,61 +87,65 @@ def flops_a_microsecond(dtype: torch.dtype) -> float:
 
 def time_contractions(name: str, dtype: torch.dtype, rate: float) -> None:
     case = CASES[name]
-    psi = case.psi()
-    plan = Plan(psi, dtype)
-    (x, grad_y), (grad_x, y) = case.tensors(psi, dtype), case.tensors(psi, dtype)
+    plan = case.plan(dtype)
+    (x, grad_y), (grad_x, y) = case.tensors(plan, dtype), case.tensors(plan, dtype)
     routes = {
-        "forward": lambda _: Op("disco_contract").call(plan.args(x, y)),
-        "adjoint": lambda _: Op("disco_contract_adjoint").call(plan.args(grad_y, grad_x)),
+        "forward": lambda _: plan.contract(x, y=y),
+        "adjoint": lambda _: plan.contract_adjoint(grad_y, grad_x=grad_x),
         "fill": lambda _: y.fill_(1),
     }
     times = microseconds(routes, 2)
-    floor = max(times.pop("fill"), 2 * psi.count * case.coarse.nlon * case.channels / rate)
+    floor = max(times.pop("fill"), 2 * plan.entries * case.coarse.nlon * case.channels / rate)
     each = "; ".join(f"{way} {us / 1000:.3f}, {us / floor:.1f} floors" for way, us in times.items())
     print(f"{name} {dtype}: {each}", flush=True)
 
 
 def time_few_channels(name: str) -> None:
     """The defaults, against each way of sharing out a row."""
-    psi = CASES[name].psi()
-    plan = Plan(psi, torch.bfloat16)
+    plan = CASES[name].plan(torch.bfloat16, "hopper")
     choices: dict[str, dict[str, int]] = {"default": {}}
     choices |= {f"{splits} x {tile}": {"SPLITS": splits, "TILE": tile} for splits, tile in SHARINGS}
     for channels in 1, 8, 16, 32, 64:
-        x, y = replace(CASES[name], channels=channels).tensors(psi, torch.bfloat16)
+        x, y = replace(CASES[name], channels=channels).tensors(plan, torch.bfloat16)
         for module, source, result in ("disco_contract", x, y), ("disco_contract_adjoint", y, x):
             routes = {
-                choice: route_for(Op(module, "hopper", **params), plan, source, result)
+                choice: route_for(plan, params, source, result)
                 for choice, params in choices.items()
             }
             each = "; ".join(f"{it} {us / 1000:.3f}" for it, us in microseconds(routes, 2).items())
             print(f"{name}, {channels} channels, {module}: {each}", flush=True)
 
 
-def route_for(op: Op, plan: Plan, source: torch.Tensor, like: torch.Tensor) -> Route:
+def route_for(
+    plan: DiscoPlan, params: dict[str, int], source: torch.Tensor, like: torch.Tensor
+) -> Route:
     result = torch.empty_like(like)
-    return lambda _: op.call(plan.args(source, result))
+    if source.ndim < result.ndim:
+        return lambda _: plan.contract(source, y=result, params=params)
+    return lambda _: plan.contract_adjoint(source, grad_x=result, params=params)
+
+
+def workspace_bytes(route: Route) -> int:
+    """What a call allocates, and does not return."""
+    torch.cuda.reset_peak_memory_stats()
+    _results = route(0)
+    return int(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
 
 
 def time_layer(name: str, dtype: torch.dtype) -> None:
     case, outputs, groups = LAYERS[name]
     started = time.perf_counter()
-    psi = case.psi()
-    plan = Plan(psi, dtype)
+    plan = case.plan(dtype)
     planning = time.perf_counter() - started
     x = normal(dtype, 1, case.channels, *case.fine[:2])
-    weight = normal(dtype, outputs, case.channels // groups, psi.kernel_size)
+    weight = normal(dtype, outputs, case.channels // groups, plan.kernel_size)
     y, bias = normal(dtype, 1, outputs, *case.coarse[:2]), normal(dtype, outputs)
-    forward = {"input": x, "weight": weight, "bias": bias, "output": torch.empty_like(y)}
-    backward = {"input": x, "weight": weight, "grad_output": y}
-    backward |= {f"grad_{it}": torch.empty_like(forward[it]) for it in ("input", "weight", "bias")}
-    workspace = plan.workspace_for(**(forward | backward))
-    routes = {
-        "forward": lambda _: plan.layer(workspace, **forward),
-        "backward": lambda _: plan.layer(workspace, **backward),
+    routes: dict[str, Route] = {
+        "forward": lambda _: plan.layer(x, weight, bias),
+        "backward": lambda _: plan.layer_backward(x, weight, y),
     }
     each = "; ".join(f"{way} {us / 1000:.2f}" for way, us in microseconds(routes, 1).items())
-    megabytes = workspace.nbytes / 1e6
+    megabytes = max(map(workspace_bytes, routes.values())) / 1e6
     print(f"{name} layer {dtype}: {each}; {megabytes:.0f} MB; planned in {planning:.1f} s")
 
 

@@ -5,7 +5,7 @@ import statistics
 
 import deep_gemm
 import torch
-from peers import Op, copies_for, microseconds, report
+from peers import Op, copies_for, microseconds, op_for, report
 
 # DeepSeek-V3's. DeepGEMM takes seconds to compile for each, so only some values of M.
 WEIGHTS = ["256x7168", "512x7168", "2112x7168", "3072x1536", "4096x512", "7168x2048"]
@@ -39,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, help="as MxNxK")
     deep_gemm.set_pdl(True)  # its launches may then overlap, as Kiln's do
-    gemm = Op("gemm")
+    gemm = op_for("gemm")
     shapes = parser.parse_args().shapes
     ratios = [report(shape, compare(gemm, *map(int, shape.split("x")))) for shape in shapes]
     mean = statistics.geometric_mean(ratios)

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 
 import torch
-from peers import Op, Route, microseconds
+from peers import Route, microseconds, op_for
 
 HEADS, SIZE, TARGETS, BUCKETS, LONGEST_PAUSE = 4, 128, 20, 2048, 86400
 CAPS = {"hopper": (128, 168), "mma": (128, 168, 208, 255), "portable": (0, 128, 168)}
@@ -67,12 +67,11 @@ def calls_for(shape: Shape, *, biased: bool) -> dict[str, Arguments]:
 
 
 def compare(name: str, variant: str) -> None:
-    workspace = torch.empty(16 << 20, dtype=torch.uint8, device="cuda")
     biased, plain = (calls_for(SHAPES[name], biased=has_bias) for has_bias in (True, False))
 
     def route(module: str, arguments: Arguments, **params: int) -> Route:
-        op = Op(module, variant, **params)
-        return lambda _: op(workspace, **arguments)
+        op = op_for(module, variant, **params)
+        return lambda _: op(**arguments)
 
     for module, arguments in biased.items():
         routes = {"default": route(module, arguments), "no bias": route(module, plain[module])}

@@ -2,7 +2,7 @@
 
 import torch
 from flashinfer.fused_moe import fused_topk_deepseek
-from peers import Op, copies_for, microseconds, report
+from peers import copies_for, microseconds, op_for, report
 
 EXPERTS, K, GROUPS, GROUPS_KEPT, SCALE = 256, 8, 8, 4, 2.5
 
@@ -16,7 +16,7 @@ def compare(tokens: int, dtype: torch.dtype) -> None:
     weights = torch.empty(tokens, K, device="cuda")
     their_weights = torch.empty_like(weights, dtype=dtype)
     ids, their_ids = torch.empty(2, tokens, K, dtype=torch.int32, device="cuda")
-    route = Op("moe_route")
+    route = op_for("moe_route")
     model = {
         "k": K,
         "score": "sigmoid",
@@ -26,7 +26,7 @@ def compare(tokens: int, dtype: torch.dtype) -> None:
     }
     routes = {
         "Kiln": lambda i: route(
-            None, logits=logits[i], bias=wide_bias, weights=weights, ids=ids, **model
+            logits=logits[i], bias=wide_bias, weights=weights, ids=ids, **model
         ),
         "FlashInfer": lambda i: fused_topk_deepseek(
             logits[i], bias, GROUPS, GROUPS_KEPT, K, SCALE, their_weights, their_ids

@@ -10,7 +10,7 @@ from typing import Any
 import flashinfer
 import torch
 from flashinfer import sampling
-from peers import Op, Route, copies_for, microseconds, report
+from peers import Op, Route, copies_for, microseconds, op_for, report
 
 VOCABULARY = 128256
 BATCHES = (1, 16, 64, 256)
@@ -118,7 +118,7 @@ def main() -> None:
     for module, scalars, peers in CASES:
         for batch in BATCHES if module in (arguments.modules or [module]) else ():
             rows = inputs_for(module, batch, arguments.deviation)
-            routes = {"Kiln": kiln_route(Op(module), module, scalars, rows)}
+            routes = {"Kiln": kiln_route(op_for(module), module, scalars, rows)}
             routes |= {name: on_copies(peer, rows) for name, peer in peers.items()}
             report(f"{module} {scalars} B={batch}", microseconds(routes, len(rows)))
 

@@ -9,7 +9,7 @@ import os
 
 import flashinfer
 import torch
-from peers import Op, Route, copies_for, microseconds, report
+from peers import Op, Route, copies_for, microseconds, op_for, report
 
 STRATEGIES = ("sort", "filter", "radix", "cluster", "split")
 # Sorting a wider row takes many times as long as any other strategy.
@@ -19,10 +19,9 @@ WIDEST_SORTED = 4096
 def kiln_route(op: Op, x: torch.Tensor, k: int, in_order: bool = True) -> Route:
     values = torch.empty(x.shape[1], k, device="cuda")
     indices = torch.empty_like(values, dtype=torch.int32)
-    workspace = torch.empty_like(x[0])
 
     def route(i: int) -> None:
-        op(workspace, x=x[i], k=k, values=values, indices=indices, sorted=in_order)
+        op(x=x[i], k=k, values=values, indices=indices, sorted=in_order)
 
     route(0)
     if not torch.equal(values.sort(descending=True).values, x[0].topk(k).values):
@@ -41,7 +40,7 @@ def flashinfer_route(x: torch.Tensor, k: int, in_order: bool, algorithm: str) ->
 
 def against_both(batch: int, k: int, in_order: bool) -> None:
     x = torch.randn(copies_for(4 * batch * 128256), batch, 128256, device="cuda") * 3
-    routes = {"Kiln": kiln_route(Op("topk"), x, k, in_order)}
+    routes = {"Kiln": kiln_route(op_for("topk"), x, k, in_order)}
     routes["torch"] = lambda i: x[i].topk(k, sorted=in_order)
     for algorithm in ("filtered", "multi_cta", *(() if in_order else ("cub",))):
         routes[algorithm] = flashinfer_route(x, k, in_order, algorithm)
@@ -66,9 +65,9 @@ def sweep() -> None:
         torch.cuda.empty_cache()  # finished graphs' memory, which the widest shapes need
         x = inputs_for(rows, width, clustered)
         for k in (k for k in (50, 512, 2048) if k < width):
-            routes = {"Kiln": kiln_route(Op("topk"), x, k)}
+            routes = {"Kiln": kiln_route(op_for("topk"), x, k)}
             for name in STRATEGIES[width > WIDEST_SORTED :]:
-                routes[name] = kiln_route(Op("topk", name), x, k)
+                routes[name] = kiln_route(op_for("topk", name), x, k)
             times = microseconds(routes | {"torch": torch_route(x, k)}, len(x))
             over_best.append(1 / report(f"{rows}x{width} k={k} clustered={clustered}", times))
             over_torch.append(times["torch"] / times["Kiln"])
