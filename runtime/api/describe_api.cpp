@@ -15,7 +15,7 @@ void hand_out(const Description& fields, const char** json) {
   *non_null(json, "json") = text.c_str();
 }
 
-Description name_of(const Module& module, std::int64_t slot) {
+Description name_of(const Module& module, Slot slot) {
   for (const Dimension& dimension : module.dimensions)
     if (dimension.slot == slot) return dimension.name;
   for (const Argument& argument : module.args)
@@ -45,7 +45,7 @@ Description name_of(Opcode opcode) {
 // For frameworks that trace a call with symbolic sizes. Null stands for what they could not work out.
 Description tree_of(const Module& module, const ExprNode& node) {
   if (node.opcode == Opcode::kConstant) return node.value;
-  if (node.opcode == Opcode::kSlot) return name_of(module, node.value);
+  if (node.opcode == Opcode::kSlot) return name_of(module, static_cast<Slot>(node.value));
   Description tree = Description::array({name_of(node.opcode)});
   if (tree[0].is_null()) return nullptr;
   for (const Expr& operand : node.operands)
@@ -73,6 +73,11 @@ Description describe(const Module& module, const Argument& argument) {
           {"with", argument.companion ? Description(*argument.companion) : Description()}};
 }
 
+bool may_need_workspace(const Variant& variant) {
+  const ExprNode& bytes = *variant.workspace_bytes.expr;
+  return bytes.opcode != Opcode::kConstant || bytes.value != 0;
+}
+
 }  // namespace
 
 kiln_status kiln_runtime_list_modules(kiln_runtime* runtime, const char** json) {
@@ -90,7 +95,12 @@ kiln_status kiln_op_describe(const kiln_op* op, const char** json) {
     Description types = Description::object(), args = Description::array();
     for (const TypeVariable& type : module.types) types[type.name] = type.describe_allowed();
     for (const Argument& argument : module.args) args.push_back(describe(module, argument));
-    hand_out({{"name", module.name}, {"doc", module.doc}, {"types", types}, {"args", args}}, json);
+    hand_out({{"name", module.name},
+              {"doc", module.doc},
+              {"types", types},
+              {"args", args},
+              {"workspace", std::ranges::any_of(module.variants, may_need_workspace)}},
+             json);
   });
 }
 

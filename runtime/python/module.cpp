@@ -89,12 +89,13 @@ class Runtime {
 
 void make_op(Op* place, const Runtime& runtime, const std::string& name,
              const std::optional<std::string>& variant, const std::map<std::string, std::int64_t>& params,
-             const std::vector<std::tuple<std::string, bool, bool, bool, int>>& fields) {
+             const std::vector<std::tuple<std::string, bool, bool, bool, int, nb::dict>>& fields,
+             bool may_need_workspace) {
   std::vector<Op::Parameter> parameters;
   parameters.reserve(fields.size());
-  for (const auto& [argument, is_tensor, is_output, is_written, wanted_with] : fields)
-    parameters.push_back({argument, is_tensor, is_output, is_written, wanted_with});
-  new (place) Op(runtime.open(name, variant, params), name, std::move(parameters));
+  for (const auto& [argument, is_tensor, is_output, is_written, wanted_with, choices] : fields)
+    parameters.push_back({argument, is_tensor, is_output, is_written, wanted_with, choices});
+  new (place) Op(runtime.open(name, variant, params), name, std::move(parameters), may_need_workspace);
 }
 
 }  // namespace
@@ -118,7 +119,7 @@ NB_MODULE(_core, module) {
       .def("stats", &Runtime::stats);
   nb::class_<Op>(module, "Op")
       .def("__init__", make_op, nb::keep_alive<1, 2>(), "runtime"_a, "name"_a, "variant"_a.none(), "params"_a,
-           "parameters"_a)
+           "parameters"_a, "may_need_workspace"_a)
       .def("call", &Op::call, "stream"_a.none(), "out_dtype"_a.none(), "values"_a)
       .def("layouts", &Op::layouts);
   nb::class_<DiscoPlan>(module, "DiscoPlan")

@@ -25,6 +25,10 @@ class Op::Call {
       arg = {KILN_ARG_FLOAT, {.f = PyFloat_AsDouble(value.ptr())}};
     } else if (PyLong_Check(value.ptr())) {
       arg = integer(value, parameter);
+    } else if (PyObject* number = PyUnicode_Check(value.ptr())
+                                      ? PyDict_GetItem(parameter.choices.ptr(), value.ptr())
+                                      : nullptr) {
+      arg = integer(number, parameter);
     } else if (parameter.is_tensor || Array::can_view(value) || PyTuple_Check(value.ptr())) {
       return false;
     } else if (nb::isinstance<nb::str>(value)) {
@@ -64,7 +68,7 @@ class Op::Call {
 
   void launch(const Array& like, void* stream) const {
     kiln_call_info info{sizeof(info), nullptr, 0};
-    check(kiln_op_query(op_.op_, args_.data(), args_.size(), &info));
+    if (op_.may_need_workspace_) check(kiln_op_query(op_.op_, args_.data(), args_.size(), &info));
     kiln_call_options options{sizeof(options), stream, nullptr, info.workspace_bytes};
     Array workspace;
     if (info.workspace_bytes > 0)

@@ -15,12 +15,16 @@ class Op {
     bool is_tensor;
     bool is_output;
     bool is_written;
-    int wanted_with;  // an output that is None is allocated if the argument at this position is given
+    int wanted_with;   // an output that is None is allocated if the argument at this position is given
+    nb::dict choices;  // each word's number
   };
   static constexpr int kNever = -1, kAlways = -2;
 
-  Op(kiln_op* op, std::string name, std::vector<Parameter> parameters)
-      : op_(op), name_(std::move(name)), parameters_(std::move(parameters)) {}
+  Op(kiln_op* op, std::string name, std::vector<Parameter> parameters, bool may_need_workspace)
+      : op_(op),
+        name_(std::move(name)),
+        parameters_(std::move(parameters)),
+        may_need_workspace_(may_need_workspace) {}
 
   // Returns the outputs: one as itself, and several as a tuple.
   nb::object call(nb::handle stream, nb::handle out_dtype, const nb::args& values) const;
@@ -36,6 +40,7 @@ class Op {
   kiln_op* op_;
   std::string name_;
   std::vector<Parameter> parameters_;
+  bool may_need_workspace_;
 };
 
 }  // namespace kiln::python

@@ -145,6 +145,15 @@ TEST(CApi, DescribesComputedExtentsAsTrees) {
   EXPECT_THAT(json, mentions(R"(["cdiv",)", R"("extents":["T","K"])"));
 }
 
+TEST(CApi, SaysWhetherAModuleMayNeedAWorkspace) {
+  const Runtime runtime;
+  for (const auto& [module, answer] : {std::pair{"sample", false}, {"gemm", true}, {"topk", true}}) {
+    const char* json = nullptr;
+    ASSERT_EQ(kiln_op_describe(runtime.op(module).handle(), &json), KILN_OK);
+    EXPECT_THAT(json, mentions(fmt::format(R"("workspace":{})", answer))) << module;
+  }
+}
+
 TEST(CApi, ATensorIsADlpackTensor) {
   std::array<std::int64_t, 2> shape{3, 4};
   std::array<std::int64_t, 2> strides{8, 1};

@@ -152,7 +152,7 @@ class Buffer : public Tensor {
   }
 
   /// All of it, as calls take a workspace.
-  std::span<std::byte> as_workspace() const noexcept { return {static_cast<std::byte*>(data()), bytes()}; }
+  std::span<std::byte> as_workspace() const { return {static_cast<std::byte*>(data()), bytes()}; }
 
   /// Waits for earlier work on `stream`, and reads the whole buffer.
   template <class Element>

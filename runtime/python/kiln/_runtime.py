@@ -85,10 +85,14 @@ class Runtime:
                 each.kind == "out",
                 each.kind.endswith("out"),
                 each.wanted_with(),
+                {word: number for number, word in enumerate(each.choices)},
             )
             for each in signature.args
         ]
-        return signature, _core.Op(self._core, name, variant, dict(params or {}), parameters)
+        op = _core.Op(
+            self._core, name, variant, dict(params or {}), parameters, signature.may_need_workspace
+        )
+        return signature, op
 
     def _callable(self) -> list[Signature]:
         """All but the collectives, which need a communicator."""

@@ -57,6 +57,7 @@ class Signature:
         self.name: str = fields["name"]
         self.doc: str = fields["doc"]
         self.types: dict[str, str] = fields["types"]
+        self.may_need_workspace: bool = fields["workspace"]
         self.args = [Argument(each) for each in fields["args"]]
         self.outputs = [each for each in self.args if each.kind == "out"]
 
