@@ -26,7 +26,7 @@ struct Place {
   int first_column;
 };
 
-// A query has the time of the event after it.
+// A query has the time of the event after it. Unless attention is causal, a key has instead.
 template <class Pass>
 class TimeBias {
  public:
@@ -50,7 +50,7 @@ class TimeBias {
   }
 
  private:
-  static constexpr int kRowLag = Pass::kRowsAreKeys ? 0 : 1;
+  static constexpr int kRowLag = Pass::kRowsAreKeys == causal ? 0 : 1;
   static constexpr int kColumnLag = 1 - kRowLag;
 
   template <class Time>

@@ -36,7 +36,9 @@ struct alignas(16) Sequence {
   static KILN_DEVICE Sequence read(const Call& call, int number) {
     const Span tokens = tokens_of(call, number);
     const int length = min(tokens.end - tokens.begin, call.max_seq_len);
-    const int targets = call.num_targets != nullptr ? clamp<i64>(call.num_targets[number], 0, length) : 0;
+    const int targets = call.num_targets != nullptr
+                            ? clamp<i64>(call.num_targets[number * call.num_targets_stride], 0, length)
+                            : 0;
     const int shift = clamp(call.contextual_seq_len - 1, 0, length);
     const int queries = last_queries_of(call);
     return {.number = number,
@@ -59,18 +61,24 @@ struct alignas(16) Sequence {
     return tokens.begin >= shift && min(tokens.end, length) <= first_target() + 1;
   }
 
-  // Besides itself.
-  KILN_DEVICE Span keys_seen_by(int query) const {
-    const int own = position(query);
-    if (own == 0) return {0, has_context && last_position > 0 ? first_target() : 0};
+  // The tokens at earlier positions, as far as the window reaches.
+  KILN_DEVICE Span earlier_than(int token) const {
+    const int own = position(token);
+    if (own == 0) return {0, 0};
     return {own > window ? own - window + shift : 0, own + shift};
   }
 
-  // Besides itself, and besides the context.
-  KILN_DEVICE Span queries_that_see(int key) const {
-    const int own = position(key);
+  // Those at later ones. They see it, and unless attention is causal it sees them too.
+  KILN_DEVICE Span later_than(int token) const {
+    const int own = position(token);
     if (own == last_position) return {0, 0};
     return {own + shift + 1, own + window < last_position ? own + window + shift + 1 : length};
+  }
+
+  // What it sees even if attention is causal, besides itself.
+  KILN_DEVICE Span keys_seen_by(int query) const {
+    if (position(query) == 0) return {0, has_context && last_position > 0 ? first_target() : 0};
+    return earlier_than(query);
   }
 
   KILN_DEVICE Span context_that_sees(int key) const {

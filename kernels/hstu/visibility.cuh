@@ -11,14 +11,15 @@ class Sweep {
   static KILN_DEVICE Sweep over(const Sequence& sequence, int first_row, int rows) {
     const int last_row = min(first_row + rows, sequence.length) - 1;
     if (last_row < first_row) return {{0, 0}, {0, 0}};
+    const int last_seen = min(last_row, sequence.first_target() - 1);
+    const int reach = max(last_seen >= first_row ? sequence.later_than(last_seen).end : 0, last_row + 1);
     if constexpr (Pass::kRowsAreKeys) {
-      const int last_seen = min(last_row, sequence.first_target() - 1);
-      const int reach = last_seen >= first_row ? sequence.queries_that_see(last_seen).end : 0;
-      return {sequence.context_that_sees(first_row), {first_row, max(reach, last_row + 1)}};
+      return {sequence.context_that_sees(first_row),
+              {causal ? first_row : sequence.earlier_than(first_row).begin, reach}};
     } else {
       const Span of_first = sequence.keys_seen_by(first_row);
       return {{of_first.begin, max(of_first.end, sequence.keys_seen_by(last_row).end)},
-              {first_row, last_row + 1}};
+              {first_row, causal ? last_row + 1 : reach}};
     }
   }
 
@@ -48,14 +49,17 @@ template <class Pass>
 class Mask {
  public:
   KILN_DEVICE Mask(const Sequence& sequence, int first_row) {
-    const Span upper = partners(sequence, first_row + Fragment::row(0));
-    const Span lower = partners(sequence, first_row + Fragment::row(1));
-    in_common_ = {max(upper.begin, lower.begin), min(upper.end, lower.end)};
+    const int upper = first_row + Fragment::row(0);
+    const int lower = first_row + Fragment::row(1);
+    in_common_ = shared_by(partners(sequence, upper), partners(sequence, lower));
+    mirrored_in_common_ = shared_by(mirrored_partners(sequence, upper), mirrored_partners(sequence, lower));
   }
 
   KILN_DEVICE void enter(const Sequence& sequence, int first_row, int first_column) {
-    hides_any_ =
-        __any_sync(0xffffffffu, first_column < in_common_.begin || first_column + TILE_N > in_common_.end);
+    const auto leaves = [&](Span span) {
+      return first_column < span.begin || first_column + TILE_N > span.end;
+    };
+    hides_any_ = __any_sync(0xffffffffu, leaves(in_common_) && (causal || leaves(mirrored_in_common_)));
     if (!hides_any_) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -66,8 +70,10 @@ class Mask {
 #pragma unroll
       for (int word = 0; word < kWords; ++word) {
         const int first = first_column + 32 * word;
-        visible_[half][word] = (bits_of(others, first) | bits_of(context, first) | bits_of(itself, first)) >>
-                               Fragment::column(0);
+        const u32 mirrored = causal ? 0 : bits_of(mirrored_partners(sequence, row), first);
+        visible_[half][word] =
+            (bits_of(others, first) | mirrored | bits_of(context, first) | bits_of(itself, first)) >>
+            Fragment::column(0);
       }
     }
   }
@@ -87,8 +93,16 @@ class Mask {
 
   static KILN_DEVICE Span partners(const Sequence& sequence, int row) {
     if (row >= sequence.length) return {0, 0};
-    return Pass::kRowsAreKeys ? sequence.queries_that_see(row) : sequence.keys_seen_by(row);
+    return Pass::kRowsAreKeys ? sequence.later_than(row) : sequence.keys_seen_by(row);
   }
+
+  // Those on the row's other side, which count unless attention is causal.
+  static KILN_DEVICE Span mirrored_partners(const Sequence& sequence, int row) {
+    if (causal || row >= sequence.length) return {0, 0};
+    return Pass::kRowsAreKeys ? sequence.earlier_than(row) : sequence.later_than(row);
+  }
+
+  static KILN_DEVICE Span shared_by(Span a, Span b) { return {max(a.begin, b.begin), min(a.end, b.end)}; }
 
   // Bit i says whether the span holds `first + i`.
   static KILN_DEVICE u32 bits_of(Span span, int first) {
@@ -97,6 +111,7 @@ class Mask {
   }
 
   Span in_common_;  // what both rows are paired with
+  Span mirrored_in_common_;
   bool hides_any_ = false;
   u32 visible_[2][kWords];
 };

@@ -42,6 +42,10 @@ KILN_DEVICE To bit_cast(const From& from) {
   return to;
 }
 
+KILN_DEVICE i32 saturate_to_i32(i64 value) {
+  return static_cast<i32>(value == static_cast<i32>(value) ? value : value >> 63 ^ 0x7fffffff);
+}
+
 // An argument that the caller gave as a host scalar, as one value in device memory, or as one value a row.
 template <class Value>
 struct PerRow {
@@ -49,8 +53,17 @@ struct PerRow {
   i64 stride;
   Value scalar;
   alignas(8) bool shared;  // whether one value stands for all rows
+  bool has_other_width;    // the tensor is an i64 for an i32 value, or an i32 for a 64-bit one
 
-  KILN_DEVICE Value operator[](i64 row) const { return data != nullptr ? data[row * stride] : scalar; }
+  KILN_DEVICE Value operator[](i64 row) const {
+    if (data == nullptr) return scalar;
+    if constexpr (kIsSame<Value, i32>) {
+      if (has_other_width) return saturate_to_i32(reinterpret_cast<const i64*>(data)[row * stride]);
+    } else if constexpr (kIsSame<Value, i64> || kIsSame<Value, u64>) {
+      if (has_other_width) return reinterpret_cast<const i32*>(data)[row * stride];
+    }
+    return data[row * stride];
+  }
 };
 
 }  // namespace kiln

@@ -43,6 +43,9 @@ struct Noise {
     return {seeds[row], offsets[row], seeds.shared ? row : 0};
   }
 
+  // Other numbers for the same three. A grid has under 2^31 rows, so no row's first stream has them.
+  KILN_DEVICE Noise second_stream() const { return {seed, offset, position | 1u << 31}; }
+
   KILN_DEVICE RandomBits bits(u32 index) const { return philox(seed, offset, u64{position} << 32 | index); }
 };
 

@@ -119,7 +119,7 @@ KILN_DEVICE Taken take_best(u32 (&keys)[COUNT]) {
   return {best, static_cast<int>(first / COUNT), static_cast<int>(first % COUNT)};
 }
 
-// The sum of the group's two largest choice values if there is a bias, and else the largest.
+// The sum of the group's two largest choice values if there is a bias and it has two, and else the largest.
 KILN_DEVICE u32 group_key(const u32* run, bool biased) {
   u32 first = kOut;
   u32 second = kOut;
@@ -131,7 +131,7 @@ KILN_DEVICE u32 group_key(const u32* run, bool biased) {
     second = max(max(second, shuffle_xor(second, distance)), min(first, other));
     first = max(first, other);
   }
-  if (!biased || first <= kNan) return first;
+  if (!biased || kGroupSize == 1 || first <= kNan) return first;
   return second <= kNan ? kPartlyNan : key_of(from_ordered_key(first) + from_ordered_key(second));
 }
 
@@ -157,7 +157,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call ca
   const i64 token = i64{blockIdx.x} * (THREADS / kWaveSize) + wave_index();
   if (token >= call.T) return;
   const int lane = lane_index();
-  const L* row = call.logits + token * call.row_stride;
+  const L* row = call.logits[token];
   const bool biased = call.bias != nullptr;
 
   Values logits;
@@ -183,13 +183,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call ca
   float weight = mine.key > kNan ? scores(row[expert]) : 0.0f;
   if (call.renormalize) weight /= fmaxf(wave_reduce(weight, Sum{}), 1e-20f);
 
-  float* weights = call.weights + token * call.weights_stride;
+  float* weights = call.weights[token];
   if (lane < call.k) {
     weights[lane] = fminf(fmaxf(weight * call.scale, -kFloatMax), kFloatMax);
-    call.ids[token * call.ids_stride + lane] = expert;
-    if (call.source_rows != nullptr)
-      call.source_rows[token * call.k + lane] = static_cast<int>(lane * call.T + token);
+    call.ids.set(token, lane, expert);
+    if (call.source_rows) call.source_rows.set(token, lane, lane * call.T + token);
   }
-  if (lane < call.SHARED)
-    weights[call.k + lane] = fmaxf(sigmoid(call.shared_logits[token * call.shared_stride + lane]), 0.0f);
+  if (lane < call.SHARED) weights[call.k + lane] = fmaxf(sigmoid(call.shared_logits[token][lane]), 0.0f);
 }

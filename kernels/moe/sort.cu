@@ -26,8 +26,7 @@ class Sorter {
       : call_(call),
         runs_(runs),
         k_(static_cast<u32>(call.K)),
-        tokens_(static_cast<u32>(call.live_tokens != nullptr ? min(i64{max(*call.live_tokens, 0)}, call.T)
-                                                             : call.T)) {
+        tokens_(static_cast<u32>(call.live_tokens ? clamp<i64>(call.live_tokens.at(0), 0, call.T) : call.T)) {
     const u32 each = cdiv(pairs(), gridDim.x);
     begin_ = blockIdx.x * each;
     end_ = min(begin_ + each, pairs());
@@ -109,38 +108,35 @@ class Sorter {
     for (u32 i = length + thread; i < capacity; i += gridDim.x * THREADS) pad(i);
     for (u32 block = length / size + thread; block < cdiv(capacity, size); block += gridDim.x * THREADS)
       describe_block(block, -1, 0);
-    if (thread == 0) call_.totals[0] = length, call_.totals[1] = tokens_;
+    if (thread == 0) call_.totals.set(0, length), call_.totals.set(1, tokens_);
   }
 
  private:
   KILN_DEVICE u32 pairs() const { return tokens_ * k_; }
   KILN_DEVICE u32 padded(u32 count) const { return cdiv<u32>(count, call_.block_size) * call_.block_size; }
-  KILN_DEVICE bool is_unmasked(int e) const {
-    return call_.expert_mask == nullptr || call_.expert_mask[e] != 0;
-  }
+  KILN_DEVICE bool is_unmasked(int e) const { return !call_.expert_mask || call_.expert_mask.at(e) != 0; }
 
   KILN_DEVICE int id_of(u32 pair, u32 end) const {
     if (pair >= end) return kSkipped;
-    const int id = call_.ids[call_.ids_stride == k_ ? pair : pair / k_ * call_.ids_stride + pair % k_];
-    return id >= 0 && id < call_.experts ? id : kSkipped;
+    const Id id = call_.ids[call_.ids_stride == k_ ? pair : pair / k_ * call_.ids_stride + pair % k_];
+    return id >= 0 && id < call_.experts ? static_cast<int>(id) : kSkipped;
   }
 
   KILN_DEVICE void write(u32 place, u32 token, u32 slot) const {
-    call_.entries[place] = call_.layout == layout_packed ? slot << 24 | token : token * k_ + slot;
+    call_.entries.set(place, call_.layout == layout_packed ? slot << 24 | token : token * k_ + slot);
     if (call_.sorted_weights != nullptr)
-      call_.sorted_weights[place] =
-          call_.weights != nullptr ? call_.weights[token * call_.weights_stride + slot] : 1.0f;
+      call_.sorted_weights[place] = call_.weights ? static_cast<float>(call_.weights[token][slot]) : 1.0f;
   }
 
   KILN_DEVICE void pad(u32 place) const {
     const auto tokens = static_cast<u32>(call_.T);
-    call_.entries[place] = call_.layout == layout_packed ? k_ << 24 | tokens : tokens * k_;
+    call_.entries.set(place, call_.layout == layout_packed ? k_ << 24 | tokens : tokens * k_);
     if (call_.sorted_weights != nullptr) call_.sorted_weights[place] = 0.0f;
   }
 
   KILN_DEVICE void describe_block(u32 block, int expert, u32 pairs_left) const {
-    call_.block_experts[block] = expert;
-    if (call_.block_remaining != nullptr) call_.block_remaining[block] = pairs_left;
+    call_.block_experts.set(block, expert);
+    if (call_.block_remaining) call_.block_remaining.set(block, pairs_left);
   }
 
   const Call& call_;

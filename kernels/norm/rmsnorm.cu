@@ -1,4 +1,4 @@
-// y = x / sqrt(mean(x^2) + epsilon) * weight, after adding a residual if there is one.
+// y = x / sqrt(mean(x^2) + epsilon) * (weight + weight_offset), after adding a residual if there is one.
 //
 // LANES threads have a row: part of a wave, or the whole block. Each holds HELD vectors of it in registers
 // from the sum to the store. A row that needs several such CHUNKS is read again instead.
@@ -10,28 +10,36 @@
 
 using namespace kiln;
 
-using Piece = Vector<T>;
-using Chunk = Piece[HELD];
-constexpr int kHeld = HELD * Piece::kSize;
+// A piece is sixteen bytes of x, and as many elements of a weight or a residual of another type.
+constexpr int kPiece = Vector<T>::kSize;
+constexpr int kHeld = HELD * kPiece;
+template <class Element>
+using Chunk = Vector<Element, kPiece>[HELD];
 using Products = float[kHeld];
 
-KILN_DEVICE float element(const Chunk& pieces, int i) { return pieces[i / Piece::kSize][i % Piece::kSize]; }
+template <class Element>
+KILN_DEVICE float element(const Chunk<Element>& pieces, int i) {
+  return pieces[i / kPiece][i % kPiece];
+}
 
 KILN_DEVICE int start_of(int chunk, int piece) {
-  return ((chunk * HELD + piece) * LANES + threadIdx.x % LANES) * Piece::kSize;
+  return ((chunk * HELD + piece) * LANES + threadIdx.x % LANES) * kPiece;
 }
 
-// Zeros past `size`.
-KILN_DEVICE void load(const T* row, int size, int chunk, Chunk& pieces) {
+template <class Element>
+KILN_DEVICE void load(const Element* row, int size, int chunk, Chunk<Element>& pieces,
+                      float past_size = 0.0f) {
 #pragma unroll
-  for (int p = 0; p < HELD; ++p) pieces[p] = Piece::load_within(row, start_of(chunk, p), size, T(0.0f));
+  for (int p = 0; p < HELD; ++p)
+    pieces[p] = Vector<Element, kPiece>::load_within(row, start_of(chunk, p), size, Element(past_size));
 }
 
-KILN_DEVICE void weigh(const Chunk& values, const T* weight, int chunk, Products& products) {
-  Chunk weights;
-  load(weight, N, chunk, weights);
+KILN_DEVICE void weigh(const Call& call, const Chunk<R>& values, int chunk, Products& products) {
+  Chunk<W> weights;
+  load(call.weight, call.weight != nullptr ? N : 0, chunk, weights, 1.0f);
 #pragma unroll
-  for (int i = 0; i < kHeld; ++i) products[i] = element(values, i) * element(weights, i);
+  for (int i = 0; i < kHeld; ++i)
+    products[i] = element(values, i) * (element(weights, i) + call.weight_offset);
 }
 
 KILN_DEVICE float largest_size(const Products& products) {
@@ -42,13 +50,14 @@ KILN_DEVICE float largest_size(const Products& products) {
 }
 
 // The sum is rounded before it is normalised, as it would be by an addition of its own.
-KILN_DEVICE void add_to_residual(T* residual, int size, int chunk, Chunk& pieces) {
-  Chunk others;
-  load(residual, size, chunk, others);
+KILN_DEVICE void add_to_residual(const T* x, R* residual, int size, int chunk, Chunk<R>& sums) {
+  Chunk<T> addends;
+  load(x, size, chunk, addends);
+  load(residual, size, chunk, sums);
 #pragma unroll
   for (int p = 0; p < HELD; ++p) {
-    pieces[p] = Piece::of([&](int i) { return pieces[p][i] + others[p][i]; });
-    pieces[p].store_within(residual, start_of(chunk, p), size);
+    sums[p] = Vector<R, kPiece>::of([&](int i) { return addends[p][i] + sums[p][i]; });
+    sums[p].store_within(residual, start_of(chunk, p), size);
   }
 }
 
@@ -57,19 +66,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
   const i64 place = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
   const i64 row = min(place, call.M - 1);
   const int size = place == row ? N : 0;  // lanes past the last row still join the reductions
-  const T* x = call.x + row * call.x_stride;
-  T* residual = call.residual != nullptr ? call.residual + row * call.residual_stride : nullptr;
+  const T* x = call.x[row];
+  R* residual = call.residual[row];
+  // Without a residual, R is T.
+  const R* source = call.residual ? residual : reinterpret_cast<const R*>(x);
+  O* y = call.y[row];
   const bool fits_scale = sizeof(O) == 1 && call.fit_scales;
 
-  Chunk values;
+  Chunk<R> values;
   Products products;
   float squares = 0.0f;
   float largest = 0.0f;
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-    load(x, size, chunk, values);
-    if (residual != nullptr) add_to_residual(residual, size, chunk, values);
-    if (CHUNKS == 1 || fits_scale) weigh(values, call.weight, chunk, products);
+    if (call.residual)
+      add_to_residual(x, residual, size, chunk, values);
+    else
+      load(source, size, chunk, values);
+    if (CHUNKS == 1 || fits_scale) weigh(call, values, chunk, products);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) squares = fmaf(element(values, i), element(values, i), squares);
     if (fits_scale) largest = fmaxf(largest, largest_size(products));
@@ -78,20 +92,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
   const float inverse_rms = inverse_rms_of(group_reduce<LANES>(squares, Sum{}, 0.0f) / N, call.epsilon);
   float scale = call.scale[row];
   if (fits_scale) scale = scale_that_fits<O>(group_reduce<LANES>(largest, Max{}, 0.0f) * inverse_rms);
-  if (call.scales != nullptr && size > 0 && threadIdx.x % LANES == 0) call.scales[row] = scale;
+  if (call.scales && size > 0 && threadIdx.x % LANES == 0) call.scales[row] = scale;
 
   const float factor = inverse_rms / scale;
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     if constexpr (CHUNKS > 1) {
-      load(residual != nullptr ? residual : x, size, chunk, values);
-      weigh(values, call.weight, chunk, products);
+      load(source, size, chunk, values);
+      weigh(call, values, chunk, products);
     }
 #pragma unroll
     for (int p = 0; p < HELD; ++p) {
-      const auto output = [&](int i) { return products[p * Piece::kSize + i] * factor; };
-      Vector<O, Piece::kSize>::of(output).store_within(call.y + row * call.y_stride, start_of(chunk, p),
-                                                       size);
+      const auto output = [&](int i) { return products[p * kPiece + i] * factor; };
+      Vector<O, kPiece>::of(output).store_within(y, start_of(chunk, p), size);
     }
   }
 }

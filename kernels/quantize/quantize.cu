@@ -38,7 +38,7 @@ struct Region {
     for (kiln::u32 i = threadIdx.x % LANES; i < rows * across; i += LANES) {
       const i64 row = top + i / across;
       const int within = i % across * Vector::kSize;
-      visit(row, within, Vector::load_within(call.x + row * call.x_row + left, within, columns, T(0.0f)));
+      visit(row, within, Vector::load_within(call.x[row] + left, within, columns, T(0.0f)));
     }
   }
 
@@ -58,8 +58,8 @@ struct Region {
       Q rounded[Vector::kSize];
 #pragma unroll
       for (int i = 0; i < Vector::kSize; ++i) rounded[i] = Rounding<Q>::of(x[i] / scale);
-      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(call.q + row * call.q_row + left,
-                                                                           within, columns);
+      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(call.q[row] + left, within,
+                                                                           columns);
     });
   }
 
@@ -79,12 +79,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const i64 width = group == group_row ? call.K : kSide;
   const i64 number = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
   const bool is_real = number < scale_rows * scale_columns;
-  const i64 top = number / scale_columns * height;
-  const i64 left = number % scale_columns * width;
+  const i64 scale_row = number / scale_columns;
+  const i64 scale_column = number % scale_columns;
+  const i64 top = scale_row * height;
+  const i64 left = scale_column * width;
   const Region region{top, left, is_real ? static_cast<int>(min(height, call.M - top)) : 0,
                       static_cast<int>(min(width, call.K - left))};
   const float scale = scale_for(largest_among_lanes(region.largest_size(call)));
-  if (is_real && threadIdx.x % LANES == 0) call.scales[number] = scale;
+  if (is_real && threadIdx.x % LANES == 0)
+    call.scales[scale_row * call.scales_row + scale_column * call.scales_column] = scale;
   region.round(call, scale);
 }
 

@@ -22,25 +22,40 @@ struct Penalties {
   }
 };
 
+using Counts = Vector<int, 4>;
+
+// Zeros past `size`.
+KILN_DEVICE Counts load_counts(const int* row, int first, int size) {
+  return Counts::load_within(row, first, size, 0);
+}
+
+KILN_DEVICE Counts load_counts(const i64* row, int first, int size) {
+  Counts counts;
+#pragma unroll
+  for (int i = 0; i < Counts::kSize; ++i)
+    counts.words[i] = first + i < size ? saturate_to_i32(row[first + i]) : 0;
+  return counts;
+}
+
 // Each of the three arrays may be null.
 struct AdjustedRow : StoredRow {
   const int* bitmask;
-  const int* counts;
+  const Count* counts;
   const int* prompt_mask;
   Penalties penalties;
 
   KILN_DEVICE float operator[](int token) const {
-    return adjusted(values[token], counts != nullptr ? counts[token] : 0, flags_from(token), 0);
+    return adjusted(values[token], counts != nullptr ? saturate_to_i32(counts[token]) : 0, flags_from(token),
+                    0);
   }
 
   KILN_DEVICE Slice<float> load(int start) const {
-    using Counts = Vector<int, 4>;
     const Slice<T> stored = StoredRow::load(start);
     Slice<float> slice;
 #pragma unroll
     for (int quad = 0; quad < kSliceSize / 4; ++quad) {
       const int first = start + place_in_tile(4 * quad);
-      const Counts times = counts != nullptr ? Counts::load_within(counts, first, size, 0) : Counts{};
+      const Counts times = counts != nullptr ? load_counts(counts, first, size) : Counts{};
       const Flags flags = first < size ? flags_from(first) : Flags{};
       slice.vectors[quad] =
           Vector<float>::of([&](int i) { return adjusted(stored[4 * quad + i], times.at(i), flags, i); });

@@ -8,9 +8,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) mask_logits
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const int size = static_cast<int>(call.V);
-  const Share share = share_of(call.logits + position * call.row_stride, size);
+  const Share share = share_of(call.logits[position], size);
   const KeptSet kept(share, Filters::of(call.top_k[position], 1.0f, 0.0f, false, size), size);
-  share.transform(call.masked + position * call.masked_stride,
+  share.transform(call.masked[position],
                   [&](float logit, int) { return kept.has(logit) ? logit : -infinity(); });
   RowTeam::leave();
 }

@@ -9,11 +9,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) renorm_prob
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const int size = static_cast<int>(call.V);
-  const Share share = share_of(call.probs + position * call.row_stride, size);
+  const Share share = share_of(call.probs[position], size);
   const Filters filters = Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
                                       call.order == order_joint, size);
   const KeptSet kept(share, filters, size);
-  share.transform(call.renormed + position * call.renormed_stride,
+  share.transform(call.renormed[position],
                   [&](float probability, int) { return kept.renormalised(probability); });
   RowTeam::leave();
 }

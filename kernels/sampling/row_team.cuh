@@ -11,10 +11,10 @@ using RowTeam = Team<CLUSTERED>;
 // The one thread that writes a row's results.
 KILN_DEVICE bool is_spokesman() { return RowTeam::rank() == 0 && threadIdx.x == 0; }
 
-// A token of -1 says that the row has none to give. `valid` may be null.
-KILN_DEVICE void write_token(int token, int* tokens, u8* valid, i64 position) {
-  tokens[position] = max(token, 0);
-  if (valid != nullptr) valid[position] = token >= 0 ? 1 : 0;
+// A token of -1 says that the row has none to give. `valid` may be absent.
+KILN_DEVICE void write_token(int token, const Indices<void>& tokens, const Column<u8>& valid, i64 position) {
+  tokens.set(position, max(token, 0));
+  if (valid) valid[position] = token >= 0 ? 1 : 0;
 }
 
 }  // namespace kiln::sampling

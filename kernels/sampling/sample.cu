@@ -5,40 +5,33 @@
 using namespace kiln;
 using namespace kiln::sampling;
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    sample(const T* logits, i64 row_stride, i64 vocabulary, int* tokens, u8* valid,
-           PerRow<float> temperatures, PerRow<int> top_ks, PerRow<float> top_ps, PerRow<float> min_ps,
-           PerRow<u64> seeds, PerRow<u64> offsets, int order, float* logprobs, const int* bitmask,
-           const int* counts, const int* prompt_mask, PerRow<float> repetitions, PerRow<float> presences,
-           PerRow<float> frequencies) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample(const Call call) {
   await_previous_kernel();
   const i64 position = RowTeam::index();
-  const StoredRow row(logits + position * row_stride, static_cast<int>(vocabulary));
-  const float temperature = temperatures[position];
+  const StoredRow row(call.logits[position], static_cast<int>(call.V));
+  const float temperature = call.temperature[position];
   const bool greedy = temperature == 0.0f;
-  const Request request{
-      Filters::of(top_ks[position], top_ps[position], min_ps[position], order == order_joint, row.size),
-      Noise::of_row(seeds, offsets, RowTeam::index()), greedy ? kLog2E : sharpness_at(temperature), greedy,
-      logprobs != nullptr};
+  const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
+                                    call.order == order_joint, row.size),
+                        Noise::of_row(call.seed, call.offset, RowTeam::index()),
+                        greedy ? kLog2E : sharpness_at(temperature), greedy,
+                        static_cast<bool>(call.logprobs)};
 
   bool legal = temperature >= 0.0f;
   Drawn drawn;
   if constexpr (ADJUSTED) {
-    const auto own = [&](const int* rows, i64 width) {
-      return rows != nullptr ? rows + position * width : nullptr;
-    };
-    const i64 words = cdiv(row.size, 32);
-    const Penalties penalties{repetitions[position], presences[position], frequencies[position]};
+    const Penalties penalties{call.repetition_penalty[position], call.presence_penalty[position],
+                              call.frequency_penalty[position]};
     legal = legal && penalties.are_legal();
-    drawn =
-        draw(AdjustedRow{row, own(bitmask, words), own(counts, row.size), own(prompt_mask, words), penalties},
-             request);
+    drawn = draw(AdjustedRow{row, call.bitmask[position], call.counts[position], call.prompt_mask[position],
+                             penalties},
+                 request);
   } else {
     drawn = draw(row, request);
   }
 
   if (!is_spokesman()) return;
   if (!legal) drawn = {-1, -infinity()};
-  write_token(drawn.token, tokens, valid, position);
-  if (logprobs != nullptr) logprobs[position] = fminf(drawn.log2_probability, 0.0f) * kLn2;
+  write_token(drawn.token, call.tokens, call.valid, position);
+  if (call.logprobs) call.logprobs[position] = fminf(drawn.log2_probability, 0.0f) * kLn2;
 }

@@ -39,11 +39,11 @@ struct Chain {
   KILN_DEVICE const T* target(int step) const {
     return call.target_probs + sequence * call.target_batch + step * call.target_row;
   }
-  KILN_DEVICE int token(int step) const { return call.draft_tokens[sequence * call.STEPS + step]; }
+  KILN_DEVICE i64 token(int step) const { return call.draft_tokens.at(sequence, step); }
 
   // A step has two independent trials: one for the chain, and one for the count of acceptances.
   KILN_DEVICE bool accepts(int step, int trial) const {
-    const int id = token(step);
+    const i64 id = token(step);
     if (id < 0 || id >= call.V) return false;
     const float uniform = open_uniform(noise.bits(kFirstTestIndex + step).word(trial));
     return uniform * fmaxf(draft(step)[id], 0.0f) < target(step)[id];
@@ -53,7 +53,9 @@ struct Chain {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_chain(const Call call) {
   await_previous_kernel();
   const i64 sequence = RowTeam::index();
-  const Chain chain{call, sequence, Noise::of_row(call.seed, call.offset, RowTeam::index())};
+  // A draft that was drawn with this very seed and offset would otherwise be tested by the noise that chose
+  // it.
+  const Chain chain{call, sequence, Noise::of_row(call.seed, call.offset, RowTeam::index()).second_stream()};
   const int steps = static_cast<int>(call.STEPS);
 
   int emitted = steps;
@@ -75,14 +77,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_chai
 
   int accepted = 0;
   block_for_each<THREADS>(steps + 1, [&](int step) {
-    call.tokens[sequence * (steps + 1) + step] = step < emitted    ? chain.token(step)
-                                                 : step == emitted ? max(drawn, 0)
-                                                                   : -1;
-    if (step < emitted || (step < steps && call.accepted != nullptr && chain.accepts(step, 1))) ++accepted;
+    call.tokens.set(sequence, step,
+                    step < emitted    ? chain.token(step)
+                    : step == emitted ? max(drawn, 0)
+                                      : -1);
+    if (step < emitted || (step < steps && call.accepted && chain.accepts(step, 1))) ++accepted;
   });
   accepted = block_sum<THREADS>(accepted);
   if (threadIdx.x != 0) return;
-  if (call.valid != nullptr) call.valid[sequence] = drawn >= 0 ? 1 : 0;
-  if (call.emitted != nullptr) call.emitted[sequence] += emitted;
-  if (call.accepted != nullptr) call.accepted[sequence] += accepted;
+  if (call.valid != nullptr) call.valid[sequence * call.valid_stride] = drawn >= 0 ? 1 : 0;
+  if (call.emitted) call.emitted.set(sequence, call.emitted.at(sequence) + emitted);
+  if (call.accepted) call.accepted.set(sequence, call.accepted.at(sequence) + accepted);
 }

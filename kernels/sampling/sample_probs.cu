@@ -7,13 +7,13 @@ using namespace kiln::sampling;
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_probs(const Call call) {
   await_previous_kernel();
   const i64 position = RowTeam::index();
-  const i64 index = call.indices != nullptr ? call.indices[position] : position;
+  const i64 index = call.indices != nullptr ? call.indices[position * call.indices_stride] : position;
   const int size = static_cast<int>(call.V);
   const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
                                     call.order == order_joint, size),
                         Noise::of_row(call.seed, call.offset, RowTeam::index()), 1.0f, false, false};
   const bool exists = index >= 0 && index < call.B;
-  const int token = exists ? draw(StoredRow(call.probs + index * call.row_stride, size), request).token : -1;
+  const int token = exists ? draw(StoredRow(call.probs[index], size), request).token : -1;
 
   if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

@@ -29,12 +29,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_with
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const float temperature = call.temperature[position];
-  const Share share = share_of(call.logits + position * call.row_stride, call.V);
+  const Share share = share_of(call.logits[position], call.V);
   const Top top = find_top(share);
   int token = temperature >= 0.0f ? top.token : -1;
   if (token >= 0 && temperature > 0.0f) {
     const Scale scale(top.value, sharpness_at(fmaxf(temperature, kLeastTemperature)));
-    token = race(share, scale, call.noise + position * call.noise_stride, call.epsilon);
+    token = race(share, scale, call.noise[position], call.epsilon);
   }
   if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

@@ -36,8 +36,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) softmax(con
   await_previous_kernel();
   const i64 position = RowTeam::index();
   const float temperature = call.temperature[position];
-  const Share share = share_of(call.logits + position * call.row_stride, call.V);
-  float* probs = call.probs + position * call.probs_stride;
+  const Share share = share_of(call.logits[position], call.V);
+  float* probs = call.probs[position];
   if (temperature > 0.0f) {
     const Total total = weigh(share, sharpness_at(temperature));
     const Scale scale(total.top, sharpness_at(temperature));

@@ -112,11 +112,9 @@ class Row {
   KILN_DEVICE void write(int rank, Entry entry) const {
     const int place = size_ - static_cast<int>(static_cast<u32>(entry) >> shift_);
     const auto key = static_cast<u32>(entry >> 32);
-    call_.indices[row_ * call_.indices_stride + rank] = entry != 0 ? first_column_ + place : -1;
-    if (call_.values == nullptr) return;
-    call_.values[row_ * call_.values_stride + rank] = entry == 0              ? T{}
-                                                      : Keys::tells_bits(key) ? keys_.value(key)
-                                                                              : values_[place];
+    call_.indices.set(row_, rank, entry != 0 ? first_column_ + place : -1);
+    if (!call_.values) return;
+    call_.values[row_][rank] = entry == 0 ? T{} : Keys::tells_bits(key) ? keys_.value(key) : values_[place];
   }
 
  private:
@@ -126,19 +124,19 @@ class Row {
   };
 
   static KILN_DEVICE Bounds range_of(const Call& call, u32 row) {
-    i64 end = call.ends != nullptr ? call.ends[row] : call.N;
-    if (call.lengths != nullptr) {
+    i64 end = call.ends ? call.ends.at(row) : call.N;
+    if (call.lengths) {
       const u32 next_n = call.next_n;
-      end = i64{call.lengths[row / next_n]} - next_n + row % next_n + 1;
+      end = max(call.lengths.at(row / next_n), i64{0}) - next_n + row % next_n + 1;
     }
-    const i64 first = call.starts != nullptr ? min(i64{max(call.starts[row], 0)}, call.N) : 0;
+    const i64 first = call.starts ? clamp<i64>(call.starts.at(row), 0, call.N) : 0;
     return {static_cast<int>(first), static_cast<int>(max(min(end, call.N), first) - first)};
   }
 
   KILN_DEVICE Row(const Call& call, u32 row, Bounds range)
       : call_(call),
         row_(row),
-        values_(call.x + row * call.row_stride + range.first),
+        values_(call.x[row] + range.first),
         first_column_(range.first),
         size_(range.size),
         shift_(32 - bit_width(range.size | 1u)),

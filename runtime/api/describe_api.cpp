@@ -64,6 +64,7 @@ Description describe(const Module& module, const Argument& argument) {
           {"kind", kKinds[static_cast<std::size_t>(argument.kind)]},
           {"type", argument.type_name},
           {"extents", extents},
+          {"leading_axes", argument.has_leading_axes},
           {"optional", argument.optional},
           {"default", argument.default_text},
           {"choices", argument.choices},

@@ -19,6 +19,15 @@ constexpr unsigned kStreamNonBlocking = 1;
 inline bool is_default_stream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 2; }
 inline bool is_per_thread(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) == 2; }
 
+// The legacy default stream cannot be captured, and a stream that the driver refuses will fail its launch
+// too.
+template <class Driver>
+bool is_being_captured(const Driver& driver, Stream stream) {
+  int status = 0;
+  return (!is_default_stream(stream) || is_per_thread(stream)) &&
+         driver.capture_status(stream, &status) == 0 && status != 0;
+}
+
 // Loading may allocate, which a capture under way on any thread would otherwise forbid.
 template <class Driver>
 class RelaxedCapture {

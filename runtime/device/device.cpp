@@ -20,11 +20,7 @@ void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixe
        dynamic, fixed, limit);
 }
 
-bool Device::holds(const kiln_tensor& tensor) const {
-  const auto [type, index] = tensor.device;
-  return (type == KILN_DEVICE_CUDA_MANAGED ? KILN_DEVICE_CUDA : type) == facts_.id.type &&
-         index == facts_.id.index;
-}
+bool Device::holds(const kiln_tensor& tensor) const { return is_memory_of(tensor.device, facts_.id); }
 
 void Device::encode_tensor_map(const MappedTensor& /*tensor*/, void* /*map*/) {
   fail(KILN_INVALID_ARGUMENT, "tensor maps need sm_90 or later, and {} is {}", facts_.name,
@@ -53,6 +49,7 @@ const std::vector<BackendEntry>& backends() {
 std::string describe_device(kiln_device id) {
   if (id.type == KILN_DEVICE_CPU && (id.index == 0 || id.index == 1))
     return id.index == 0 ? "cpu" : "cpu:wave64";
+  if (id.type == KILN_DEVICE_CUDA_MANAGED) return "CUDA's managed memory";
   const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
   if (backend != backends().end()) return fmt::format("{}:{}", backend->name, id.index);
   return fmt::format("DLPack device type {}", id.type);

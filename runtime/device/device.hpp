@@ -21,6 +21,18 @@ namespace kiln::core {
 using Stream = void*;
 using Binary = std::shared_ptr<const std::string>;
 
+// What a context has of its device. NVIDIA's green contexts have a part of it, and some GPUs have small
+// clusters.
+struct Partition {
+  bool operator==(const Partition&) const = default;
+
+  int multiprocessors;
+  int largest_cluster;  // in blocks
+};
+
+// On any device of that kind.
+inline int largest_cluster_of(const Target& target) { return target.has_clusters() ? 16 : 1; }
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -28,6 +40,13 @@ class Kernel {
   // `arguments` points at each parameter's value, and is not kept.
   virtual void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
                       Stream stream) const = 0;
+
+  // The same, unless it `needs_whole_device` and the stream's context has less. That is then returned.
+  virtual const Partition* launch_unless(bool /*needs_whole_device*/, const Geometry<std::uint32_t>& geometry,
+                                         void* const* arguments, Stream stream) const {
+    launch(geometry, arguments, stream);
+    return nullptr;
+  }
 };
 
 using Kernels = std::vector<std::unique_ptr<const Kernel>>;
@@ -81,6 +100,8 @@ class Device {
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual bool is_idle(Stream stream) = 0;
+  // Whether what is launched on it goes into a graph that keeps the parameters.
+  virtual bool is_capturing(Stream /*stream*/) { return false; }
 
   // For calls to a vendor's library that goes by the thread's current GPU.
   virtual void while_current(const std::function<void()>& calls) = 0;
@@ -123,5 +144,12 @@ Device& device_with_id(kiln_device id);
 Device& device_named(std::string_view name);  // "" is the first GPU, else the CPU
 
 std::string describe_device(kiln_device id);
+
+// Managed memory is every NVIDIA GPU's: DLPack gives it the index 0, whichever made it.
+inline bool is_memory_of(kiln_device memory, kiln_device device) {
+  if (memory.type == KILN_DEVICE_CUDA_MANAGED)
+    return device.type == KILN_DEVICE_CUDA || device.type == memory.type;
+  return memory.type == device.type && memory.index == device.index;
+}
 
 }  // namespace kiln::core

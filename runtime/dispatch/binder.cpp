@@ -1,131 +1,254 @@
 #include "runtime/dispatch/binder.hpp"
 
-#include <fmt/ranges.h>
-
 #include <cstring>
 
 #include "runtime/base/error.hpp"
 #include "runtime/device/device.hpp"
-#include "runtime/module/expression_parser.hpp"
+#include "runtime/dispatch/bind_errors.hpp"
+#include "runtime/dispatch/overlap.hpp"
 
 namespace kiln::core {
 namespace {
 
-std::span<const std::int64_t> shape_of(const kiln_tensor& tensor) {
-  return {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
-}
+using Extents = std::span<const std::int64_t>;
 
-std::span<const Axis> axes_of(const Argument& argument, const kiln_tensor& tensor) {
-  const bool omits_one = argument.first_axis_is_optional && tensor.ndim == std::ssize(argument.axes) - 1;
-  return std::span(argument.axes).subspan(omits_one ? 1 : 0);
-}
-
-// Values by row are often kept as a matrix of one column or one row, so that they broadcast.
-kiln_tensor as_vector(kiln_tensor tensor) {
-  if (tensor.ndim != 2 || tensor.shape == nullptr || (tensor.shape[0] != 1 && tensor.shape[1] != 1))
-    return tensor;
-  const int axis = tensor.shape[1] == 1 ? 0 : 1;
-  tensor.ndim = 1;
-  tensor.shape += axis;
-  if (tensor.strides != nullptr) tensor.strides += axis;
-  return tensor;
-}
-
-[[noreturn]] void fail_kind(const Argument& argument, const kiln_arg& given) {
-  if (given.kind == KILN_ARG_DEFAULT || (given.kind == KILN_ARG_TENSOR && given.value.tensor == nullptr)) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' ({}) is missing", argument.name, argument.describe());
+// What a tensor's axes come to, from the last outwards.
+struct Walk {
+  // False if the extent is negative or too large.
+  [[gnu::always_inline]] bool add(std::int64_t extent, std::int64_t stride) {
+    is_ordered &= stride >= static_cast<std::int64_t>(reach);
+    reach +=
+        static_cast<std::uint64_t>(extent - std::int64_t{extent > 0}) * static_cast<std::uint64_t>(stride);
+    return extent >= 0 && !__builtin_mul_overflow(count, extent, &count);
   }
-  if (!argument.is_tensor()) argument.refuse_scalar(given);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
-       argument.describe());
+
+  std::int64_t count = 1;
+  std::uint64_t reach = 1;  // the elements from its first to its last, if it is ordered
+  bool is_ordered = true;   // each axis steps over all of those after it
+  int unpacked_axis = -1;   // one that must be packed, and is not
+};
+
+// Neighbouring axes that one stride walks.
+struct Run {
+  std::int64_t rows = 1;
+  std::int64_t stride = 0;
+};
+
+bool are_alike_but_for_ones(Extents a, Extents b) {
+  const auto without_ones = [](Extents extents) {
+    std::array<std::int64_t, KILN_MAX_RANK> kept{};
+    std::ranges::remove_copy(extents, kept.begin(), 1);
+    return kept;
+  };
+  return without_ones(a) == without_ones(b);
 }
 
-[[noreturn]] void fail_type(const Module& module, const Argument& argument, const kiln_tensor& tensor,
-                            const Frame& frame) {
-  std::string wanted = argument.type_name;
-  if (argument.dtype == nullptr) {
-    const TypeVariable& type = module.types[argument.type_variable];
-    wanted = frame[type.slot] == kUnbound ? "one of " + type.describe_allowed()
-                                          : fmt::format("{}, which is {} in this call", type.name,
-                                                        dtype_with_id(frame[type.slot]).name);
+// The memory of the tensors so far, of which there are no more than a signature has names.
+class Footprints {
+ public:
+  [[gnu::always_inline]] bool meet(Footprint other) const {
+    for (std::size_t i = 0; i < count_; ++i) {
+      if (all_[i].meets(other)) return true;
+    }
+    return false;
   }
-  fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be {}", argument.name, describe_dtype(tensor.dtype),
-       wanted);
-}
 
-[[noreturn]] void fail_rank(const Argument& argument, const kiln_tensor& tensor) {
-  if (tensor.ndim < 0 || tensor.ndim > KILN_MAX_RANK || (tensor.shape == nullptr && tensor.ndim > 0)) {
-    fail(KILN_INVALID_ARGUMENT, "'{}' has {} dimensions or a null shape; it is declared `{}`", argument.name,
-         tensor.ndim, argument.describe());
+  void add(Footprint footprint) { all_[count_++] = footprint; }
+
+ private:
+  std::size_t count_ = 0;
+  std::array<Footprint, kFrameSlots / 2> all_;
+};
+
+class Binder {
+ public:
+  Binder(const Module& module, Frame& frame) : module_(module), frame_(frame) {}
+
+  [[gnu::always_inline]] void bind(const Argument& argument, const kiln_arg& given) {
+    if (given.kind == KILN_ARG_DEFAULT) {
+      if (!argument.optional) [[unlikely]]
+        refuse_argument(argument, given);
+      return;
+    }
+    may_have_unused |= argument.may_be_unused;
+    if (given.kind != KILN_ARG_TENSOR) {
+      if (!argument.encode(given, frame_[argument.scalar_slot()])) [[unlikely]]
+        refuse_argument(argument, given);
+      return;
+    }
+    if (given.value.tensor == nullptr || !argument.may_be_tensor()) [[unlikely]]
+      refuse_argument(argument, given);
+    bind_tensor(argument, *given.value.tensor);
   }
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`", argument.name, shape_of(tensor),
-       argument.describe());
-}
 
-[[noreturn]] void fail_extent(const Argument& argument, const kiln_tensor& tensor, const Axis& axis,
-                              std::int64_t known) {
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}; it is declared `{}`, and {} {}", argument.name,
-       shape_of(tensor), argument.describe(), axis.extent.text,
-       known == kUnbound ? "is negative or too large" : fmt::format("is {} in this call", known));
-}
+  std::uint64_t device = 0;  // the bits of the last tensor's
+  bool has_several_devices = false;
+  bool may_overlap = false;
+  bool may_have_unused = false;
 
-[[noreturn]] void fail_stride(const Argument& argument, const kiln_tensor& tensor, std::size_t axis) {
-  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {} and strides {}, but its axis {} {}; pass a contiguous copy",
-       argument.name, shape_of(tensor), std::span(tensor.strides, shape_of(tensor).size()), axis,
-       axes_of(argument, tensor)[axis].stride_slot == 0 ? "must be packed"
-                                                        : "overlaps itself, which an output cannot");
-}
-
-[[noreturn]] void fail_address(const Argument& argument, const kiln_tensor& tensor) {
-  if (tensor.data == nullptr)
-    fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", argument.name);
-  fail(KILN_INVALID_ARGUMENT, "'{}' is not aligned to its {}-byte elements", argument.name,
-       tensor.dtype.bits / 8);
-}
-
-[[noreturn]] void fail_requirement(const Module& module, const std::string& text, const Frame& frame) {
-  std::string known;
-  for (const Dimension& dimension : module.dimensions) {
-    known +=
-        fmt::format("{} {} = {}", known.empty() ? ", where" : ",", dimension.name, frame[dimension.slot]);
+ private:
+  [[noreturn]] void refuse(Fault fault, const Argument& argument, const kiln_tensor& tensor,
+                           std::size_t axis = 0) const {
+    refuse_tensor(fault, module_, argument, tensor, frame_, axis);
   }
-  for (const Argument& scalar : module.args) {
-    if (!scalar.may_be_tensor() && scalar.dtype->dlpack.code == KILN_INT && scalar.choices.empty() &&
-        std::ranges::count(words_in(text), scalar.name) > 0)
-      known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", scalar.name, frame[scalar.slot]);
-  }
-  fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
-}
 
-bool accepts_type(const Module& module, const Argument& argument, kiln_dtype dtype, Frame& frame) {
-  const std::int64_t id = DType::id_of(dtype);
-  if (argument.takes_signed_rows() && id == dtype_named("i64").id()) return true;
-  if (argument.dtype != nullptr) return id == argument.dtype->id();
-  const TypeVariable& type = module.types[argument.type_variable];
-  if (frame[type.slot] != kUnbound) return id == frame[type.slot];
-  for (const DType* allowed : type.allowed) {
-    if (allowed->id() == id) {
-      frame[type.slot] = id;
-      return true;
+  [[gnu::always_inline]] void bind_tensor(const Argument& argument, const kiln_tensor& tensor) {
+    bind_type(argument, tensor);
+    const bool is_as_declared = tensor.ndim == std::ssize(argument.axes) && tensor.shape != nullptr &&
+                                !(argument.per_row && tensor.shape[0] == 1);
+    const Walk walk =
+        is_as_declared ? bind_last_axes(argument, tensor, tensor.ndim) : bind_other_rank(argument, tensor);
+
+    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+    frame_[argument.slot] = static_cast<std::int64_t>(address);
+    if (argument.view == View::kIndices) frame_[argument.slot + kIndicesAreWide] = tensor.dtype.bits / 64;
+    if (argument.per_row) {
+      frame_[argument.slot + kRowFlags] =
+          (walk.count == 1 ? kSharedByRows : 0) |
+          (tensor.dtype.bits != argument.dtype->dlpack.bits ? kOfOtherWidth : 0);
+    }
+    const auto own_device = std::bit_cast<std::uint64_t>(tensor.device);
+    has_several_devices |= device != own_device && device != 0;
+    device = own_device;
+    if (walk.count == 0) [[unlikely]]
+      return;
+
+    const std::uint64_t element_bytes = tensor.dtype.bits / 8U;
+    if (walk.unpacked_axis >= 0) [[unlikely]]
+      refuse(Fault::kNotPacked, argument, tensor, walk.unpacked_axis);
+    if (tensor.data == nullptr || (address & (element_bytes - 1)) != 0) [[unlikely]]
+      refuse(Fault::kAddress, argument, tensor);
+    const Footprint footprint = walk.is_ordered ? Footprint{address, address + (walk.reach * element_bytes)}
+                                                : disordered_footprint(argument, tensor);
+    may_overlap |= written_.meet(footprint) || (argument.is_written() && read_.meet(footprint));
+    (argument.is_written() ? written_ : read_).add(footprint);
+  }
+
+  [[gnu::always_inline]] void bind_type(const Argument& argument, const kiln_tensor& tensor) {
+    const std::int64_t id = DType::id_of(tensor.dtype);
+    const std::int64_t known = argument.type_slot != 0 ? frame_[argument.type_slot] : kUnbound;
+    if (id == known) return;
+    if (known != kUnbound || std::ranges::find(argument.accepted_types, id) == argument.accepted_types.end())
+        [[unlikely]]
+      refuse(Fault::kType, argument, tensor);
+    if (argument.type_slot != 0) frame_[argument.type_slot] = id;
+  }
+
+  [[gnu::always_inline]] bool agree(const Axis& axis, std::int64_t extent) {
+    std::int64_t& known = frame_[axis.slot];
+    if (known != extent && known != kUnbound) return false;
+    known = extent;
+    return true;
+  }
+
+  // So many of the tensor's last axes are the last that were declared.
+  [[gnu::always_inline]] Walk bind_last_axes(const Argument& argument, const kiln_tensor& tensor, int count) {
+    Walk walk;
+    const Axis* axis = argument.axes.data() + argument.axes.size();
+#pragma GCC unroll 1
+    for (int i = tensor.ndim - 1, first = tensor.ndim - count; i >= first; --i) {
+      --axis;
+      const std::int64_t extent = tensor.shape[i];
+      const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : walk.count;
+      // An axis of one element is never stepped along, so its stride means nothing.
+      if (axis->stride_slot != 0) {
+        frame_[axis->stride_slot] = stride;
+      } else if (stride != walk.count && extent > 1) [[unlikely]] {
+        walk.unpacked_axis = i;
+      }
+      if (!walk.add(extent, stride) || !agree(*axis, extent)) [[unlikely]]
+        refuse(Fault::kExtent, argument, tensor, axis - argument.axes.data());
+    }
+    return walk;
+  }
+
+  // The first declared axis is left out, or is given as any number of axes.
+  [[gnu::noinline]] Walk bind_other_rank(const Argument& argument, const kiln_tensor& tensor) {
+    if (argument.axes.empty() && tensor.ndim == 0) return {};
+    const int trailing = static_cast<int>(argument.axes.size()) - 1;
+    const bool has_any_number = argument.has_leading_axes || argument.per_row;
+    const bool fits = has_any_number ? tensor.ndim >= trailing && tensor.ndim <= KILN_MAX_RANK
+                                     : argument.first_axis_is_optional && tensor.ndim == trailing;
+    if (!fits || (tensor.shape == nullptr && tensor.ndim > 0)) refuse(Fault::kRank, argument, tensor);
+    Walk walk = bind_last_axes(argument, tensor, trailing);
+    if (has_any_number) {
+      bind_leading_axes(argument, tensor, {tensor.shape, static_cast<std::size_t>(tensor.ndim - trailing)},
+                        walk);
+    } else if (argument.is_written() && !agree(argument.axes.front(), 1)) {
+      // An input without its optional axis is shared along it, with a stride of 0. An output cannot be.
+      refuse(Fault::kExtent, argument, tensor);
+    }
+    return walk;
+  }
+
+  void bind_leading_axes(const Argument& argument, const kiln_tensor& tensor, Extents extents, Walk& walk) {
+    std::array<Run, KILN_MAX_RANK> runs{{{1, walk.count}}};
+    std::size_t used = 0;
+    std::int64_t rows = 1;
+    for (std::size_t i = extents.size(); i-- > 0;) {
+      const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : walk.count;
+      if (extents[i] == 1) continue;
+      if (!walk.add(extents[i], stride) || __builtin_mul_overflow(rows, extents[i], &rows))
+        refuse(Fault::kExtent, argument, tensor);
+      if (used == 0 || stride != WideInteger{runs[used - 1].stride} * runs[used - 1].rows)
+        runs[used++] = {1, stride};
+      if (rows != 0) runs[used - 1].rows *= extents[i];
+    }
+    // One element serves every row, with a stride of 0.
+    if (argument.per_row && rows == 1) return;
+    if (!agree(argument.axes.front(), rows)) refuse(Fault::kExtent, argument, tensor);
+    compare_with_leader(argument, extents);
+
+    frame_[argument.axes.front().stride_slot] = runs[0].stride;
+    if (used <= 1 || walk.count == 0) return;
+    if (argument.view != View::kRows || used > 3 || !std::in_range<std::uint32_t>(rows))
+      refuse(Fault::kScatteredRows, argument, tensor);
+    frame_[argument.slot + kNestedExtents] = runs[0].rows | runs[1].rows << 32;
+    frame_[argument.slot + kMiddleStride] = runs[1].stride;
+    frame_[argument.slot + kOuterStride] = runs[2].stride;
+  }
+
+  // [B, S] and [S, B] have as many rows, but not the same ones. Values by row may have more axes of one
+  // element, since frameworks keep them so for broadcasting.
+  void compare_with_leader(const Argument& argument, Extents extents) {
+    if (std::ssize(extents) - (argument.per_row ? std::ranges::count(extents, 1) : 0) < 2) return;
+    if (leader_ == nullptr) {
+      if (!argument.per_row) leader_ = &argument, leading_ = extents;
+    } else if (!(argument.per_row ? are_alike_but_for_ones(extents, leading_)
+                                  : std::ranges::equal(extents, leading_))) {
+      refuse_leading_axes(argument, extents, *leader_, leading_);
     }
   }
-  return false;
-}
 
-// Managed memory counts as its GPU's. Pinned host memory serves any device, and decides only if nothing else
-// does.
-kiln_device common_device(const Module& module, std::span<const kiln_arg> args) {
+  [[gnu::noinline]] Footprint disordered_footprint(const Argument& argument,
+                                                   const kiln_tensor& tensor) const {
+    if (const std::optional<std::size_t> axis =
+            argument.is_written() ? overlapping_axis(tensor) : std::nullopt)
+      refuse(Fault::kOverlapsItself, argument, tensor, *axis);
+    return footprint_of(tensor);
+  }
+
+  const Module& module_;
+  Frame& frame_;
+  const Argument* leader_ = nullptr;  // the first tensor that has several leading axes
+  Extents leading_;
+  Footprints written_;
+  Footprints read_;
+};
+
+// Pinned host memory serves any device, and managed memory any of NVIDIA's, whatever its index says. They
+// decide only if nothing else does.
+[[gnu::noinline]] kiln_device common_device(const Module& module, std::span<const kiln_arg> args) {
   kiln_device device{KILN_DEVICE_CPU, 0};
   const Argument* decider = nullptr;
   for (std::size_t i = 0; i < args.size(); ++i) {
     if (args[i].kind != KILN_ARG_TENSOR) continue;
-    kiln_device own = args[i].value.tensor->device;
+    const kiln_device own = args[i].value.tensor->device;
     if (own.type == KILN_DEVICE_CUDA_HOST || own.type == KILN_DEVICE_HIP_HOST) continue;
-    if (own.type == KILN_DEVICE_CUDA_MANAGED) own.type = KILN_DEVICE_CUDA;
-    if (decider == nullptr) {
+    if (decider == nullptr || (own.type == KILN_DEVICE_CUDA && is_memory_of(device, own))) {
       device = own;
       decider = &module.args[i];
-    } else if (own.type != device.type || own.index != device.index) {
+    } else if (!is_memory_of(own, device)) {
       fail(KILN_INVALID_ARGUMENT, "'{}' is on {}, but '{}' is on {}; move them to one device",
            module.args[i].name, describe_device(own), decider->name, describe_device(device));
     }
@@ -135,94 +258,39 @@ kiln_device common_device(const Module& module, std::span<const kiln_arg> args) 
 
 }  // namespace
 
-std::size_t overlapping_axis(const kiln_tensor& tensor) {
-  const auto step_of = [&](int axis) {
-    return std::max<WideInteger>(tensor.strides[axis], -WideInteger{tensor.strides[axis]});
-  };
-  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
-    WideInteger covered = 1;
-    for (int inner = 0; inner < tensor.ndim; ++inner) {
-      if (std::pair(step_of(inner), axis) < std::pair(step_of(axis), inner))
-        covered += step_of(inner) * (tensor.shape[inner] - 1);
-    }
-    if (tensor.shape[axis] > 1 && step_of(axis) < covered) return axis;
-  }
-  return tensor.ndim;
-}
-
 void reset_frame(const Module& module, Frame& frame) {
   std::memcpy(frame.data(), module.initial_frame.data(), module.initial_frame.size() * sizeof(std::int64_t));
 }
 
-void bind_tensor(const Module& module, const Argument& argument, const kiln_tensor& given, Frame& frame) {
-  const kiln_tensor tensor = argument.per_row ? as_vector(given) : given;
-  if (!accepts_type(module, argument, tensor.dtype, frame)) fail_type(module, argument, tensor, frame);
-  const auto rank = static_cast<std::size_t>(tensor.ndim);
-  const std::span axes = axes_of(argument, tensor);
-  if (rank != axes.size() && (!argument.per_row || rank != 0)) fail_rank(argument, tensor);
-  // An input without its optional axis is shared along it, with a stride of 0. An output cannot be.
-  if (axes.size() != argument.axes.size() && argument.is_written()) {
-    const Axis& omitted = argument.axes.front();
-    if (const std::int64_t known = std::exchange(frame[omitted.slot], 1); known != kUnbound && known != 1)
-      fail_extent(argument, tensor, omitted, known);
-  }
-  if (tensor.shape == nullptr && rank != 0) fail_rank(argument, tensor);
-
-  std::int64_t count = 1;
-  std::size_t bad_axis = rank;
-  for (std::size_t i = rank; i-- > 0;) {
-    const Axis& axis = axes[i];
-    const std::int64_t extent = tensor.shape[i];
-    const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : count;
-    // An axis of one element is never stepped along, so its stride means nothing.
-    if (axis.stride_slot == 0) {
-      if (stride != count && extent > 1) bad_axis = i;
-    } else {
-      frame[axis.stride_slot] = stride;
-    }
-    const std::int64_t known = frame[axis.slot];
-    if (extent < 0 || (known != kUnbound && known != extent) ||
-        __builtin_mul_overflow(count, extent, &count)) {
-      fail_extent(argument, tensor, axis, known);
-    }
-    frame[axis.slot] = extent;
-  }
-
-  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
-  if (count != 0) {
-    if (bad_axis == rank && argument.is_written()) bad_axis = overlapping_axis(tensor);
-    if (bad_axis != rank) fail_stride(argument, tensor, bad_axis);
-    if (tensor.data == nullptr || (address & (tensor.dtype.bits / 8U - 1)) != 0)
-      fail_address(argument, tensor);
-  }
-  frame[argument.slot] = static_cast<std::int64_t>(address);
-  if (argument.per_row) frame[argument.slot + kRowShared] = rank == 0 ? 1 : 0;
-}
-
 void bind_argument(const Module& module, const Argument& argument, const kiln_arg& given, Frame& frame) {
-  if (given.kind == KILN_ARG_DEFAULT) {
-    if (!argument.optional) fail_kind(argument, given);
-  } else if (given.kind == KILN_ARG_TENSOR) {
-    if (given.value.tensor == nullptr || !argument.may_be_tensor()) fail_kind(argument, given);
-    bind_tensor(module, argument, *given.value.tensor, frame);
-  } else if (argument.is_tensor() || !argument.encode(given, frame[argument.scalar_slot()])) {
-    fail_kind(argument, given);
-  }
+  Binder(module, frame).bind(argument, given);
 }
 
-kiln_device bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame) {
-  const std::span declared(module.args);
-  if (args.size() > declared.size()) {
-    fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), declared.size());
-  }
+[[gnu::hot]] Binding bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame) {
+  if (args.size() > module.args.size()) [[unlikely]]
+    fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), module.args.size());
   reset_frame(module, frame);
-  for (std::size_t i = 0; i < declared.size(); ++i)
-    bind_argument(module, declared[i], i < args.size() ? args[i] : kiln_arg{}, frame);
+  Binder binder(module, frame);
+  const Argument* argument = module.args.data();
+  for (const kiln_arg& given : args) binder.bind(*argument++, given);
+  if (args.size() < module.fewest_args) [[unlikely]] {
+    while (argument->optional) ++argument;
+    refuse_argument(*argument, {});
+  }
+  for (const TypeVariable& type : module.types) {
+    if (frame[type.slot] == kUnbound) frame[type.slot] = type.fallback_in(frame);
+  }
   for (const auto& [slot, fallback] : module.if_unbound) {
     if (frame[slot] == kUnbound) frame[slot] = fallback;
   }
-  if (const std::string* broken = module.checks.run(frame)) fail_requirement(module, *broken, frame);
-  return common_device(module, args);
+  if (const std::string* broken = module.checks.empty() ? nullptr : module.checks.run(frame)) [[unlikely]]
+    refuse_requirement(module, *broken, frame);
+
+  auto device = std::bit_cast<kiln_device>(binder.device);
+  if (binder.has_several_devices || device.type == KILN_DEVICE_CUDA_HOST ||
+      device.type == KILN_DEVICE_HIP_HOST) [[unlikely]]
+    device = common_device(module, args);
+  return {device, binder.may_overlap, binder.may_have_unused};
 }
 
 }  // namespace kiln::core

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/base/error.hpp"
-#include "runtime/device/device.hpp"
-#include "runtime/module/expression.hpp"
+#include "runtime/dispatch/schedule.hpp"
 
 namespace kiln::core {
 
@@ -18,19 +18,46 @@ struct BoundCall {
     std::vector<void*> parameters;
   };
 
+  // One that the caller did not give, and that each launch draws.
+  struct Seed {
+    Slot slot;
+    std::string name;
+    bool may_be_captured;
+  };
+
   BoundCall() = default;
   BoundCall(const BoundCall&) = delete;
   BoundCall& operator=(const BoundCall&) = delete;
 
   void launch(Stream stream) const try {
-    for (const Launch& each : launches) each.kernel->launch(each.geometry, each.parameters.data(), stream);
+    if (seed) [[unlikely]]
+      return launch_from_a_copy(stream, nullptr);
+    for (const Launch& each : launches) {
+      const Partition* less =
+          each.kernel->launch_unless(assumes_whole_device, each.geometry, each.parameters.data(), stream);
+      if (less != nullptr) [[unlikely]]
+        return launch_from_a_copy(stream, less);
+    }
   } catch (const Error& error) {
     fail_in(module_name, error);
   }
 
   std::vector<Launch> launches;
+  bool assumes_whole_device = false;
+  std::optional<Seed> seed;
   std::string module_name;
+
+  // These are set unless there is nothing to launch.
+  Device* device = nullptr;
+  const Kernels* kernels = nullptr;
+  std::unique_ptr<const Schedule> for_whole_device;
+  std::unique_ptr<const Schedule> for_any_context;
+  kiln_call_options workspace{};
   Frame frame{};
+
+ private:
+  // Several threads may launch at once, so a launch that changes the frame has its own.
+  void launch_from_a_copy(Stream stream, const Partition* less) const;
 };
 
 }  // namespace kiln::core

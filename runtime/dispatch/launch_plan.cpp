@@ -1,14 +1,16 @@
 #include "runtime/dispatch/launch_plan.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/device/device.hpp"
 
 namespace kiln::core {
 
 // NVIDIA's limits hold on the CPU too, so that a launch that passes there passes on a GPU.
-LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& known, Program& program) {
+LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& known, unsigned open,
+                       Program& program) {
   const auto plan = [&](std::uint32_t& place, const char* name, const Formula& formula, std::int64_t lowest,
                         std::int64_t highest) {
-    const Operand value = program.compute(fold(formula, known));
+    const Operand value = program.compute(fold(formula, known, open));
     place = static_cast<std::uint32_t>(value.constant);
     if (value.slot == kZeroSlot && value.constant >= lowest && value.constant <= highest) return;
     varying_.push_back({value, lowest, highest,
@@ -29,12 +31,18 @@ LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& know
   plan(fixed_.grid[1], "blocks along y", grid[1], 0, 65535);
   plan(fixed_.grid[2], "blocks along z", grid[2], 0, 65535);
   for (std::size_t i = 0; i < cluster.size(); ++i) {
-    plan(fixed_.cluster[i], "blocks in a cluster", cluster[i], 1, target.has_clusters() ? 16 : 1);
+    plan(fixed_.cluster[i], "blocks in a cluster", cluster[i], 1, largest_cluster_of(target));
   }
   plan(fixed_.shared, "bytes of shared memory", shared, 0, target.shared_limit);
 
   for (const Passed& passed : step.pass)
-    parameters_.push_back(program.compute_in_slot(fold(passed.value, known)));
+    parameters_.push_back(program.compute_in_slot(fold(passed.value, known, open)));
+}
+
+std::uint32_t LaunchPlan::fixed_cluster() const {
+  std::uint32_t blocks = 1;
+  for (const std::uint32_t extent : fixed_.cluster) blocks *= std::max(extent, 1U);
+  return blocks;
 }
 
 void LaunchPlan::refuse(const Field& field, std::int64_t value) {

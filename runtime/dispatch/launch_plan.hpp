@@ -7,14 +7,16 @@
 namespace kiln::core {
 
 struct CheckedGeometry : Geometry<std::uint32_t> {
+  bool is_empty() const { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+
   std::uint32_t threads;
 };
 
 // One step's launch, with whatever does not vary with the call worked out and checked beforehand.
 class LaunchPlan {
  public:
-  // Adds what the step computes to `program`. `known` has the values that do not vary with the call.
-  LaunchPlan(const Step& step, const Target& target, const Frame& known, Program& program);
+  // Adds what the step computes to `program`. `known` has the values that vary with none of `open`.
+  LaunchPlan(const Step& step, const Target& target, const Frame& known, unsigned open, Program& program);
 
   // Once the program has run. Throws if the launch is past a limit.
   void fill(const Frame& frame, CheckedGeometry& geometry) const {
@@ -29,6 +31,9 @@ class LaunchPlan {
   }
 
   const std::vector<Slot>& parameters() const { return parameters_; }
+
+  // The blocks in a cluster, leaving out any extent that varies.
+  std::uint32_t fixed_cluster() const;
 
  private:
   struct Field {

@@ -1,7 +1,9 @@
 #include "runtime/dispatch/operator.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/device/cuda/cuda_device.hpp"
 #include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/fresh_seed.hpp"
 #include "runtime/vendor/libraries.hpp"
 
 namespace kiln::core {
@@ -24,23 +26,8 @@ class Counted {
 
 }  // namespace
 
-[[gnu::noinline]] void check_workspace(std::int64_t needed, const kiln_call_options& options) {
-  if (options.workspace == nullptr || std::cmp_less(options.workspace_bytes, needed)) {
-    fail(KILN_INVALID_ARGUMENT,
-         "this call needs {} bytes of workspace, and was given {}; ask for the size first", needed,
-         options.workspace != nullptr ? options.workspace_bytes : 0);
-  }
-  if (reinterpret_cast<std::uintptr_t>(options.workspace) % kWorkspaceAlignment != 0) {
-    fail(KILN_INVALID_ARGUMENT, "the workspace must be aligned to {} bytes", kWorkspaceAlignment);
-  }
-}
-
 Operator::Operator(const Module& module, Overrides overrides, Services& services)
-    : module_(module),
-      binder_(module),
-      table_(module.key_slots),
-      overrides_(std::move(overrides)),
-      services_(services) {
+    : module_(module), table_(module.key_slots), overrides_(std::move(overrides)), services_(services) {
   overrides_.check(module);
   if (services.trace) recorder_ = std::make_unique<Recorder>(module, overrides_, *services.trace);
 }
@@ -88,64 +75,111 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
   return *plan.kernels;
 }
 
-[[gnu::always_inline]] inline Operator::Resolved Operator::resolve(Args args, void* workspace, Frame& frame) {
-  kiln_device id{};
-  if (!binder_.bind(args, frame, id)) [[unlikely]]
-    id = bind_call(module_, args, frame);
+[[gnu::always_inline]] inline Operator::Resolved Operator::resolve(kiln_device id,
+                                                                   const kiln_call_options& options,
+                                                                   Frame& frame) {
+  if (id.type == KILN_DEVICE_CUDA_MANAGED) [[unlikely]]
+    id = gpu_for_managed_memory(id, options.stream);
   OnDevice* found = table_.find(id, frame);
   OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
   Plan& plan = entry.specialization.choose(frame);
   if (recorder_) [[unlikely]]
     recorder_->note(frame);
-  frame[kWorkspaceSlot] = reinterpret_cast<std::intptr_t>(workspace);
+  frame[kWorkspaceSlot] = reinterpret_cast<std::intptr_t>(options.workspace);
   plan.program.run(frame);
-  return {entry.device, plan};
+  return {entry.device, entry.specialization, plan};
 }
 
-template <class Launch>
-[[gnu::always_inline]] inline void Operator::for_each_launch(Args args, const kiln_call_options& options,
-                                                             Frame& frame, const Launch& launch) {
-  const Resolved resolved = resolve(args, options.workspace, frame);
-  const Plan& plan = resolved.plan;
-  if (const std::int64_t needed = plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
-    check_workspace(needed, options);
+Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
+  return resolve(bind_call(module_, args, frame).device, {}, frame);
+}
 
-  // Every step is checked before any is queued.
-  std::array<CheckedGeometry, kMaxSteps> geometries;
-  const std::size_t steps = plan.launches.size();
-  for (std::size_t step = 0; step < steps; ++step) plan.launches[step].fill(frame, geometries[step]);
-  for (std::size_t step = 0; step < steps; ++step) {
-    const auto& [x, y, z] = geometries[step].grid;
-    if (x == 0 || y == 0 || z == 0) [[unlikely]]
-      continue;
-    const Kernels* kernels = plan.kernels.load(std::memory_order_acquire);
-    if (kernels == nullptr) [[unlikely]]
-      kernels = &load(resolved, frame);
-    for (const MapPlan& map : plan.maps) map.encode(resolved.device, frame);
-    const std::vector<Slot>& slots = plan.launches[step].parameters();
-    std::array<void*, kMaxPassed> parameters;
-    std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
-    launch(*(*kernels)[step], geometries[step], std::span(parameters.data(), slots.size()));
+[[gnu::always_inline]] inline Operator::Resolved Operator::resolve_to_launch(Args args,
+                                                                             const kiln_call_options& options,
+                                                                             Frame& frame) {
+  const Binding binding = bind_call(module_, args, frame);
+  if (binding.may_overlap) [[unlikely]]
+    check_overlap(module_, args);
+  if (binding.may_have_unused) [[unlikely]]
+    check_all_are_used(module_, args, frame);
+  const Resolved resolved = resolve(binding.device, options, frame);
+  if (const std::int64_t needed = resolved.plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
+    check_workspace_for(args, needed, options);
+  return resolved;
+}
+
+[[gnu::noinline]] void Operator::check_workspace_for(Args args, std::int64_t needed,
+                                                     const kiln_call_options& options) const {
+  check_workspace(needed, options);
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    if (args[i].kind == KILN_ARG_TENSOR)
+      check_apart_from_workspace(module_.args[i].name, *args[i].value.tensor, needed, options);
   }
+}
+
+[[gnu::always_inline]] inline const FreshSeed* Operator::missing_seed(Args args) const {
+  const std::optional<FreshSeed>& seed = module_.fresh_seed;
+  return seed && (seed->position >= args.size() || args[seed->position].kind == KILN_ARG_DEFAULT) ? &*seed
+                                                                                                  : nullptr;
+}
+
+[[gnu::always_inline]] inline const Kernels& Operator::make_ready(const Resolved& resolved, Frame& frame) {
+  const Kernels* kernels = resolved.plan.kernels.load(std::memory_order_acquire);
+  if (kernels == nullptr) [[unlikely]]
+    kernels = &load(resolved, frame);
+  for (const MapPlan& map : resolved.plan.maps) map.encode(resolved.device, frame);
+  return *kernels;
 }
 
 [[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
   Frame frame;
-  for_each_launch(args, options, frame,
-                  [&](const Kernel& kernel, const auto& geometry, std::span<void*> parameters) {
-                    kernel.launch(geometry, parameters.data(), options.stream);
-                  });
+  const Resolved resolved = resolve_to_launch(args, options, frame);
+  if (const FreshSeed* seed = missing_seed(args)) {
+    if (resolved.device.is_capturing(options.stream) && evaluate(seed->capture_if, frame) == 0)
+      refuse_capture_without(module_.args[seed->position].name);
+    frame[seed->slot] = static_cast<std::int64_t>(draw_seed());
+  }
+  const Partition* less = resolved.plan.launch(
+      frame, options.stream, [&]() -> const Kernels& { return make_ready(resolved, frame); });
+  if (less != nullptr) [[unlikely]]
+    call_within(*less, resolved, args, options, frame);
 } catch (const Error& error) {
   fail_in(module_.name, error);
+}
+
+[[gnu::noinline]] void Operator::call_within(const Partition& partition, const Resolved& usual, Args args,
+                                             const kiln_call_options& options, Frame& frame) {
+  const Resolved resolved{usual.device, usual.specialization,
+                          usual.specialization.choose_within(partition, frame)};
+  const Schedule& schedule = resolved.plan.for_any_context(resolved.device.facts().target);
+  schedule.fit(partition, frame);
+  if (const std::int64_t needed = schedule.workspace_bytes.read(frame); needed != 0)
+    check_workspace_for(args, needed, options);
+  schedule.launch(frame, options.stream, [&]() -> const Kernels& { return make_ready(resolved, frame); });
 }
 
 std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& options) try {
   auto bound = std::make_unique<BoundCall>();
   bound->module_name = module_.name;
-  for_each_launch(args, options, bound->frame,
-                  [&](const Kernel& kernel, const auto& geometry, std::span<void*> parameters) {
-                    bound->launches.push_back({&kernel, geometry, {parameters.begin(), parameters.end()}});
-                  });
+  const Resolved resolved = resolve_to_launch(args, options, bound->frame);
+  Plan& plan = resolved.plan;
+  plan.for_each_launch(
+      bound->frame, [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
+        if (bound->kernels == nullptr) bound->kernels = &make_ready(resolved, bound->frame);
+        bound->launches.push_back(
+            {(*bound->kernels)[step].get(), geometry, {parameters.begin(), parameters.end()}});
+        return true;
+      });
+  if (bound->launches.empty()) return bound;
+
+  bound->device = &resolved.device;
+  bound->assumes_whole_device = plan.assumes_whole_device;
+  bound->for_whole_device = std::make_unique<Schedule>(static_cast<const Schedule&>(plan));
+  bound->for_any_context = std::make_unique<Schedule>(plan.for_any_context(resolved.device.facts().target));
+  bound->workspace = options;
+  if (const FreshSeed* seed = missing_seed(args))
+    bound->seed = {seed->slot, module_.args[seed->position].name,
+                   evaluate(seed->capture_if, bound->frame) != 0};
   return bound;
 } catch (const Error& error) {
   fail_in(module_.name, error);
@@ -153,14 +187,14 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
 
 void Operator::prepare(Args args) try {
   Frame frame;
-  load(resolve(args, nullptr, frame), frame);
+  load(resolve_to_prepare(args, frame), frame);
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }
 
 void Operator::prepare_in_background(Args args) try {
   Frame frame;
-  const Resolved resolved = resolve(args, nullptr, frame);
+  const Resolved resolved = resolve_to_prepare(args, frame);
   if (resolved.plan.kernels.load() != nullptr || resolved.plan.queued.exchange(true)) return;
   services_.background.submit([this, resolved, frame] {
     try {
@@ -176,7 +210,7 @@ void Operator::prepare_in_background(Args args) try {
 
 Operator::Outlook Operator::query(Args args) try {
   Frame frame;
-  const Plan& plan = resolve(args, nullptr, frame).plan;
+  const Plan& plan = resolve_to_prepare(args, frame).plan;
   return {plan.variant, static_cast<std::size_t>(plan.workspace_bytes.read(frame))};
 } catch (const Error& error) {
   fail_in(module_.name, error);
@@ -186,9 +220,12 @@ Operator::Choice Operator::choose(Args args, const Destination& destination, Ven
   Frame call;
   bind_call(module_, args, call);
 
+  std::vector<std::int64_t> key(module_.key_slots.size());
+  std::ranges::transform(module_.key_slots, key.begin(), [&](Slot slot) { return call[slot]; });
+
   const std::scoped_lock lock(choosing_);
   std::shared_ptr<Specialization>& known =
-      elsewhere_[{destination.target.name, destination.multiprocessors, module_.key_of(call)}];
+      elsewhere_[{destination.target.name, destination.multiprocessors, key}];
   if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
   const Specialization::Tuned* tuned = known->find_tuned(call, libraries);
   return {known->choose(call, libraries), tuned != nullptr ? tuned->choice->row : nullptr};

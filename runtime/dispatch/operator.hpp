@@ -3,16 +3,13 @@
 #include <span>
 
 #include "runtime/dispatch/bound_call.hpp"
+#include "runtime/dispatch/call_checks.hpp"
 #include "runtime/dispatch/hot_table.hpp"
 #include "runtime/dispatch/plan.hpp"
-#include "runtime/dispatch/quick_binder.hpp"
 #include "runtime/dispatch/recorder.hpp"
 #include "runtime/dispatch/services.hpp"
 
 namespace kiln::core {
-
-// Throws unless the options have so many bytes, aligned.
-void check_workspace(std::int64_t needed, const kiln_call_options& options);
 
 // A kind of device, which need not be here.
 struct Destination {
@@ -70,20 +67,26 @@ class Operator {
 
   struct Resolved {
     Device& device;
+    Specialization& specialization;
     Plan& plan;
   };
 
-  Resolved resolve(Args args, void* workspace, Frame& frame);
+  Resolved resolve(kiln_device id, const kiln_call_options& options, Frame& frame);
+  Resolved resolve_to_prepare(Args args, Frame& frame);
+  Resolved resolve_to_launch(Args args, const kiln_call_options& options, Frame& frame);
   OnDevice& specialize(kiln_device id, const Frame& frame);
   Specialization specialization_for(const Destination& destination, const Frame& frame) const;
   const Kernels& load(const Resolved& resolved, const Frame& call);
+  const Kernels& make_ready(const Resolved& resolved, Frame& frame);
   std::string precompile_command(const Target& target, const Frame& call) const;
 
-  template <class Launch>
-  void for_each_launch(Args args, const kiln_call_options& options, Frame& frame, const Launch& launch);
+  void check_workspace_for(Args args, std::int64_t needed, const kiln_call_options& options) const;
+  // Null if the module has no fresh seed, or the call gives one.
+  const FreshSeed* missing_seed(Args args) const;
+  void call_within(const Partition& partition, const Resolved& usual, Args args,
+                   const kiln_call_options& options, Frame& frame);
 
   const Module& module_;
-  QuickBinder binder_;
   HotTable<OnDevice> table_;
   std::unique_ptr<Recorder> recorder_;
   Overrides overrides_;

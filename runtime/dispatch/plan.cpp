@@ -44,22 +44,32 @@ Frame known_for(const Module& module, const Target& target, int multiprocessors,
   known[kWaveSizeSlot] = target.wave_size;
   known[kSharedLimitSlot] = target.shared_limit;
   known[kMultiprocessorsSlot] = std::max(multiprocessors, 1);
+  known[kLargestClusterSlot] = largest_cluster_of(target);
   return known;
 }
 
 }  // namespace
 
 Plan::Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known)
-    : when(variant.first_free_slot),
-      program(variant.first_free_slot),
+    : Schedule(variant, target, known, kVariesWithCall),
+      when(variant.first_free_slot),
       variant(variant),
       compiled_in(known.begin(), known.begin() + variant.first_free_slot) {
   if (const Formula condition = fold(variant.when, known); condition.expr->opcode != Opcode::kConstant) {
     when.require(condition);
   }
-  workspace_bytes = program.compute(fold(variant.workspace_bytes, known));
-  for (const Step& step : variant.steps) launches.emplace_back(step, target, known, program);
   for (const TensorMap& map : variant.tensor_maps) maps.emplace_back(map, module, known);
+}
+
+const Schedule& Plan::for_any_context(const Target& target) {
+  if (const Schedule* known = published_flexible_.load(std::memory_order_acquire)) return *known;
+  const std::scoped_lock lock(loading);
+  if (!flexible_) {
+    flexible_ = std::make_unique<Schedule>(variant, target, compile_time_frame(*this),
+                                           kVariesWithCall | kVariesWithDevice);
+    published_flexible_ = flexible_.get();
+  }
+  return *flexible_;
 }
 
 Frame compile_time_frame(const Plan& plan) {
@@ -80,7 +90,8 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
     if (reason.empty() && overrides.variant.empty() && evaluate(variant.preferred, known) == 0)
       reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
-      if (plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known))->when.empty()) break;
+      const Plan& plan = *plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known));
+      if (plan.when.empty() && plan.fixed_cluster == 1) break;
       reason = does_not_hold(variant.when);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
@@ -101,11 +112,25 @@ void Specialization::add_tuned(const Module& module, const Target& target, Frame
     std::unique_ptr<Plan>& plan = tuned_plans_[choice.row->choice];
     if (!plan) {
       const Variant& variant = module.variant_named(choice.row->choice.variant);
-      rule_out(variant, choice.row->choice, target, known);
+      // A row may serve types that its variant does not take.
+      if (!rule_out(variant, choice.row->choice, target, known).empty()) continue;
       plan = std::make_unique<Plan>(module, variant, target, known);
     }
     index_->add(choice.dimensions, {plan.get(), &choice});
   }
+}
+
+Plan& Specialization::choose_within(const Partition& partition, Frame& frame) {
+  const auto fits = [&](const Plan& plan) {
+    return std::cmp_less_equal(plan.fixed_cluster, partition.largest_cluster);
+  };
+  Plan& usual = choose(frame);
+  if (fits(usual)) return usual;
+  for (const auto& plan : plans_) {
+    if (fits(*plan) && plan->takes(frame)) return *plan;
+  }
+  fail(KILN_INVALID_ARGUMENT, "the variant {} has clusters of {} blocks, and the stream's context can run {}",
+       usual.variant.name, usual.fixed_cluster, partition.largest_cluster);
 }
 
 std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call) {

@@ -6,30 +6,34 @@
 #include <vector>
 
 #include "runtime/device/device.hpp"
-#include "runtime/dispatch/launch_plan.hpp"
 #include "runtime/dispatch/map_plan.hpp"
+#include "runtime/dispatch/schedule.hpp"
 #include "runtime/dispatch/tuned_index.hpp"
 #include "runtime/dispatch/tuned_tables.hpp"
 
 namespace kiln::core {
 
-// One variant with everything that is compiled in decided, and what is left to each call flattened.
-struct Plan {
+// One variant with everything that is compiled in decided. Its own schedule is for the whole device.
+struct Plan : Schedule {
   Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known);
 
   [[gnu::always_inline]] bool takes(Frame& frame) const { return when.empty() || when.run(frame) == nullptr; }
 
+  // The schedule for a context that has less, which is made when it is first needed.
+  const Schedule& for_any_context(const Target& target);
+
   std::atomic<const Kernels*> kernels = nullptr;  // one a launch, once loaded
   Program when;
-  Program program;  // computes all that the members below read
-  Operand workspace_bytes;
-  std::vector<LaunchPlan> launches;
   std::vector<MapPlan> maps;
 
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
   SlowMutex loading;
   std::atomic<bool> queued = false;  // for loading in the background
+
+ private:
+  std::unique_ptr<const Schedule> flexible_;
+  std::atomic<const Schedule*> published_flexible_ = nullptr;
 };
 
 // A host that a bundle is built for may not have the vendors' libraries that this one has.
@@ -56,6 +60,9 @@ class Specialization {
     }
     fail_to_choose();
   }
+
+  // Likewise, among those whose clusters fit in that partition.
+  Plan& choose_within(const Partition& partition, Frame& frame);
 
   [[gnu::always_inline]] const Tuned* find_tuned(Frame& frame, VendorLibraries libraries) const {
     return index_ ? index_->find(

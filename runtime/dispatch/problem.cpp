@@ -6,6 +6,17 @@
 #include "runtime/dispatch/binder.hpp"
 
 namespace kiln::core {
+namespace {
+
+// Whether it is just that dimension, once its conditions are decided.
+bool comes_to(const Expr& extent, Slot dimension, const Frame& frame) {
+  const auto& [condition, then, otherwise] = extent->operands;
+  if (extent->opcode == Opcode::kSelect)
+    return comes_to(evaluate({"a condition", condition}, frame) != 0 ? then : otherwise, dimension, frame);
+  return extent->opcode == Opcode::kSlot && std::cmp_equal(extent->value, dimension);
+}
+
+}  // namespace
 
 kiln_tensor view_of(const Layout& layout, void* data, kiln_device device) {
   return {data,
@@ -40,11 +51,7 @@ Problem Problem::of_call(const Module& module, std::span<const kiln_arg> args) {
     const Argument& argument = module.args[i];
     const kiln_arg& given = args[i];
     if (given.kind == KILN_ARG_TENSOR && given.value.tensor != nullptr && argument.may_be_tensor()) {
-      const kiln_tensor& tensor = *given.value.tensor;
-      bind_tensor(
-          module, argument,
-          {std::bit_cast<void*>(kFullAlignment), {}, tensor.ndim, tensor.dtype, tensor.shape, nullptr, 0},
-          frame);
+      problem.learn_layout(argument, *given.value.tensor);
     } else if (given.kind != KILN_ARG_DEFAULT || argument.kind != Argument::Kind::kOut) {
       bind_argument(module, argument, given, frame);
     }
@@ -58,8 +65,20 @@ void Problem::learn(std::size_t position, const Layout& layout) {
   if (!argument.may_be_tensor()) {
     fail(KILN_INVALID_ARGUMENT, "'{0}' is a scalar, not a tensor; give it as --set {0}=VALUE", argument.name);
   }
-  bind_tensor(module_, argument, view_of(layout, std::bit_cast<void*>(kFullAlignment), {}), frame_);
+  learn_layout(argument, view_of(layout, nullptr, {}));
   for (const SolvedDimension& each : module_.solved) frame_[each.slot] = evaluate(each.value, frame_);
+}
+
+void Problem::learn_layout(const Argument& argument, const kiln_tensor& tensor) {
+  const kiln_tensor packed{
+      std::bit_cast<void*>(kFullAlignment), {}, tensor.ndim, tensor.dtype, tensor.shape, nullptr, 0};
+  bind_argument(module_, argument, tensor_arg(packed), frame_);
+  if (!argument.has_leading_axes || argument.axes.front().dimension != argument.axes.front().slot) return;
+  const std::size_t leading = tensor.ndim + 1 - argument.axes.size();
+  // The tensor with the most has the say, since the others may be flattened.
+  if (leading_dimension_ != 0 && leading <= leading_axes_.size()) return;
+  leading_dimension_ = argument.axes.front().slot;
+  leading_axes_.assign(tensor.shape, tensor.shape + leading);
 }
 
 void Problem::assume_extent(std::int64_t extent) {
@@ -77,9 +96,7 @@ void Problem::assume_extent(std::int64_t extent) {
 Layout Problem::layout_of(std::size_t position) const {
   Frame frame = frame_;
   for (const TypeVariable& type : module_.types) {
-    if (frame[type.slot] != kUnbound) continue;
-    const auto like = std::ranges::find(type.allowed, frame[type.like], &DType::id);
-    frame[type.slot] = (like != type.allowed.end() ? *like : type.allowed.front())->id();
+    if (frame[type.slot] == kUnbound) frame[type.slot] = type.fallback_in(frame);
   }
   const Argument& argument = module_.args[position];
   const bool omits_axis = argument.first_axis_is_optional && frame[argument.axes.front().slot] == kUnbound;
@@ -103,6 +120,10 @@ Layout Problem::layout_of(std::size_t position) const {
     fail(KILN_INVALID_ARGUMENT, "'{}' is declared `{}`, and {} is {}", argument.name, argument.describe(),
          axis.extent.text, layout.shape.back());
   }
+  if (argument.has_leading_axes && comes_to(axes.front().extent.expr, leading_dimension_, frame)) {
+    layout.shape.erase(layout.shape.begin());
+    layout.shape.insert(layout.shape.begin(), leading_axes_.begin(), leading_axes_.end());
+  }
   return layout;
 }
 
@@ -120,6 +141,9 @@ bool Problem::wants_tensor(std::size_t position) const {
 }
 
 void Problem::assume_scalars() {
+  // Tools compare calls with each other, and capture them.
+  if (const auto& seed = module_.fresh_seed; seed && scalars_[seed->position].kind == KILN_ARG_DEFAULT)
+    scalars_[seed->position] = integer_arg(0);
   for (std::size_t i = 0; i < scalars_.size(); ++i) {
     const Argument& scalar = module_.args[i];
     if (has_tensor(i) || scalar.optional || scalars_[i].kind != KILN_ARG_DEFAULT) continue;

@@ -29,7 +29,7 @@ class Problem {
   // Whether the call has that tensor: it is required, or was said to be given.
   bool has_tensor(std::size_t position) const;
 
-  // Gives each scalar that has no default, and was not set, some legal value.
+  // Gives each scalar that has no default, and was not set, some legal value. So it does a fresh seed.
   void assume_scalars();
 
   // Whether a tool should allocate it: an optional output is wanted unless it was said not to be, or what it
@@ -42,11 +42,15 @@ class Problem {
  private:
   friend class PlaceholderCall;
 
+  void learn_layout(const Argument& argument, const kiln_tensor& tensor);
+
   const Module& module_;
   std::set<Slot> strides_given_;
   std::set<std::size_t> tensors_mentioned_;
   Frame frame_{};
   std::vector<kiln_arg> scalars_;
+  Slot leading_dimension_ = 0;  // 0 until a tensor has shown the axes that it stands for
+  std::vector<std::int64_t> leading_axes_;
   bool takes_settings_ = true;
 };
 

@@ -1,6 +1,5 @@
 #include "runtime/module/argument.hpp"
 
-#include <bit>
 #include <cmath>
 
 #include "runtime/base/args.hpp"
@@ -41,25 +40,6 @@ kiln_arg read_scalar(const Argument& argument, std::string_view text) {
 
 }  // namespace
 
-bool Argument::encode(const kiln_arg& given, std::int64_t& bits) const {
-  if (dtype->is_float()) {
-    double number = given.value.f;
-    if (given.kind != KILN_ARG_FLOAT) {
-      if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-      number = given.kind == KILN_ARG_INT ? static_cast<double>(given.value.i)
-                                          : static_cast<double>(given.value.u);
-    }
-    bits = dtype->size() == 4 ? std::bit_cast<std::int32_t>(static_cast<float>(number))
-                              : std::bit_cast<std::int64_t>(number);
-    return (number >= lowest_float && number <= highest_float) || (allow_nan && std::isnan(number));
-  }
-  if (given.kind != KILN_ARG_INT && given.kind != KILN_ARG_UINT) return false;
-  const WideInteger number =
-      given.kind == KILN_ARG_INT ? WideInteger{given.value.i} : WideInteger{given.value.u};
-  bits = static_cast<std::int64_t>(number);
-  return number >= lowest && number <= highest;
-}
-
 kiln_arg Argument::parse(std::string_view text) const {
   const kiln_arg value = read_scalar(*this, text);
   if (std::int64_t bits = 0; !encode(value, bits)) refuse(*this, fmt::format("'{}'", text));
@@ -77,10 +57,15 @@ void Argument::refuse_scalar(const kiln_arg& given) const {
 }
 
 std::string Argument::parameter_type() const {
-  std::string element = dtype != nullptr ? std::string(dtype->in_kernels) : type_name;
-  if (per_row) return "kiln::PerRow<" + element + '>';
-  if (!is_tensor()) return element;
-  return (is_written() ? "" : "const ") + element + '*';
+  const std::string element = dtype != nullptr ? std::string(dtype->in_kernels) : type_name;
+  const std::string pointee = is_written() ? element : "const " + element;
+  switch (view) {
+    case View::kColumn: return "kiln::Column<" + pointee + '>';
+    case View::kIndices: return is_written() ? "kiln::Indices<void>" : "kiln::Indices<const void>";
+    case View::kPerRow: return "kiln::PerRow<" + element + '>';
+    case View::kRows: return "kiln::Rows<" + pointee + '>';
+    default: return is_tensor() ? pointee + '*' : element;
+  }
 }
 
 std::string Argument::describe() const {
@@ -88,6 +73,7 @@ std::string Argument::describe() const {
   extents.reserve(axes.size());
   for (const Axis& axis : axes) extents.push_back(axis.extent.text);
   if (first_axis_is_optional) extents.front() += '?';
+  if (has_leading_axes) extents.front() += kLeadingAxes;
   const std::string shaped = fmt::format("{}[{}]", type_name, join(extents));
   if (is_tensor()) {
     constexpr std::array<std::string_view, 3> kKinds{"in", "out", "inout"};

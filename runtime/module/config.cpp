@@ -57,8 +57,13 @@ void read_row_matching(const Json& config, Module& module) {
     module.bucket_dimension =
         static_cast<std::size_t>(&dimension_named(*bucket, module) - module.dimensions.data());
   for (const Dimension& dimension : module.dimensions) module.row_slots.push_back(dimension.slot);
-  for (const Json& name : config.items_at("tuned_for_any"))
-    std::erase(module.row_slots, dimension_named(name, module).slot);
+  for (const Json& name : config.items_at("tuned_for_any")) {
+    if (const TypeVariable* type = find_named(module.types, name.string())) {
+      module.any_type_slots.push_back(type->slot);
+    } else {
+      std::erase(module.row_slots, dimension_named(name, module).slot);
+    }
+  }
 }
 
 void read_module(const Json& config, Module& module) {

@@ -48,7 +48,9 @@ Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, u
   expect_type(formula, type);
   const unsigned excess = formula.expr->varies & ~may_vary;
   if ((excess & kVariesWithDevice) != 0) {
-    fail(KILN_INVALID_CONFIG, "`{}` reads device.multiprocessors, which only launch, pass and workspace may",
+    fail(KILN_INVALID_CONFIG,
+         "`{}` reads device.multiprocessors or device.largest_cluster, which only launch, pass and workspace "
+         "may",
          text);
   }
   if (excess != 0) {

@@ -43,6 +43,12 @@ struct TensorType {
 // Parses an object's `let`, each name after those it uses, and has `define` put it in the scope.
 void read_lets(const Json& object, const Scope& scope, const std::function<void(Definition)>& define);
 
+// The member of an argument that says what it is: `in`, `out`, `inout`, `scalar` or `choice`.
+const Json& kind_of(const Json& argument);
+
+// All but its slots, and its formulas.
+Argument read_argument(const Json& node, const Module& module);
+
 // Fills in all of the module that comes from `types`, `args`, `let`, `specialize` and `require`.
 void read_signature(const Json& config, Module& module, Scope& scope);
 

@@ -55,18 +55,17 @@ std::int64_t evaluate(const Formula& formula, const Frame& frame) {
   return result;
 }
 
-Expr fold(const Expr& expr, const Frame& frame) {
+Expr fold(const Expr& expr, const Frame& frame, unsigned open) {
   if (!expr || expr->opcode == Opcode::kConstant) return expr;
-  if (std::int64_t value = 0; (expr->varies & kVariesWithCall) == 0 && try_evaluate(*expr, frame, value)) {
+  if (std::int64_t value = 0; (expr->varies & open) == 0 && try_evaluate(*expr, frame, value)) {
     return make_constant(value, expr->type);
   }
   if (expr->opcode == Opcode::kSlot) return expr;
-  Expr first = fold(expr->operands[0], frame);
-  if (expr->opcode == Opcode::kSelect && first->opcode == Opcode::kConstant) {
-    return fold(expr->operands[first->value != 0 ? 1 : 2], frame);
-  }
-  return make_operation(expr->opcode, expr->type, std::move(first), fold(expr->operands[1], frame),
-                        fold(expr->operands[2], frame));
+  const auto folded = [&](std::size_t operand) { return fold(expr->operands[operand], frame, open); };
+  Expr first = folded(0);
+  if (expr->opcode == Opcode::kSelect && first->opcode == Opcode::kConstant)
+    return folded(first->value != 0 ? 1 : 2);
+  return make_operation(expr->opcode, expr->type, std::move(first), folded(1), folded(2));
 }
 
 }  // namespace kiln::core

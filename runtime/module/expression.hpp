@@ -28,7 +28,7 @@ enum class Opcode : std::uint8_t {
   kEqual, kNotEqual, kLess, kLessEqual,
   kNextPow2, kPrevPow2, kSizeOf, kAlignment,
   // Only in a Program.
-  kCopy, kJumpUnless, kRequireAtMost,
+  kCopy, kJump,
 };
 // clang-format on
 
@@ -61,11 +61,11 @@ Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b = nullptr, Exp
 // Throws on overflow or division by zero.
 std::int64_t evaluate(const Formula& formula, const Frame& frame);
 
-// Replaces whatever does not vary with the call by its value in `frame`. What would fail is left to fail
+// Replaces whatever varies with none of `open` by its value in `frame`. What would fail is left to fail
 // later.
-Expr fold(const Expr& expr, const Frame& frame);
-inline Formula fold(const Formula& formula, const Frame& frame) {
-  return {formula.text, fold(formula.expr, frame)};
+Expr fold(const Expr& expr, const Frame& frame, unsigned open = kVariesWithCall);
+inline Formula fold(const Formula& formula, const Frame& frame, unsigned open = kVariesWithCall) {
+  return {formula.text, fold(formula.expr, frame, open)};
 }
 
 [[noreturn]] void fail_arithmetic(const std::string& text);

@@ -239,8 +239,8 @@ void Scope::define(const std::string& name, Expr value) {
 
 void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nullptr, std::move(pointer)}); }
 
-void Scope::define_float(const std::string& name, Expr bits) {
-  add(name, {nullptr, nullptr, std::move(bits)});
+void Scope::define_float(const std::string& name, Expr bits, Expr pointer) {
+  add(name, {nullptr, std::move(pointer), std::move(bits)});
 }
 
 Expr Scope::value(std::string_view name) const {

@@ -18,7 +18,7 @@ class Scope {
   // with. `pointer` is the slot of a tensor's address, for has() and alignment(); `bits` is for positive().
   void define(const std::string& name, Expr value);
   void define_opaque(const std::string& name, Expr pointer = nullptr);
-  void define_float(const std::string& name, Expr bits);
+  void define_float(const std::string& name, Expr bits, Expr pointer = nullptr);
 
   bool has(std::string_view name) const;
   Expr value(std::string_view name) const;

@@ -27,6 +27,7 @@ enum FixedSlot : std::uint8_t {
   kWaveSizeSlot,
   kSharedLimitSlot,
   kMultiprocessorsSlot,
+  kLargestClusterSlot,
   kFixedSlots,
 };
 
@@ -36,10 +37,16 @@ constexpr std::int64_t kUnbound = -1;
 struct TypeVariable {
   std::string describe_allowed() const;
 
+  // The id of its type in a call where no tensor sets it.
+  std::int64_t fallback_in(const Frame& call) const {
+    const auto same = std::ranges::find(allowed, call[like], &DType::id);
+    return (same != allowed.end() ? *same : allowed.front())->id();
+  }
+
   std::string name;
   Slot slot = 0;
   std::vector<const DType*> allowed;
-  Slot like = 0;  // the variable whose type tools give it, where they may choose
+  Slot like = 0;  // the variable whose type it takes where no tensor sets it
 };
 
 struct Dimension {
@@ -52,6 +59,13 @@ struct SolvedDimension {
   Slot slot = 0;
   Formula value;  // kUnbound while no tensor has told
   bool is_optional = false;
+};
+
+// The argument whose default is "fresh".
+struct FreshSeed {
+  std::size_t position = 0;
+  Slot slot = 0;       // of its scalar
+  Formula capture_if;  // where a graph may keep the one that was drawn while it was captured
 };
 
 struct Definition {
@@ -141,10 +155,11 @@ struct Module {
                                      : dtype_with_id(call[types[argument.type_variable].slot]);
   }
 
-  // What a call has in `key_slots`.
+  // What a tuned row must share with a call, apart from dimensions: its values in `key_slots`, but for the
+  // types in `tuned_for_any`.
   std::vector<std::int64_t> key_of(const Frame& call) const;
 
-  // The value of a symbol that a call may leave open.
+  // The value of a dimension that a call may leave open.
   std::optional<std::int64_t> fallback_for(Slot slot) const;
 
   // What a table's columns may name: the dimensions, types, scalars and optional tensors.
@@ -164,7 +179,10 @@ struct Module {
   std::vector<Dimension> strides;
   std::size_t bucket_dimension = 0;  // the one that may be rounded up to find a tuned row
   std::vector<Slot> row_slots;       // the dimensions that a tuned row must match
+  std::vector<Slot> any_type_slots;  // the types that it need not match
   std::vector<Argument> args;
+  std::size_t fewest_args = 0;  // up to the last that is required
+  std::optional<FreshSeed> fresh_seed;
   std::vector<Definition> constants;  // what every variant's kernels see
   std::vector<Variant> variants;
   std::vector<Assignments> cases;
@@ -172,7 +190,7 @@ struct Module {
   Assignments columns;  // other tools' headings, each with the name that it stands for
 
   std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
-  std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
+  std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for dimensions that only optional arguments set
   std::vector<SolvedDimension> solved;                    // `checks` begins by setting these
   Program checks;               // `require`, computed extents, and the specialised lets
   std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel

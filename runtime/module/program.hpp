@@ -42,17 +42,25 @@ class Program {
  private:
   struct Instruction {
     Opcode opcode;
-    Slot target;  // of the result, or of the jump
+    std::uint8_t jumps_if;  // the orders of `a` and `b` in which a jump is taken, as bits
+    bool may_be_skipped;    // by a jump, so that later steps cannot count on its result
+    Slot target;            // of the result, or of the jump
     std::uint16_t formula;
-    bool conditional;  // whether a jump may pass over it
     Operand a;
     Operand b;
   };
 
-  Operand emit(const Expr& expr, bool conditional);
-  Operand emit_select(const ExprNode& node, bool conditional);
-  void emit_requirement(const Expr& condition, bool conditional);
-  std::size_t append(Opcode opcode, Slot target, Operand a, Operand b = {}, bool conditional = true);
+  // The places of jumps that have no target yet. One that never gets any stops the program.
+  using Jumps = std::vector<std::size_t>;
+
+  Operand emit(const Expr& expr);
+  Operand emit_select(const ExprNode& node);
+  // Adds jumps that are taken if the condition has that value.
+  void emit_branch(const Expr& condition, bool value, Jumps& jumps);
+  void emit_select_branch(const ExprNode& node, bool value, Jumps& jumps);
+  std::size_t emit_jump(unsigned orders, Operand a = {}, Operand b = {});
+  void land(const Jumps& jumps);
+  void append(Opcode opcode, Slot target, Operand a, Operand b = {});
   Slot allocate();
 
   std::vector<Instruction> instructions_;

@@ -1,6 +1,4 @@
 // Reads what a module takes: `types`, `args`, `let`, `specialize` and `require`.
-#include <cmath>
-
 #include "runtime/base/text.hpp"
 #include "runtime/module/config_reader.hpp"
 
@@ -9,42 +7,7 @@ namespace {
 
 using enum ValueType;
 
-// In Argument::Kind's order, as far as that goes.
-constexpr std::array<std::string_view, 5> kKindKeys{"in", "out", "inout", "scalar", "choice"};
-
-const Json& kind_of(const Json& node) {
-  node.allow_keys({"name",     "doc",     "in",     "out",      "inout", "scalar",    "choice",
-                   "optional", "strides", "random", "contents", "with",  "tolerance", "symmetric",
-                   "wanted",   "default", "per",    "min",      "max",   "allow_nan"});
-  const Json* found = nullptr;
-  for (const std::string_view key : kKindKeys) {
-    const Json* kind = node.find(key);
-    if (kind != nullptr && found != nullptr)
-      kind->refuse(fmt::format("the argument is already '{}'", found->key()));
-    if (kind != nullptr) found = kind;
-  }
-  if (found == nullptr) node.refuse("an argument needs one of the keys in, out, inout, scalar and choice");
-  return *found;
-}
-
-void read_bounds(const Json& node, Argument& argument) {
-  const kiln_dtype dtype = argument.dtype->dlpack;
-  const int value_bits = dtype.code == KILN_BOOL ? 1 : dtype.bits - (dtype.code == KILN_INT ? 1 : 0);
-  argument.highest = (WideInteger{1} << value_bits) - 1;
-  argument.lowest = dtype.code == KILN_INT ? -argument.highest - 1 : 0;
-  argument.allow_nan = read_flag(node, "allow_nan");
-  const Json* min = node.find("min");
-  const Json* max = node.find("max");
-  if (argument.dtype->is_float()) {
-    if (min != nullptr) argument.lowest_float = read_double(*min);
-    if (max != nullptr) argument.highest_float = read_double(*max);
-  } else {
-    if (min != nullptr) argument.lowest = std::max<WideInteger>(argument.lowest, min->integer());
-    if (max != nullptr) argument.highest = std::min<WideInteger>(argument.highest, max->integer());
-  }
-}
-
-// An extent of the form `factor * name + offset`, where the factor and the offset may be left out.
+// An extent of the form `factor * name + offset` or `name * factor + offset`. Either number may be left out.
 struct LinearExtent {
   static std::optional<LinearExtent> parse(std::string_view text) {
     std::optional<std::int32_t> factor = 1;
@@ -55,8 +18,10 @@ struct LinearExtent {
       text = text.substr(0, sign);
     }
     if (const std::size_t times = text.find('*'); times != std::string_view::npos) {
-      factor = parse_number<std::int32_t>(trimmed(text.substr(0, times)));
+      std::string_view number = text.substr(0, times);
       text = text.substr(times + 1);
+      if (is_identifier(trimmed(number))) std::swap(number, text);
+      factor = parse_number<std::int32_t>(trimmed(number));
     }
     if (!factor || *factor <= 0 || !offset || !is_identifier(trimmed(text))) return std::nullopt;
     return LinearExtent{std::string(trimmed(text)), *factor, *offset};
@@ -117,6 +82,7 @@ class SignatureReader {
         module_.args[i].random = read_distribution(*random, module_, module_.args[i], scope_);
       if (const Json* contents = nodes[i].find("contents"))
         module_.args[i].contents = read_contents(*contents, module_, module_.args[i], scope_);
+      read_call_rules(nodes[i], i);
     }
     module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
   }
@@ -159,97 +125,42 @@ class SignatureReader {
   }
 
   void declare_argument(const Json& node) {
-    const Json& kind = kind_of(node);
-    Argument& argument = module_.args.emplace_back();
-    argument.name = read_name(node.at("name"));
-    argument.doc = read_doc(node);
-    if (kind.key() == "scalar" || kind.key() == "choice") {
-      declare_scalar(node, kind, argument);
-    } else {
-      declare_tensor(node, kind, argument);
-    }
-  }
+    Argument& argument = module_.args.emplace_back(read_argument(node, module_));
+    if (!argument.optional) module_.fewest_args = module_.args.size();
+    argument.slot = slots_.take(argument.slot_count());
+    const Expr own = make_slot(argument.slot, kVariesWithCall);
+    if (argument.is_tensor()) return scope_.define_opaque(argument.name, own);
 
-  void declare_tensor(const Json& node, const Json& kind, Argument& argument) {
-    node.allow_keys({"name", "doc", kind.key(), "optional", "with", "strides", "random", "contents",
-                     "tolerance", "symmetric", "wanted"});
-    argument.kind = static_cast<Argument::Kind>(std::ranges::find(kKindKeys, kind.key()) - kKindKeys.begin());
-    argument.optional = read_flag(node, "optional");
-    argument.is_symmetric = read_flag(node, "symmetric");
-    argument.is_wanted = read_flag(node, "wanted");
-    argument.slot = slots_.take();
-    kind.blame([&] {
-      const TensorType type(kind.string());
-      argument.type_name = type.element;
-      for (const std::string& extent : type.extents) argument.axes.push_back({.extent = {extent, nullptr}});
-      if (!type.extents.empty() && type.extents.front().ends_with('?')) {
-        argument.first_axis_is_optional = true;
-        argument.axes.front().extent.text.pop_back();
-        if (node.items_at("strides").empty())
-          fail(KILN_INVALID_CONFIG, "an optional axis needs a named stride");
-      }
-      if (const TypeVariable* variable = find_named(module_.types, type.element)) {
-        argument.type_variable = static_cast<std::size_t>(variable - module_.types.data());
-      } else {
-        argument.dtype = &dtype_named(type.element);
-      }
-    });
-    if (const Json* tolerance = node.find("tolerance")) {
-      argument.tolerance = read_double(*tolerance);
-      if (!argument.is_written()) tolerance->refuse("only an out or inout tensor has a tolerance");
-      if (std::isnan(*argument.tolerance) || *argument.tolerance < 0 || *argument.tolerance >= 1)
-        tolerance->refuse("give a number from 0 to below 1");
-    }
-    scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
-  }
-
-  void declare_scalar(const Json& node, const Json& kind, Argument& argument) {
-    if (kind.key() == "choice") {
-      node.allow_keys({"name", "doc", "choice", "default"});
-      read_choices(kind, argument);
-    } else {
-      node.allow_keys(
-          {"name", "doc", "scalar", "default", "per", "strides", "random", "min", "max", "allow_nan"});
-      argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); });
-      if (argument.dtype->is_float() && argument.dtype->size() < 4)
-        kind.refuse("a scalar cannot be an 8-bit or 16-bit float; use f32");
-      read_bounds(node, argument);
-    }
-    argument.type_name = argument.dtype->name;
-    if (const Json* per = node.find("per")) {
-      argument.per_row = true;
-      argument.axes.push_back({.extent = {read_name(*per), nullptr}});
-    }
-    argument.slot = slots_.take(argument.per_row ? kRowSlots : 1);
-    if (argument.per_row) initial_[argument.slot + kRowShared] = 1;
-    if (const Json* fallback = node.find("default")) {
-      argument.optional = true;
-      argument.default_text = fallback->scalar_text();
-      fallback->blame([&] { module_.assign(argument.name, argument.default_text, initial_); });
-    }
-    if (argument.per_row) {
-      scope_.define_opaque(argument.name, make_slot(argument.slot, kVariesWithCall));
-    } else if (argument.dtype->is_float()) {
-      scope_.define_float(argument.name, make_slot(argument.slot, kVariesWithCall));
-    } else if (argument.type_name == "u64") {
-      scope_.define_opaque(argument.name);
+    if (!argument.choices.empty()) define_choices(node.at("choice"), argument);
+    if (argument.per_row) initial_[argument.slot + kRowFlags] = kSharedByRows;
+    if (const Json* fallback = node.find("default")) fallback->blame([&] { set_default(argument); });
+    if (argument.dtype->is_float()) {
+      scope_.define_float(argument.name, make_slot(argument.scalar_slot(), kVariesWithCall),
+                          argument.per_row ? own : nullptr);
+    } else if (argument.per_row || argument.type_name == "u64") {
+      scope_.define_opaque(argument.name, argument.per_row ? own : nullptr);
     } else {
       define_symbol(argument.name, argument.slot, argument.type_name == "bool" ? kBoolean : kInteger);
     }
   }
 
+  void set_default(const Argument& argument) {
+    if (!argument.choices.empty() || argument.default_text != kFreshSeed)
+      return module_.assign(argument.name, argument.default_text, initial_);
+    if (argument.type_name != "u64" || !argument.per_row || module_.fresh_seed)
+      fail(KILN_INVALID_CONFIG, "only one argument can be a fresh seed, and it is a u64 that has `per`");
+    module_.fresh_seed = {
+        module_.args.size() - 1, argument.scalar_slot(), {"false", make_constant(0, kBoolean)}};
+  }
+
   // A word's number is its place in the list, under the name <argument>_<word>.
-  void read_choices(const Json& words, Argument& argument) {
-    for (const Json& word : words.items()) {
-      const std::string name = argument.name + '_' + read_name(word);
-      const Expr number = make_constant(std::ssize(argument.choices));
+  void define_choices(const Json& words, const Argument& argument) {
+    for (std::int64_t place = 0; const Json& word : words.items()) {
+      const std::string name = argument.name + '_' + word.string();
+      const Expr number = make_constant(place++);
       word.blame([&] { scope_.define(name, number); });
       module_.constants.push_back({name, {name, number}});
-      argument.choices.push_back(word.string());
     }
-    if (argument.choices.empty()) words.refuse("list at least one word");
-    argument.dtype = &dtype_named("i32");
-    argument.highest = std::ssize(argument.choices) - 1;
   }
 
   // A name that means nothing else is a dimension, which the first tensor to have it sets. 0 if it is none.
@@ -276,7 +187,12 @@ class SignatureReader {
       axis.slot =
           axis.dimension != 0 && is_identifier(axis.extent.text) ? axis.dimension : take_unbound_slot();
     }
-    if (argument.per_row) argument.axes[0].stride_slot = argument.slot + kRowStride;
+    if (argument.view != View::kPointer) argument.axes[0].stride_slot = argument.slot + kRowStride;
+    if (const Slot rows = argument.has_leading_axes ? argument.axes[0].dimension : Slot{0}; rows != 0) {
+      if (leading_dimension_ != 0 && leading_dimension_ != rows)
+        fail(KILN_INVALID_CONFIG, "only one of a module's dimensions can stand for leading axes");
+      leading_dimension_ = rows;
+    }
     const std::vector<Json>& strides = node.items_at("strides");
     for (std::size_t i = 0; i < strides.size(); ++i) {
       if (i == argument.axes.size()) strides[i].refuse("there are more strides than dimensions");
@@ -313,27 +229,26 @@ class SignatureReader {
       config_.at("args").refuse(
           "a module needs a tensor that is not optional, to say which device it runs on");
     }
-    for (const TypeVariable& type : module_.types) {
-      if (!required_tensor([&](const Argument& a) { return a.type_name == type.name; })) {
-        module_.if_unbound.emplace_back(type.slot, type.allowed.front()->id());
-      }
-    }
     for (const Dimension& dimension : module_.dimensions) {
-      const auto always_has_it = [&](Slot Axis::* as) {
-        return required_tensor([&](const Argument& a) {
-          return std::ranges::count(std::span(a.axes).subspan(a.first_axis_is_optional ? 1 : 0),
-                                    dimension.slot, as) > 0;
-        });
+      const auto has_it = [&](const Argument& a, Slot Axis::* as) {
+        return std::ranges::count(std::span(a.axes).subspan(a.first_axis_is_optional ? 1 : 0), dimension.slot,
+                                  as) > 0;
       };
+      const auto sets_it = [&](const Argument& a) { return has_it(a, &Axis::slot); };
       const auto may_omit_it = [&](const Argument& a) {
         return a.first_axis_is_optional && a.axes.front().slot == dimension.slot;
       };
-      if (always_has_it(&Axis::slot)) continue;
-      if (std::ranges::any_of(module_.args, may_omit_it)) {
+      // An output does not count, since bindings work out its shape from the inputs.
+      if (required_tensor([&](const Argument& a) { return a.kind != Argument::Kind::kOut && sets_it(a); }))
+        continue;
+      Expr value = solution_for(dimension);
+      if (!value && required_tensor(sets_it)) continue;
+      if (!required_tensor(sets_it) && std::ranges::any_of(module_.args, may_omit_it)) {
         module_.if_unbound.emplace_back(dimension.slot, 1);
-      } else if (Expr value = solution_for(dimension)) {
-        module_.solved.push_back(
-            {dimension.slot, {dimension.name, std::move(value)}, !always_has_it(&Axis::dimension)});
+      } else if (value) {
+        const bool is_optional =
+            !required_tensor([&](const Argument& a) { return has_it(a, &Axis::dimension); });
+        module_.solved.push_back({dimension.slot, {dimension.name, std::move(value)}, is_optional});
       } else {
         module_.if_unbound.emplace_back(dimension.slot, 0);
       }
@@ -363,6 +278,27 @@ class SignatureReader {
         parse_formula(fmt::format("has({}) || !has({})", companion.name, argument.name), scope_));
   }
 
+  // Those that only a call which is launched must keep.
+  void read_call_rules(const Json& node, std::size_t position) {
+    Argument& argument = module_.args[position];
+    for (const Json& name : node.items_at("may_be")) {
+      const std::size_t other = name.blame([&] { return module_.position_of(name.string()); });
+      if (!argument.is_written() || !module_.args[other].is_tensor() || other == position)
+        name.refuse("only an out or inout tensor may be another, which must be a tensor too");
+      argument.may_be.push_back(other);
+    }
+    if (const Json* condition = node.find("used_if")) {
+      if (!argument.optional) condition->refuse("this is for an argument that may be left out");
+      argument.used_if = read_formula(*condition, scope_, kBoolean, kVariesWithCall);
+      argument.may_be_unused = true;
+    }
+    if (const Json* condition = node.find("capture_if")) {
+      if (!module_.fresh_seed || module_.fresh_seed->position != position)
+        condition->refuse("this is for a seed whose default is \"fresh\"");
+      module_.fresh_seed->capture_if = read_formula(*condition, scope_, kBoolean, kVariesWithCall);
+    }
+  }
+
   void check_extents(Argument& argument) {
     for (std::size_t i = 0; i < argument.axes.size(); ++i) {
       Axis& axis = argument.axes[i];
@@ -380,6 +316,7 @@ class SignatureReader {
   Scope& scope_;
   SlotAllocator slots_{kFixedSlots};
   Frame initial_{};
+  Slot leading_dimension_ = 0;
   std::vector<Specialized> specialized_;
   std::vector<std::pair<Slot, Formula>> specialized_lets_;
 };

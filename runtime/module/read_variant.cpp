@@ -24,6 +24,7 @@ class VariantReader {
     scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
     scope_.define("device.shared_limit", make_slot(kSharedLimitSlot, 0));
     scope_.define("device.multiprocessors", make_slot(kMultiprocessorsSlot, kVariesWithDevice));
+    scope_.define("device.largest_cluster", make_slot(kLargestClusterSlot, kVariesWithDevice));
   }
 
   Variant read() {
@@ -92,6 +93,8 @@ class VariantReader {
     if (map.of == nullptr || !map.of->is_tensor() || map.of->axes.empty() ||
         map.of->axes.size() > kMaxMappedRank)
       node.at("of").refuse(fmt::format("name a tensor of 1 to {} dimensions", kMaxMappedRank));
+    if (map.of->view != View::kPointer)
+      node.at("of").refuse("name that tensor's strides, and give it one type");
     for (const Json& extent : node.at("box").items())
       map.box.push_back(read_formula(extent, scope_, kInteger, 0));
     if (map.box.size() != map.of->axes.size())

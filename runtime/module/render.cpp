@@ -51,14 +51,13 @@ void append(std::string& source, const Pieces&... pieces) {
 std::string whole_call(const Module& module) {
   std::map<Slot, std::pair<std::string, Slot>> members;  // with the slots that each takes
   for (const Argument& argument : module.args)
-    members[argument.slot] = {argument.parameter_type() + ' ' + argument.name,
-                              argument.per_row ? kRowSlots : 1};
+    members[argument.slot] = {argument.parameter_type() + ' ' + argument.name, argument.slot_count()};
   for (const auto* numbers : {&module.dimensions, &module.strides}) {
     for (const Dimension& number : *numbers) members[number.slot] = {"long long " + number.name, 1};
   }
   std::string text = fmt::format("struct {} {{\n", kWholeCallType);
   for (Slot next = kFixedSlots; const auto& [slot, member] : members) {
-    if (slot < next) continue;  // a per-row argument's stride, which is part of it
+    if (slot < next) continue;  // a stride that is part of an argument
     if (slot > next) text += fmt::format("  long long unnamed{}[{}];\n", next, slot - next);
     text += fmt::format("  alignas(8) {};\n", member.first);
     next = slot + member.second;
@@ -126,6 +125,8 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   std::vector<std::string> library{"kiln/prelude.cuh"};
   if (!dialect.builtins.empty()) library.emplace(library.begin(), dialect.builtins);
   if ((declarations + checks).find("kiln::f8_") != std::string::npos) library.emplace_back("kiln/fp8.cuh");
+  const auto has_view = [](const Argument& each) { return each.is_tensor() && each.view != View::kPointer; };
+  if (std::ranges::any_of(module.args, has_view)) library.emplace_back("kiln/views.cuh");
   ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
 
   std::string source;

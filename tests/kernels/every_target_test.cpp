@@ -24,7 +24,14 @@ std::vector<Assignments> hstu_settings(const Module& module) {
                        {"pos_weights", "false"}};
   if (module.name.ends_with("backward"))
     unbiased.insert(unbiased.end(), {{"d_ts_weights", "false"}, {"d_pos_weights", "false"}});
-  return {{}, unbiased, {{"T", "f32"}, {"Count", "i32"}, {"Dqk", "32"}, {"Dv", "64"}, {"bucket_fn", "log"}}};
+  return {{},
+          unbiased,
+          {{"T", "f32"},
+           {"Count", "i32"},
+           {"Dqk", "32"},
+           {"Dv", "64"},
+           {"bucket_fn", "log"},
+           {"causal", "false"}}};
 }
 
 // Each type of each variable, with the others as they come; and what else selects other code.
@@ -39,14 +46,17 @@ std::vector<Assignments> settings_for(const Module& module) {
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
   }
-  if (module.name == "sample") settings.push_back({{"counts", "true"}});
+  if (module.name == "sample")
+    settings.insert(settings.end(), {{{"counts", "true"}}, {{"counts", "true"}, {"Count", "i64"}}});
   if (module.name == "topk") settings.push_back({{"B", "8192"}, {"N", "1024"}, {"k", "50"}});
   if (module.name == "moe_route") settings.push_back({{"E", "1024"}, {"score", "sqrtsoftplus"}});
   if (module.name == "disco_contract") settings.push_back({{"nlon_in", "1440"}});
   if (module.name == "disco_contract_adjoint")
     settings.insert(settings.end(), {{{"nlon_in", "1440"}, {"G", "90"}}, {{"C", "8"}}});
-  if (module.name == "rmsnorm") settings.push_back({{"N", "65536"}});
+  if (module.name == "rmsnorm")
+    settings.insert(settings.end(), {{{"N", "65536"}}, {{"N", "65536"}, {"W", "f32"}, {"R", "f32"}}});
   if (module.name != "gemm") return settings;
+  settings.push_back({{"bias", "true"}, {"Addend", "f32"}});
   for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})
     settings.push_back({{"T", type}, {"a_block_scales", "true"}, {"w_block_scales", "true"}});
   return settings;

@@ -90,7 +90,8 @@ HstuInputs HstuTensors::inputs() const {
           .bucket_fn = problem_.time.is_log ? TimeBuckets::kLog : TimeBuckets::kSqrt,
           .time_bucket_incr = problem_.time.incr,
           .time_bucket_div = problem_.time.div,
-          .time_delta = problem_.time.delta};
+          .time_delta = problem_.time.delta,
+          .causal = problem_.causal};
 }
 
 HstuGradients HstuTensors::gradients() const {
@@ -128,7 +129,8 @@ HstuProblem HstuFixture::random_problem(const HstuShape& shape) {
       .alpha = 1 / std::sqrt(static_cast<float>(shape.qk_size)),
       .time = shape.time,
       .offsets = {0},
-      .targets = shape.targets};
+      .targets = shape.targets,
+      .causal = shape.causal};
   for (const std::int64_t length : shape.lengths) {
     problem.offsets.push_back(problem.offsets.back() + length);
     std::int64_t time = 1'700'000'000 + static_cast<std::int64_t>(random() % (1ULL << 34));

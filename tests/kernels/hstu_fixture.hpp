@@ -17,6 +17,7 @@ struct HstuShape {
   std::int64_t longest_pause = 1500;
   Integers targets{};
   int window = 0, context = 0;
+  bool causal = true;
 };
 
 // How a problem is given to the kernels.

@@ -17,15 +17,17 @@ class SequenceRules {
               (problem.targets.empty() ? 0 : problem.targets[number])) {}
 
   bool is_visible(std::int64_t i, std::int64_t j) const {
-    const std::int64_t distance = position(i) - position(j);
+    const std::int64_t distance =
+        problem_.causal ? position(i) - position(j) : std::abs(position(i) - position(j));
     return i == j || (distance > 0 && (problem_.window == 0 || distance <= problem_.window)) ||
            (problem_.context > 0 && position(i) == 0 && position(j) < last_);
   }
 
   std::size_t time_bucket(std::int64_t i, std::int64_t j) const {
     const TimeRule& rule = problem_.time;
-    const auto difference = static_cast<long double>(problem_.timestamps[first_time_ + i + 1] -
-                                                     problem_.timestamps[first_time_ + j]);
+    const std::int64_t* times = &problem_.timestamps[first_time_];
+    const auto difference =
+        static_cast<long double>(problem_.causal ? times[i + 1] - times[j] : times[i] - times[j + 1]);
     const long double x = std::max(difference + rule.delta, 1e-6L) / rule.incr;
     const long double level = std::floor((rule.is_log ? std::log(x) : std::sqrt(x)) / rule.div);
     return static_cast<std::size_t>(std::clamp<long double>(level, 0, problem_.ts_weights.size() - 1));

@@ -28,6 +28,7 @@ struct HstuProblem {
   TimeRule time{};
   Integers offsets{}, targets{}, timestamps{};
   std::vector<double> q{}, k{}, v{}, dout{}, ts_weights{}, pos_weights{};
+  bool causal = true;
 };
 
 // By the names of the modules' outputs.

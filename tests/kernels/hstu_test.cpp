@@ -85,18 +85,57 @@ TEST_P(Hstu, GivesMetasResults) {
 }
 
 TEST_P(Hstu, MasksByTargetsWindowAndContextInAnyCombination) {
-  for (int round = 0; round < 24; ++round) {
-    HstuShape shape{.lengths = {0, 1}, .positions = 1 + static_cast<int>(random() % 200)};
+  for (int round = 0; round < 40; ++round) {
+    HstuShape shape{
+        .lengths = {0, 1}, .positions = 1 + static_cast<int>(random() % 200), .causal = round < 24};
     for (const int longest : {8, 70, 330})
       shape.lengths.push_back(static_cast<std::int64_t>(random() % longest));
     std::ranges::shuffle(shape.lengths, random);
     for (const std::int64_t length : shape.lengths) {
       if ((round & 1) != 0) shape.targets.push_back(static_cast<std::int64_t>(random() % (length + 1)));
     }
-    const int reach = round < 8 ? 4 : 150;
+    const int reach = round % 24 < 8 ? 4 : 150;
     if ((round & 2) != 0) shape.window = 1 + static_cast<int>(random() % reach);
     if ((round & 4) != 0) shape.context = 1 + static_cast<int>(random() % reach);
     check(shape);
+  }
+}
+
+TEST(HstuReference, LetsTwoTokensSeeEachOtherUnlessItIsCausal) {
+  const Numbers ones{1, 1};
+  HstuProblem problem{.heads = 1,
+                      .qk_size = 1,
+                      .v_size = 1,
+                      .max_seq_len = 2,
+                      .alpha = 1,
+                      .offsets = {0, 2},
+                      .q = ones,
+                      .k = ones,
+                      .v = ones,
+                      .dout = ones};
+  EXPECT_TRUE(are_near(hstu_reference(problem).at("out"), {0.3655, 0.7311}, 0, 1e-4));
+  problem.causal = false;
+  EXPECT_TRUE(are_near(hstu_reference(problem).at("out"), {0.7311, 0.7311}, 0, 1e-4));
+}
+
+// A NaN may also reach tokens of its own sequence that do not see it, since hidden pairs are multiplied as
+// zeros.
+TEST_P(Hstu, HidesNoNanThatTheReferenceShows) {
+  const HstuProblem clean = random_problem({.lengths = {70, 40}});
+  for (const auto tensor :
+       {&HstuProblem::q, &HstuProblem::k, &HstuProblem::v, &HstuProblem::dout, &HstuProblem::pos_weights}) {
+    HstuProblem problem = clean;
+    (problem.*tensor)[90] = std::nan("");
+    const HstuResults got = both_ways(problem);
+    int spoilt = 0;
+    for (const auto& [name, wanted] : hstu_reference(problem)) {
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (!std::isnan(wanted[i])) continue;
+        ++spoilt;
+        ASSERT_TRUE(std::isnan(got.at(name)[i])) << name << ' ' << i;
+      }
+    }
+    EXPECT_GT(spoilt, 0);
   }
 }
 

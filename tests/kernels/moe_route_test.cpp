@@ -152,6 +152,15 @@ TEST_P(MoeRoute, AvoidsTheKnownTraps) {
          {{0, 1}, {0.73106, 0.26894}});
 }
 
+TEST_P(MoeRoute, RanksABiasedGroupOfOneByThatExpert) {
+  const Matrix logits(device, f32, {{0, 1, 2, 7, 3, 6, 5, 4}}), weights(device, f32, 1, 2),
+      ids(device, i32, 1, 2);
+  const Buffer bias = upload(f32, std::vector<float>(8));
+  moe_route(runtime, logits, 2, weights, ids,
+            {.score = ExpertScore::kSigmoid, .bias = &bias, .groups = 8, .groups_kept = 4});
+  EXPECT_THAT(ids.rows()[0], ElementsAre(3, 5));
+}
+
 TEST_P(MoeRoute, RanksNanLastAndSharesTheMassAmongInfinities) {
   const double nan = std::nan("");
   const Router softmax{"softmax", 8, 4, kSoftmax};

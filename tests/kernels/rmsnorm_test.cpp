@@ -1,6 +1,7 @@
 // rmsnorm against f64.
 #include <cmath>
 #include <kiln/ops/rmsnorm.hpp>
+#include <optional>
 
 #include "tests/support/matrix.hpp"
 
@@ -16,6 +17,9 @@ struct Case {
   float scale = 1;
   Gaps gaps{};
   bool in_place = false;
+  std::optional<DType> weight_type{}, residual_type{};  // by default, x's
+  float weight_offset = 0;
+  bool has_weight = true;
 };
 
 constexpr float kEpsilon = 1e-3F;
@@ -30,7 +34,7 @@ Numbers reference(Numbers x, const Numbers& weight) {
 
 // Half a last place, and f32's own errors.
 double precision_of(DType dtype) {
-  if (dtype.bits == 8) return 0x1.001p-4;
+  if (dtype.bits == 8) return dtype.code == KILN_F8_E5M2 ? 0x1.001p-3 : 0x1.001p-4;
   return dtype.bits == 32 ? 2e-6 : std::ldexp(1.01, dtype.code == KILN_BFLOAT ? -8 : -11);
 }
 
@@ -49,21 +53,28 @@ class Rmsnorm : public OnDevice {
     constexpr std::int64_t kRows = 5;
     Rows inputs = random_rows(kRows, call);
     const Rows residuals = random_rows(kRows, call);
-    const Numbers weights = rounded_to(call.type, normal_numbers(random_, call.width));
+    const DType weight_type = call.weight_type.value_or(call.type),
+                residual_type = call.residual_type.value_or(call.type);
+    Numbers weights = rounded_to(weight_type, normal_numbers(random_, call.width));
     const Matrix x(device, call.type, inputs, call.gaps);
-    const Matrix residual(device, call.type, residuals, call.gaps);
-    const Matrix weight(device, call.type, {weights}, call.gaps);
+    const Matrix residual(device, residual_type, residuals, call.gaps);
+    const Matrix weight(device, weight_type, {weights}, call.gaps);
     const Matrix apart(device, call.output, kRows, call.width, call.gaps);
     const Matrix& y = call.in_place ? x : apart;
     const Buffer scales = poisoned(f32, {kRows});
-    rmsnorm(runtime, x, Tensor(weight.data(), device, call.type, {std::ssize(weights)}), y,
-            {kEpsilon, call.has_residual ? &residual : nullptr, call.scale,
-             call.fits_scales ? &scales : nullptr});
+    const RmsnormOptions options{kEpsilon, call.has_residual ? &residual : nullptr, call.scale,
+                                 call.fits_scales ? &scales : nullptr, call.weight_offset};
+    if (call.has_weight) {
+      rmsnorm(runtime, x, Tensor(weight.data(), device, weight_type, {std::ssize(weights)}), y, options);
+    } else {
+      rmsnorm(runtime, x, y, options);
+    }
+    for (double& value : weights) value = call.has_weight ? value + call.weight_offset : 1;
 
     for (std::size_t m = 0; m < kRows; ++m) {
       if (call.has_residual) {
         std::ranges::transform(inputs[m], residuals[m], inputs[m].begin(), std::plus());
-        inputs[m] = rounded_to(call.type, rounded_to(f32, inputs[m]));
+        inputs[m] = rounded_to(residual_type, rounded_to(f32, inputs[m]));
         EXPECT_TRUE(are_near(residual.rows()[m], inputs[m], 0));
       }
       Numbers wanted = reference(inputs[m], weights);
@@ -72,7 +83,11 @@ class Rmsnorm : public OnDevice {
       if (call.fits_scales) {
         const double largest =
             std::abs(std::ranges::max(wanted, {}, [](double value) { return std::abs(value); }));
-        EXPECT_NEAR(largest, call.output.code == KILN_F8_E4M3 ? 448 : 240, 1e-3);
+        EXPECT_NEAR(largest,
+                    call.output.code == KILN_F8_E5M2   ? 57344
+                    : call.output.code == KILN_F8_E4M3 ? 448
+                                                       : 240,
+                    2e-6 * largest);
       }
       EXPECT_TRUE(
           are_near(y.rows()[m], wanted, precision_of(call.output), call.output.bits == 8 ? 0x1p-10 : 1e-7))
@@ -103,6 +118,18 @@ TEST_P(Rmsnorm, WritesEightBitsByAGivenOrAFittedScale) {
   check({.width = 4096, .output = f8_e4m3, .has_residual = true, .fits_scales = true});
   check({.width = 70, .type = f16, .output = f8_e4m3fnuz, .fits_scales = true, .gaps = {1, 1}});
   check({.width = 20003, .type = f32, .output = f8_e4m3, .fits_scales = true});
+}
+
+TEST_P(Rmsnorm, TakesAWeightAndAResidualOfOtherTypes) {
+  check({.width = 4096, .output = f32, .has_residual = true, .weight_type = f32, .residual_type = f32});
+  check({.width = 20003, .has_residual = true, .gaps = {1, 1}, .weight_type = f32, .residual_type = f32});
+  check({.width = 1001, .type = f32, .output = f8_e5m2, .fits_scales = true, .weight_type = bf16});
+}
+
+TEST_P(Rmsnorm, AddsAnOffsetToTheWeightInF32OrTakesNoWeight) {
+  check({.width = 7168, .output = f32, .weight_offset = 1});
+  check({.width = 7168, .output = f32, .has_weight = false});
+  check({.width = 20003, .type = f32, .output = f32, .has_weight = false});
 }
 
 TEST_P(Rmsnorm, KeepsZerosAndLetsNoBadRowSpoilAnother) {

@@ -23,6 +23,9 @@ using namespace test::stand_in;
 struct OpaqueContext {
   Ordinal ordinal;
   ContextId id;
+  int multiprocessors = 132;
+  int largest_cluster = number_in("STAND_IN_LARGEST_CLUSTER", 16);
+  bool is_green = false;
   test::stand_in::Stream* default_stream = new_stream(ordinal, this);
 };
 
@@ -30,6 +33,7 @@ struct OpaqueFunction {
   ContextId context;
   Twin twin;
   int most_dynamic_shared = (48 * 1024) - twin.static_shared;
+  bool allows_large_clusters = false;
 };
 
 struct OpaqueModule {
@@ -39,6 +43,8 @@ struct OpaqueModule {
 };
 
 namespace {
+
+constexpr Result kInvalidClusterSize = 912;
 
 struct State {
   State() {
@@ -129,6 +135,9 @@ Result launch(const LaunchConfig* config, Function function, void** parameters, 
   for (const auto& [which, value] : std::span(config->attributes, config->attribute_count)) {
     if (which != kLaunchClusterDimension) continue;
     if (config->grid[0] % value[0] != 0) return kErrorInvalidValue;
+    const auto most =
+        function->allows_large_clusters ? context->largest_cluster : std::min(context->largest_cluster, 8);
+    if (std::cmp_greater(value[0] * value[1] * value[2], most)) return kInvalidClusterSize;
     std::copy_n(value.begin(), 3, last.cluster.begin());
   }
   if (!function->twin.bind) return kSuccess;
@@ -151,7 +160,7 @@ Result encode_tensor_map(void* map, int type, unsigned rank, void* data, const s
                (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
   }
   if (!is_legal) return kErrorInvalidValue;
-  std::memset(map, 0, 128);
+  std::memset(map, 0xff, 128);
   return kSuccess;
 }
 
@@ -168,6 +177,25 @@ void add_peer_calls(Driver& driver) {
   };
   driver.enable_peer_access = [](Context peer, unsigned) {
     return current() != nullptr ? enable_peer_access(current()->ordinal, peer->ordinal) : kInvalidContext;
+  };
+}
+
+void add_green_calls(Driver& driver) {
+  driver.stream_contexts = [](StreamHandle stream, Context* context, GreenContext* green) {
+    Context own = context_of(stream);
+    *green = own->is_green ? reinterpret_cast<GreenContext>(own) : nullptr;
+    return give(context, own->is_green ? state().primaries[own->ordinal] : own);
+  };
+  driver.context_of_green = [](Context* context, GreenContext green) {
+    return give(context, reinterpret_cast<Context>(green));
+  };
+  driver.context_resource = [](Context context, DeviceResource* resource, int type) {
+    return type == kResourceMultiprocessors
+               ? give(&resource->multiprocessors, static_cast<unsigned>(context->multiprocessors))
+               : kErrorInvalidValue;
+  };
+  driver.largest_cluster = [](int* blocks, Function function, const LaunchConfig*) {
+    return give(blocks, std::min(current()->largest_cluster, function->allows_large_clusters ? 16 : 8));
   };
 }
 
@@ -203,6 +231,7 @@ Driver implement() {
     return give(value, function->twin.static_shared);
   };
   driver.set_function_attribute = [](Function function, int which, int value) {
+    if (which == kFunctionAllowLargeClusters) function->allows_large_clusters = value != 0;
     return which == kFunctionMaxDynamicShared ? give(&function->most_dynamic_shared, value) : kSuccess;
   };
   driver.launch = launch;
@@ -226,8 +255,10 @@ Driver implement() {
     return current() != nullptr ? give(stream, new_stream(current()->ordinal, current())) : kInvalidContext;
   };
   driver.stream_context = [](StreamHandle stream, Context* context) {
-    return give(context, context_of(stream));
+    // As cuda.h 12.6 and 12.8 say.
+    return context_of(stream)->is_green ? kNotSupported : give(context, context_of(stream));
   };
+  add_green_calls(driver);
   driver.unload_module = [](Module) { return kSuccess; };
   add_peer_calls(driver);
   add_graph_calls(driver);
@@ -249,7 +280,7 @@ std::vector<Export> list_exports() {
   const Driver driver = implement();
   return {
 #define KILN_EXPORT(member, symbol, version, signature) exported(#symbol, version, driver.member),
-      KILN_CUDA_FUNCTIONS(KILN_EXPORT)
+      KILN_CUDA_FUNCTIONS(KILN_EXPORT) KILN_CUDA_NEWER_FUNCTIONS(KILN_EXPORT)
 #undef KILN_EXPORT
       // What tests call besides.
 
@@ -276,6 +307,12 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int vers
   const auto found = std::ranges::find_if(
       *exports, [&](const Export& each) { return each.symbol == symbol && each.version == version; });
   return give(function, found != exports->end() ? found->function : nullptr);
+}
+
+kiln::core::cuda::StreamHandle kiln::test::new_green_stream(int multiprocessors, int largest_cluster) {
+  using namespace core::cuda;
+  const auto* context = new OpaqueContext{0, ++state().contexts, multiprocessors, largest_cluster, true};
+  return context->default_stream;
 }
 
 kiln::test::CudaLaunch* kiln::test::last_cuda_launch() { return &kiln::core::cuda::thread.last; }

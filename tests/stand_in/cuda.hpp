@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1 that checks and records calls.
 //
 // STAND_IN_GPUS lists compute capabilities ("90,80"; default "90"). STAND_IN_VERSION is the driver's CUDA
-// version (default 13000).
+// version (default 13000). STAND_IN_LARGEST_CLUSTER is a whole GPU's, in blocks (default 16).
 #pragma once
 
 #include "runtime/device/cuda/driver.hpp"
@@ -19,5 +19,8 @@ struct CudaLaunch {
 };
 
 extern "C" CudaLaunch* last_cuda_launch();
+
+// A stream of a new green context on the first GPU.
+extern "C" core::cuda::StreamHandle new_green_stream(int multiprocessors, int largest_cluster);
 
 }  // namespace kiln::test

@@ -138,9 +138,6 @@ Driver implement() {
     return give(ordinal, stream_of(stream).ordinal);
   };
   driver.synchronize = [](StreamHandle stream) { return synchronize(stream_of(stream)); };
-  driver.capture_status = [](StreamHandle stream, int* status) {
-    return give(status, stream_of(stream).captured ? 1 : kNotCapturing);
-  };
   driver.query_stream = [](StreamHandle stream) { return query(stream_of(stream)); };
   driver.device_attribute = [](int* value, int which, int) {
     return which == kDeviceWallClockRate ? give(value, 100'000) : kInvalidValue;

@@ -157,6 +157,11 @@ GraphCalls graph_calls() {
   return {
       .destroy_stream = [](void* stream) { return synchronize(created(stream)); },
       .exchange_capture_mode = [](int* mode) { return std::swap(*mode, threads_capture_mode), kOk; },
+      .capture_status =
+          [](void* stream, int* status) {
+            return give(status,
+                        reinterpret_cast<std::uintptr_t>(stream) > 2 && created(stream).captured ? 1 : 0);
+          },
       .begin_capture = begin_capture,
       .end_capture = end_capture,
       .instantiate =

@@ -97,6 +97,7 @@ Result enable_peer_access(int ordinal, int peer);
 struct GraphCalls {
   Result (*destroy_stream)(void*);
   Result (*exchange_capture_mode)(int*);
+  Result (*capture_status)(void*, int*);
   Result (*begin_capture)(void*, int);
   Result (*end_capture)(void*, void**);
   Result (*instantiate)(void**, void*, unsigned long long);
@@ -115,6 +116,7 @@ void add_graph_calls(Driver& driver) {
   const GraphCalls calls = graph_calls();
   driver.destroy_stream = calls.destroy_stream;
   driver.exchange_capture_mode = calls.exchange_capture_mode;
+  driver.capture_status = calls.capture_status;
   driver.begin_capture = calls.begin_capture;
   driver.end_capture = calls.end_capture;
   driver.instantiate = calls.instantiate;

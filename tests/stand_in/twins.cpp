@@ -56,10 +56,10 @@ std::string compile_twin(const json& metadata, const std::string& entry, const c
   return reply.binary;
 }
 
-// No parameter is larger than a PerRow.
+// No test has a larger parameter, and a frame has room for this much after any of theirs.
 stand_in::Work bound(const core::Kernel& kernel, const core::Geometry<std::uint32_t>& geometry,
                      std::span<void* const> parameters) {
-  using Value = std::array<std::int64_t, 4>;
+  using Value = std::array<std::int64_t, 64>;
   std::vector<Value> values;
   for (const void* parameter : parameters) values.push_back(*static_cast<const Value*>(parameter));
   return [&kernel, geometry, values]() mutable {
@@ -90,7 +90,7 @@ stand_in::Twin find_twin(std::string_view binary, const std::string& name) {
 // Tests that run on a Place are the conformance suite's; the others want launches that cost nothing.
 class StandIns : public ::testing::EmptyTestEventListener {
   void OnTestStart(const ::testing::TestInfo& test) override {
-    ::setenv("STAND_IN_GPUS", "90,80", 1);
+    ::setenv("STAND_IN_GPUS", "90,80,100", 1);
     ::setenv("STAND_IN_AMD_GPUS", "gfx942:sramecc+:xnack-,gfx1100", 1);
     stand_in::find_twin = test.value_param() != nullptr ? find_twin : nullptr;
   }

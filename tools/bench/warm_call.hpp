@@ -6,6 +6,8 @@
 #include "cache/disk_cache.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/runtime.hpp"
 #include "tools/common/averages.hpp"
 
 namespace kiln::bench {
@@ -44,42 +46,20 @@ inline BoundCall bound_sample(const Runtime& runtime, const Tensor& logits, cons
   return runtime.op("sample").bind({logits, tokens, {}, 0.8F, 50, 0.9F, {}, 1});
 }
 
-// That call's kernel parameters, laid out beforehand.
+// That call's one kernel parameter, laid out beforehand.
 class SampleParameters {
  public:
-  SampleParameters(const Tensor& logits, const Tensor& tokens)
-      : values_{word(logits.data()),
-                Words{kVocabulary},
-                Words{kVocabulary},
-                word(tokens.data()),
-                Words{},
-                per_row(std::bit_cast<std::uint32_t>(0.8F)),
-                per_row(50),
-                per_row(std::bit_cast<std::uint32_t>(0.9F)),
-                per_row(0),
-                per_row(1),
-                per_row(0),
-                Words{},
-                Words{},
-                Words{},
-                Words{},
-                Words{},
-                per_row(std::bit_cast<std::uint32_t>(1.0F)),
-                per_row(0),
-                per_row(0)} {
-    std::ranges::transform(values_, pointers_.begin(), [](Words& value) { return value.data(); });
+  SampleParameters(const Tensor& logits, const Tensor& tokens) {
+    const std::array<Arg, 8> args{logits, tokens, {}, 0.8F, 50, 0.9F, {}, 1};
+    const std::vector<kiln_arg> plain(args.begin(), args.end());
+    core::bind_call(core::Runtime(RuntimeOptions().view()).open("sample", {}).module(), plain, frame_);
   }
 
-  void** data() { return pointers_.data(); }
+  void** data() { return &call_; }
 
  private:
-  using Words = std::array<std::uint64_t, 4>;
-
-  static Words word(const void* pointer) { return {reinterpret_cast<std::uint64_t>(pointer)}; }
-  static Words per_row(std::uint64_t bits) { return {0, 0, bits, 1}; }
-
-  std::array<Words, 19> values_;
-  std::array<void*, 19> pointers_{};
+  core::Frame frame_{};
+  void* call_ = &frame_[core::kFixedSlots];
 };
 
 constexpr std::string_view kSampleMark = R"("module":"sample")";

@@ -13,6 +13,17 @@ namespace {
 
 using namespace cuda;
 
+// On Blackwell the driver may set this bit of a tensor map wrongly, if the tensor's allocation is under 128
+// KiB, and loads then fault. Clearing it is NVIDIA's remedy, in the known issues of driver 595.71.05.
+constexpr unsigned kBlackwellFaultBit = 85;
+
+// Its allocation is unknown, but is no smaller than it is.
+bool is_small(const MappedTensor& tensor) {
+  std::uint64_t bytes = tensor.element_bytes;
+  for (std::size_t i = 0; i < tensor.rank; ++i) bytes += (tensor.extents[i] - 1) * tensor.stride_bytes[i];
+  return bytes < std::uint64_t{128} * 1024;
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(DeviceFacts facts, const Driver& driver, Ordinal ordinal)
@@ -52,6 +63,8 @@ class CudaDevice final : public Device {
     return result == kSuccess;
   }
 
+  bool is_capturing(Stream stream) override { return is_being_captured(driver_, stream); }
+
   void while_current(const std::function<void()>& calls) override {
     const ContextScope scope(gpu_);
     calls();
@@ -63,7 +76,7 @@ class CudaDevice final : public Device {
   void encode_tensor_map(const MappedTensor& tensor, void* map) override {
     if (facts().target.sm < 90) Device::encode_tensor_map(tensor, map);
     static constexpr std::array<std::uint32_t, kMaxMappedRank> kEveryElement{1, 1, 1, 1, 1};
-    alignas(64) std::array<std::byte, kTensorMapBytes> encoded;
+    alignas(128) std::array<std::byte, kTensorMapBytes> encoded;
     // Any context will do, but there must be one.
     const ContextScope scope(driver_, driver_.current() != nullptr ? nullptr : gpu_.primary());
     driver_.check(
@@ -72,6 +85,8 @@ class CudaDevice final : public Device {
                                   tensor.box.data(), kEveryElement.data(), 0,
                                   static_cast<int>(std::bit_width(tensor.swizzle_bytes / 32)), 0, 0),
         "encode a tensor map");
+    if (facts().target.sm / 100 == 1 && facts().target.sm < 130 && is_small(tensor))
+      encoded[kBlackwellFaultBit / 8] &= ~std::byte{1U << (kBlackwellFaultBit % 8)};
     std::memcpy(map, encoded.data(), encoded.size());
   }
 
@@ -82,7 +97,7 @@ class CudaDevice final : public Device {
 
  private:
   Kernels load_anew(const Binary& binary, const std::vector<EntryPoint>& entries) override {
-    return load_kernels(gpu_, binary, entries);
+    return load_kernels(gpu_, {facts().multiprocessors, largest_cluster_of(facts().target)}, binary, entries);
   }
 
   const Driver& driver_;
@@ -126,6 +141,14 @@ Discovery discover() {
 }
 
 }  // namespace
+
+kiln_device gpu_for_managed_memory(kiln_device memory, Stream stream) {
+  const Driver& driver = Driver::get();
+  const ContextScope scope(driver, is_default_stream(stream) ? nullptr : driver.context_of(stream));
+  Ordinal ordinal = memory.index;
+  if (driver.current() != nullptr) driver.check(driver.current_device(&ordinal), "find the context's GPU");
+  return {KILN_DEVICE_CUDA, ordinal};
+}
 
 const Discovery& discover_cuda() {
   static const Discovery* const found = new Discovery(discover());

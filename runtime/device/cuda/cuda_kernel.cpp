@@ -12,7 +12,6 @@
 namespace kiln::core::cuda {
 namespace {
 
-constexpr unsigned kPortableClusterSize = 8;
 constexpr int kFirstToCaptureOverlap = 12030;
 
 // A cubin, loaded into each context that has used it. Contexts are known by id, since their addresses are
@@ -22,11 +21,17 @@ class Cubin {
   struct InContext {
     ContextId context;
     std::vector<Function> functions;
+    Partition partition;
+    bool has_whole_device;
     const InContext* next;
   };
 
-  Cubin(const Gpu& gpu, Binary binary, std::vector<EntryPoint> entries)
-      : gpu_(gpu), driver_(gpu.driver), binary_(std::move(binary)), entries_(std::move(entries)) {}
+  Cubin(const Gpu& gpu, Partition whole, Binary binary, std::vector<EntryPoint> entries)
+      : gpu_(gpu),
+        driver_(gpu.driver),
+        whole_(whole),
+        binary_(std::move(binary)),
+        entries_(std::move(entries)) {}
 
   const std::string& name(std::size_t entry) const { return entries_[entry].name; }
 
@@ -42,7 +47,11 @@ class Cubin {
     if (const InContext* loaded = find(context)) return *loaded;
     const std::scoped_lock lock(mutex_);
     if (const InContext* loaded = find(context)) return *loaded;
-    newest_ = &loaded_.emplace_back(InContext{context, load(), newest_});
+    const RelaxedCapture relaxed(driver_);
+    std::vector<Function> functions = load();
+    const Partition partition = partition_for(functions);
+    newest_ = &loaded_.emplace_back(
+        InContext{context, std::move(functions), partition, partition == whole_, newest_});
     return loaded_.back();
   }
 
@@ -58,7 +67,6 @@ class Cubin {
 
  private:
   std::vector<Function> load() const {
-    const RelaxedCapture relaxed(driver_);
     Module module = nullptr;
     if (const Result result = driver_.load_module(&module, binary_->data()); result != kSuccess) {
       driver_.raise(result, fmt::format("load the binary (it supports CUDA {}; NVRTC must be no newer)",
@@ -73,6 +81,26 @@ class Cubin {
       driver_.unload_module(module);
       throw;
     }
+  }
+
+  // The largest cluster is a context's, whatever the launch: on Hopper it is the same for any block and any
+  // shared memory. The driver tells it only for a function, and may refuse one that has its cluster compiled
+  // in.
+  Partition partition_for(const std::vector<Function>& functions) const {
+    Partition partition = whole_;
+    if (driver_.context_resource != nullptr) {
+      DeviceResource resource{};
+      if (driver_.context_resource(driver_.current(), &resource, kResourceMultiprocessors) == kSuccess)
+        partition.multiprocessors = static_cast<int>(resource.multiprocessors);
+    }
+    if (whole_.largest_cluster == 1) return partition;
+    const LaunchConfig one_thread{{1, 1, 1}, {1, 1, 1}, 0, nullptr, nullptr, 0};
+    for (Function function : functions) {
+      driver_.set_function_attribute(function, kFunctionAllowLargeClusters, 1);
+      if (int blocks = 0; driver_.largest_cluster(&blocks, function, &one_thread) == kSuccess)
+        partition.largest_cluster = std::clamp(blocks, 1, partition.largest_cluster);
+    }
+    return partition;
   }
 
   // Shared memory is allowed once, up to the limit, because allowing each launch its own amount would race.
@@ -92,6 +120,7 @@ class Cubin {
   std::atomic<const InContext*> newest_ = nullptr;
   const Gpu& gpu_;
   const Driver& driver_;
+  Partition whole_;
   Binary binary_;
   std::vector<EntryPoint> entries_;
   std::mutex mutex_;
@@ -103,37 +132,43 @@ class CudaKernel final : public Kernel {
   CudaKernel(const Gpu& gpu, std::shared_ptr<Cubin> cubin, std::size_t entry)
       : driver_(gpu.driver), cubin_(std::move(cubin)), entry_(entry), gpu_(gpu) {}
 
-  [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
-                           Stream stream) const override {
+  void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments, Stream stream) const override {
+    launch_unless(false, geometry, arguments, stream);
+  }
+
+  [[gnu::hot]] const Partition* launch_unless(bool needs_whole_device,
+                                              const Geometry<std::uint32_t>& geometry, void* const* arguments,
+                                              Stream stream) const override {
     const bool is_default = is_default_stream(stream);
-    Context context = nullptr;
-    driver_.check(is_default ? driver_.current_context(&context) : driver_.stream_context(stream, &context),
-                  "find the stream's context");
+    Context context = is_default ? driver_.current() : driver_.context_of(stream);
     ContextId id = 0;
     const bool known = context != nullptr && driver_.context_id(context, &id) == kSuccess;
     const Cubin::InContext* loaded = known ? cubin_->find(id) : nullptr;
     if (loaded == nullptr) [[unlikely]]
-      return launch_in_new_context(is_default ? nullptr : context, geometry, arguments, stream);
-    submit(*loaded, geometry, arguments, stream);
+      return launch_in_new_context(is_default ? nullptr : context, needs_whole_device, geometry, arguments,
+                                   stream);
+    return submit(*loaded, needs_whole_device, geometry, arguments, stream);
   }
 
  private:
   // A stream's context is the caller's choice. The current one may just be there for another GPU, or absent.
-  [[gnu::noinline]] void launch_in_new_context(Context of_stream, const Geometry<std::uint32_t>& geometry,
-                                               void* const* arguments, Stream stream) const {
+  [[gnu::noinline]] const Partition* launch_in_new_context(Context of_stream, bool needs_whole_device,
+                                                           const Geometry<std::uint32_t>& geometry,
+                                                           void* const* arguments, Stream stream) const {
     const ContextScope scope = of_stream != nullptr ? ContextScope(driver_, of_stream) : ContextScope(gpu_);
     if (!gpu_.is_current()) {
       fail(KILN_INVALID_ARGUMENT, "the tensors are on cuda:{}, but the stream belongs to another GPU",
            gpu_.ordinal);
     }
-    submit(cubin_->in_current_context(), geometry, arguments, stream);
+    return submit(cubin_->in_current_context(), needs_whole_device, geometry, arguments, stream);
   }
 
-  [[gnu::always_inline]] void submit(const Cubin::InContext& loaded, const Geometry<std::uint32_t>& geometry,
-                                     void* const* arguments, Stream stream) const {
+  [[gnu::always_inline]] const Partition* submit(const Cubin::InContext& loaded, bool needs_whole_device,
+                                                 const Geometry<std::uint32_t>& geometry,
+                                                 void* const* arguments, Stream stream) const {
+    if (!loaded.has_whole_device && needs_whole_device) [[unlikely]]
+      return &loaded.partition;
     const auto& [x, y, z] = geometry.cluster;
-    if (x * y * z > kPortableClusterSize) [[unlikely]]
-      driver_.set_function_attribute(loaded.functions[entry_], kFunctionAllowLargeClusters, 1);
     std::array<LaunchAttribute, 2> attributes;
     LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, attributes.data(), 0};
     if ((x | y | z) > 1) attributes[config.attribute_count++] = {kLaunchClusterDimension, {x, y, z}};
@@ -142,14 +177,22 @@ class CudaKernel final : public Kernel {
     const Result result =
         driver_.launch(&config, loaded.functions[entry_], const_cast<void**>(arguments), nullptr);
     if (result != kSuccess) [[unlikely]]
-      fail_launch(result, loaded.functions[entry_], geometry);
+      fail_launch(result, loaded, geometry);
+    return nullptr;
   }
 
-  [[noreturn]] void fail_launch(Result result, Function function,
+  [[noreturn]] void fail_launch(Result result, const Cubin::InContext& loaded,
                                 const Geometry<std::uint32_t>& geometry) const {
     const std::string& name = cubin_->name(entry_);
+    if (const auto& [x, y, z] = geometry.cluster;
+        std::cmp_greater(x * y * z, loaded.partition.largest_cluster)) {
+      fail(KILN_INVALID_ARGUMENT,
+           "{} would have clusters of {} blocks, and the stream's context can run {}; bound them by "
+           "device.largest_cluster",
+           name, x * y * z, loaded.partition.largest_cluster);
+    }
     if (result == kErrorInvalidValue) {
-      if (const auto [fixed, limit] = cubin_->shared_memory(function);
+      if (const auto [fixed, limit] = cubin_->shared_memory(loaded.functions[entry_]);
           std::cmp_greater(geometry.shared, limit - fixed))
         fail_shared_memory(name, geometry.shared, fixed, limit);
     }
@@ -167,8 +210,9 @@ class CudaKernel final : public Kernel {
 
 }  // namespace
 
-Kernels load_kernels(const Gpu& gpu, const Binary& binary, const std::vector<EntryPoint>& entries) {
-  const auto cubin = std::make_shared<Cubin>(gpu, binary, entries);
+Kernels load_kernels(const Gpu& gpu, Partition whole, const Binary& binary,
+                     const std::vector<EntryPoint>& entries) {
+  const auto cubin = std::make_shared<Cubin>(gpu, whole, binary, entries);
   const ContextScope scope(gpu);
   cubin->in_current_context();
   Kernels kernels;

@@ -22,12 +22,16 @@ Driver open_driver() {
 #define KILN_RESOLVE(member, symbol, version, signature) \
   driver.member = reinterpret_cast<decltype(driver.member)>(driver.resolve(#symbol, version));
   KILN_CUDA_FUNCTIONS(KILN_RESOLVE)
-#undef KILN_RESOLVE
   if (const Result result = driver.init(0); result != kSuccess) {
     fail(KILN_UNAVAILABLE, "the NVIDIA driver did not start: {}; check nvidia-smi and CUDA_VISIBLE_DEVICES",
          driver.describe(result));
   }
   driver.check(driver.driver_version(&driver.version), "ask its version");
+#define KILN_RESOLVE_IF_NEW_ENOUGH(member, symbol, since, signature) \
+  if (driver.version >= (since)) KILN_RESOLVE(member, symbol, since, signature)
+  KILN_CUDA_NEWER_FUNCTIONS(KILN_RESOLVE_IF_NEW_ENOUGH)
+#undef KILN_RESOLVE_IF_NEW_ENOUGH
+#undef KILN_RESOLVE
   return driver;
 }
 

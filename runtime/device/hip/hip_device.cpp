@@ -47,6 +47,8 @@ class HipDevice final : public Device {
     return result == kSuccess;
   }
 
+  bool is_capturing(Stream stream) override { return is_being_captured(driver_, stream); }
+
   void while_current(const std::function<void()>& calls) override {
     const DeviceScope scope(gpu_);
     calls();

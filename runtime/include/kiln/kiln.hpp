@@ -23,12 +23,22 @@ struct Arg : kiln_arg {
 };
 static_assert(sizeof(Arg) == sizeof(kiln_arg), "an array of Arg is passed as an array of kiln_arg");
 
-/// A host scalar, or a device tensor with one value a row ([B]) or one for all rows ([]).
+/// A host scalar, or a device tensor with one value a row ([B]) or one for all rows ([] or [1]).
 template <class Value>
 struct PerRow : Arg {
   PerRow(Value scalar) noexcept : Arg(scalar) {}
   PerRow(const Tensor& tensor) noexcept : Arg(tensor) {}
   PerRow(const Tensor&&) = delete;
+};
+
+/// A number of either sign, or a tensor as for PerRow. Without either, each call draws a new one.
+struct Seed : Arg {
+  Seed() noexcept = default;
+  template <std::integral Number>
+  Seed(Number number) noexcept : Arg(number) {}
+  Seed(const PerRow<std::uint64_t>& seed) noexcept : Arg(seed) {}
+  Seed(const Tensor& tensor) noexcept : Arg(tensor) {}
+  Seed(const Tensor&&) = delete;
 };
 
 /// A call's arguments in the config's order; the rest take their defaults. Borrowed for that call.

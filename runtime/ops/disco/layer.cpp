@@ -6,7 +6,7 @@
 
 #include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
-#include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/overlap.hpp"
 #include "runtime/ops/disco/view.hpp"
 
 namespace kiln::core::disco {
@@ -297,7 +297,9 @@ class Layer {
 };
 
 // The modules see only pieces, under other names, so they cannot find these faults.
-void check_memory(const kiln_disco_layer_call& call) {
+void check_memory(const kiln_disco_layer_call& call, std::int64_t workspace_bytes,
+                  const kiln_call_options& options) {
+  if (workspace_bytes > 0) check_workspace(workspace_bytes, options);
   struct Given {
     std::string_view name;
     const kiln_tensor* tensor;
@@ -306,7 +308,6 @@ void check_memory(const kiln_disco_layer_call& call) {
     bool has_elements() const {
       return tensor != nullptr && std::count(tensor->shape, tensor->shape + tensor->ndim, 0) == 0;
     }
-    const char* start() const { return static_cast<const char*>(tensor->data) + tensor->byte_offset; }
   };
   const std::array<Given, 8> all{{{"input", call.input},
                                   {"weight", call.weight},
@@ -321,12 +322,13 @@ void check_memory(const kiln_disco_layer_call& call) {
     if (!given.has_elements()) continue;
     if (given.tensor->data == nullptr)
       fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", given.name);
+    check_apart_from_workspace(given.name, *given.tensor, workspace_bytes, options);
     if (!given.is_written) continue;
-    if (const std::size_t axis = overlapping_axis(*given.tensor); std::cmp_less(axis, given.tensor->ndim))
-      fail(KILN_INVALID_ARGUMENT, "axis {} of '{}' overlaps itself, which an output cannot", axis,
+    if (const std::optional<std::size_t> axis = overlapping_axis(*given.tensor))
+      fail(KILN_INVALID_ARGUMENT, "axis {} of '{}' overlaps itself, which an output cannot", *axis,
            given.name);
     for (const Given& earlier : std::span(all).first(i)) {
-      if (earlier.has_elements() && earlier.start() == given.start())
+      if (earlier.has_elements() && tensors_overlap(*earlier.tensor, *given.tensor))
         fail(KILN_INVALID_ARGUMENT, "'{}' is in the memory of '{}'; a layer does not work in place",
              given.name, earlier.name);
     }
@@ -343,9 +345,7 @@ std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call&
 
 void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
   const Layer layer(plan, call);
-  check_memory(call);
-  if (const auto needed = static_cast<std::int64_t>(layer_workspace_bytes(plan, call)); needed > 0)
-    check_workspace(needed, options);
+  check_memory(call, static_cast<std::int64_t>(layer_workspace_bytes(plan, call)), options);
   Steps steps(plan, &options);
   layer.take(steps);
 }

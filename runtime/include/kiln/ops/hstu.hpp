@@ -25,6 +25,7 @@ struct HstuInputs {
   float time_bucket_incr = 60.0F;
   float time_bucket_div = 1.0F;
   float time_delta = 0.0F;
+  bool causal = true;  ///< if false, a token also sees those at later positions
 };
 
 struct HstuOutput {
@@ -43,7 +44,7 @@ struct HstuGradients {
 };
 
 /// A call's arguments, for an operator that was opened by hand, or to bind or prepare it.
-inline std::array<Arg, 18> hstu_args(const HstuInputs& in, const HstuOutput& output) {
+inline std::array<Arg, 19> hstu_args(const HstuInputs& in, const HstuOutput& output) {
   using detail::if_given;
   return {in.q,
           in.k,
@@ -62,10 +63,11 @@ inline std::array<Arg, 18> hstu_args(const HstuInputs& in, const HstuOutput& out
           in.time_bucket_incr,
           in.time_bucket_div,
           in.time_delta,
-          output.last_queries};
+          output.last_queries,
+          in.causal};
 }
 
-inline std::array<Arg, 22> hstu_args(const HstuInputs& in, const HstuGradients& gradients) {
+inline std::array<Arg, 23> hstu_args(const HstuInputs& in, const HstuGradients& gradients) {
   using detail::if_given;
   return {in.q,
           in.k,
@@ -88,7 +90,8 @@ inline std::array<Arg, 22> hstu_args(const HstuInputs& in, const HstuGradients& 
           in.time_bucket_div,
           in.time_delta,
           if_given(gradients.d_ts_weights),
-          if_given(gradients.d_pos_weights)};
+          if_given(gradients.d_pos_weights),
+          in.causal};
 }
 
 namespace detail {

@@ -9,16 +9,16 @@ enum class ExpertScore : std::uint8_t { kSoftmax, kSigmoid, kSqrtSoftplus };
 
 struct MoeRouteOptions {
   ExpertScore score = ExpertScore::kSoftmax;
-  const Tensor* bias = nullptr;  ///< f32 [E]: it moves the choice, and not the weights
+  const Tensor* bias = nullptr;  ///< f32, f16 or bf16 [E]: it moves the choice, and not the weights
   std::int32_t groups = 1;
   std::int32_t groups_kept = 1;
   bool renormalize = true;
   float scale = 1.0F;
   const Tensor* shared_logits = nullptr;  ///< [T, S]: `weights` then has S more columns, for their sigmoids
-  const Tensor* source_rows = nullptr;    ///< i32 [T, k]: set to slot * T + token
+  const Tensor* source_rows = nullptr;    ///< [T, k]: set to slot * T + token
 };
 
-/// From `logits` [T, E], fills `weights` (f32 [T, k]) and `ids` (i32 [T, k]). All take any row stride.
+/// From `logits` [T, E], fills `weights` (f32 [T, k]) and `ids` (i32 or i64 [T, k]). All take any row stride.
 inline void moe_route(const Runtime& runtime, const Tensor& logits, std::int32_t k, const Tensor& weights,
                       const Tensor& ids, const MoeRouteOptions& options = {}, Stream stream = nullptr) {
   runtime.builtin(detail::Builtin::kMoeRoute, "moe_route")(
@@ -37,12 +37,11 @@ enum class SortLayout : std::uint8_t {
 struct MoeSortOptions {
   std::int32_t block_size = 32;
   SortLayout layout = SortLayout::kPacked;
-  const Tensor* weights = nullptr;         ///< f32 [T, k]
-  const Tensor* sorted_weights = nullptr;  ///< f32, like `entries`: set to those, and to 0 for padding
-  const Tensor* block_remaining =
-      nullptr;  ///< i32, like `block_experts`: set to the expert's pairs from there on
-  const Tensor* expert_mask = nullptr;  ///< i32 [experts]: 0 skips an expert
-  const Tensor* live_tokens = nullptr;  ///< i32 [1]: only so many of the T are sorted
+  const Tensor* weights = nullptr;          ///< f32, f16 or bf16 [T, k]; needs `sorted_weights`
+  const Tensor* sorted_weights = nullptr;   ///< f32, like `entries`: set to those, and to 0 for padding
+  const Tensor* block_remaining = nullptr;  ///< like `block_experts`: set to the expert's pairs from there on
+  const Tensor* expert_mask = nullptr;      ///< [experts]: 0 skips an expert
+  const Tensor* live_tokens = nullptr;      ///< [1]: only so many of the T are sorted
 };
 
 /// The least lengths of moe_sort's outputs. Longer `entries` need a block for each `block_size` of them.
@@ -56,17 +55,18 @@ struct MoeSortSizes {
   std::int64_t blocks;
 };
 
-/// Groups the pairs of `ids` (i32 [T, k]) by expert. The outputs are i32; `totals` [2] gets the padded length
-/// and the number of live tokens.
+/// Groups the pairs of `ids` [T, k] by expert. All integers are i32 or i64; `totals` [2] gets the padded
+/// length and the number of live tokens.
 inline void moe_sort(const Runtime& runtime, const Tensor& ids, std::int32_t experts, const Tensor& entries,
                      const Tensor& block_experts, const Tensor& totals, const MoeSortOptions& options = {},
                      Stream stream = nullptr) {
   using detail::if_given;
-  const bool has_ranks = ids.shape().size() == 2 && entries.shape().size() == 1;
+  std::int64_t pairs = 1;
+  for (const std::int64_t extent : ids.shape()) pairs *= extent;
   const std::int64_t spare =
-      has_ranks ? entries.shape()[0] -
-                      MoeSortSizes(ids.shape()[0], ids.shape()[1], experts, options.block_size).entries
-                : 0;
+      entries.shape().size() == 1
+          ? entries.shape()[0] - MoeSortSizes(pairs, 1, experts, options.block_size).entries
+          : 0;
   runtime.builtin(detail::Builtin::kMoeSort, "moe_sort")(
       {ids, experts, entries, block_experts, totals, options.block_size, static_cast<int>(options.layout),
        if_given(options.weights), if_given(options.sorted_weights), if_given(options.block_remaining),

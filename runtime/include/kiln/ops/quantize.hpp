@@ -23,12 +23,22 @@ struct QuantizeOptions {
 /// Fills `q` (f8_e4m3, f8_e4m3fnuz or i8) and `scales` (f32), such that x is about q * scale.
 inline void quantize(const Runtime& runtime, const Tensor& x, const Tensor& q, const Tensor& scales,
                      const QuantizeOptions& options = {}, Stream stream = nullptr) {
-  const kiln_tensor& given = scales.view();
-  const bool is_column =
-      given.ndim == 0 || (given.ndim == 1 && (given.strides == nullptr || given.strides[0] == 1));
-  const Tensor matrix = is_column ? Tensor(scales.data(), scales.device(), scales.dtype(),
-                                           {given.ndim == 0 ? 1 : given.shape[0], 1})
-                                  : scales;
+  // The module's scales always have an axis of columns. Where there is one column, the caller may leave that
+  // out.
+  kiln_tensor matrix = scales.view();
+  std::array<std::int64_t, KILN_MAX_RANK + 1> shape{}, strides{};
+  const int axes = matrix.ndim;
+  const int x_axes = x.view().ndim;
+  if (axes == 0 ||
+      (axes < x_axes && (axes == 1 || (options.group == ScaleGroup::kRow && matrix.shape[axes - 1] != 1)))) {
+    *std::copy_n(matrix.shape, axes, shape.begin()) = 1;
+    matrix.shape = shape.data();
+    if (matrix.strides != nullptr) {
+      *std::copy_n(matrix.strides, axes, strides.begin()) = 1;
+      matrix.strides = strides.data();
+    }
+    ++matrix.ndim;
+  }
   runtime.builtin(detail::Builtin::kQuantize, "quantize")({x, q, matrix, static_cast<int>(options.group)},
                                                           stream, options.workspace);
 }

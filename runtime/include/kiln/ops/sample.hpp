@@ -10,7 +10,7 @@ enum class FilterOrder : std::uint8_t { kTopKFirst, kJoint };
 
 /// What the penalties are on. Bit t % 32 of word t / 32 of a mask's row is token t's.
 struct Penalties {
-  const Tensor& counts;                 ///< i32 [B, V]: how often each token has been generated
+  const Tensor& counts;                 ///< i32 or i64 [B, V]: how often each token has been generated
   const Tensor* prompt_mask = nullptr;  ///< i32 [B, ceil(V / 32)]: more tokens for `repetition`
   PerRow<float> repetition = 1.0F;
   PerRow<float> presence = 0.0F;
@@ -22,7 +22,7 @@ struct SampleOptions {
   PerRow<std::int32_t> top_k = 0;    ///< 0 is off
   PerRow<float> top_p = 1.0F;
   PerRow<float> min_p = 0.0F;
-  PerRow<std::uint64_t> seed = 0;
+  Seed seed{};
   PerRow<std::uint64_t> offset = 0;  ///< add 1 for each new draw from a seed
   FilterOrder order = FilterOrder::kTopKFirst;
   const Tensor* valid = nullptr;     ///< u8 [B]: set to 0 where a row had nothing to draw, else 1
@@ -51,7 +51,7 @@ inline void sample(const Op& op, const Tensor& logits, const Tensor& tokens,
   }
 }
 
-/// Draws `tokens` (i32 [B]) from `logits` (f32, f16 or bf16 [B, V], any row stride) in one launch.
+/// Draws `tokens` (i32 or i64 [B]) from `logits` (f32, f16 or bf16 [B, V], any row stride) in one launch.
 inline void sample(const Runtime& runtime, const Tensor& logits, const Tensor& tokens,
                    const SampleOptions& options = {}, Stream stream = nullptr) {
   sample(runtime.builtin(detail::Builtin::kSample, "sample"), logits, tokens, options, stream);
@@ -79,7 +79,7 @@ inline void sample_with_noise(const Runtime& runtime, const Tensor& logits, cons
 }
 
 struct ExponentialOptions {
-  PerRow<std::uint64_t> seed = 0;
+  Seed seed{};
   PerRow<std::uint64_t> offset = 0;
   float rate = 1.0F;
   float epsilon = 1e-10F;

@@ -11,7 +11,7 @@ struct SampleProbsOptions {
   PerRow<float> top_p = 1.0F;
   PerRow<float> min_p = 0.0F;
   FilterOrder order = FilterOrder::kTopKFirst;
-  PerRow<std::uint64_t> seed = 0;
+  Seed seed{};
   PerRow<std::uint64_t> offset = 0;  ///< add 1 for each new draw from a seed
   const Tensor* indices = nullptr;   ///< i32 or i64: the row that each token is drawn from
   const Tensor* valid = nullptr;     ///< u8, like `tokens`: set to 0 where there was nothing to draw, else 1
@@ -42,7 +42,7 @@ inline void renorm_probs(const Runtime& runtime, const Tensor& probs, const Tens
 }
 
 struct SampleChainOptions {
-  PerRow<std::uint64_t> seed = 0;
+  Seed seed{};
   PerRow<std::uint64_t> offset = 0;
   const Tensor* emitted = nullptr;   ///< i32 [B]: the accepted prefix's length is added
   const Tensor* accepted = nullptr;  ///< i32 [B]: so is that, plus a fresh test of each later step

@@ -8,9 +8,9 @@ namespace kiln {
 struct TopkOptions {
   bool largest = true;
   bool sorted = true;               ///< the best first; or else by ascending index
-  const Tensor* starts = nullptr;   ///< i32 [B]: each row's first column
-  const Tensor* ends = nullptr;     ///< i32 [B]: one past its last
-  const Tensor* lengths = nullptr;  ///< i32 [B / next_n], in place of `ends`: see topk_decode
+  const Tensor* starts = nullptr;   ///< i32 or i64 [B]: each row's first column
+  const Tensor* ends = nullptr;     ///< i32 or i64 [B]: one past its last
+  const Tensor* lengths = nullptr;  ///< i32 or i64 [B / next_n], in place of `ends`: see topk_decode
   std::int32_t next_n = 1;
   std::span<std::byte> workspace{};  ///< x's size is always enough. Off Hopper, it makes few long rows faster
 };
@@ -24,7 +24,8 @@ inline void topk(const Op& op, const Tensor& x, std::int32_t k, const Tensor* va
      stream, options.workspace);
 }
 
-/// From x [B, N], fills `values` [B, k] and `indices` (i32 [B, k]). A short row is padded with 0 and -1.
+/// From x [B, N], fills `values` [B, k] and `indices` (i32 or i64 [B, k]). A short row is padded with 0 and
+/// -1.
 inline void topk(const Runtime& runtime, const Tensor& x, std::int32_t k, const Tensor& values,
                  const Tensor& indices, const TopkOptions& options = {}, Stream stream = nullptr) {
   topk(runtime.builtin(detail::Builtin::kTopk, "topk"), x, k, &values, indices, options, stream);

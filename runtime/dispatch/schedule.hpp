@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/device/device.hpp"
+#include "runtime/dispatch/launch_plan.hpp"
+
+namespace kiln::core {
+
+// A variant's launches, with what is left to each call flattened. It needs nothing of the module.
+struct Schedule {
+  // With kVariesWithDevice in `open` it serves any context, and otherwise the one in `known`.
+  Schedule(const Variant& variant, const Target& target, const Frame& known, unsigned open);
+
+  // Runs the program of one that serves any context.
+  void fit(const Partition& partition, Frame& frame) const;
+
+  // Calls `visit(step, geometry, parameters)` for each step that has blocks, while it returns true. Every
+  // step is checked before any is visited.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_launch(Frame& frame, const Visit& visit) const {
+    std::array<CheckedGeometry, kMaxSteps> geometries;
+    const std::size_t steps = launches.size();
+    for (std::size_t step = 0; step < steps; ++step) launches[step].fill(frame, geometries[step]);
+    for (std::size_t step = 0; step < steps; ++step) {
+      if (geometries[step].is_empty()) [[unlikely]]
+        continue;
+      const std::vector<Slot>& slots = launches[step].parameters();
+      std::array<void*, kMaxPassed> parameters;
+      std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
+      if (!visit(step, geometries[step], std::span(parameters.data(), slots.size()))) return;
+    }
+  }
+
+  // Once the program has run. `ready` gives the kernels, and is not called if there is nothing to launch. If
+  // the stream's context has less than this assumes, nothing is launched, and what it has is returned.
+  template <class Ready>
+  [[gnu::always_inline]] const Partition* launch(Frame& frame, Stream stream, const Ready& ready) const {
+    const Kernels* kernels = nullptr;
+    const Partition* less = nullptr;
+    for_each_launch(
+        frame, [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
+          if (kernels == nullptr) kernels = &ready();
+          less = (*kernels)[step]->launch_unless(assumes_whole_device, geometry, parameters.data(), stream);
+          return less == nullptr;
+        });
+    return less;
+  }
+
+  Program program;  // computes all that the members below read
+  Operand workspace_bytes;
+  std::vector<LaunchPlan> launches;
+  std::uint32_t fixed_cluster = 1;  // the most blocks that a context must be able to run as one cluster
+  bool assumes_whole_device = false;
+};
+
+}  // namespace kiln::core
