@@ -44,7 +44,7 @@ void BundleWriter::add(const Entry& entry) {
 }
 
 void BundleWriter::add(const Bundle& bundle) {
-  bundle.for_each_slot([&](const Slot& slot) { keep({slot, &bundle, {}}); });
+  bundle.for_each_slot([&](const Slot& slot) { add(bundle, slot); });
 }
 
 std::uint64_t BundleWriter::write(const fs::path& path, std::string_view tuned_rows) const {
@@ -66,6 +66,7 @@ std::uint64_t BundleWriter::write(const fs::path& path, std::string_view tuned_r
   header.seal = seal_of(header, 0);
 
   NewFile file(output_path(path));
+  file.keep_access();
   file.append(bytes_of(header));
   file.append({reinterpret_cast<const char*>(index.data()), index.size() * sizeof(Slot)});
   file.append(tuned_frame);

@@ -12,9 +12,11 @@ class BundleWriter {
  public:
   void add(const Entry& entry);
 
-  // All of its entries, which stay in that file until they are written; it must stay open until then.
+  // All of its entries, or one. They stay in that file until they are written; it must stay open until then.
   void add(const Bundle& bundle);
+  void add(const Bundle& bundle, const Bundle::Slot& slot) { keep({slot, &bundle, {}}); }
 
+  bool has(const Digest& key) const { return pieces_.contains(key); }
   std::size_t size() const { return pieces_.size(); }
 
   // The file appears whole or not at all. Returns its size.

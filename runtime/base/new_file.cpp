@@ -41,6 +41,16 @@ void NewFile::set_permissions(fs::perms permissions) {
   ::fchmod(file_.get(), static_cast<mode_t>(permissions));
 }
 
+void NewFile::keep_access() {
+  struct stat old{};
+  if (::stat(path_.c_str(), &old) != 0) return;
+  // Only root may give a file away, but any member may keep its group.
+  for (const uid_t owner : {old.st_uid, static_cast<uid_t>(-1)}) {
+    if (::fchown(file_.get(), owner, old.st_gid) == 0) break;
+  }
+  set_permissions(static_cast<fs::perms>(old.st_mode) & fs::perms::all);
+}
+
 void NewFile::append(std::string_view bytes) {
   if (!write_all(file_, bytes)) fail_to_write();
 }
@@ -78,14 +88,20 @@ bool NewFile::publish_unless_present() {
 fs::path output_path(const fs::path& named) {
   std::error_code absent;
   const fs::file_status status = fs::status(named, absent);
+  if (status.type() == fs::file_type::not_found && fs::is_symlink(fs::symlink_status(named, absent)))
+    return output_path(named.parent_path() / fs::read_symlink(named));
   if (!fs::exists(status)) return named;
   if (!fs::is_regular_file(status))
     fail(KILN_INVALID_ARGUMENT, "cannot write {}: it is not a regular file", named.native());
+  using enum fs::perms;
+  if ((status.permissions() & (owner_write | group_write | others_write)) == none)
+    fail(KILN_INVALID_ARGUMENT, "cannot write {}: it is read-only", named.native());
   return fs::is_symlink(named) ? fs::canonical(named) : named;
 }
 
 void write_file_atomically(const fs::path& path, std::string_view contents) {
   NewFile file(output_path(path));
+  file.keep_access();
   file.append(contents);
   file.replace();
 }

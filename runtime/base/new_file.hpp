@@ -15,6 +15,8 @@ class NewFile {
 
   // In place of what the umask gave it.
   void set_permissions(fs::perms permissions);
+  // The permissions of the file that it will replace, if there is one, and its owner and group where allowed.
+  void keep_access();
   void append(std::string_view bytes);
 
   // Either ends the writing.
@@ -34,11 +36,11 @@ class NewFile {
   bool named_ = false;
 };
 
-// Where to write a file that the user named: through any link. Throws for a folder, a pipe or a device, which
-// a new file would take the place of.
+// Where to write a file that the user named: through any link. Throws for a folder, a pipe, a device or a
+// read-only file, which a new file would take the place of.
 fs::path output_path(const fs::path& named);
 
-// To its output_path.
+// To its output_path, keeping who may read and write it.
 void write_file_atomically(const fs::path& path, std::string_view contents);
 
 }  // namespace kiln::core
