@@ -47,9 +47,16 @@ std::uint64_t parse_size(std::string_view text, std::string_view what) {
 
 double parse_duration(std::string_view text, std::string_view what) {
   const auto [count, spelled] = split_quantity(text);
-  const Unit* unit = find_named(kTimes, spelled.empty() ? "s" : spelled);
-  if (unit != nullptr && count >= 0 && count < 1e9) return count * unit->worth;
-  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give a time such as 30s, 15m, 2h or 7d", what, text);
+  const Unit* unit = find_named(kTimes, count == 0 && spelled.empty() ? "s" : spelled);
+  if (unit != nullptr && !trimmed(text).ends_with('M') && count >= 0 && count < 1e9)
+    return count * unit->worth;
+  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give a time with its unit, such as 30s, 15m, 2h, 7d or 4w", what,
+       text);
+}
+
+double parse_seconds(std::string_view text, std::string_view what) {
+  const auto [count, spelled] = split_quantity(text);
+  return spelled.empty() && count >= 0 && count < 1e9 ? count : parse_duration(text, what);
 }
 
 std::string describe_size(std::uint64_t bytes) { return describe_in(kSizes, static_cast<double>(bytes)); }

@@ -38,6 +38,9 @@ TEST(Units, ReadAsPeopleWriteThem) {
   for (const char* bad : {"", "-1", "5X", "1,5G", "99999999T", "K"})
     EXPECT_THAT(error_of([&] { parse_size(bad, "it"); }), mentions("it is", "5G"));
   EXPECT_EQ(parse_duration("1.5h", "it"), 5400);
+  for (const char* unclear : {"30", "1M", "1mo", "h"})
+    EXPECT_THAT(error_of([&] { parse_duration(unclear, "it"); }), mentions("with its unit")) << unclear;
+  EXPECT_EQ(parse_seconds("30", "it") + parse_seconds("1m", "it"), 90);
   EXPECT_EQ(describe_size(1536) + ' ' + describe_size(1000) + ' ' + describe_duration(86400 * 12),
             "1.5K 1000B 1.7w");
 }
@@ -54,6 +57,18 @@ TEST(Files, RefuseWhatIsTooLargeOrNoFileWithoutWaiting) {
               mentions("5 bytes", "limit is 4"));
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
   EXPECT_THAT(error_of([&] { read_file(folder / "pipe", 10); }), mentions("not a regular file"));
+}
+
+TEST(Files, ThatAreReplacedKeepTheirPermissionsAndTheirLinks) {
+  const TempDir folder;
+  fs::create_symlink("file", folder / "link");
+  write_file_atomically(folder / "link", "old");
+  fs::permissions(folder / "file", fs::perms{0660});
+  write_file_atomically(folder / "link", "new");
+  EXPECT_EQ(fs::status(folder / "file").permissions(), fs::perms{0660});
+  fs::permissions(folder / "file", fs::perms{0444});
+  EXPECT_THAT(error_of([&] { write_file_atomically(folder / "link", "newer"); }), mentions("read-only"));
+  EXPECT_EQ(contents_of(folder / "file"), "new");
 }
 
 TEST(Files, AFailedAtomicWriteLeavesNothingBehind) {

@@ -174,6 +174,20 @@ TEST_F(ClusterJobs, FindTheirQueueFlavorsAndCheckInWhatSetUpPrints) {
                        "--enable-queued-provisioning"));
 }
 
+TEST_F(ClusterJobs, AskForNoGpuOnDemandThatGoogleOffersOnlyInOtherWays) {
+  for (const std::string gpu : {"h200", "b200"}) {
+    const auto setup = [&](const std::string& more) {
+      return split("cluster setup --gpu " + gpu + more, ' ');
+    };
+    EXPECT_THAT(refusal(setup("")), mentions("on demand", "spot, flex or queued", "--reservation"));
+    EXPECT_THAT(run(setup(" --reservation mine")).out,
+                mentions("--reservation-affinity=specific --reservation=mine"));
+    EXPECT_THAT(refusal(setup(" --reservation mine --capacity spot")), mentions("one or the other"));
+    EXPECT_THAT(run(k8s("--gpu " + gpu)).err, mentions("on demand"));
+    EXPECT_EQ(run(k8s("--capacity flex --gpu " + gpu)).err, "");
+  }
+}
+
 TEST_F(ClusterJobs, PassOnACallForHelp) {
   const Outcome outcome = run(k8s("", "tune --help"));
   EXPECT_EQ(outcome.status, 0);

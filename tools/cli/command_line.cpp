@@ -155,7 +155,9 @@ class CommandLine {
     CLI::App& merge =
         command(tune, "merge", "Join tuned tables, keeping the fastest row on each shape", run_tune_merge);
     merge.add_option("tables", given_.inputs, "The tables")->required();
-    merge.add_option("-o,--out", given_.output, "The joined table")->required()->type_name("CSV");
+    merge.add_option("-o,--out", given_.output, "The joined table; rows that it has already take part")
+        ->required()
+        ->type_name("CSV");
 
     with_device(command(app, "judge", "What `kiln tune` starts for each device", run_judge)).group("");
   }
@@ -165,7 +167,7 @@ class CommandLine {
         command(app, "precompile", "Compile into the cache or a bundle, with no GPU", run_precompile)));
     precompile.add_option("modules", given_.modules,
                           "Their cases and tuned shapes (default: all, unless there is a trace)");
-    precompile.add_option("-o,--out", given_.output, "Write a bundle")->type_name("FILE");
+    precompile.add_option("-o,--out", given_.output, "Write a bundle, or add to one")->type_name("FILE");
     with_division(precompile);
 
     CLI::App& bundle = group("bundle", "Check and join bundles");
@@ -176,7 +178,9 @@ class CommandLine {
         ->required();
     CLI::App& merge = command(bundle, "merge", "Join bundles into one", run_bundle_merge);
     merge.add_option("bundles", given_.inputs, "The bundles")->required();
-    merge.add_option("-o,--out", given_.output, "The joined bundle")->required()->type_name("FILE");
+    merge.add_option("-o,--out", given_.output, "The joined bundle; what it has already is kept")
+        ->required()
+        ->type_name("FILE");
   }
 
   void declare_cache_commands() {
@@ -279,6 +283,7 @@ class CommandLine {
     setup.add_option("--cluster", given.cluster, "GKE's (default: gcloud's)");
     setup.add_option("--location", given.location, "Its region or zone (default: gcloud's)");
     setup.add_option("--machine-type", given.machine_type, "(default: the accelerator's usual one)");
+    setup.add_option("--reservation", given.reservation, "Compute Engine's, for the nodes to come from");
     setup.add_option("--gpus-per-node", given.per_node, "Of that machine type")->check(CLI::Range(1, 16));
 
     CLI::App& slurm =
@@ -306,6 +311,14 @@ class CommandLine {
   Invocation& given_;
 };
 
+// `tune` is a command as well as the parent of `merge`, which would make nothing of its options.
+void check_merges_alone(const CLI::App& tune) {
+  for (const CLI::Option* option : tune.get_options()) {
+    if (option->count() > 0 && option->get_name() != "--json")
+      fail(KILN_INVALID_ARGUMENT, "tune's {} does nothing for `tune merge`; see --help", option->get_name());
+  }
+}
+
 }  // namespace
 
 Command parse_command_line(const Words& words, Invocation& given) {
@@ -327,6 +340,7 @@ Command parse_command_line(const Words& words, Invocation& given) {
     fail(KILN_INVALID_ARGUMENT, "{}; see --help", error.what());
   }
   if (line.chosen == nullptr) fail(KILN_INVALID_ARGUMENT, "name a command\n{}", trimmed(line.app.help()));
+  if (line.chosen == run_tune_merge) check_merges_alone(*line.app.get_subcommand("tune"));
   return line.chosen;
 }
 

@@ -20,8 +20,7 @@ Job::Job(const ClusterOptions& options, Kind kind, Words command, std::string su
       at_once(std::min(options.parallel != 0 ? options.parallel : kMostShards,
                        static_cast<unsigned>(indexes.size()))) {
   if (kind == Kind::kProgram) variables["KILN_SHARDS"] = std::to_string(options.shards);
-  for (const std::string& pair : options.variables) {
-    const auto [name, value] = split_pair("--env", pair);
+  for (const auto& [name, value] : split_pairs("--env", options.variables)) {
     if (!is_identifier(name))
       fail(KILN_INVALID_ARGUMENT, "--env has '{}', which is no variable's name", name);
     if (name == "JOB_COMPLETION_INDEX" || name == "SLURM_ARRAY_TASK_ID")
@@ -66,7 +65,7 @@ std::vector<unsigned> indexes_for(const ClusterOptions& options) {
 std::int64_t most_seconds_in(const ClusterOptions& options) {
   if (options.max_run_duration.empty()) return 0;
   const std::int64_t seconds =
-      std::llround(std::ceil(parse_duration(options.max_run_duration, "--max-run-duration")));
+      std::llround(std::ceil(parse_seconds(options.max_run_duration, "--max-run-duration")));
   if (seconds < 60)
     fail(KILN_INVALID_ARGUMENT, "--max-run-duration is {} seconds; give a minute or more, such as 30m or 2h",
          seconds);

@@ -3,12 +3,31 @@
 #include "tools/cluster/kubernetes.hpp"
 
 namespace kiln::core {
+namespace {
+
+Words reservation_words(const ClusterOptions& options, const Nodes& nodes) {
+  if (options.reservation.empty()) {
+    if (!nodes.need_reserving()) return {};
+    fail(KILN_INVALID_ARGUMENT,
+         "GKE has no {} on demand; give --capacity spot, flex or queued, or name your --reservation",
+         nodes.accelerator.type);
+  }
+  if (nodes.capacity != Capacity::kOnDemand)
+    fail(KILN_INVALID_ARGUMENT, "--capacity {} uses no --reservation; give one or the other",
+         options.capacity);
+  check_form("--reservation", options.reservation, "[a-z][a-zA-Z0-9/-]*", 255, "its name or its path");
+  return {"--reservation-affinity=specific", "--reservation=" + options.reservation};
+}
+
+}  // namespace
 
 Words node_pool_command(const ClusterOptions& options, const Nodes& nodes) {
   using enum Accelerator::Kind;
   const Accelerator& accelerator = nodes.accelerator;
   const bool is_gkes =
       accelerator.kind == kTpu || accelerator.labels.contains("cloud.google.com/gke-accelerator");
+  if (!is_gkes && !options.reservation.empty())
+    fail(KILN_INVALID_ARGUMENT, "--reservation is for a node pool of GKE's; give its --gpu or --tpu");
   if (!is_gkes) return {};
   const std::string pool = options.name.empty() ? options.queue : options.name;
   check_form("the node pool's --name", pool, "[a-z]([a-z0-9-]*[a-z0-9])?", 40,
@@ -39,6 +58,8 @@ Words node_pool_command(const ClusterOptions& options, const Nodes& nodes) {
     words.push_back(fmt::format("--total-max-nodes={}",
                                 ((options.quota * accelerator.per_pod) + per_node - 1) / per_node));
   }
+  const Words reserved = reservation_words(options, nodes);
+  words.insert(words.end(), reserved.begin(), reserved.end());
   if (nodes.capacity == Capacity::kSpot) words.emplace_back("--spot");
   if (nodes.starts_flexibly())
     words.insert(words.end(), {"--flex-start", "--location-policy=ANY", "--reservation-affinity=none",

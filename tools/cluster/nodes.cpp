@@ -119,8 +119,7 @@ Accelerator accelerator_for(const ClusterOptions& options) {
   if (!options.gpu.empty()) accelerator = gpu_named(options.gpu);
   if (!options.tpu.empty()) accelerator = tpu_named(options.tpu, options.topology);
 
-  for (const std::string& pair : options.node_selectors) {
-    const auto [label, value] = split_pair("--node-selector", pair);
+  for (const auto& [label, value] : split_pairs("--node-selector", options.node_selectors)) {
     check_form("--node-selector", label,
                "([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", 317,
                "a label's name, such as example.com/gpu");
@@ -151,6 +150,12 @@ Nodes::Nodes(const ClusterOptions& options)
   if (capacity == Capacity::kQueued && accelerator.kind == kTpu && accelerator.hosts == 1)
     fail(KILN_INVALID_ARGUMENT, "--capacity queued takes no single-host TPU slice, such as {}; use flex",
          accelerator.topology);
+}
+
+// Google's table of consumption options offers the A3 Ultra and A4 machines in every way but on demand.
+bool Nodes::need_reserving() const {
+  return capacity == Capacity::kOnDemand &&
+         (accelerator.machine_type.starts_with("a3-ultragpu") || accelerator.machine_type.starts_with("a4-"));
 }
 
 Labels Nodes::selector() const {

@@ -33,6 +33,9 @@ struct Nodes {
   bool has_accelerator() const { return accelerator.kind != Accelerator::Kind::kNone; }
   bool starts_flexibly() const { return capacity == Capacity::kFlex || capacity == Capacity::kQueued; }
 
+  // Whether GKE has such nodes only for those who have reserved them.
+  bool need_reserving() const;
+
   Labels selector() const;
   Words taints() const;
 

@@ -35,6 +35,7 @@ struct ClusterOptions {
   std::string cluster;
   std::string location;
   std::string machine_type;
+  std::string reservation;
   unsigned per_node = 0;
 
   std::string partition;

@@ -15,7 +15,11 @@ std::string shell_text(const Words& words);
 void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,
                 std::string_view wanted);
 
-// Of NAME=VALUE.
+// Of each use of an option that takes NAME=VALUE. Throws if a name is given two values, since one would be
+// lost.
+std::vector<std::pair<std::string, std::string>> split_pairs(std::string_view option, const Words& uses);
+
+// Of one.
 std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text);
 
 }  // namespace kiln::core

@@ -18,7 +18,7 @@ class Budget {
     if (text.empty()) return;
     candidates_ = text == "all" ? SIZE_MAX : parse_number<std::size_t>(text).value_or(SIZE_MAX);
     const bool has_unit = text != "all" && std::isalpha(static_cast<unsigned char>(text.back())) != 0;
-    if (has_unit) seconds_ = parse_duration(text, "--budget");
+    if (has_unit) seconds_ = parse_duration(given, "--budget");
     if (candidates_ == 0 || (candidates_ == SIZE_MAX && text != "all" && !has_unit))
       fail(KILN_INVALID_ARGUMENT, "--budget is '{}'; give a number of candidates, a time such as 30s, or all",
            text);

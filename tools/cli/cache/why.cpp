@@ -49,6 +49,10 @@ Subject subject_of(Runtime& runtime, const Invocation& invocation) {
       invocation.key.find_first_not_of("0123456789abcdef-") == std::string::npos &&
       std::ranges::count(runtime.modules().survey().modules, invocation.key, &Module::name) == 0;
   if (!is_key) return subject_of_call(runtime, invocation);
+  if (!invocation.settings.empty() || !invocation.overrides().empty() || !invocation.arch.empty() ||
+      !invocation.device.empty())
+    fail(KILN_INVALID_ARGUMENT,
+         "--set, --variant, --param, --arch and --device describe a call; name its module");
   std::optional<Stored> stored;
   if (!invocation.key.empty()) {
     stored = stored_with_key(runtime, invocation);

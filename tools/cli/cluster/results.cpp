@@ -69,6 +69,7 @@ int run_cluster_status(Runtime& /*runtime*/, const Invocation& invocation) {
   if (invocation.output.empty() == invocation.cluster.name.empty())
     fail(KILN_INVALID_ARGUMENT, "name the job's -o, or else a Kubernetes Job with --job");
   if (invocation.output.empty()) return show_job(invocation);
+  if (!invocation.cluster.name_space.empty()) fail(KILN_INVALID_ARGUMENT, "--namespace is for --job");
   const std::vector<Run> runs = Ledger(invocation.output).runs();
   Report rows = Report::array();
   std::size_t done = 0;

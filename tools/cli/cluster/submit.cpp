@@ -3,6 +3,7 @@
 
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/units.hpp"
 #include "tools/cli/cluster/request.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cluster/kubernetes.hpp"
@@ -86,6 +87,13 @@ int run_cluster_k8s(Runtime& /*runtime*/, const Invocation& invocation) {
   const Manifest job = job_manifest(request.job(), nodes);
   if (!request.output.empty()) check_is_on_volume(request.output, request.options.mount);
   warn_of_any_gpu(nodes.accelerator);
+  if (nodes.need_reserving()) {
+    warn(
+        "GKE has no {} on demand, so this job runs only on nodes that you have reserved; if there are none, "
+        "give "
+        "--capacity spot, flex or queued",
+        nodes.accelerator.type);
+  }
   return print_or_apply(Manifest::array({job}), invocation);
 }
 
@@ -105,6 +113,9 @@ int run_cluster_setup(Runtime& /*runtime*/, const Invocation& invocation) {
 
 int run_cluster_slurm(Runtime& /*runtime*/, const Invocation& invocation) {
   const Request request(invocation);
+  // A bare number would be seconds here, and is minutes to Slurm's users.
+  if (const std::string& time = request.options.max_run_duration; !time.empty())
+    parse_duration(time, "--max-run-duration");
   const fs::path folder = fs::current_path(), kiln = fs::read_symlink("/proc/self/exe");
   check_is_text({folder, kiln});
   const Job job = request.job(shell_text({"cd", folder}) + " && ");
