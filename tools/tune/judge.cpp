@@ -163,6 +163,8 @@ Judge::Verdict Judge::judge(const Overrides& choice, double best_us, bool is_fin
   while (contends && times.size() < kReplays) times.push_back(mean_us(timers));
   return {{choice, Trial::Outcome::kTimed, median(times)}};
 } catch (const Error& error) {
+  // The candidate came compiled, so this is no verdict on it.
+  if (error.status() == KILN_COMPILE_FAILED) throw;
   const bool was_refused = error.status() == KILN_INVALID_ARGUMENT;
   return {{choice, was_refused ? Trial::Outcome::kUnfit : Trial::Outcome::kFaulted, 0, error.what()},
           was_refused};

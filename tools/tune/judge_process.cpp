@@ -76,11 +76,23 @@ std::string describe_end(const Process::Outcome& outcome) {
 
 class JudgeProcess::Lost : public Error {
  public:
-  Lost(Trial::Outcome outcome, const std::string& message)
-      : Error(KILN_DEVICE_ERROR, message), outcome(outcome) {}
+  Lost(Trial::Outcome outcome, const std::string& message, bool may_be_an_accident = false)
+      : Error(KILN_DEVICE_ERROR, message), outcome(outcome), may_be_an_accident(may_be_an_accident) {}
 
   Trial::Outcome outcome;
+  bool may_be_an_accident;  // such as a process that someone suspended or killed
 };
+
+// A crash gets no second try: a kernel that crashes only sometimes must not pass by luck.
+template <class Attempt>
+auto JudgeProcess::with_a_second_try(const Attempt& attempt) {
+  try {
+    return attempt();
+  } catch (const Lost& lost) {
+    if (!lost.may_be_an_accident) throw;
+  }
+  return attempt();
+}
 
 void JudgeProcess::start() {
   std::array<int, 2> ends{};
@@ -101,27 +113,34 @@ TrialJson JudgeProcess::ask(const TrialJson& question, double seconds, std::stri
   if (outcome == Transmission::kDone) outcome = receive_fields(socket_.get(), reply, deadline);
   std::unique_ptr<Process> process = std::move(process_);  // which ends unless it is put back
   if (outcome == Transmission::kTimedOut)
-    throw Lost(
-        Trial::Outcome::kHung,
-        fmt::format("it was stopped after {:.3g} s; --retune with a --timeout allows longer", seconds));
-  if (outcome == Transmission::kClosed) throw Lost(Trial::Outcome::kFaulted, describe_end(process->wait()));
+    throw Lost(Trial::Outcome::kHung,
+               fmt::format("it was stopped after {:.3g} s; --retune with a --timeout allows longer", seconds),
+               true);
+  if (outcome == Transmission::kClosed) {
+    const Process::Outcome end = process->wait();
+    throw Lost(Trial::Outcome::kFaulted, describe_end(end), end.status == 128 + SIGKILL);
+  }
   TrialJson answer = TrialJson::parse(reply.size() == 1 ? reply.front() : "", nullptr, false);
   if (!answer.is_object()) throw Lost(Trial::Outcome::kFaulted, "the process's answer is garbled");
-  if (answer.contains("error")) throw Lost(Trial::Outcome::kFaulted, answer["error"]);
+  if (answer.contains("error"))
+    throw Lost(Trial::Outcome::kFaulted, answer["error"], answer.value("in_compiling", false));
   if (answer.value("may_go_on", true)) process_ = std::move(process);
   return answer;
 }
 
 // What goes wrong here is no candidate's fault.
 void JudgeProcess::prepare() {
-  std::string_view subject = "cannot prepare the shape";
+  std::string_view subject;
   try {
-    ask(opening_, kPreparationSeconds);
-    subject = "the reference failed";
-    const Stopwatch stopwatch;
-    ask({{"task", "reference"}}, timeout_ > 0 ? timeout_ : kPreparationSeconds);
-    patience_ =
-        timeout_ > 0 ? timeout_ : std::max(kLeastPatience, kPatienceOverReference * stopwatch.seconds());
+    with_a_second_try([&] {
+      subject = "cannot prepare the shape";
+      ask(opening_, kPreparationSeconds);
+      subject = "the reference failed";
+      const Stopwatch stopwatch;
+      ask({{"task", "reference"}}, timeout_ > 0 ? timeout_ : kPreparationSeconds);
+      patience_ =
+          timeout_ > 0 ? timeout_ : std::max(kLeastPatience, kPatienceOverReference * stopwatch.seconds());
+    });
   } catch (const Lost& lost) {
     fail_in(subject, lost);
   }
@@ -135,10 +154,12 @@ void JudgeProcess::open(const Module& module, const std::vector<Assignments>& ca
 Trial JudgeProcess::judge(const Overrides& choice, const Entry& kernel, double best_us,
                           bool is_finalist) try {
   if (++kernels_loaded_ > kMostKernelsAProcess) process_.reset();
-  if (!process_) prepare();
-  return ask({{"task", "judge"}, {"choice", choice}, {"best_us", best_us}, {"is_finalist", is_finalist}},
-             patience_, kernel.binary.empty() ? "" : encode_entry(kernel))
-      .at("trial");
+  return with_a_second_try([&]() -> Trial {
+    if (!process_) prepare();
+    return ask({{"task", "judge"}, {"choice", choice}, {"best_us", best_us}, {"is_finalist", is_finalist}},
+               patience_, kernel.binary.empty() ? "" : encode_entry(kernel))
+        .at("trial");
+  });
 } catch (const Lost& lost) {
   return {choice, lost.outcome, 0, lost.what()};
 }
@@ -146,9 +167,11 @@ Trial JudgeProcess::judge(const Overrides& choice, const Entry& kernel, double b
 std::vector<Trial> JudgeProcess::race(const std::vector<Overrides>& finalists) {
   std::vector<Trial> trials(finalists.size());
   try {
-    if (!process_) prepare();
-    const TrialJson answer = ask({{"task", "race"}, {"finalists", finalists}},
-                                 patience_ * kTrialsInARace * static_cast<double>(finalists.size()));
+    const TrialJson answer = with_a_second_try([&] {
+      if (!process_) prepare();
+      return ask({{"task", "race"}, {"finalists", finalists}},
+                 patience_ * kTrialsInARace * static_cast<double>(finalists.size()));
+    });
     for (std::size_t i = 0; i < trials.size(); ++i)
       trials[i] = {finalists[i], Trial::Outcome::kTimed, answer.at("us").at(i)};
   } catch (const Lost& lost) {
@@ -175,6 +198,8 @@ void serve_as_judge(Runtime& runtime, Device& device) {
     TrialJson answer;
     try {
       answer = server.answer(TrialJson::parse(question[0]), std::move(question[1]));
+    } catch (const Error& error) {
+      answer = {{"error", error.what()}, {"in_compiling", error.status() == KILN_COMPILE_FAILED}};
     } catch (const std::exception& error) {
       answer = {{"error", error.what()}};
     }

@@ -27,6 +27,9 @@ class JudgeProcess {
  private:
   class Lost;
 
+  template <class Attempt>
+  auto with_a_second_try(const Attempt& attempt);
+
   void start();
   void prepare();
   TrialJson ask(const TrialJson& question, double seconds, std::string_view attachment = {});

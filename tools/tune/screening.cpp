@@ -29,6 +29,14 @@ KernelRequest request_for(const Module& module, const Plan& plan, const Target& 
   return {module, plan.variant, compile_time_frame(plan), target};
 }
 
+// A compiler that was killed or held up looks like one that cannot take the source, until it is asked again.
+Entry build_with_a_second_try(KernelStore& store, const KernelRequest& request,
+                              const DeviceFacts& device) try {
+  return store.build_for(request, device);
+} catch (const Error&) {
+  return store.build_for(request, device);
+}
+
 }  // namespace
 
 void Screened::drop_if_it_spills(std::int64_t defaults_spill_bytes) {
@@ -55,7 +63,7 @@ Screened screen(KernelStore& store, const Module& module, const Overrides& choic
     if_it_throws = Trial::Outcome::kFailed;
     const KernelRequest request = request_for(module, *plan, device.target);
     screened.trial.key = request.key.hex();
-    screened.kernel = store.build_for(request, device);
+    screened.kernel = build_with_a_second_try(store, request, device);
 
     if_it_throws = Trial::Outcome::kUnfit;
     const std::vector<KernelResources> kernels = resources_in(screened.kernel);
