@@ -49,6 +49,10 @@ class RowReader {
   // Throws, saying why, if the module has moved on since the row was made.
   TunedChoice choice_from(const TunedRow& row, const Target& target) const;
 
+  // A message on the columns of those rows that mean nothing to the module, and one if any leaves out its
+  // first type. The others follow from that one, or are rarely anything but their defaults.
+  std::vector<std::string> notes_on(const std::vector<const TunedRow*>& rows) const;
+
  private:
   const Module& module_;
   CallShape facts_;

@@ -1,6 +1,8 @@
 #include "runtime/dispatch/runtime.hpp"
 
+#include "runtime/base/error.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/dispatch/problem.hpp"
 
 namespace kiln::core {
@@ -23,17 +25,37 @@ Runtime::~Runtime() {
   services_.background.abandon([&] { services_.store.cancel(); });
 }
 
+void Runtime::warn_of_unknown_modules(const std::function<bool(const std::string&)>& is_suspect) {
+  for (const auto& [name, place] : services_.tuned.modules_named()) try {
+      if (!is_suspect(name)) continue;
+      if (const std::scoped_lock lock(mutex_); !names_checked_.insert(name).second) continue;
+      modules_.find(name);
+    } catch (const Error& error) {
+      log(LogLevel::kWarn,
+          fmt::format("skipping tuned rows: {}: {}", place, split(error.what(), '\n').front()));
+    }
+}
+
+// A program may yet add a module that a table names, so only names that are nearly this one's are doubted.
 Operator& Runtime::open(const std::string& name, const Overrides& overrides) {
   const Module& module = modules_.find(name);
-  const std::scoped_lock lock(mutex_);
-  return operators_.try_emplace({name, overrides}, module, overrides, services_).first->second;
+  std::unique_lock lock(mutex_);
+  const auto [place, is_new] = operators_.try_emplace({name, overrides}, module, overrides, services_);
+  lock.unlock();
+  if (is_new)
+    warn_of_unknown_modules([&](const std::string& other) { return suggest(other, {name}).ends_with('?'); });
+  return place->second;
 }
 
 void Runtime::preload(const std::string& path, Device& device) {
   if (!Bundle::is_one(InputFile::open_existing(path))) {
     read_trace(path, [&](const TracedCall& traced) {
       Operator& op = open(traced.module, traced.overrides);
-      op.prepare_in_background(PlaceholderCall(op.module(), traced.call, device.facts().id).args());
+      for_each_alignment(traced.call, [&](const Assignments& call) {
+        const PlaceholderCall placeholder(op.module(), call, device.facts().id);
+        op.prepare_in_background(placeholder.args());
+        return Selection{&op.choose(placeholder.args(), Destination::of(device.facts())).plan};
+      });
     });
     return;
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 
 #include "runtime/base/mutex.hpp"
 #include "runtime/dispatch/operator.hpp"
@@ -28,11 +30,15 @@ class Runtime {
   // The operator lives as long as the runtime.
   Operator& open(const std::string& name, const Overrides& overrides = {});
 
+  // Warns, once for each, of the names in KILN_TUNED's tables that `is_suspect` picks and that no module has.
+  void warn_of_unknown_modules(const std::function<bool(const std::string&)>& is_suspect);
+
  private:
   Settings settings_;
   Registry modules_;
   Services services_;
   Mutex mutex_;
+  std::set<std::string> names_checked_;
   std::map<std::pair<std::string, Overrides>, Operator> operators_;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/dispatch/shape_cells.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/base/error.hpp"
@@ -7,6 +8,42 @@
 
 namespace kiln::core {
 namespace {
+
+std::string flag_in(std::string_view cell) {
+  std::string word = lower_case(cell);
+  if (word == "1" || word == "yes") return "true";
+  return word == "0" || word == "no" ? "false" : word;
+}
+
+// One to three digits, and then groups of three behind one kind of mark.
+std::optional<std::int64_t> grouped_number_in(std::string_view cell) {
+  const std::size_t first = cell.find_first_not_of("0123456789");
+  if (first == 0 || first > 3 || cell.front() == '0' ||
+      std::string_view(", '_").find(cell[first]) == std::string_view::npos ||
+      (cell.size() - first) % 4 != 0) {
+    return std::nullopt;
+  }
+  std::string digits(cell.substr(0, first));
+  for (std::size_t at = first; at < cell.size(); at += 4) {
+    if (cell[at] != cell[first]) return std::nullopt;
+    digits += cell.substr(at + 1, 3);
+  }
+  return parse_number<std::int64_t>(digits);
+}
+
+// As NumPy writes them: 4.096e+03. A spreadsheet shows 128256 as 1.28E+05, so every digit must be there.
+std::optional<std::int64_t> scientific_number_in(std::string_view cell) {
+  const double number = parse_number<double>(cell).value_or(0.5);
+  if (cell.find_first_of("eE") == std::string_view::npos || std::abs(number) > 0x1p53 ||
+      number != std::trunc(number))
+    return std::nullopt;
+  const auto digits = std::ranges::count_if(cell.substr(0, cell.find_first_of("eE")),
+                                            [](char c) { return c >= '0' && c <= '9'; });
+  if (std::abs(number) >= std::pow(10.0, static_cast<double>(digits))) return std::nullopt;
+  return static_cast<std::int64_t>(number);
+}
+
+}  // namespace
 
 std::string type_in(std::string_view cell) {
   constexpr auto kAliases =
@@ -34,39 +71,6 @@ std::string type_in(std::string_view cell) {
   const auto* alias = std::ranges::find(kAliases, name, [](const auto& pair) { return pair.first; });
   return alias != kAliases.end() ? std::string(alias->second) : name;
 }
-
-std::string flag_in(std::string_view cell) {
-  std::string word = lower_case(cell);
-  if (word == "1" || word == "yes") return "true";
-  return word == "0" || word == "no" ? "false" : word;
-}
-
-// One to three digits, and then groups of three behind one kind of mark.
-std::optional<std::int64_t> grouped_number_in(std::string_view cell) {
-  const std::size_t first = cell.find_first_not_of("0123456789");
-  if (first == 0 || first > 3 || cell.front() == '0' ||
-      std::string_view(", '_").find(cell[first]) == std::string_view::npos ||
-      (cell.size() - first) % 4 != 0) {
-    return std::nullopt;
-  }
-  std::string digits(cell.substr(0, first));
-  for (std::size_t at = first; at < cell.size(); at += 4) {
-    if (cell[at] != cell[first]) return std::nullopt;
-    digits += cell.substr(at + 1, 3);
-  }
-  return parse_number<std::int64_t>(digits);
-}
-
-// As NumPy and spreadsheets write them: 4.096e+03.
-std::optional<std::int64_t> scientific_number_in(std::string_view cell) {
-  const double number = parse_number<double>(cell).value_or(0.5);
-  if (cell.find_first_of("eE") == std::string_view::npos || std::abs(number) > 0x1p53 ||
-      number != std::trunc(number))
-    return std::nullopt;
-  return static_cast<std::int64_t>(number);
-}
-
-}  // namespace
 
 std::optional<std::int64_t> whole_number_in(std::string_view cell) {
   if (const auto plain = parse_number<std::int64_t>(cell)) return plain;
@@ -102,7 +106,11 @@ std::string value_in_cell(const Module& module, const std::string& symbol, std::
   } else if (argument != nullptr && (argument->is_tensor() || argument->type_name == "bool")) {
     value = flag_in(cell);
   } else if (argument == nullptr || !argument->dtype->is_float()) {
-    if (const auto number = whole_number_in(cell)) value = std::to_string(*number);
+    if (const auto number = whole_number_in(cell)) {
+      value = std::to_string(*number);
+    } else if (value.find_first_of("eE") != std::string::npos && parse_number<double>(cell) >= 1.0) {
+      fail(KILN_INVALID_ARGUMENT, "'{}' may have been rounded; write out all its digits", cell);
+    }
   }
   Frame scratch;
   module.assign(symbol, value, scratch);

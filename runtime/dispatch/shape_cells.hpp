@@ -13,6 +13,9 @@ std::string symbol_for_column(const Module& module, std::string_view column);
 // Throws unless it is a legal value.
 std::string value_in_cell(const Module& module, const std::string& symbol, std::string_view cell);
 
+// Kiln's name for a type, such as bf16 for "torch.bfloat16". Other text is only put in lower case.
+std::string type_in(std::string_view cell);
+
 // Empty unless it is certain which integer is meant.
 std::optional<std::int64_t> whole_number_in(std::string_view cell);
 

@@ -4,6 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <span>
+
 #include "runtime/base/file_lock.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/log.hpp"
@@ -53,6 +56,25 @@ bool is_cut_short(std::string_view line) {
          std::ranges::count(line, '{') > std::ranges::count(line, '}');
 }
 
+// A config's first line may be a lone brace, just as a torn one of a trace is.
+bool is_a_trace(const std::vector<std::string>& lines) {
+  const auto telling = std::ranges::find_if(
+      lines, [](const std::string& line) { return !kLineStart.starts_with(trimmed(line)); });
+  return telling == lines.end() || telling->find("\"kiln_trace\"") != std::string::npos;
+}
+
+bool is_poor_alignment(const Assignments::value_type& fact) {
+  return fact.first.starts_with("alignment(") && parse_number<std::int64_t>(fact.second) != kFullAlignment;
+}
+
+// Of the facts from `first` on.
+Assignments fully_aligned(Assignments call, std::size_t first) {
+  for (auto& fact : std::span(call).subspan(first)) {
+    if (is_poor_alignment(fact)) fact.second = std::to_string(kFullAlignment);
+  }
+  return call;
+}
+
 }  // namespace
 
 std::string trace_line(const TracedCall& traced) {
@@ -92,6 +114,24 @@ std::size_t read_trace(const std::string& path, const std::function<void(const T
   return parse_trace(std::move(*bytes), path, visit);
 }
 
+// Configs ask only for alignments of at least so much. So where the worst and the best of some mixes select
+// the same, all between them do, and most of the mixes need not be tried.
+void for_each_alignment(const Assignments& call, const std::function<Selection(const Assignments&)>& visit) {
+  const Selection recorded = visit(call);
+  std::vector<std::pair<Assignments, Selection>> open{{call, recorded}};
+  for (std::size_t i = 0; i < call.size(); ++i) {
+    if (!is_poor_alignment(call[i])) continue;
+    std::set<std::pair<Selection, Selection>> seen;
+    for (auto& [mix, worst] : std::exchange(open, {})) {
+      const Selection best = visit(fully_aligned(mix, i));
+      if (best == worst || !seen.emplace(worst, best).second) continue;
+      open.emplace_back(mix, worst);
+      mix[i].second = std::to_string(kFullAlignment);
+      open.emplace_back(mix, visit(mix));
+    }
+  }
+}
+
 // Learns the lines that others have added. False if the file ends in the middle of one.
 bool TraceWriter::catch_up(const FileDescriptor& file) {
   struct stat status{};
@@ -105,9 +145,7 @@ bool TraceWriter::catch_up(const FileDescriptor& file) {
   if (::pread(file.get(), text.data(), text.size(), static_cast<off_t>(from)) < 0)
     throw Error(KILN_IO_ERROR, describe_errno(errno));
   const std::vector<std::string> lines = split(text, '\n');
-  if (from == 0 && !lines.empty() && !could_begin_line(lines.front()) &&
-      lines.front().find("\"kiln_trace\"") == std::string::npos)
-    fail(KILN_IO_ERROR, "it holds something other than a trace");
+  if (from == 0 && !is_a_trace(lines)) fail(KILN_IO_ERROR, "it holds something other than a trace");
   const std::scoped_lock whole_across_a_fork(known_mutex_);
   if (from == 0) known_lines_.clear();
   for (const std::string& line : lines) known_lines_.insert(Digest::of(trimmed(line)));

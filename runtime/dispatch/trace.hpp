@@ -31,6 +31,14 @@ std::size_t read_trace(const std::string& path, const std::function<void(const T
 std::size_t parse_trace(std::string bytes, const std::string& origin,
                         const std::function<void(const TracedCall&)>& visit);
 
+// Stands for what a call runs: it is the same for calls that run the same.
+using Selection = std::vector<const void*>;
+
+// A tensor that was poorly aligned where it was recorded may be so everywhere, or may owe that to its
+// allocator, and be fully aligned on a GPU. So this gives `visit` the call as it was recorded, and then with
+// enough mixes of the two alignments to reach all that they can select.
+void for_each_alignment(const Assignments& call, const std::function<Selection(const Assignments&)>& visit);
+
 // Appends to a trace that other threads and processes append to as well. If it cannot, that costs one
 // warning.
 class TraceWriter {

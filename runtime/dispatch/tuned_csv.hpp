@@ -11,6 +11,8 @@
 namespace kiln::core {
 
 struct TunedRow {
+  enum class Source : std::uint8_t { kTable, kBundle, kShipped };
+
   std::string module;
   Target target;
   int multiprocessors = 0;  // 0 for any number
@@ -21,7 +23,9 @@ struct TunedRow {
   double gb_per_s = 0;
   double tflops = 0;
   double default_us = 0;
-  std::string place;  // "tuned.csv:7"
+  std::string place;       // "tuned.csv:7"
+  std::string comments{};  // the lines above it
+  Source source = Source::kTable;
 
   bool is_for(const Target& device, int devices_multiprocessors) const {
     return target.processor == device.processor &&
@@ -32,18 +36,36 @@ struct TunedRow {
   std::string subject() const;
 };
 
+// All that a file holds, so that it can be written again with nothing lost.
+struct TunedTable {
+  // Throws if it is no such table. A bad row is left out.
+  static TunedTable parse(std::string bytes, const std::string& origin);
+
+  // For tools, which must neither lose a row nor misread a time: either is an error.
+  static TunedTable parse_whole(std::string bytes, const std::string& origin);
+
+  // Throws for a table that would be past the limits of reading.
+  std::string text() const;
+
+  std::vector<TunedRow> rows{};
+  std::string opening_comments{};
+  std::string closing_comments{};
+
+  // Messages, which begin with a file and a line.
+  std::vector<std::string> bad_rows{};
+  std::vector<std::string> unclear_measurements{};  // which count as unknown
+  std::vector<std::string> notes{};                 // on other lines that are not read
+};
+
 // Whether a heading is one of the table's own, and so cannot be part of a shape.
 bool is_known_column(std::string_view name);
 
-// Throws if it is no such table. A bad row goes to `on_bad_row`, with its file, line and column, and is left
-// out.
+// Only the rows. Each bad one's message goes to `on_bad_row`.
 std::vector<TunedRow> parse_tuned_table(std::string bytes, const std::string& origin,
                                         const std::function<void(const std::string&)>& on_bad_row);
 
-// For tools, which must not lose a row: a bad one is an error.
-std::vector<TunedRow> parse_whole_tuned_table(std::string bytes, const std::string& origin);
-
-std::string format_tuned_table(const std::vector<TunedRow>& rows);
+// Only the rows, without their comments.
+std::string format_tuned_table(std::vector<TunedRow> rows);
 
 // The first row on each subject, grouped by module and processor. Within those their order, which decides
 // among rows that overlap, is kept.

@@ -60,6 +60,23 @@ TEST(Trace, ChoosesOnAnyTargetWhatTheRecordedCallWould) {
   EXPECT_GT(plans.size(), 40);
 }
 
+TEST(Trace, StandsForEveryMixOfAlignmentsThatSelectsAnotherKernel) {
+  constexpr int kTensors = 40;
+  Assignments call{{"N", "8"}};
+  for (int i = 0; i < kTensors; ++i) call.emplace_back(fmt::format("alignment(t{})", i), "8");
+  const std::array<int, 4> kernels{};
+  std::set<Selection> reached;
+  int visits = 0;
+  for_each_alignment(call, [&](const Assignments& mix) {
+    const auto is_aligned = [&](const char* name) { return *assigned(mix, name) == "256" ? 1U : 0U; };
+    ++visits;
+    return *reached.insert({&kernels[is_aligned("alignment(t7)") + (2 * is_aligned("alignment(t33)"))]})
+                .first;
+  });
+  EXPECT_EQ(reached.size(), kernels.size());
+  EXPECT_LT(visits, 10 * kTensors);
+}
+
 // Traces that users already have must keep opening, so this line never changes.
 TEST(Trace, VersionOneIsExactlyThisHoweverItWasSaved) {
   const std::string line =

@@ -84,6 +84,25 @@ TEST_F(Tuned, TheEarlierTableWinsAndStaleRowsCostOneWarning) {
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 2);
 }
 
+TEST_F(Tuned, AModuleThatIsNearlyTheOneCalledIsNamedAndAnotherMayYetBeAdded) {
+  use({"Op,sm_90a,132,f32,8,1,plain,TILE=2\nlater,sm_90a,132,f32,8,1,plain,TILE=2\n"});
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(tile(1), 1);
+  EXPECT_THAT(
+      ::testing::internal::GetCapturedStderr(),
+      AllOf(mentions("0.csv:2", "unknown module 'Op'", "did you mean 'op'"), Not(HasSubstr("later"))));
+}
+
+TEST_F(Tuned, ATypeThatARowLeavesOutIsItsDefaultAndCostsNoWarning) {
+  const std::string types =
+      replaced(kConfig, R"("bf16"]})", R"("bf16"], "W": {"choices": ["f32", "bf16"], "like": "T"}})");
+  use({"op,sm_90a,132,bf16,8,1,plain,TILE=2\n"},
+      replaced(types, R"(], "bucket")", R"(, {"name": "w", "in": "W[N]"}], "bucket")"));
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(tile(1, "bf16"), 2);
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+}
+
 TEST(TunedRows, ThatDifferInAScalarOrAnOptionalTensorEachServeTheirOwnCalls) {
   const TempDir folder;
   Runtime runtime(RuntimeOptions{.tuned = folder.write("t.csv",
@@ -130,17 +149,38 @@ TEST(TunedTable, NamesTheLineAndColumnOfABadRowAndANewerFormat) {
     return error_of([&] { rows_in(replaced(std::string(kVersionOne), from, to)); });
   };
   EXPECT_THAT(problem("A=1", "A"), mentions("t.csv:2, column 9 (params)", "NAME=VALUE"));
+  EXPECT_THAT(problem("B=-2", "A=2"), mentions("t.csv:2", "a parameter twice"));
+  EXPECT_THAT(problem("tflops", "US"), mentions("one column 'us', and has 2"));
   EXPECT_THAT(problem("\n1,", "\n2,"), mentions("format version 2"));
   EXPECT_THAT(problem("c\",", "c,"), mentions("t.csv:2", "never closed"));
   EXPECT_THAT(problem("variant", "kernel"), mentions("not a tuned table", "'variant'"));
   std::string many(kHeader);
   for (std::size_t i = 0; i <= kMaxCsvRows; ++i) many += "x\n";
   const auto read_all = [&] {
-    CsvReader csv(many, "t.csv", [](const Cells& cells) { return cells.size(); });
+    CsvReader csv(many, "t.csv", [](const Cells& cells) { return cells.size() > 1 ? 0U : 1U; });
     for (Cells cells; csv.next(cells);) {
     }
   };
   EXPECT_THAT(error_of(read_all), mentions("limit is 250000 rows"));
+}
+
+TEST(TunedTable, TakesOnlyTimesThatAreCertainAndKeepsTheirRows) {
+  const auto table = [](const std::string& time, const std::string& rate) {
+    return TunedTable::parse("module;target;variant;params;us;gb_per_s\nop;cpu;v;;" + time + ';' + rate,
+                             "t.csv");
+  };
+  for (const auto& [time, rate, us] : {std::tuple("1.234", "9.5", 1.234),
+                                       {"1,234", "9,5", 1.234},
+                                       {"1,234.5", "", 1234.5},
+                                       {"1.234,5", "", 1234.5},
+                                       {"n/a", "-1", 0}}) {
+    EXPECT_EQ(table(time, rate).rows.at(0).us, us) << time;
+    EXPECT_THAT(table(time, rate).unclear_measurements, IsEmpty()) << time;
+  }
+  for (const auto& [time, rate] : {std::pair("1,234", "900"), {"1.234", "9,5"}, {"2 ms", ""}, {"４", ""}}) {
+    EXPECT_EQ(table(time, rate).rows.at(0).us, 0) << time;
+    EXPECT_THAT(table(time, rate).unclear_measurements, ElementsAre(mentions("t.csv:2, column 5", time)));
+  }
 }
 
 TEST(ShapeCells, TakeOnlyIntegersThatAreCertain) {
@@ -148,7 +188,7 @@ TEST(ShapeCells, TakeOnlyIntegersThatAreCertain) {
                            "4.096E+03", "4.096000e+03"})
     EXPECT_EQ(whole_number_in(text), 4096) << text;
   for (const char* text :
-       {"", ".", "4.096", "1.000", "4096.5", "40,96", "4,096 000", "1e30", "4.0965e3", "0,001"})
+       {"", ".", "4.096", "1.000", "4096.5", "40,96", "4,096 000", "1e30", "4.0965e3", "0,001", "1.28E+05"})
     EXPECT_EQ(whole_number_in(text), std::nullopt) << text;
 }
 

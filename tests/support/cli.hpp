@@ -25,8 +25,7 @@ class Cli : public ::testing::Test {
  protected:
   Cli() {
     write_scale_module(folder);
-    write_safetensors(input,
-                      {{"x", floats({3}, {1, 2, 3})}, {"y", floats({1}, {0})}, {"other", floats({1}, {0})}});
+    write_safetensors(input, {{"x", floats({3}, {1, 2, 3})}});
   }
 
   static Words command(Words words, const std::string& program = "kiln") {

@@ -60,7 +60,7 @@ class CliTuning : public Cli {
   }
 
   std::vector<TunedRow> rows_in(const std::string& path) const {
-    return parse_whole_tuned_table(contents_of(path), path);
+    return TunedTable::parse_whole(contents_of(path), path).rows;
   }
 
   // The outcome and its detail, of the candidate with that flaw.

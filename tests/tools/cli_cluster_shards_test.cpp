@@ -66,6 +66,12 @@ TEST_F(ClusterShards, OfABundleAreMergedOnlyWhenNoneIsMissing) {
   }
   EXPECT_EQ(collected(bundle + ".shards/", 1)["missing"][0]["shard"], 2);
   EXPECT_EQ(contents_of(bundle), contents_of(whole));
+  EXPECT_EQ(run_task(2, shard_of(3, precompiling)), 0);
+
+  ASSERT_EQ(
+      run_task(0, shard_of(1, {"precompile", "scale", "--set", "T=f16", "--arch", "cpu", "-o", bundle})), 0);
+  EXPECT_EQ(report({"cache", "ls", "--bundle", bundle}).size(),
+            report({"cache", "ls", "--bundle", whole}).size() + 1);
 }
 
 TEST_F(ClusterShards, OfAnEarlierJobDoNotPassForThisOnes) {
@@ -183,6 +189,10 @@ TEST_F(ClusterShards, HaveRecordsOfVersionOneAndANewerOneIsRefused) {
   folder.write("tuned.csv.shards/56d53d6b/1.json", record);
   folder.write("tuned.csv.shards/56d53d6b/0.json", record.substr(0, 40));
   EXPECT_THAT(states(), ElementsAre("pending", "done"));
+  EXPECT_THAT(run({"cluster", "status", table}).err, mentions("0.json is damaged"));
+  folder.write("tuned.csv.shards/56d53d6b/0.json",
+               replaced(replaced(record, R"("index": 1)", R"("index": 0)"), R"(: "done")", R"(: "DONE")"));
+  EXPECT_THAT(run({"cluster", "status", table}).err, mentions("0.json has an unknown state"));
   folder.write("tuned.csv.shards/56d53d6b/0.json", R"({"kiln_shard": 2})");
   EXPECT_THAT(refusal({"cluster", "status", table}), mentions("format version 2"));
 }

@@ -2,8 +2,10 @@
 #include <sys/stat.h>
 
 #include <deque>
+#include <kiln/kiln.hpp>
 
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/runtime.hpp"
 #include "tests/support/cli.hpp"
 
 namespace kiln::core {
@@ -79,6 +81,76 @@ TEST_F(Deployment, AMissNamesTheKernelAndACommandThatBuildsIt) {
   report(command);
   environment["KILN_CACHE_DIR"] = folder / "empty";
   EXPECT_EQ(served({"--param", "THREADS=64"}).status, 0);
+}
+
+TEST_F(Deployment, TheAdviceOfAMissAddsWhatTheBundlesOwnRowSelectsAndKeepsTheRest) {
+  environment["KILN_TUNED"] =
+      folder.write("t.csv", "module,target,T,N,variant,params\nscale,cpu,f32,3,portable,THREADS=256\n");
+  report({"precompile", "scale", "--set", "N=1000", "--arch", "cpu", "-o", bundle});
+  environment.erase("KILN_TUNED");
+  fs::permissions(bundle, fs::perms{0664});
+  serve();
+  const std::string miss = served().err;
+  Words advice = split(trimmed(miss.substr(miss.find("precompile scale"))), ' ');
+  advice.resize(std::ranges::find(advice, "-o") - advice.begin());
+  advice.insert(advice.end(), {"-o", bundle});
+  const json written = report(advice)["bundle"];
+  EXPECT_EQ(written["kept"], 2);
+  EXPECT_EQ(written["entries"], 3);
+  EXPECT_EQ(fs::status(bundle).permissions(), fs::perms{0664});
+  environment["KILN_CACHE_DIR"] = folder / "another";
+  EXPECT_EQ(json::parse(served({"--json"}).out)["params"]["THREADS"], 256);
+}
+
+TEST_F(Deployment, MergingAddsToItsOutputAndBuildingAgainMendsAnEntry) {
+  const auto build = [&](const std::string& type, const std::string& to) {
+    return Words{"precompile", "scale", "--set", "T=" + type, "--arch", "cpu", "-o", to};
+  };
+  report(build("f32", bundle));
+  std::string flipped = contents_of(bundle);
+  flipped[flipped.size() - 9] ^= 1;
+  folder.write(bundle, flipped);
+  report(build("f16", folder / "more"));
+  const Words merging{"bundle", "merge", folder / "more", "-o", bundle};
+  EXPECT_THAT(refusal(merging, 1), mentions("checksum", "build that kernel too"));
+  report(build("f32", bundle));
+  EXPECT_EQ(report(merging)["entries"], 2);
+  EXPECT_EQ(report({"cache", "verify", "--bundle", bundle})["checked"], 2);
+}
+
+TEST_F(Deployment, ATraceOfPoorlyAlignedTensorsServesAlignedOnesToo) {
+  folder.write(
+      "scale.json",
+      replaced(
+          kScaleConfig, R"("variants")",
+          R"json("let": {"WIDE_X": "alignment(x) >= 16", "WIDE_Y": "alignment(y) >= 16"}, "specialize": ["WIDE_X", "WIDE_Y"], "variants")json"));
+  const std::string call =
+      R"json({"kiln_trace":1,"module":"scale","call":{"T":"f32","N":"3","alignment(x)":"8","alignment(y)":"4"}})json";
+  folder.write(trace, call);
+  report({"precompile", "scale", "--set", "T=f32", "--set", "alignment(x)=8", "--set", "alignment(y)=4",
+          "--arch", "cpu", "-o", bundle});
+  const Words checking{"bundle", "check", bundle, "--trace", trace, "--arch", "cpu"};
+  EXPECT_THAT(run(checking).out, mentions("has 1 of the 4"));
+  report({"precompile", "--trace", trace, "--arch", "cpu", "-o", bundle});
+  report(checking);
+  serve();
+  EXPECT_EQ(served().status, 0);
+
+  Runtime runtime(RuntimeOptions{.cache_dir = folder / "cache", .module_path = folder.path()}.view());
+  runtime.preload(trace, device_named("cpu"));
+  runtime.services().background.wait();
+  EXPECT_EQ(runtime.store().stats().disk_hits, 4);
+}
+
+TEST_F(Deployment, ABundleIsServedInSilenceWhereItsRowsAreForAnotherTarget) {
+  environment["KILN_TUNED"] =
+      folder.write("t.csv", "module,target,T,N,variant,params\nscale,cpu:wave64,f32,3,portable,THREADS=64\n");
+  report({"precompile", "scale", "--arch", "cpu:wave64,cpu", "-o", bundle});
+  environment.erase("KILN_TUNED");
+  serve();
+  const Outcome outcome = served();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
 }
 
 TEST_F(Deployment, ManyRanksRecordEachRequestOnce) {
@@ -174,7 +246,7 @@ TEST_F(Deployment, ARefusedCallIsNotRecordedAndBadInputReplacesNoBundle) {
   environment["KILN_RECORD"] = trace;
   refusal(running("scale", {"--param", "THREADS=7"}));
   record({{}});
-  fs::create_symlink(folder.write(bundle, "old"), folder / "link");
+  fs::create_symlink(folder.write(bundle, ""), folder / "link");
   const auto build = [&](const std::string& calls, const std::string& to) {
     return Words{"precompile", "--trace", calls, "--arch", "cpu", "-o", to};
   };
@@ -185,7 +257,7 @@ TEST_F(Deployment, ARefusedCallIsNotRecordedAndBadInputReplacesNoBundle) {
   environment.erase("KILN_TUNED");
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
   EXPECT_THAT(refusal(build(trace, folder / "pipe")), mentions("not a regular file"));
-  EXPECT_EQ(contents_of(bundle), "old");
+  EXPECT_EQ(contents_of(bundle), "");
   report(build(trace, folder / "link"));
   EXPECT_EQ(report({"cache", "stats", "--bundle", bundle})["entries"], 1);
 }

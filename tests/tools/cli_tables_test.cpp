@@ -45,6 +45,99 @@ TEST_F(CliTables, EveryBadRowIsNamedByFileLineAndColumn) {
               mentions("column 3 (dtype)", "bf16"));
 }
 
+TEST_F(CliTables, NoLineOfAShapeListIsDroppedOrReadOtherwiseWithoutAMessage) {
+  const auto notes = [&](const std::string& text, std::size_t shapes) {
+    const Outcome outcome = run(listing(text));
+    EXPECT_EQ(std::ranges::count(outcome.out, '\n'), shapes) << text << outcome.err;
+    return outcome.err;
+  };
+  EXPECT_THAT(
+      notes("id,M,N,K\n#1,16,4096,512\n#2,32,4096,512\n3,64,4096,512\n# prose, \"and more\n", 1),
+      AllOf(mentions("shapes.csv:2: this line could be a row", "shapes.csv:3:"), Not(HasSubstr(":5:"))));
+  EXPECT_THAT(notes("name,M,N,K\nqkv,1,4096,7168\nout,16,1024,4096\nTotal,17,5120,11264\n", 2),
+              mentions("shapes.csv:4: this line says 'Total'"));
+  EXPECT_THAT(notes("1,2,3\nM,N,K\n4,5,6\n", 1), mentions("shapes.csv:1: this line is above the header"));
+  EXPECT_THAT(notes("M,N,K,note\n16,4096,12,288\n", 1), mentions("shapes.csv:2, column 3", "12,288"));
+  EXPECT_THAT(notes("module,M,N,K,variant\nMatmul,1,2,3,a\n", 0), mentions("shapes.csv:2", "'Matmul'"));
+  EXPECT_THAT(refusal(listing("M,N,K,note\n16,4,096,512\n")), mentions("shapes.csv:2", "4,096"));
+  EXPECT_THAT(refusal(listing("M,N,K\n16,1.28E+05,512\n")), mentions("shapes.csv:2", "rounded"));
+  EXPECT_THAT(refusal(listing("model,M,N,K\nllama,1,4096,512\n\",16,4096,512\n\",32,4096,512\n")),
+              mentions("shapes.csv:3", "ditto"));
+}
+
+TEST_F(CliTables, WhatATraceOrAMergeMakesNoUseOfIsNamed) {
+  const std::string trace = folder.write("calls", R"({"kiln_trace":1,"module":"Plus","call":{"N":"8"}})");
+  EXPECT_THAT(run({"tune", "plus", "--dry-run", "--trace", trace}).err, mentions("'Plus' are left out"));
+  const std::string rows =
+      "module,target,T,N,variant,params\nPlus,cpu,f32,1,tuned,\nplus,cpu,f32,4.096,tuned,\n";
+  EXPECT_THAT(run({"tune", "merge", folder.write("a.csv", rows), "-o", table}).err,
+              mentions("a.csv:2", "unknown module 'Plus'", "a.csv:3", "'4.096'"));
+  EXPECT_EQ(rows_in(table).size(), 2);
+}
+
+TEST_F(CliTables, ATypeThatATraceLacksHasItsDefaultAndNotTheFirstCases) {
+  folder.write("plus.json", replaced(kPlusConfig, R"({"N": 64})", R"({"T": "bf16", "N": 64})"));
+  const std::string trace = folder.write("calls", R"({"kiln_trace":1,"module":"plus","call":{"N":"8"}})");
+  EXPECT_EQ(run({"tune", "plus", "--dry-run", "--trace", trace}).out, "T=f32 N=8\n");
+}
+
+TEST_F(CliTables, AnAssumedTypeIsNamed) {
+  EXPECT_THAT(run(listing("M,N,K\n1,8,8\n", "gemm")).err, mentions("shapes.csv:2: assuming T=bf16"));
+  EXPECT_EQ(run(listing("N,dtype\n8,bf16\n", "plus")).err, "");
+}
+
+TEST_F(CliTables, FilesJoinedEndToEndAreReadEachUnderItsOwnHeader) {
+  EXPECT_EQ(report(listing("N\n16\n32\ndtype,N\nbf16,64\n", "plus")),
+            R"([{"T": "f32", "N": 16}, {"T": "f32", "N": 32}, {"T": "bf16", "N": 64}])"_json);
+  const std::string joined =
+      folder.write("joined.csv",
+                   "module,target,T,N,variant,params\nscale,sm_90a,f32,512,portable,THREADS=64\n"
+                   "kiln_table,module,target,multiprocessors,T,N,variant,params,us\n"
+                   "1,scale,sm_90a,132,f32,4096,portable,THREADS=256,4.25\n");
+  EXPECT_EQ(report({"tune", "merge", joined, "-o", table})["rows"], 2);
+  environment["KILN_TUNED"] = joined;
+  EXPECT_EQ(report({"explain", "scale", "--arch", "sm_90a", "--set", "N=512"})["params"]["THREADS"], 64);
+  EXPECT_EQ(report({"explain", "scale", "--arch", "sm_90a", "--set", "N=4096"})["params"]["THREADS"], 256);
+}
+
+TEST_F(CliTables, ATunedTablesUnknownModulesAndColumnsAndAssumedTypesAreNamed) {
+  const auto explained = [&](const std::string& text) {
+    environment["KILN_TUNED"] = folder.write("t.csv", "N,target,variant,params," + text);
+    const Outcome outcome = run({"explain", "scale", "--arch", "sm_90a", "--set", "N=8"});
+    return outcome.out + outcome.err;
+  };
+  const std::string row = "\n8,sm_90a,portable,THREADS=64,";
+  EXPECT_THAT(explained("module,T" + row + "Scale,f32"),
+              mentions("t.csv:2", "did you mean 'scale'", "by default"));
+  EXPECT_THAT(explained("module,T" + row + "nothing,f32"), mentions("t.csv:2", "unknown module 'nothing'"));
+  EXPECT_THAT(explained("module,type" + row + "scale,bf16"), mentions("t.csv:2", "'type'", "by default"));
+  EXPECT_THAT(explained("module,T,dtype" + row + "scale,bf16,f32"),
+              mentions("two columns stand for T", "by default"));
+  EXPECT_THAT(explained("module,owner" + row + "scale,me"),
+              mentions("ignored: owner", "no T is for f32", "by the row"));
+}
+
+TEST_F(CliTables, MergingKeepsTheOutputsRowsAndCommentsWhetherOrNotItIsAnInput) {
+  const std::string header = "module,target,T,N,variant,params,us\n";
+  const std::string fresh =
+      folder.write("new.csv", header + "plus,cpu,f32,2,reference,,1\nplus,cpu,f32,3,tuned,,1\n");
+  for (const Words& inputs : {Words{fresh}, {table, fresh}}) {
+    folder.write(table,
+                 "# mine\n" + header + "plus,cpu,f32,1,tuned,,5\n# odd\nplus,cpu,,2,tuned,,5\n# end\n");
+    Words words{"tune", "merge", "-o", table};
+    words.insert(words.end(), inputs.begin(), inputs.end());
+    EXPECT_THAT(run(words).err, mentions("tuned.csv:5 gives way to", "new.csv:2"));
+    EXPECT_EQ(rows_in(table).size(), 3);
+    EXPECT_THAT(contents_of(table),
+                mentions("# mine\nkiln_table", "# odd\n1,plus,cpu,,,f32,2,reference", "# end\n"));
+  }
+  const std::string before = contents_of(table);
+  EXPECT_THAT(refusal({"tune", "merge", folder.write(fresh, header + "plus,cpu,f32,1,reference,,\"1,234\"\n"),
+                       "-o", table}),
+              mentions("new.csv:2", "'1,234'"));
+  EXPECT_EQ(contents_of(table), before);
+}
+
 TEST_F(CliTables, ColumnsTakeTheNamesThatAConfigGivesThem) {
   folder.write("plus.json",
                replaced(kPlusConfig, R"("flops")", R"("columns": {"Tokens": "N", "q": "T"}, "flops")"));
@@ -92,7 +185,6 @@ TEST_F(CliTables, MergingKeepsTheFastestKnownTimeAndLeavesItsInputsAlone) {
   for (const TunedRow& row : rows_in(table)) winners += row.choice.variant;
   EXPECT_EQ(winners, "aabb");
   EXPECT_THAT(contents_of(table), mentions(",'=1+1,"));
-  EXPECT_THAT(refusal({"tune", "merge", inputs[0], inputs[1], "-o", inputs[0]}), mentions("a.csv"));
   EXPECT_THAT(
       refusal({"tune", "merge", folder.write("c.csv", first + "plus,sm_90a,,4,a,X,1\n"), "-o", table}),
       mentions("c.csv:6, column 6"));

@@ -1,5 +1,6 @@
 // The `kiln` program, the demo and the example, as real processes.
 #include "tests/support/cli.hpp"
+#include "runtime/base/text.hpp"
 
 namespace kiln::core {
 namespace {
@@ -41,6 +42,37 @@ TEST_F(Cli, SamplesWithParametersFromTheFileAndTheCommandLine) {
       running("sample", {"--set", "top_k=1", "--set", "order=joint", "--set", "seed=18446744073709551615"}));
   EXPECT_EQ(SafetensorsFile(output).read("tokens").bytes, std::string("\1\0\0\0\0\0\0\0", 8));
   EXPECT_EQ(SafetensorsFile(output).read("valid").bytes, std::string("\1\0", 2));
+}
+
+TEST_F(Cli, RunNamesEveryTensorAndSettingThatItWouldNotUse) {
+  KILN_NEEDS_CPU_COMPILER();
+  const HostTensor one = floats({1}, {1});
+  write_safetensors(input, {{"x", one}, {"y", one}, {"other", one}});
+  const Outcome outcome = run(running("scale"));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, mentions("does not use", "other, y"));
+  write_safetensors(input, {{"logits", floats({1, 1}, {0})}, {"bit_mask", one}, {"temperature", one}});
+  EXPECT_THAT(refusal(running("sample")), mentions("'bit_mask'", "did you mean 'bitmask'"));
+  EXPECT_THAT(refusal(running("sample", {"--set", "temperature=2"})),
+              mentions("'temperature' is given twice"));
+  EXPECT_THAT(refusal(running("sample", {"--set", "bitmask=true"})), mentions("no tensor 'bitmask'"));
+}
+
+TEST_F(Cli, RefusesOrNamesAnOptionThatWouldDoNothing) {
+  for (const auto& [line, message] : std::vector<std::pair<std::string, std::string>>{
+           {"precompile scale --arch cpu --set N=1 --set N=17", "--set gives N twice"},
+           {"render scale --param THREADS=64 --param THREADS=256", "--param gives THREADS twice"},
+           {"render scale --arch sm_90a --arch cpu", "--arch"},
+           {"cluster slurm --env A=1 --env A=2 -- true", "--env gives A twice"},
+           {"cluster setup --node-selector a=1 --node-selector a=2", "--node-selector gives a twice"},
+           {"cluster slurm --max-run-duration 120 -- true", "with its unit"},
+           {"cache prune --older-than 1M", "with its unit"},
+           {"cache prune --older-than 30", "with its unit"},
+           {"cache why --set N=1", "name its module"},
+           {"tune --retune merge a -o b", "--retune does nothing"}})
+    EXPECT_THAT(refusal(split(line, ' ')), HasSubstr(message)) << line;
+  EXPECT_THAT(run({"render", "scale", "--arch", "sm_90a", "--device", "cpu"}).err,
+              mentions("--device is ignored"));
 }
 
 TEST_F(Cli, AnUnusableCacheCostsOneWarning) {
@@ -105,7 +137,7 @@ TEST_F(Cli, RefusesBadInputWithStatusTwoAndWritesNothing) {
   EXPECT_THAT(json::parse(run({"ops", "nothing", "--json"}).out)["error"].get<std::string>(),
               mentions("unknown module"));
   EXPECT_THAT(json::parse(run({"run", "--json"}).out)["error"].get<std::string>(), mentions("required"));
-  folder.write("in.safetensors", contents_of(input).substr(0, 100));
+  folder.write("in.safetensors", contents_of(input).substr(0, 40));
   EXPECT_THAT(refusal(running("scale")), mentions(input, "damaged"));
   EXPECT_FALSE(fs::exists(output));
   folder.write("scale.json", replaced(kScaleConfig, "\"pass\"", "\"pas\""));

@@ -1,4 +1,6 @@
 // `kiln tune`, from shapes to a table that dispatch follows.
+#include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "runtime/dispatch/call_shape.hpp"
@@ -111,6 +113,51 @@ TEST_F(CliTuning, KeepsOtherRowsAndReplacesItsOwnOnlyWhenAsked) {
   EXPECT_EQ(rows[1].choice.describe(), "tuned FLAW=0 SLOW=0");
   report(tuning({"--retune", "--variant", "reference", "--budget", "1"}));
   EXPECT_EQ(rows_in(table).at(1).choice.describe(), "tuned FLAW=0 SLOW=0");
+}
+
+TEST_F(CliTuning, KeepsATablesCommentsAndPermissions) {
+  report(tuning());
+  folder.write(table, "# for the fleet\n" + replaced(contents_of(table), "\n1,", "\n# checked twice\n1,"));
+  fs::permissions(table, fs::perms{0664});
+  report(tuning({"--retune"}));
+  EXPECT_THAT(contents_of(table), mentions("# for the fleet\nkiln_table", "\n# checked twice\n1,plus"));
+  EXPECT_EQ(fs::status(table).permissions(), fs::perms{0664});
+}
+
+TEST_F(CliTuning, CompilesACandidateAgainIfItsCompilerIsKilled) {
+  report(tuning());
+  offer_flaws("0, 10");
+  const std::string program = install_without_workers();
+  environment["WORKER"] = build_dir() / "libexec/kiln/kiln-worker-llvm";
+  fs::permissions(folder.write("libexec/kiln/kiln-worker-llvm",
+                               "#!/bin/sh\nmkdir \"$0.once\" && kill -9 $$\nexec \"$WORKER\" \"$@\"\n"),
+                  fs::perms::owner_all);
+  const Outcome outcome = run(tuning({"--retune", "--json"}), program);
+  ASSERT_TRUE(fs::exists(folder / "libexec/kiln/kiln-worker-llvm.once"));
+  EXPECT_EQ(fate_of(json::parse(outcome.out)["results"][0], 10), "timed: ");
+}
+
+TEST_F(CliTuning, BlamesNoCandidateForAJudgeThatIsSuspendedOrKilled) {
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    fs::remove(table + ".trials");
+    Process tuner(command(tuning({"--retune", "--timeout", "3s"})), environment);
+    while (read_file(table + ".trials", SIZE_MAX).value_or("").empty())
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const std::string parent = std::to_string(tuner.id());
+    int judges = 0;
+    for (const fs::path& process : list_folder("/proc")) {
+      std::string id, name, state, its_parent, program, first_word;
+      std::ifstream(process / "stat") >> id >> name >> state >> its_parent;
+      if (its_parent != parent) continue;
+      std::ifstream words(process / "cmdline");
+      std::getline(std::getline(words, program, '\0'), first_word, '\0');
+      if (first_word == "judge" && ::kill(std::stoi(id), signal) == 0) ++judges;
+    }
+    EXPECT_EQ(judges, 1);
+    EXPECT_EQ(tuner.wait().status, 0);
+    EXPECT_THAT(contents_of(table + ".trials"),
+                Not(::testing::AnyOf(HasSubstr("hung"), HasSubstr("faulted"))));
+  }
 }
 
 TEST_F(CliTuning, ShapesThatOneRowServesAreTunedOnTheLargest) {

@@ -1,6 +1,7 @@
 // kiln bench MODULE
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/dispatch/call_shape.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -50,7 +51,9 @@ int run_bench(Runtime& runtime, const Invocation& invocation) {
   check_runs_alone(op.module());
   if (invocation.ranks > 0)
     fail(KILN_INVALID_ARGUMENT, "--ranks is for collectives, and {} is none", invocation.module);
-  if (!invocation.report.empty()) check_writable(invocation.report);
+  invocation.protect(split(runtime.settings().tuned.value, ':'));
+  invocation.check_report();
+  invocation.warn_of_layouts(op.module());
   Device& device = device_named(invocation.device);
   const DeviceFacts& facts = device.facts();
   const Destination here = Destination::of(facts);

@@ -3,6 +3,7 @@
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
 #include "tools/common/merge_bundles.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
@@ -64,10 +65,12 @@ int run_bundle_check(Runtime& runtime, const Invocation& invocation) {
 }
 
 int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
+  const OutputLock lock(invocation.output);
   const MergedBundle merged = merge_bundles(invocation.inputs, invocation.output);
   if (invocation.json) {
     print_json({{"path", invocation.output},
                 {"entries", merged.entries},
+                {"kept", merged.kept},
                 {"tuned_rows", merged.tuned_rows},
                 {"bytes", merged.bytes}});
   } else {

@@ -1,8 +1,23 @@
 // The runtime that each command gets.
 #include "tools/cli/commands.hpp"
+
+#include <algorithm>
+
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
+namespace {
+
+void warn_of_idle_device(const Invocation& given) {
+  Words archs = given.archs;
+  if (!given.arch.empty()) archs.push_back(given.arch);
+  if (!given.device.empty() && !archs.empty() && std::ranges::count(archs, "native", trimmed) == 0)
+    warn("--device is ignored, since --arch names the target");
+}
+
+}  // namespace
 
 // Bundles carry tuned rows, so they decide which kernels are chosen. What is built must not depend on those
 // that happen to be deployed, and what is asked about a bundle must depend on that one alone.
@@ -25,6 +40,10 @@ kiln_runtime_options runtime_options_for(Command command, const Invocation& give
 
 int run_command(Command command, const Invocation& given) {
   Runtime runtime(runtime_options_for(command, given));
+  given.protect({runtime.settings().record.value});
+  warn_of_idle_device(given);
+  // No module will be added to a command's runtime, so every unknown one is a mistake.
+  if (command != run_complete) runtime.warn_of_unknown_modules([](const std::string&) { return true; });
   const int status = command(runtime, given);
   if (std::fflush(stdout) != 0) fail(KILN_IO_ERROR, "cannot write the output: {}", describe_errno(errno));
   return status;

@@ -70,6 +70,7 @@ DerivedInputs disco_inputs(const Module& module, const SafetensorsFile& file, co
                       narrowed("nlat_out", spread.shape[3]), narrowed("nlon_out", spread.shape[4]),
                       values.size(), functions.data(), rows.data(), columns.data(), values.data()},
                      is_adjoint ? disco::Direction::kAdjoint : disco::Direction::kForward, *fine.dtype);
+  derived.sources = {"psi_val", "psi_ker", "psi_row", "psi_col"};
   derived.tensors = std::move(table.tensors);
   derived.settings.insert(derived.settings.end(), {{"scale", fmt::format("{}", table.scale)},
                                                    {"entries", std::to_string(table.entries)},

@@ -9,6 +9,7 @@ namespace kiln::core {
 struct DerivedInputs {
   std::map<std::string, HostTensor> tensors;
   Assignments settings;
+  std::vector<std::string> sources;  // the file's tensors that they come from
 };
 
 // For a DISCO contraction whose file holds psi, the table that a plan would give it. Sizes that neither the

@@ -7,19 +7,18 @@
 #include "runtime/base/units.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "tools/cli/invocation.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
-Assignments Invocation::assignments() const {
-  Assignments pairs;
-  for (const std::string& setting : settings) pairs.push_back(split_pair("--set", setting));
-  return pairs;
-}
+Assignments Invocation::assignments() const { return split_pairs("--set", settings); }
 
 Overrides Invocation::overrides() const {
   Overrides overrides{variant, {}};
-  for (const std::string& param : params) overrides.read_params(param);
+  const std::string all = join(params, " ");
+  overrides.read_params(all);
+  split_pairs("--param", split(all, ' '));
   return overrides;
 }
 
@@ -40,7 +39,7 @@ unsigned Invocation::compiles_at_once() const { return jobs != 0 ? jobs : cores(
 
 double Invocation::timeout_seconds() const {
   if (timeout.empty()) return 0;
-  const double seconds = parse_duration(timeout, "--timeout");
+  const double seconds = parse_seconds(timeout, "--timeout");
   if (seconds == 0) fail(KILN_INVALID_ARGUMENT, "--timeout must be more than 0");
   return seconds;
 }
@@ -72,10 +71,32 @@ void Invocation::report_failure(const std::string& message) const {
 }
 
 void Invocation::protect(const std::vector<std::string>& paths) const {
+  std::error_code missing;
+  const auto resolved = [&](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path), missing);
+  };
   for (const std::string& path : paths) {
-    if (std::error_code missing;
-        fs::equivalent(path, output, missing) || fs::equivalent(path, report, missing))
-      fail(KILN_INVALID_ARGUMENT, "the output is the input {}, which would be lost; name another", path);
+    for (const std::string& written : {output, report}) {
+      if (path.empty() || written.empty()) continue;
+      if (fs::equivalent(path, written, missing) ||
+          (!resolved(path).empty() && resolved(path) == resolved(written)))
+        fail(KILN_INVALID_ARGUMENT, "the output is the input {}, which would be lost; name another", path);
+    }
+  }
+}
+
+void Invocation::check_report() const {
+  if (report.empty()) return;
+  check_writable(report);
+  check_replaces_only(report, "a report", [](std::string_view start) {
+    return lower_case(start).starts_with("<!doctype html>");
+  });
+}
+
+void Invocation::warn_of_layouts(const Module& of) const {
+  for (const auto& [name, text] : assignments()) {
+    if (name.starts_with("alignment(") || find_named(of.strides, name) != nullptr)
+      warn("{} is ignored: this command's tensors are packed and aligned", name);
   }
 }
 

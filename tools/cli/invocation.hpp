@@ -77,8 +77,14 @@ struct Invocation {
   // Says so on standard error, for a command that goes on.
   void report_failure(const std::string& message) const;
 
-  // Throws if `output` or `report` is one of those files.
+  // Throws if `output` or `report` is one of those files, which need not exist yet.
   void protect(const std::vector<std::string>& paths) const;
+
+  // Throws unless any `report` can be written, and would replace nothing but another.
+  void check_report() const;
+
+  // For a command that makes its own tensors, which are packed and aligned whatever --set says.
+  void warn_of_layouts(const Module& of) const;
 };
 
 // Throws if no file could be made there. For a command that works for long before it writes.

@@ -1,9 +1,9 @@
 // kiln precompile [MODULE]... [--trace F] --arch A[,A]... [-o BUNDLE]
-#include "cache/bundle_writer.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/base/units.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
+#include "tools/common/merge_bundles.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/common/parallel.hpp"
 #include "tools/common/progress.hpp"
 
@@ -25,6 +25,9 @@ void check_output(const Runtime& runtime, const Invocation& invocation) {
   invocation.protect(invocation.traces);
   invocation.protect(split(runtime.settings().tuned.value, ':'));
   check_writable(invocation.output);
+  const OutputLock can_be_had(invocation.output);
+  // A shard's own result is made anew, since it may be running again because that was damaged.
+  if (!invocation.whole_output.empty()) fs::remove(invocation.output);
 }
 
 Report build(KernelStore& store, const KernelRequest& request, BundleWriter* bundle) {
@@ -59,7 +62,8 @@ void check_all_fit(const Runtime& runtime, const std::vector<const Workload::Ker
 // A compiler's time goes roughly with the text that it reads.
 std::vector<WorkItem> work_in(const Workload& workload) {
   constexpr double kSecondsAByte = 2e-5;
-  const std::string rows = Digest::of(workload.tuned_rows()).hex();  // which every shard's bundle carries
+  const std::string rows =
+      Digest::of(format_tuned_table(workload.tuned_rows())).hex();  // which every shard's bundle carries
   std::vector<WorkItem> work;
   for (const Workload::Kernel* kernel : workload.kernels()) {
     std::size_t bytes = kernel->request.unit.source.size();
@@ -101,18 +105,20 @@ int run_precompile(Runtime& runtime, const Invocation& invocation) {
   if (problems.empty() && !to_bundle) check_all_fit(runtime, kernels, problems);
 
   Report report{{"compiles", runtime.store().stats().compiles}, {"kernels", rows}, {"problems", problems}};
+  std::optional<MergedBundle> written;
   if (problems.empty() && to_bundle) {
+    const OutputLock lock(invocation.output);
+    written = add_to_bundle(bundle, workload.tuned_rows(), invocation.output);
     report["bundle"] = {{"path", invocation.output},
-                        {"entries", bundle.size()},
-                        {"bytes", bundle.write(invocation.output, workload.tuned_rows())}};
+                        {"entries", written->entries},
+                        {"kept", written->kept},
+                        {"bytes", written->bytes}};
   }
   if (invocation.json) {
     print_json(report);
   } else {
     print_table(rows, {"key", "module", "variant", "target", "outcome"});
-    if (report.contains("bundle"))
-      fmt::print("Wrote {}: {} kernels, {}\n", invocation.output, bundle.size(),
-                 describe_size(report["bundle"]["bytes"]));
+    if (written) fmt::print("Wrote {}: {}\n", invocation.output, written->describe());
   }
   for (const std::string& problem : problems) invocation.report_failure(problem);
   return problems.empty() ? 0 : kExitFailed;

@@ -15,6 +15,7 @@ ShapeList read_shapes(const Module& module, const Invocation& invocation) {
   for (const std::string& path : invocation.shape_lists) list.add_csv(CsvReader::read_bytes(path), path);
   for (const std::string& path : invocation.traces) list.add_trace(path);
   if (invocation.shape_lists.empty() && invocation.traces.empty()) list.add_cases();
+  warn_of_each(list.notes());
   return list;
 }
 
@@ -58,12 +59,12 @@ void check_outputs(const Invocation& invocation) {
   invocation.protect(invocation.traces);
   invocation.protect(invocation.shape_lists);
   if (invocation.report.empty()) return;
-  check_writable(invocation.report);
   const fs::path report = fs::weakly_canonical(fs::absolute(invocation.report));
   for (const std::string& other : {invocation.output, Results::journal_path(invocation.output)}) {
     if (!invocation.output.empty() && report == fs::weakly_canonical(fs::absolute(other)))
       fail(KILN_INVALID_ARGUMENT, "the report would take the place of {}; name another", other);
   }
+  invocation.check_report();
 }
 
 void warn_of_blank_inputs(const Module& module) {
@@ -74,13 +75,6 @@ void warn_of_blank_inputs(const Module& module) {
     if (std::ranges::all_of(module.types_of(argument), &DType::is_float)) continue;
     warn("integers in '{}' will be zeros, which is a weak check; give it a `random` in the config",
          argument.name);
-  }
-}
-
-void warn_of_idle_options(const Module& module, const Invocation& invocation) {
-  for (const auto& [name, text] : invocation.assignments()) {
-    if (name.starts_with("alignment(") || find_named(module.strides, name) != nullptr)
-      warn("{} is ignored: a row is for any layout, and is timed on packed, aligned tensors", name);
   }
 }
 
@@ -101,9 +95,6 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
   const double timeout = invocation.timeout_seconds();
   const Shard shard = invocation.shard();
   const ShapeList list = read_shapes(module, invocation);
-  if (const auto& ignored = list.ignored_columns(); !ignored.empty())
-    warn("these columns mean nothing to {}, and are ignored: {}", module.name,
-         join({ignored.begin(), ignored.end()}));
   std::vector<const Shape*> shapes;
   for (const std::size_t item : shard.items_in(work_in(list, module, budget)))
     shapes.push_back(&list.shapes()[item]);
@@ -114,9 +105,9 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
   if (list.shapes().empty()) warn("there are no shapes for {} in what was given", module.name);
   check_outputs(invocation);
   warn_of_blank_inputs(module);
-  warn_of_idle_options(module, invocation);
+  invocation.warn_of_layouts(module);
   std::deque<KindOfDevice> kinds = kinds_among(devices_for(invocation));
-  Results results(module, invocation.output, invocation.whole_output);
+  Results results(module, runtime.modules(), invocation.output, invocation.whole_output);
   const LastAct save([&] { results.save(); });
   {
     Progress progress("tuning", shapes.size() * kinds.size(), invocation.on_progress);

@@ -1,19 +1,35 @@
 // kiln tune merge CSV... -o CSV
+#include <algorithm>
+
 #include "runtime/base/csv.hpp"
+#include "runtime/base/new_file.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/tune/tables.hpp"
 
 namespace kiln::core {
 
+// The output is the first input, unless it is named as another.
 int run_tune_merge(Runtime& runtime, const Invocation& invocation) {
-  invocation.protect(invocation.inputs);
-  std::vector<TunedRow> rows;
-  for (const std::string& path : invocation.inputs)
-    std::ranges::move(parse_whole_tuned_table(CsvReader::read_bytes(path), path), std::back_inserter(rows));
+  const OutputLock lock(invocation.output);
+  const bool is_named = std::ranges::any_of(invocation.inputs, [&](const std::string& path) {
+    std::error_code absent;
+    return fs::equivalent(path, invocation.output, absent);
+  });
+  TunedTable all = is_named ? TunedTable() : table_at(invocation.output);
+  std::vector<TunedRow>& rows = all.rows;
+  for (const std::string& path : invocation.inputs) {
+    TunedTable table = TunedTable::parse_whole(CsvReader::read_bytes(path), path);
+    std::ranges::move(table.rows, std::back_inserter(rows));
+    std::ranges::move(table.notes, std::back_inserter(all.notes));
+    keep_comments(all.opening_comments, table.opening_comments);
+    keep_comments(all.closing_comments, table.closing_comments);
+  }
+  warn_of_unread(all, runtime.modules());
   const std::size_t read = rows.size();
   rows = merged_rows(std::move(rows), runtime.modules());
-  write_tuned_table(invocation.output, rows);
+  write_file_atomically(invocation.output, all.text());
   if (invocation.json) {
     print_json({{"path", invocation.output}, {"rows", rows.size()}, {"superseded", read - rows.size()}});
   } else {

@@ -4,6 +4,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "tools/common/merge_bundles.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
@@ -30,12 +31,15 @@ Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::ve
          "--set, --variant and --param change a module's cases, not a trace; name the module");
   // A call can do without a table. What is built without one would be wrong for as long as it is deployed.
   for (const std::string& path : split(runtime.settings().tuned.value, ':'))
-    parse_tuned_table(CsvReader::read_bytes(path), path, [](const std::string&) {});
+    TunedTable::parse(CsvReader::read_bytes(path), path);
+  const std::string& output = invocation.whole_output.empty() ? invocation.output : invocation.whole_output;
+  if (const std::optional<Bundle> earlier = bundle_at(output)) runtime.services().tuned.add(*earlier);
   for (const std::string& name : modules) add_module(name, invocation);
   for (const std::string& path : invocation.traces) {
     torn_lines_ += read_trace(path, [&](const TracedCall& traced) {
+      const Operator& op = runtime.open(traced.module, traced.overrides);
       for (const Target& target : targets_)
-        add_call(runtime.open(traced.module, traced.overrides), traced.call, target);
+        for_each_alignment(traced.call, [&](const Assignments& call) { return add_call(op, call, target); });
     });
   }
   if (kernels_.empty() && problems_.empty())
@@ -43,7 +47,7 @@ Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::ve
 }
 
 void Workload::add_module(const std::string& name, const Invocation& invocation) {
-  Operator& op = runtime_.open(name, invocation.overrides());
+  const Operator& op = runtime_.open(name, invocation.overrides());
   const Module& module = op.module();
   for (const Target& target : targets_) {
     if (std::ranges::none_of(module.variants,
@@ -53,28 +57,54 @@ void Workload::add_module(const std::string& name, const Invocation& invocation)
     }
     for (const Assignments& call : cases_of(module, invocation.assignments())) add_call(op, call, target);
     if (!invocation.settings.empty() || !op.overrides().empty()) continue;
-    for (const Destination& destination : op.destinations_for(target)) {
+    for (const Destination& destination : destinations_for(op, target)) {
       for (const TunedChoice& tuned :
            runtime_.services().tuned.select(module, target, destination.multiprocessors)) {
-        // The shipped rows are for other people's shapes.
-        if (!tuned.row->place.starts_with(kShippedPrefix)) add_call(op, tuned.call, target);
+        // The shipped rows are for other people's shapes, and the output's for those of other runs.
+        const TunedRow::Source source = tuned.row->source;
+        if (source == TunedRow::Source::kTable ||
+            (source == TunedRow::Source::kBundle && !invocation.bundle.empty()))
+          add_call(op, tuned.call, target);
       }
     }
   }
 }
 
+// Finding them takes a look at every tuned row.
+const std::vector<Destination>& Workload::destinations_for(const Operator& op, const Target& target) {
+  const auto [known, is_new] = destinations_.try_emplace({&op, target.name});
+  if (is_new) known->second = op.destinations_for(target);
+  return known->second;
+}
+
+// As the operator would choose, but shown only the rows that have the call's key.
+const Plan& Workload::plan_for(const Operator& op, const Destination& destination, Frame& call) try {
+  const Module& module = op.module();
+  const auto& [target, multiprocessors] = destination;
+  const std::vector<std::int64_t> key = module.key_of(call);
+  std::span<const TunedChoice> tuned;
+  if (op.overrides().empty()) tuned = runtime_.services().tuned.select(module, target, multiprocessors, key);
+  return specializations_
+      .try_emplace({&destination, key}, module, op.overrides(), target, multiprocessors, call, tuned)
+      .first->second.choose(call, VendorLibraries::kNone);
+} catch (const Error& error) {
+  fail_in(op.module().name, error);
+}
+
 // A call that is wrong in itself is bad input. One that only this target cannot take leaves the rest to be
 // built.
-void Workload::add_call(Operator& op, const Assignments& call, const Target& target) {
+Selection Workload::add_call(const Operator& op, const Assignments& call, const Target& target) {
   const PlaceholderCall placeholder(op.module(), call);
   Frame frame;
   bind_call(op.module(), placeholder.args(), frame);
   if (modules_.insert(&op.module()).second) {
     for (const Target& each : targets_) warn_if_the_gpu_has_more(op.module(), each);
   }
-  for (const Destination& destination : op.destinations_for(target)) {
+  Selection selection;
+  for (const Destination& destination : destinations_for(op, target)) {
     try {
-      const Plan& plan = op.choose(placeholder.args(), destination, VendorLibraries::kNone).plan;
+      const Plan& plan = plan_for(op, destination, frame);
+      selection.push_back(&plan);
       if (plan.variant.is_library() || !plans_.insert(&plan).second) continue;
       KernelRequest request = op.request(plan, target);
       const std::tuple order(op.module().name, target.name, request.key);
@@ -83,6 +113,7 @@ void Workload::add_call(Operator& op, const Assignments& call, const Target& tar
       problems_.insert(fmt::format("{} (for the call {})", error.what(), describe(call)));
     }
   }
+  return selection;
 }
 
 std::vector<const Workload::Kernel*> Workload::kernels() const {
@@ -92,14 +123,16 @@ std::vector<const Workload::Kernel*> Workload::kernels() const {
   return ordered;
 }
 
-std::string Workload::tuned_rows() const {
+std::vector<TunedRow> Workload::tuned_rows() const {
   std::vector<TunedRow> rows;
   for (const Module* module : modules_) {
     for (const TunedRow* row : runtime_.services().tuned.rows_of(*module)) {
-      if (std::ranges::count(targets_, row->target.processor, &Target::processor) > 0) rows.push_back(*row);
+      if (row->source != TunedRow::Source::kShipped &&
+          std::ranges::count(targets_, row->target.processor, &Target::processor) > 0)
+        rows.push_back(*row);
     }
   }
-  return rows.empty() ? "" : format_tuned_table(canonical_rows(std::move(rows)));
+  return canonical_rows(std::move(rows));
 }
 
 }  // namespace kiln::core

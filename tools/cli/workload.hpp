@@ -14,7 +14,8 @@ class Workload {
     std::string call;  // the first that needs it
   };
 
-  // From the command line's traces, and from the cases and tuned shapes of `modules`.
+  // From the command line's traces, and from the cases and tuned shapes of `modules`. The rows of a bundle
+  // that is being added to count as well.
   Workload(Runtime& runtime, const Invocation& invocation, const std::vector<std::string>& modules);
 
   // In an order that depends on the kernels alone.
@@ -26,16 +27,20 @@ class Workload {
   // Of the traces: each stood for a call that is not known.
   std::size_t torn_lines() const { return torn_lines_; }
 
-  // The tuned rows of those modules for those targets.
-  std::string tuned_rows() const;
+  // The tuned rows of those modules for those targets, but for the ones that every Kiln has.
+  std::vector<TunedRow> tuned_rows() const;
 
  private:
   void add_module(const std::string& name, const Invocation& invocation);
-  void add_call(Operator& op, const Assignments& call, const Target& target);
+  Selection add_call(const Operator& op, const Assignments& call, const Target& target);
+  const std::vector<Destination>& destinations_for(const Operator& op, const Target& target);
+  const Plan& plan_for(const Operator& op, const Destination& destination, Frame& call);
 
   Runtime& runtime_;
   std::vector<Target> targets_;
   std::set<const Module*> modules_;
+  std::map<std::pair<const Operator*, std::string>, std::vector<Destination>> destinations_;
+  std::map<std::pair<const Destination*, std::vector<std::int64_t>>, Specialization> specializations_;
   std::set<const Plan*> plans_;
   std::map<std::tuple<std::string, std::string, Digest>, Kernel> kernels_;
   std::set<std::string> problems_;

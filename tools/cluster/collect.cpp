@@ -3,16 +3,14 @@
 #include "cache/bundle.hpp"
 #include "runtime/base/csv.hpp"
 #include "runtime/base/error.hpp"
-#include "runtime/base/file_lock.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
 #include "tools/common/merge_bundles.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/tune/tables.hpp"
 
 namespace kiln::core {
 namespace {
-
-constexpr double kLockSeconds = 300;
 
 // Calls `read(path)` for the result of each shard that is done, or that has begun if `takes_unfinished`.
 template <class Read>
@@ -27,8 +25,9 @@ void read_results(const Ledger& ledger, Run& run, bool takes_unfinished, const R
 // A shard's table is merged once, or it would undo what has been tuned since. A file beside it says so.
 void collect_rows(const Ledger& ledger, Registry& modules, Collection& collection) {
   const fs::path& table = ledger.output();
-  const std::optional<std::string> before = read_file(output_path(table), kMaxCsvBytes);
-  std::vector<TunedRow> rows = parse_whole_tuned_table(before.value_or(""), table);
+  const bool before = fs::exists(table);
+  TunedTable whole = table_at(table);
+  std::vector<TunedRow>& rows = whole.rows;
   std::map<fs::path, std::string> receipts;
   std::size_t fresh = 0;
   for (Run& run : collection.runs) {
@@ -37,14 +36,15 @@ void collect_rows(const Ledger& ledger, Registry& modules, Collection& collectio
       const std::string text = CsvReader::read_bytes(path), digest = Digest::of(text).hex();
       const fs::path receipt = path.native() + ".merged";
       if (before && read_file(receipt, kMaxCsvBytes) == digest) return;
-      std::ranges::move(parse_whole_tuned_table(text, path), std::back_inserter(of_run));
+      TunedTable part = TunedTable::parse_whole(text, path);
+      std::ranges::move(part.rows, std::back_inserter(of_run));
       receipts[receipt] = digest;
     });
     fresh += of_run.size();
     if (!of_run.empty()) rows = merged_rows(std::move(of_run), modules, std::move(rows));
   }
   if (!before && fresh == 0 && !collection.is_complete()) return;
-  if (!before || fresh > 0) write_tuned_table(table, rows);
+  if (!before || fresh > 0) write_file_atomically(table, whole.text());
   for (const auto& [receipt, digest] : receipts) write_file_atomically(receipt, digest);
   collection.written = table;
   collection.contents = fmt::format("{} rows, {} of them new", rows.size(), fresh);
@@ -60,9 +60,11 @@ void collect_kernels(const Ledger& ledger, Collection& collection) {
   });
   if (bundles.empty()) return;
   const fs::path partial = ledger.output().native() + ".partial";
+  // It holds only what shards left, perhaps those of an earlier job.
+  if (const std::optional<InputFile> left = InputFile::open(partial); left && Bundle::is_one(*left))
+    fs::remove(partial);
   collection.written = collection.is_complete() ? ledger.output() : partial;
   collection.contents = merge_bundles(bundles, collection.written).describe();
-  if (std::error_code ignored; collection.is_complete()) fs::remove(partial, ignored);
 }
 
 }  // namespace
@@ -72,7 +74,8 @@ bool Collection::is_complete() const {
 }
 
 Collection collect(const Ledger& ledger, Registry& modules) {
-  const FileLock lock(ledger.lock_path(), 0, FileLock::for_seconds(kLockSeconds));
+  std::optional<OutputLock> lock;
+  if (ledger.exists()) lock.emplace(ledger.output());
   Collection collection{ledger.runs()};
   if (collection.runs.back().newest.job.tunes())
     collect_rows(ledger, modules, collection);

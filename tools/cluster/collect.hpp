@@ -13,8 +13,8 @@ struct Collection {
   std::string contents{};
 };
 
-// A table takes whatever rows there are, in place of any that it had on those shapes. A bundle with a hole in
-// it goes to OUTPUT.partial. Any number of processes may do this at once.
+// A table takes whatever rows there are, in place of any that it had on those shapes. A bundle is added to,
+// but shards with a hole among them go to OUTPUT.partial. Any number of processes may do this at once.
 Collection collect(const Ledger& ledger, Registry& modules);
 
 }  // namespace kiln::core

@@ -13,6 +13,7 @@
 #include "tools/cluster/options.hpp"
 #include "tools/common/json_text.hpp"
 #include "tools/common/shard.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
@@ -31,11 +32,15 @@ std::optional<ShardRecord> read_record(const fs::path& path) try {
     fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", path.native(), version,
          kVersion);
   ShardRecord shard = fields;
-  const bool is_sound = shard.index < shard.job.count && shard.job.count <= kMostShards &&
+  const bool has_state = shard.has_ended() || shard.state == "running" || shard.state == "stopped";
+  const bool is_sound = has_state && shard.index < shard.job.count && shard.job.count <= kMostShards &&
                         !shard.job.command.empty() && path.stem() == std::to_string(shard.index) &&
                         path.parent_path().filename() == shard.job.name();
-  return is_sound ? std::optional(std::move(shard)) : std::nullopt;
-} catch (const nlohmann::json::exception&) {
+  if (is_sound) return shard;
+  warn("{} has an unknown state, or is of another job or shard, and counts as absent", path.native());
+  return std::nullopt;
+} catch (const nlohmann::json::exception& error) {
+  warn("{} is damaged, and counts as absent: {}", path.native(), error.what());
   return std::nullopt;
 }
 

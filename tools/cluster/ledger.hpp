@@ -51,7 +51,7 @@ class Ledger {
   explicit Ledger(const fs::path& path);
 
   const fs::path& output() const { return output_; }
-  fs::path lock_path() const { return folder_ / "lock"; }
+  bool exists() const { return fs::is_directory(folder_); }
   fs::path folder_of(const JobIdentity& job) const { return folder_ / job.name(); }
   fs::path result_of(const ShardRecord& shard) const;
 
@@ -60,7 +60,7 @@ class Ledger {
 
   // Those that count, the oldest first: for a bundle the latest job, and for a table also each earlier one
   // that could read its inputs. Throws if no shard has started, or a record is in a newer format. A damaged
-  // one counts as absent.
+  // one is named, and counts as absent.
   std::vector<Run> runs() const;
 
  private:

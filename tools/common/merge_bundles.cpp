@@ -1,17 +1,82 @@
 #include "tools/common/merge_bundles.hpp"
 
+#include <algorithm>
 #include <deque>
+#include <map>
 
-#include "cache/bundle_writer.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/dispatch/tuned_csv.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
+namespace {
+
+// What was just built wins, since building again is how an entry is mended or given another compiler.
+void keep_other_kernels(const Bundle& earlier, BundleWriter& kernels) {
+  earlier.for_each_slot([&](const Bundle::Slot& slot) {
+    if (kernels.has(slot.key)) return;
+    try {
+      earlier.entry_in(slot);
+    } catch (const Error& error) {
+      fail(error.status(), "{}; build that kernel too, or delete the bundle", error.what());
+    }
+    kernels.add(earlier, slot);
+  });
+}
+
+std::size_t count_changes(const std::vector<TunedRow>& rows, const std::vector<TunedRow>& earlier) {
+  std::map<std::string, const Overrides*> choices;
+  for (const TunedRow& row : earlier) choices.emplace(row.subject(), &row.choice);
+  return std::ranges::count_if(rows, [&](const TunedRow& row) {
+    const auto known = choices.find(row.subject());
+    return known == choices.end() || *known->second != row.choice;
+  });
+}
+
+}  // namespace
 
 std::string MergedBundle::describe() const {
-  return fmt::format("{} kernels, {} tuned rows, {}", entries, tuned_rows, describe_size(bytes));
+  return fmt::format("{} kernels{}, {} tuned rows, {}", entries,
+                     kept > 0 ? fmt::format(" ({} kept from before)", kept) : "", tuned_rows,
+                     describe_size(bytes));
+}
+
+std::optional<Bundle> bundle_at(const std::string& output) {
+  check_replaces_only(output, "a bundle", [](std::string_view start) {
+    return start.starts_with(bundle_format::bytes_of(bundle_format::kMagic));
+  });
+  const std::optional<InputFile> file = InputFile::open(output);
+  if (!file || file->size() == 0) return std::nullopt;
+  try {
+    Bundle bundle(output);
+    bundle.tuned_rows();
+    return bundle;
+  } catch (const Error& error) {
+    fail(KILN_INVALID_ARGUMENT, "{}\nNothing can be added to it: delete it, or name another output",
+         error.what());
+  }
+}
+
+MergedBundle add_to_bundle(BundleWriter& kernels, std::vector<TunedRow> rows, const std::string& output) {
+  const std::size_t fresh = kernels.size();
+  const std::optional<Bundle> earlier = bundle_at(output);
+  if (earlier) {
+    keep_other_kernels(*earlier, kernels);
+    std::vector<TunedRow> older = TunedTable::parse_whole(earlier->tuned_rows(), output).rows;
+    if (const std::size_t changes = kernels.size() > fresh ? count_changes(rows, older) : 0; changes > 0) {
+      warn(
+          "{} tuned rows are new to {}, and may select other kernels for its earlier calls; `kiln bundle "
+          "check` "
+          "says whether it has them",
+          changes, output);
+    }
+    std::ranges::move(older, std::back_inserter(rows));
+  }
+  rows = canonical_rows(std::move(rows));
+  const std::size_t count = rows.size();
+  return {kernels.size(), kernels.size() - fresh, count,
+          kernels.write(output, count == 0 ? "" : format_tuned_table(std::move(rows)))};
 }
 
 MergedBundle merge_bundles(const std::vector<std::string>& inputs, const std::string& output) {
@@ -22,7 +87,8 @@ MergedBundle merge_bundles(const std::vector<std::string>& inputs, const std::st
   for (const std::string& path : inputs) {
     const Bundle& bundle = bundles.emplace_back(path);
     merged.add(bundle);
-    for (TunedRow& row : parse_whole_tuned_table(bundle.tuned_rows(), path)) {
+    TunedTable table = TunedTable::parse_whole(bundle.tuned_rows(), path);
+    for (TunedRow& row : table.rows) {
       const auto [first, is_new] = first_on_subject.emplace(row.subject(), rows.size());
       if (is_new) {
         rows.push_back(std::move(row));
@@ -31,8 +97,7 @@ MergedBundle merge_bundles(const std::vector<std::string>& inputs, const std::st
       }
     }
   }
-  rows = canonical_rows(std::move(rows));
-  return {merged.size(), rows.size(), merged.write(output, rows.empty() ? "" : format_tuned_table(rows))};
+  return add_to_bundle(merged, std::move(rows), output);
 }
 
 }  // namespace kiln::core

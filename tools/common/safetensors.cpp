@@ -9,6 +9,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
+#include "tools/common/outputs.hpp"
 
 namespace kiln::core {
 namespace {
@@ -111,6 +112,13 @@ HostTensor SafetensorsFile::read(const std::string& name) const {
   return {stored.layout, file_.read(data_offset_ + stored.begin, stored.end - stored.begin)};
 }
 
+// No text has zeros where the header's length does.
+void check_replaces_only_tensors(const std::string& path) {
+  check_replaces_only(path, "a safetensors file", [](std::string_view start) {
+    return start.size() > kLengthBytes && start[kLengthBytes - 1] == 0 && start[kLengthBytes] == '{';
+  });
+}
+
 void write_safetensors(const fs::path& path, const std::map<std::string, HostTensor>& tensors) {
   // Widest first, which leaves every tensor aligned.
   std::string data;
@@ -129,11 +137,9 @@ void write_safetensors(const fs::path& path, const std::map<std::string, HostTen
   const std::uint64_t length = header.size();
   data.insert(0, std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + header);
 
-  // Renaming would put a file in the place of a device, a pipe or a link.
-  std::error_code missing;
-  const fs::path existing = fs::canonical(path, missing);
-  if (fs::is_regular_file(existing, missing)) return write_file_atomically(existing, data);
-  if (!fs::exists(fs::symlink_status(path, missing))) return write_file_atomically(path, data);
+  // Renaming would put a file in the place of a device or a pipe.
+  if (std::error_code absent; !fs::is_other(fs::status(path, absent)))
+    return write_file_atomically(path, data);
   if (!(std::ofstream(path, std::ios::binary) << data << std::flush)) {
     fail(KILN_IO_ERROR, "cannot write {}: {}", path.native(), describe_errno(errno));
   }

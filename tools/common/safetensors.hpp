@@ -37,6 +37,9 @@ class SafetensorsFile {
   std::map<std::string, std::string> metadata_;
 };
 
+// Throws if writing there would replace a file of another kind.
+void check_replaces_only_tensors(const std::string& path);
+
 // Names must be identifiers. An existing file is replaced whole or not at all.
 void write_safetensors(const fs::path& path, const std::map<std::string, HostTensor>& tensors);
 

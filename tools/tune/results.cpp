@@ -1,12 +1,14 @@
 #include "tools/tune/results.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
-#include "runtime/base/csv.hpp"
 #include "runtime/base/file_lock.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/common/json_text.hpp"
+#include "tools/common/outputs.hpp"
+#include "tools/common/warn.hpp"
 #include "tools/tune/tables.hpp"
 #include "tools/tune/trial_json.hpp"
 
@@ -31,15 +33,17 @@ std::string timed_on(const Target& target, int multiprocessors, const Assignment
   return gpu_name(target, multiprocessors) + ' ' + describe(facts);
 }
 
-std::vector<TunedRow> read_table(const fs::path& table) try {
-  return parse_whole_tuned_table(read_file(table, kMaxCsvBytes).value_or(""), table);
-} catch (const Error& error) {
-  fail(error.status(), "{}\nThe output is left as it is: mend it, or name another", error.what());
+// Its first line may be one that a killed writer cut short.
+bool is_a_journal(std::string_view text) {
+  text = trimmed(text);
+  return kLineStart.starts_with(text) ||
+         text.substr(0, text.find('\n', kLineStart.size())).find("\"kiln_trials\"") != std::string_view::npos;
 }
 
 }  // namespace
 
-Results::Results(const Module& module, const std::string& table_path, const std::string& merged_into)
+Results::Results(const Module& module, Registry& modules, const std::string& table_path,
+                 const std::string& merged_into)
     : module_(module), reader_(module) {
   for (std::size_t i = 0; i < reader_.facts().size(); ++i) {
     if (is_known_column(reader_.facts().name(i)))
@@ -49,18 +53,21 @@ Results::Results(const Module& module, const std::string& table_path, const std:
   if (table_path.empty()) return;
   table_ = output_path(table_path);
   journal_ = output_path(journal_path(table_path));
-  read_rows(table_);
-  if (!merged_into.empty()) read_rows(output_path(merged_into)), read_journal(journal_path(merged_into));
+  TunedTable table = table_at(table_);
+  warn_of_unread(table, modules);
+  read_rows(std::move(table));
+  if (!merged_into.empty()) read_rows(table_at(merged_into)), read_journal(journal_path(merged_into));
   read_journal(journal_);
   append_to_journal("");  // an output that cannot be written is best known before the work
+  const OutputLock lock(table_);
   // A shard that has no shapes still leaves a table to merge.
   NewFile empty(table_);
   empty.append(format_tuned_table({}));
   empty.publish_unless_present();
 }
 
-void Results::read_rows(const fs::path& table) {
-  for (TunedRow& row : read_table(table)) try {
+void Results::read_rows(TunedTable table) {
+  for (TunedRow& row : table.rows) try {
       if (row.module != module_.name) continue;
       reader_.choice_from(row, row.target);
       Frame call;
@@ -87,11 +94,14 @@ std::string Results::subject_of(const TunedRow& row) const try {
 // A line that a killed writer cut short costs one trial.
 void Results::read_journal(const fs::path& journal) {
   const std::string text = read_file(journal, kMaxJournalBytes).value_or("");
-  if (const std::string_view start = trimmed(text).substr(0, kLineStart.size());
-      !kLineStart.starts_with(start))
-    fail(KILN_INVALID_ARGUMENT, "{} is not a journal of trials; move it, or name another output",
+  if (!is_a_journal(text))
+    fail(KILN_INVALID_ARGUMENT, "{} is not a journal of trials in UTF-8; move it, or name another output",
          journal.native());
-  for (const std::string& line : split(text, '\n')) try {
+  std::vector<std::string> notes;
+  for (std::size_t start = 0, end = 0, number = 1; start < text.size(); start = end + 1, ++number) try {
+      end = std::min(text.find('\n', start), text.size());
+      const std::string_view line = trimmed(std::string_view(text).substr(start, end - start));
+      if (line.empty()) continue;
       const TrialJson entry = TrialJson::parse(line);
       if (entry.at("kiln_trials") != kJournalVersion) {
         fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", journal.native(),
@@ -101,9 +111,11 @@ void Results::read_journal(const fs::path& journal) {
       const Trial trial = entry;
       earlier_trials_[entry.at("gpu").get<std::string>() + ' ' + entry.at("calls").get<std::string>()]
                      [trial.choice] = trial;
-    } catch (const TrialJson::exception&) {
-      continue;
+    } catch (const TrialJson::exception& error) {
+      notes.push_back(fmt::format("{}:{}: this trial is damaged, and is skipped: {}", journal.native(),
+                                  number, error.what()));
     }
+  warn_of_each(notes);
 }
 
 const TunedRow* Results::earlier_row(const DeviceFacts& device, const Shape& shape) const {
@@ -117,11 +129,12 @@ std::map<Overrides, Trial> Results::earlier_trials(const DeviceFacts& device, co
   return found != earlier_trials_.end() ? found->second : std::map<Overrides, Trial>();
 }
 
+// One write in append mode keeps lines whole by itself, but for NFS, which the lock covers.
 void Results::append_to_journal(const std::string& line) {
   const std::scoped_lock among_threads(writing_);
   const FileLock lock(journal_, 0, FileLock::for_seconds(kLockSeconds));
   const int file = lock.file().get();
-  const off_t end = lock.file() ? ::lseek(file, 0, SEEK_END) : -1;
+  const off_t end = lock.file() && ::fcntl(file, F_SETFL, O_APPEND) == 0 ? ::lseek(file, 0, SEEK_END) : -1;
   char last = '\n';
   if (end > 0 && ::pread(file, &last, 1, end - 1) != 1) last = '\0';
   if (end < 0 || !write_all(lock.file(), (last == '\n' ? "" : "\n") + line))
@@ -157,14 +170,21 @@ void Results::save() {
   constexpr double kRestPerSave = 10;
   const std::scoped_lock among_threads(writing_);
   if (unsaved_.empty()) return;
-  const FileLock lock(journal_, 0, FileLock::for_seconds(kLockSeconds));
+  const OutputLock lock(table_);
   const Stopwatch saving;
-  std::set<std::string> subjects;
-  for (const TunedRow& row : unsaved_) subjects.insert(subject_of(row));
-  std::vector<TunedRow> rows = read_table(table_);
-  std::erase_if(rows, [&](const TunedRow& row) { return subjects.contains(subject_of(row)); });
-  std::ranges::copy(unsaved_, std::back_inserter(rows));
-  write_tuned_table(table_, specific_first(std::move(rows)));
+  std::vector<TunedRow> fresh = unsaved_;
+  std::map<std::string, TunedRow*> by_subject;
+  for (TunedRow& row : fresh) by_subject.emplace(subject_of(row), &row);
+  TunedTable table = table_at(table_);
+  std::erase_if(table.rows, [&](const TunedRow& row) {
+    const auto successor = by_subject.find(subject_of(row));
+    if (successor == by_subject.end()) return false;
+    keep_comments(successor->second->comments, row.comments);
+    return true;
+  });
+  std::ranges::move(fresh, std::back_inserter(table.rows));
+  table.rows = specific_first(std::move(table.rows));
+  write_file_atomically(table_, table.text());
   unsaved_.clear();
   next_save_ = stopwatch_.seconds() + (kRestPerSave * saving.seconds());
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/dispatch/operator.hpp"
+#include "runtime/module/registry.hpp"
 #include "tools/tune/shapes.hpp"
 #include "tools/tune/trial.hpp"
 
@@ -15,7 +16,8 @@ class Results {
  public:
   // With no path, nothing is kept. Throws if what is there is no whole table or journal, or cannot be
   // written. What is in the table that this one will be `merged_into` counts as known too.
-  Results(const Module& module, const std::string& table_path, const std::string& merged_into = {});
+  Results(const Module& module, Registry& modules, const std::string& table_path,
+          const std::string& merged_into = {});
 
   static std::string journal_path(const std::string& table_path) { return table_path + ".trials"; }
 
@@ -32,7 +34,7 @@ class Results {
 
  private:
   void save_if_due();
-  void read_rows(const fs::path& table);
+  void read_rows(TunedTable table);
   std::string subject_of(const TunedRow& row) const;
   void read_journal(const fs::path& journal);
   void append_to_journal(const std::string& line);

@@ -1,11 +1,10 @@
 #include "tools/tune/shapes.hpp"
 
-#include "runtime/base/csv.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/shape_cells.hpp"
 #include "runtime/dispatch/trace.hpp"
 #include "tools/measure/packed_call.hpp"
+#include "tools/tune/shape_rows.hpp"
 
 namespace kiln::core {
 namespace {
@@ -18,79 +17,14 @@ bool is_scalar(const Module& module, const std::string& name) {
   return argument != nullptr && !argument->is_tensor();
 }
 
-// The dimensions that every call has.
-std::vector<std::string> required_dimensions(const Module& module) {
-  std::vector<std::string> names;
-  for (const Dimension& dimension : module.dimensions) {
-    if (!module.fallback_for(dimension.slot)) names.push_back(dimension.name);
-  }
-  return names;
+// Those of a call's types that could have been others, and that nothing stated.
+Assignments assumed_types(const Module& module, Assignments facts, const Assignments& stated) {
+  std::erase_if(facts, [&](const auto& fact) {
+    const TypeVariable* type = find_named(module.types, fact.first);
+    return type == nullptr || type->allowed.size() == 1 || assigned(stated, fact.first) != nullptr;
+  });
+  return facts;
 }
-
-// The rows of a shape list, as assignments.
-class ShapeRows {
- public:
-  ShapeRows(const Module& module, const Assignments& settings, std::string bytes, const std::string& origin)
-      : module_(module),
-        required_(required_dimensions(module)),
-        csv_(std::move(bytes), origin, [&](const Cells& cells) {
-          return std::ranges::count_if(
-              cells, [&](const std::string& cell) { return !symbol_for_column(module, cell).empty(); });
-        }) {
-    for (const std::string& heading : csv_.header()) {
-      const std::string symbol = symbol_for_column(module, heading);
-      if (!symbol.empty() && std::ranges::count(symbols_, symbol) > 0)
-        fail(KILN_INVALID_ARGUMENT, "{}: two columns stand for {}; remove one", origin, symbol);
-      if (symbol.empty() && lower_case(heading) == "module" &&
-          std::ranges::count(csv_.header(), "variant", lower_case) > 0) {
-        module_column_ = symbols_.size();
-      } else if (symbol.empty() && !heading.empty()) {
-        ignored.push_back(heading);
-      }
-      symbols_.push_back(assigned(settings, symbol) == nullptr ? symbol : "");
-    }
-    for (const std::string& name : required_) {
-      if (std::ranges::count(symbols_, name) > 0 || assigned(settings, name) != nullptr) continue;
-      fail(KILN_INVALID_ARGUMENT, "{} has no column {}; {} needs a header that names {}, or --set {}=VALUE",
-           origin, name, module.name, join(required_), name);
-    }
-  }
-
-  // False at the end. A tuned table will do for a list, so the rows of other modules are passed over.
-  bool next() {
-    while (csv_.next(cells_)) {
-      if (!module_column_ || cells_[*module_column_].empty() || cells_[*module_column_] == module_.name)
-        return true;
-    }
-    return false;
-  }
-
-  std::string place() const { return csv_.place(); }
-
-  Assignments read() const {
-    if (csv_.overflowed()) fail(KILN_INVALID_ARGUMENT, "{}: the row has more cells than the header", place());
-    Assignments row;
-    for (std::size_t i = 0; i < cells_.size(); ++i) try {
-        if (cells_[i].empty() && std::ranges::count(required_, symbols_[i]) > 0)
-          fail(KILN_INVALID_ARGUMENT, "it is empty");
-        if (!cells_[i].empty() && !symbols_[i].empty())
-          row.emplace_back(symbols_[i], value_in_cell(module_, symbols_[i], cells_[i]));
-      } catch (const Error& error) {
-        fail_in(csv_.place(i), error);
-      }
-    return row;
-  }
-
-  std::vector<std::string> ignored;
-
- private:
-  const Module& module_;
-  std::vector<std::string> required_;
-  CsvReader csv_;
-  std::vector<std::string> symbols_;  // one a column; empty for those that are not read
-  std::optional<std::size_t> module_column_;
-  Cells cells_;
-};
 
 }  // namespace
 
@@ -121,7 +55,7 @@ ShapeList::ShapeList(const Module& module, Assignments settings)
   });
 }
 
-void ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
+Assignments ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
   for (const auto& [name, text] : overridden(stated, settings_)) stated_.insert(name);
   const Assignments call = overridden(overridden(otherwise, stated), settings_);
   const PackedCall packed(module_, call);
@@ -135,12 +69,13 @@ void ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
   if (is_new) shapes_.emplace_back();
   Shape& shape = shapes_[place->second];
   if (is_new || shape.facts != facts) {
-    if (!is_new && packed.bytes <= shape.bytes) return;
-    shape = {std::move(facts), {}, packed.bytes, packed.flops};
+    if (!is_new && packed.bytes <= shape.bytes) return facts;
+    shape = {facts, {}, packed.bytes, packed.flops};
   }
   std::vector<Assignments>& known = shape.scalars;
   if (known.size() < kMostCallsAShape && std::ranges::count(known, rest) == 0)
     known.push_back(std::move(rest));
+  return facts;
 }
 
 void ShapeList::add_cases() {
@@ -153,27 +88,45 @@ void ShapeList::add_cases() {
     }
 }
 
+// A type that a trace lacks was added to the module since, and so the call had its default.
 void ShapeList::add_trace(const std::string& path) {
+  Assignments scalars = usual_;
+  std::erase_if(scalars, [&](const auto& pair) { return !is_scalar(module_, pair.first); });
+  std::set<std::string> others;
   read_trace(path, [&](const TracedCall& traced) {
-    if (traced.module == module_.name) add(traced.call, usual_);
+    if (traced.module == module_.name) {
+      add(traced.call, scalars);
+    } else if (others.insert(traced.module).second) {
+      notes_.push_back(fmt::format("{}: the calls of '{}' are left out, since this is {}", path,
+                                   traced.module, module_.name));
+    }
   });
 }
 
 void ShapeList::add_csv(std::string bytes, const std::string& origin) {
   ShapeRows rows(module_, settings_, std::move(bytes), origin);
-  ignored_columns_.insert(rows.ignored.begin(), rows.ignored.end());
+  std::set<Assignments> assumptions;
   std::vector<std::string> problems;
   while (problems.size() < kMostBadRowsShown && rows.next()) {
     std::string place;  // a cell's error has its own
     try {
       const Assignments row = rows.read();
       place = rows.place() + ": ";
-      add(row, usual_);
+      const Assignments assumed = assumed_types(module_, add(row, usual_), overridden(row, settings_));
+      if (!assumed.empty() && assumptions.insert(assumed).second)
+        notes_.push_back(
+            fmt::format("{}assuming {} where no column or --set says otherwise", place, describe(assumed)));
     } catch (const Error& error) {
       problems.push_back(place + error.what());
     }
   }
-  if (!problems.empty()) throw Error(KILN_INVALID_ARGUMENT, join(problems, "\n"));
+  std::vector<std::string> notes = rows.notes();
+  if (!problems.empty()) {
+    notes.resize(std::min(notes.size(), kMostBadRowsShown));
+    problems.insert(problems.begin(), notes.begin(), notes.end());
+    throw Error(KILN_INVALID_ARGUMENT, join(problems, "\n"));
+  }
+  notes_.insert(notes_.end(), notes.begin(), notes.end());
 }
 
 }  // namespace kiln::core

@@ -21,9 +21,9 @@ struct Shape {
 // The same for calls that one row serves alike: their facts, less the dimensions in `tuned_for_any`.
 std::string served_calls(const Module& module, Assignments facts, const Frame& call);
 
-// Distinct shapes, in the order they were met; of those that one row serves alike, the largest. Types and
-// scalars that a source leaves open come from the module's first case, and an optional tensor that it does
-// not mention is absent.
+// Distinct shapes, in the order they were met; of those that one row serves alike, the largest. Scalars
+// that a source leaves open come from the module's first case, as do a list's types. An optional tensor that
+// it does not mention is absent.
 class ShapeList {
  public:
   // `settings` win over every source.
@@ -39,11 +39,12 @@ class ShapeList {
   // Whether any source or setting gave that name a value.
   bool was_stated(const std::string& name) const { return stated_.contains(name); }
 
-  // Of CSV files: those that mean nothing to the module.
-  const std::set<std::string>& ignored_columns() const { return ignored_columns_; }
+  // Messages on what files had that was left out, and lacked that was assumed.
+  const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  void add(const Assignments& stated, const Assignments& otherwise);
+  // Returns the call's facts.
+  Assignments add(const Assignments& stated, const Assignments& otherwise);
 
   const Module& module_;
   CallShape facts_;
@@ -52,7 +53,7 @@ class ShapeList {
   std::vector<Shape> shapes_;
   std::unordered_map<std::string, std::size_t> places_;
   std::set<std::string> stated_;
-  std::set<std::string> ignored_columns_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace kiln::core

@@ -1,9 +1,14 @@
 #include "tools/tune/tables.hpp"
+
+#include <algorithm>
 #include <unordered_map>
+
 #include "runtime/base/csv.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/dispatch/operator.hpp"
 #include "runtime/dispatch/shape_cells.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -17,22 +22,32 @@ bool is_stale(const Module& module, const TunedRow& row) try {
   return true;
 }
 
-const Module* module_if_any(Registry& modules, const std::string& name) try {
-  return &modules.find(name);
+struct AtHand {
+  const Module& module;
+  RowReader reader;
+};
+
+std::optional<AtHand> module_if_any(Registry& modules, const std::string& name) try {
+  const Module& module = modules.find(name);
+  return AtHand{module, RowReader(module)};
 } catch (const Error&) {
-  return nullptr;
+  return std::nullopt;
 }
 
-// Puts the row's shape as the module does. Returns its subject, less the columns that are only remarks.
-std::string respell(const Module& module, TunedRow& row) try {
+// Puts the row's shape as the module does. Returns its subject, with the types and dimensions that it leaves
+// to their defaults, and less the columns that are only remarks.
+std::string respell(const AtHand& known, TunedRow& row) try {
+  const Module& module = known.module;
+  Frame call;
   TunedRow bare = row;
-  bare.shape.clear();
+  bare.shape = known.reader.shape_of(row, call).call;
   for (auto& [column, cell] : row.shape) {
     const std::string symbol = symbol_for_column(module, column);
-    if (symbol.empty()) continue;
-    cell = value_in_cell(module, symbol, cell);
-    column = symbol;
-    bare.shape.emplace_back(column, cell);
+    if (!symbol.empty()) std::tie(column, cell) = std::pair(symbol, *assigned(bare.shape, symbol));
+  }
+  for (const TypeVariable& type : module.types) {
+    if (assigned(bare.shape, type.name) == nullptr)
+      bare.shape.emplace_back(type.name, dtype_with_id(call[type.slot]).name);
   }
   return bare.subject();
 } catch (const Error&) {
@@ -41,6 +56,36 @@ std::string respell(const Module& module, TunedRow& row) try {
 
 }  // namespace
 
+TunedTable table_at(const fs::path& output) try {
+  return TunedTable::parse_whole(read_file(output_path(output), kMaxCsvBytes).value_or(""), output);
+} catch (const Error& error) {
+  fail(error.status(), "{}\nThe output is left as it is: mend it, or name another", error.what());
+}
+
+void warn_of_unread(const TunedTable& table, Registry& modules) {
+  std::vector<std::string> notes = table.notes;
+  std::map<std::string, std::vector<const TunedRow*>> by_module;
+  for (const TunedRow& row : table.rows) by_module[row.module].push_back(&row);
+  for (const auto& [name, rows] : by_module) try {
+      const RowReader reader(modules.find(name));
+      std::ranges::move(reader.notes_on(rows), std::back_inserter(notes));
+      for (const TunedRow* row : rows) try {
+          Frame call;
+          reader.shape_of(*row, call);
+        } catch (const Error& error) {
+          notes.push_back(fmt::format("{}: kept, though it serves no call: {}", row->place, error.what()));
+        }
+    } catch (const Error& error) {
+      notes.push_back(
+          fmt::format("{}: kept as it is: {}", rows.front()->place, split(error.what(), '\n').front()));
+    }
+  warn_of_each(notes);
+}
+
+void keep_comments(std::string& comments, const std::string& more) {
+  if (!more.empty() && ('\n' + comments).find('\n' + more) == std::string::npos) comments += more;
+}
+
 std::vector<TunedRow> specific_first(std::vector<TunedRow> rows) {
   std::array<std::vector<TunedRow>, 2> kinds;
   for (TunedRow& row : rows) kinds[row.multiprocessors == 0 ? 1 : 0].push_back(std::move(row));
@@ -48,40 +93,34 @@ std::vector<TunedRow> specific_first(std::vector<TunedRow> rows) {
   return std::move(kinds[0]);
 }
 
-void write_tuned_table(const fs::path& path, const std::vector<TunedRow>& rows) {
-  const std::string text = format_tuned_table(rows);
-  const std::size_t columns = std::ranges::count(text.substr(0, text.find('\n')), ',') + 1;
-  if (rows.size() > kMaxCsvRows || text.size() > kMaxCsvBytes || columns > kMaxCsvColumns) {
-    fail(KILN_INVALID_ARGUMENT,
-         "{} would have {} rows, {} columns and {} bytes; the limits are {}, {} and {}", path.native(),
-         rows.size(), columns, text.size(), kMaxCsvRows, kMaxCsvColumns, kMaxCsvBytes);
-  }
-  write_file_atomically(path, text);
-}
-
 std::vector<TunedRow> merged_rows(std::vector<TunedRow> rows, Registry& modules,
                                   std::vector<TunedRow> older) {
   const std::size_t newer = rows.size();
   std::ranges::move(older, std::back_inserter(rows));
-  std::map<std::string, const Module*> at_hand;
+  std::map<std::string, std::optional<AtHand>> at_hand;
   std::vector<TunedRow> kept;
   std::unordered_map<std::string, std::size_t> places;
+  std::vector<std::string> notes;
   for (std::size_t seen = 0; TunedRow & row : rows) {
     const bool is_older = seen++ >= newer;
-    const auto [module, is_unseen] = at_hand.try_emplace(row.module);
-    if (is_unseen) module->second = module_if_any(modules, row.module);
-    const auto [place, is_new] = places.try_emplace(
-        module->second != nullptr ? respell(*module->second, row) : row.subject(), kept.size());
+    if (!at_hand.contains(row.module)) at_hand.emplace(row.module, module_if_any(modules, row.module));
+    const std::optional<AtHand>& known = at_hand.at(row.module);
+    const auto [place, is_new] =
+        places.try_emplace(known ? respell(*known, row) : row.subject(), kept.size());
     if (is_new) {
       kept.push_back(std::move(row));
       continue;
     }
-    if (is_older) continue;
-    const auto standing = [known = module->second](const TunedRow& each) {
-      return std::tuple(known != nullptr && is_stale(*known, each), each.us == 0, each.us);
+    const auto standing = [&](const TunedRow& each) {
+      return std::tuple(known && is_stale(known->module, each), each.us == 0, each.us);
     };
-    if (TunedRow& rival = kept[place->second]; standing(row) < standing(rival)) rival = std::move(row);
+    TunedRow& winner = kept[place->second];
+    if (!is_older && standing(row) < standing(winner)) std::swap(row, winner);
+    keep_comments(winner.comments, row.comments);
+    if (row.choice != winner.choice)
+      notes.push_back(fmt::format("{} gives way to {}", row.place, winner.place));
   }
+  warn_of_each(notes);
   return canonical_rows(specific_first(std::move(kept)));
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
 #include "tools/cli/cache/stored.hpp"
+#include "tools/common/outputs.hpp"
 #include "tools/common/process.hpp"
 
 namespace kiln::core {
@@ -84,6 +85,8 @@ int run_cache_show(Runtime& runtime, const Invocation& invocation) {
   report.update(metadata);
   if (!invocation.output.empty()) {
     invocation.protect({stored.file.path});
+    check_replaces_only(invocation.output, "a binary of that kind",
+                        [&](std::string_view start) { return start.starts_with(entry.binary.substr(0, 4)); });
     write_file_atomically(invocation.output, entry.binary);
   }
   if (invocation.disassemble)
