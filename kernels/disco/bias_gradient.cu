@@ -20,5 +20,5 @@ extern "C" __global__ void disco_bias_gradient(const Call call) {
 #pragma unroll
   for (const float part : sums) sum += part;
   sum = kiln::block_sum<THREADS>(sum);
-  if (threadIdx.x == 0) call.grad_bias[blockIdx.x] = T(sum);
+  if (threadIdx.x == 0) call.grad_bias[blockIdx.x] = Addend(sum);
 }

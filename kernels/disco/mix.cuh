@@ -15,7 +15,7 @@ extern "C" __global__ void disco_lay_out_weights(const Call call, T* matrices) {
   const u32 plain = call.spreads ? input : output, spread = call.spreads ? output : input;
   const i64 offset = group * call.weights_group + plain * call.weights_plain +
                      spread / basis_size * call.weights_spread + spread % basis_size;
-  matrices[place] = input < call.I ? call.weights[offset] : T(0.0f);
+  matrices[place] = T(input < call.I ? static_cast<float>(call.weights[offset]) : 0.0f);
 }
 
 extern "C" __global__ void disco_mix(const Call call, const T* matrices) {

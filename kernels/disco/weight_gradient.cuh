@@ -37,5 +37,5 @@ extern "C" __global__ void disco_add_up_parts(const Call call, const float* part
   const u32 filter = place / basis_size;
   call.grad_weights[filter / spreads / plains * call.weights_group +
                     filter / spreads % plains * call.weights_plain + filter % spreads * call.weights_spread +
-                    place % basis_size] = T(sum);
+                    place % basis_size] = W(sum);
 }

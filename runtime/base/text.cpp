@@ -110,4 +110,22 @@ std::string suggest(std::string_view name, const std::vector<std::string>& known
   return known.empty() ? "there are none" : "the choices are " + join(known);
 }
 
+// sbatch refuses CR LF, and takes a line that starts with #PBS or #BSUB for an option. So the quotes close
+// and open again after a line's end.
+std::string shell_word(const std::string& word, bool is_program) {
+  const std::string_view marks = is_program ? "_./-" : "_./:,=@%+-";
+  const auto is_plain = [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+           marks.find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string text = "'";
+  for (const char letter : word) {
+    text += letter;
+    if (letter == '\'') text += "\\''";
+    if (letter == '\r' || letter == '\n') text += "''";
+  }
+  return text + '\'';
+}
+
 }  // namespace kiln::core

@@ -55,4 +55,7 @@ auto find_named(Items& items, std::string_view name) -> decltype(&*items.begin()
   return nullptr;
 }
 
+// Quoted, if it must be, for a POSIX shell to read it back. A program's name may not look like an assignment.
+std::string shell_word(const std::string& word, bool is_program = false);
+
 }  // namespace kiln::core

@@ -1,6 +1,7 @@
 #include "runtime/dispatch/operator.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/device/cuda/cuda_device.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/fresh_seed.hpp"
@@ -36,7 +37,8 @@ Operator::Operator(const Module& module, Overrides overrides, Services& services
 Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
   const auto& [target, multiprocessors] = destination;
   std::span<const TunedChoice> tuned;
-  if (overrides_.empty()) tuned = services_.tuned.select(module_, target, multiprocessors);
+  if (overrides_.empty())
+    tuned = services_.tuned.select(module_, target, multiprocessors, module_.key_of(frame));
   return {module_, overrides_, target, multiprocessors, frame, tuned};
 }
 
@@ -51,10 +53,11 @@ Specialization Operator::specialization_for(const Destination& destination, cons
 std::string Operator::precompile_command(const Target& target, const Frame& call) const {
   std::string command = fmt::format("kiln precompile {} --arch {}", module_.name, target.name);
   for (const auto& [name, text] : CallShape(module_).describe(call))
-    command += fmt::format(" --set {0}{1}={2}{0}", name.ends_with(')') ? "'" : "", name, text);
+    command += " --set " + shell_word(fmt::format("{}={}", name, text));
   if (!overrides_.variant.empty()) command += " --variant " + overrides_.variant;
   for (const auto& [name, value] : overrides_.params) command += fmt::format(" --param {}={}", name, value);
-  return command + " -o kernels.kilnb";
+  const auto& bundles = services_.store.bundles();
+  return command + " -o " + shell_word(bundles.empty() ? "kernels.kilnb" : bundles.front().path());
 }
 
 [[gnu::noinline]] const Kernels& Operator::load(const Resolved& resolved, const Frame& call) {
@@ -70,7 +73,7 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
     }
   } catch (const Error& error) {
     if (error.status() != KILN_NOT_PRECOMPILED) throw;
-    fail(error.status(), "{}\nTo build it: {}", error.what(), precompile_command(target, call));
+    fail(error.status(), "{}\nTo add it to a bundle: {}", error.what(), precompile_command(target, call));
   }
   return *plan.kernels;
 }

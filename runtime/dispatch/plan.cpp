@@ -101,14 +101,9 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
 
 void Specialization::add_tuned(const Module& module, const Target& target, Frame& known,
                                std::span<const TunedChoice> tuned) {
-  const auto has_this_key = [key = module.key_of(known)](const TunedChoice& choice) {
-    return choice.key == key;
-  };
-  const auto count = std::ranges::count_if(tuned, has_this_key);
-  if (count == 0) return;
-  index_ = std::make_unique<TunedIndex<Tuned>>(module, count);
+  if (tuned.empty()) return;
+  index_ = std::make_unique<TunedIndex<Tuned>>(module, tuned.size());
   for (const TunedChoice& choice : tuned) {
-    if (!has_this_key(choice)) continue;
     std::unique_ptr<Plan>& plan = tuned_plans_[choice.row->choice];
     if (!plan) {
       const Variant& variant = module.variant_named(choice.row->choice.variant);

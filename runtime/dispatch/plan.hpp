@@ -47,7 +47,7 @@ class Specialization {
     const TunedChoice* choice;
   };
 
-  // `call` is a frame that bind_call filled. `tuned` may hold choices for other types too.
+  // `call` is a frame that bind_call filled. `tuned` has the rows with its key.
   Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
                  const Frame& call, std::span<const TunedChoice> tuned);
 

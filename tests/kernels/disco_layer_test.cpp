@@ -10,6 +10,7 @@ using Named = std::map<std::string, Numbers>;
 struct Sizes {
   std::int64_t batch, inputs, outputs, groups;
   bool transposed = false;
+  bool has_f32_parameters = false;
 };
 
 // Straight from the definitions.
@@ -96,8 +97,9 @@ class DiscoLayers : public DiscoFixture {
     std::map<std::string, Field> fields;
     for (const auto& [name, shape] : shapes_for(psi, sizes)) {
       const int packed = shape.size() == 4 ? 2 : 1;
-      fields.try_emplace(name, device, dtype, shape, given.at(name), Gaps{8, 8}, packed);
-      fields.try_emplace(results_like.at(name), device, dtype, shape, Numbers(), Gaps{16, 0}, packed);
+      const DType own = sizes.has_f32_parameters && shape.size() < 4 ? f32 : dtype;
+      fields.try_emplace(name, device, own, shape, given.at(name), Gaps{8, 8}, packed);
+      fields.try_emplace(results_like.at(name), device, own, shape, Numbers(), Gaps{16, 0}, packed);
     }
     const auto tensor = [&](const char* name) { return &fields.at(name).tensor(); };
     const DiscoLayer layer{plan, *tensor("layer_in"), *tensor("weight"), tensor("bias"), sizes.transposed};
@@ -214,11 +216,18 @@ TEST_P(DiscoLayers, RefuseOutputsThatShareMemory) {
     return error_of([&] { disco_layer(layer, output, {}); });
   };
   EXPECT_THAT(refusal(field), mentions("'output' is in the memory of 'input'"));
+  EXPECT_THAT(refusal({static_cast<char*>(field.data()) + 16, device, bf16, field.shape()}),
+              mentions("'output' is in the memory of 'input'"));
   EXPECT_THAT(refusal({other.data(), device, bf16, field.shape(), {0, 0, 24, 1}}),
               mentions("axis 0 of 'output' overlaps itself"));
   EXPECT_THAT(refusal({nullptr, device, bf16, field.shape()}), mentions("'output' has elements"));
   EXPECT_THAT(error_of([&] { disco_layer_backward(layer, {other, &other}, {}); }),
               mentions("'grad_input' is in the memory of 'grad_output'"));
+}
+
+TEST_P(DiscoLayers, TakeTheirParametersInF32) {
+  const DiscoPsi psi({{9, 24}, {5, 24}, "zernike", {2}, "nodal", 0.7});
+  for (const bool transposed : {false, true}) check(psi, {2, 4, 6, 2, transposed, true}, bf16);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, DiscoLayers, ::testing::ValuesIn(disco_places()), name_of);

@@ -107,6 +107,26 @@ TEST_P(Disco, TakesAnyNumberOfChannelsInBatchesWithGaps) {
   check_each_type(DiscoPsi(usual), {.batch = 3, .channels = 7, .gaps = {8, 16}});
 }
 
+TEST_P(Disco, KeepsANanInItsChannelAndHidesNone) {
+  const DiscoPsi filter(usual);
+  const kiln_disco_psi& psi = filter;
+  const Setting setting{.channels = 2};
+  const Shape fine = fine_shape(psi, setting), spread = spread_shape(psi, setting);
+  const DType dtype = types().front();
+  const DiscoPlan plan = plan_for(psi, dtype);
+  for (const bool is_forward : {true, false}) {
+    Numbers values = numbers_for(is_forward ? fine : spread);
+    values[300] = std::nan("");
+    const Numbers got =
+        is_forward ? run(plan, dtype, fine, values, spread) : run(plan, dtype, spread, values, fine);
+    const Numbers wanted = is_forward ? contracted(psi, values) : contracted_by_adjoint(psi, values);
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    ASSERT_TRUE(std::ranges::any_of(wanted, is_nan));
+    for (std::size_t i = 0; i < got.size(); ++i) ASSERT_TRUE(is_nan(got[i]) || !is_nan(wanted[i])) << i;
+    EXPECT_TRUE(std::none_of(got.begin() + (std::ssize(got) / 2), got.end(), is_nan));
+  }
+}
+
 TEST_P(Disco, TakesEachStride) {
   for (const int stride : {2, 3, 4})
     check(DiscoPsi({{9, 24 * stride}, {5, 24}, "zernike", {2}, "nodal", 0.7}), types().front());

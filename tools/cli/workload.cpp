@@ -37,7 +37,7 @@ Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::ve
   for (const std::string& name : modules) add_module(name, invocation);
   for (const std::string& path : invocation.traces) {
     torn_lines_ += read_trace(path, [&](const TracedCall& traced) {
-      const Operator& op = runtime.open(traced.module, traced.overrides);
+      Operator& op = runtime.open(traced.module, traced.overrides);
       for (const Target& target : targets_)
         for_each_alignment(traced.call, [&](const Assignments& call) { return add_call(op, call, target); });
     });
@@ -47,7 +47,7 @@ Workload::Workload(Runtime& runtime, const Invocation& invocation, const std::ve
 }
 
 void Workload::add_module(const std::string& name, const Invocation& invocation) {
-  const Operator& op = runtime_.open(name, invocation.overrides());
+  Operator& op = runtime_.open(name, invocation.overrides());
   const Module& module = op.module();
   for (const Target& target : targets_) {
     if (std::ranges::none_of(module.variants,
@@ -77,23 +77,9 @@ const std::vector<Destination>& Workload::destinations_for(const Operator& op, c
   return known->second;
 }
 
-// As the operator would choose, but shown only the rows that have the call's key.
-const Plan& Workload::plan_for(const Operator& op, const Destination& destination, Frame& call) try {
-  const Module& module = op.module();
-  const auto& [target, multiprocessors] = destination;
-  const std::vector<std::int64_t> key = module.key_of(call);
-  std::span<const TunedChoice> tuned;
-  if (op.overrides().empty()) tuned = runtime_.services().tuned.select(module, target, multiprocessors, key);
-  return specializations_
-      .try_emplace({&destination, key}, module, op.overrides(), target, multiprocessors, call, tuned)
-      .first->second.choose(call, VendorLibraries::kNone);
-} catch (const Error& error) {
-  fail_in(op.module().name, error);
-}
-
 // A call that is wrong in itself is bad input. One that only this target cannot take leaves the rest to be
 // built.
-Selection Workload::add_call(const Operator& op, const Assignments& call, const Target& target) {
+Selection Workload::add_call(Operator& op, const Assignments& call, const Target& target) {
   const PlaceholderCall placeholder(op.module(), call);
   Frame frame;
   bind_call(op.module(), placeholder.args(), frame);
@@ -103,7 +89,7 @@ Selection Workload::add_call(const Operator& op, const Assignments& call, const 
   Selection selection;
   for (const Destination& destination : destinations_for(op, target)) {
     try {
-      const Plan& plan = plan_for(op, destination, frame);
+      const Plan& plan = op.choose(placeholder.args(), destination, VendorLibraries::kNone).plan;
       selection.push_back(&plan);
       if (plan.variant.is_library() || !plans_.insert(&plan).second) continue;
       KernelRequest request = op.request(plan, target);

@@ -32,15 +32,13 @@ class Workload {
 
  private:
   void add_module(const std::string& name, const Invocation& invocation);
-  Selection add_call(const Operator& op, const Assignments& call, const Target& target);
+  Selection add_call(Operator& op, const Assignments& call, const Target& target);
   const std::vector<Destination>& destinations_for(const Operator& op, const Target& target);
-  const Plan& plan_for(const Operator& op, const Destination& destination, Frame& call);
 
   Runtime& runtime_;
   std::vector<Target> targets_;
   std::set<const Module*> modules_;
   std::map<std::pair<const Operator*, std::string>, std::vector<Destination>> destinations_;
-  std::map<std::pair<const Destination*, std::vector<std::int64_t>>, Specialization> specializations_;
   std::set<const Plan*> plans_;
   std::map<std::tuple<std::string, std::string, Digest>, Kernel> kernels_;
   std::set<std::string> problems_;

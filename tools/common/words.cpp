@@ -19,19 +19,6 @@ bool matches(const std::string& text, const char* pattern) {
   return found;
 }
 
-// sbatch refuses CR LF, and takes a line that starts with #PBS or #BSUB for an option. So the quotes close
-// and open again after a line's end.
-std::string shell_word(const std::string& word, bool is_program) {
-  if (matches(word, is_program ? "[A-Za-z0-9_./-]+" : "[A-Za-z0-9_./:,=@%+-]+")) return word;
-  std::string text = "'";
-  for (const char letter : word) {
-    text += letter;
-    if (letter == '\'') text += "\\''";
-    if (letter == '\r' || letter == '\n') text += "''";
-  }
-  return text + '\'';
-}
-
 }  // namespace
 
 std::string shell_text(const Words& words) {

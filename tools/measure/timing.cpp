@@ -59,9 +59,14 @@ Rotation::Rotation(const PackedCall& call, Device& device, RandomInputs& inputs)
 }
 
 Timer Rotation::timer_for(Operator& op) const {
-  return {device_, copies_.size(),
-          [this, &op, workspace = Workspace(op, copies_.front().args(), device_)](
-              std::size_t copy, Stream stream) { op.call(copies_[copy].args(), workspace.options(stream)); }};
+  return timer_for([&op, workspace = Workspace(op, copies_.front().args(), device_)](
+                       Operator::Args args, Stream stream) { op.call(args, workspace.options(stream)); });
+}
+
+Timer Rotation::timer_for(std::function<void(Operator::Args, Stream)> call) const {
+  return {device_, copies_.size(), [this, call = std::move(call)](std::size_t copy, Stream stream) {
+            call(copies_[copy].args(), stream);
+          }};
 }
 
 }  // namespace kiln::core

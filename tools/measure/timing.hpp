@@ -32,6 +32,7 @@ class Rotation {
 
   const std::deque<OwnedCall>& copies() const { return copies_; }
   Timer timer_for(Operator& op) const;
+  Timer timer_for(std::function<void(Operator::Args, Stream)> call) const;
 
  private:
   Device& device_;

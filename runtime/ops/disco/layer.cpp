@@ -76,7 +76,7 @@ class Layer {
         (call.grad_input != nullptr || call.grad_weight != nullptr || call.grad_bias != nullptr))
       fail(KILN_INVALID_ARGUMENT, "a layer's gradients need 'grad_output'");
     check_field("input", call.input, Plan::kAny, Plan::kAny, !is_transposed_);
-    plan.check("weight", *call.weight, {Plan::kAny, Plan::kAny, plan.kernel_size});
+    plan.check("weight", *call.weight, {Plan::kAny, Plan::kAny, plan.kernel_size}, true);
     const Count inputs = call.input->shape[1], outputs = call.weight->shape[0],
                 inputs_a_group = call.weight->shape[1];
     if (std::min({inputs, outputs, inputs_a_group}) == 0 || inputs % inputs_a_group != 0 ||
@@ -93,10 +93,11 @@ class Layer {
     check_field("grad_input", call.grad_input, batch_, inputs, !is_transposed_);
     check_field("output", call.output, batch_, outputs, is_transposed_);
     check_field("grad_output", call.grad_output, batch_, outputs, is_transposed_);
-    check_packed("weight", call.weight, {outputs, inputs_a_group, plan.kernel_size}, 1);
-    check_packed("grad_weight", call.grad_weight, {outputs, inputs_a_group, plan.kernel_size}, 1);
-    check_packed("bias", call.bias, {outputs}, 1);
-    check_packed("grad_bias", call.grad_bias, {outputs}, 1);
+    check_packed("weight", call.weight, {outputs, inputs_a_group, plan.kernel_size}, Role::kParameter);
+    check_packed("grad_weight", call.grad_weight, {outputs, inputs_a_group, plan.kernel_size},
+                 Role::kParameter);
+    check_packed("bias", call.bias, {outputs}, Role::kParameter);
+    check_packed("grad_bias", call.grad_bias, {outputs}, Role::kParameter);
   }
 
   void take(Steps& steps) const {
@@ -131,10 +132,14 @@ class Layer {
     Range rows;
   };
 
+  // A field's last two axes are packed. A parameter's last one is, and it may be in f32.
+  enum class Role : std::uint8_t { kField, kParameter };
+
   void check_packed(std::string_view name, const kiln_tensor* tensor, std::initializer_list<Count> shape,
-                    int last_axes) const {
+                    Role role) const {
     if (tensor == nullptr) return;
-    plan_.check(name, *tensor, shape);
+    plan_.check(name, *tensor, shape, role == Role::kParameter);
+    const int last_axes = role == Role::kField ? 2 : 1;
     if (std::ranges::count(std::span(tensor->shape, tensor->ndim), 0) > 0) return;
     Count packed = 1;
     for (int axis = tensor->ndim - 1; axis >= tensor->ndim - last_axes; packed *= tensor->shape[axis--]) {
@@ -148,7 +153,7 @@ class Layer {
     check_packed(
         name, tensor,
         {batch, channels, is_fine ? plan_.nlat_in : plan_.nlat_out, is_fine ? plan_.nlon_in : plan_.nlon_out},
-        2);
+        Role::kField);
   }
 
   // How many rows of one channel of one item fit in a piece, with all of their K.

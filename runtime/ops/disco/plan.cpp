@@ -51,9 +51,10 @@ Plan::Plan(Runtime& runtime, const kiln_disco_psi& psi, const kiln_disco_plan_op
       weight_gradient(open(runtime, "disco_weight_gradient", options)),
       bias_gradient(runtime.open("disco_bias_gradient")) {}
 
-void Plan::check(std::string_view name, const kiln_tensor& tensor,
-                 std::initializer_list<std::int64_t> shape) const {
-  if (DType::id_of(tensor.dtype) != dtype.id())
+void Plan::check(std::string_view name, const kiln_tensor& tensor, std::initializer_list<std::int64_t> shape,
+                 bool may_be_f32) const {
+  const bool is_f32 = tensor.dtype.code == KILN_FLOAT && tensor.dtype.bits == 32;
+  if (DType::id_of(tensor.dtype) != dtype.id() && !(may_be_f32 && is_f32))
     fail(KILN_INVALID_ARGUMENT, "'{}' has type {}, but the plan is for {}", name,
          describe_dtype(tensor.dtype), dtype.name);
   if (!device.holds(tensor))

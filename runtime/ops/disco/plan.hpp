@@ -52,8 +52,8 @@ class Plan {
                         const kiln_call_options& options) const;
 
   // Throws unless it has the plan's type and device, and that shape. An extent of kAny is not checked.
-  void check(std::string_view name, const kiln_tensor& tensor,
-             std::initializer_list<std::int64_t> shape) const;
+  void check(std::string_view name, const kiln_tensor& tensor, std::initializer_list<std::int64_t> shape,
+             bool may_be_f32 = false) const;
   static constexpr std::int64_t kAny = -1;
 
   const std::int64_t kernel_size, nlat_in, nlon_in, nlat_out, nlon_out;
