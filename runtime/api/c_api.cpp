@@ -1,5 +1,6 @@
-// The C entry points of kiln/kiln.h.
+// The C entry points of kiln/kiln.h and kiln/interrupt.h.
 #include "runtime/api/boundary.hpp"
+#include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
 
 namespace {
@@ -17,6 +18,8 @@ Operator& unwrap(kiln_op* op) { return *reinterpret_cast<Operator*>(non_null(op,
 const char* kiln_version(void) { return KILN_VERSION; }
 
 const char* kiln_last_error(void) { return last_error().c_str(); }
+
+void kiln_set_interrupt_check(kiln_interrupt_check check) { set_interrupt_check(check); }
 
 kiln_status kiln_device_find(const char* name, kiln_device* device) {
   return guarded([&] { *non_null(device, "device") = device_named(name != nullptr ? name : "").facts().id; });

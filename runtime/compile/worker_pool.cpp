@@ -10,11 +10,15 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <optional>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/interrupt.hpp"
 
 namespace kiln::core {
 namespace {
+
+constexpr int kMostStarts = 3;  // of a worker for one request
 
 // Comgr writes some sixty files for each compile, which takes a tenth of a small one's time on a disk.
 TemporaryFolder make_temporary_folder() {
@@ -33,7 +37,24 @@ TemporaryFolder make_temporary_folder() {
   fail(KILN_IO_ERROR, "{}hipRTC needs one: set TMPDIR to a writable folder", problems);
 }
 
+std::string_view advice_on(const fs::path& worker, int error) {
+  if (error == ENOENT) return "keep libexec/kiln beside the folder that holds Kiln";
+  if (error == ENOEXEC) return "it is damaged or for another processor, so install Kiln again";
+  if (error != EACCES) return "check this process's limits on memory, processes and open files";
+  std::error_code hidden;
+  const fs::perms permissions = fs::status(worker, hidden).permissions();
+  if (hidden) return "let this user into the folders that lead to it";
+  constexpr fs::perms kByAll = fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec;
+  return (permissions & kByAll) != kByAll ? "make it executable, with chmod a+x"
+                                          : "install Kiln on a file system that is not mounted noexec";
+}
+
 }  // namespace
+
+std::string why_it_cannot_start(const fs::path& worker, int error) {
+  return fmt::format("cannot start the compile worker {}: {}; {}", worker.native(), describe_errno(error),
+                     advice_on(worker, error));
+}
 
 class WorkerPool::Worker {
  public:
@@ -67,9 +88,17 @@ class WorkerPool::Worker {
            compiler.identity == compiler_.identity;
   }
 
-  Transmission exchange(const CompileRequest& request, CompileReply& reply, Deadline deadline) {
-    const Transmission sent = send(socket_.get(), request, deadline);
-    return sent == Transmission::kDone ? receive(socket_.get(), reply, deadline) : sent;
+  // Empty if the host program has interrupted the wait.
+  std::optional<Transmission> exchange(const CompileRequest& request, CompileReply& reply,
+                                       Deadline deadline) {
+    if (const Transmission sent = send(socket_.get(), request, deadline); sent != Transmission::kDone)
+      return sent;
+    for (pollfd watched{socket_.get(), POLLIN, 0}; may_be_interrupted() &&
+                                                   std::chrono::steady_clock::now() < deadline &&
+                                                   ::poll(&watched, 1, kInterruptPeriod.count()) <= 0;) {
+      if (is_interrupted()) return std::nullopt;
+    }
+    return receive(socket_.get(), reply, deadline);
   }
 
   // An idle one says nothing, so its socket stirs only when it has left.
@@ -80,6 +109,12 @@ class WorkerPool::Worker {
 
   void hang_up() const {
     if (parent_ == ::getpid()) ::shutdown(socket_.get(), SHUT_RDWR);
+  }
+
+  // For one that has hung up.
+  bool died_of(int signal) {
+    const int status = stop();
+    return WIFSIGNALED(status) && WTERMSIG(status) == signal;
   }
 
   // How it ended, and the last of what it printed.
@@ -98,28 +133,26 @@ class WorkerPool::Worker {
 
  private:
   [[noreturn]] void fail_to_start(int error) const {
-    fail(KILN_UNAVAILABLE,
-         "cannot start the compile worker {}: {}; keep libexec/kiln beside the folder that holds Kiln",
-         compiler_.worker.native(), describe_errno(error));
+    throw Error(KILN_UNAVAILABLE, why_it_cannot_start(compiler_.worker, error));
   }
 
   int stop() {
-    int status = 0;
     // Asking first keeps the signal from a stranger, if the host program has reaped this child and its id is
     // reused.
-    if (pid_ != 0 && parent_ == ::getpid() && ::waitpid(pid_, &status, WNOHANG) == 0) {
+    if (pid_ != 0 && parent_ == ::getpid() && ::waitpid(pid_, &status_, WNOHANG) == 0) {
       ::kill(pid_, SIGKILL);
-      while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+      while (::waitpid(pid_, &status_, 0) < 0 && errno == EINTR) {
       }
     }
     pid_ = 0;
-    return status;
+    return status_;
   }
 
   Compiler compiler_;
   FileDescriptor socket_;
   FileDescriptor output_;
   pid_t pid_ = 0;
+  int status_ = 0;
   pid_t parent_ = ::getpid();
 };
 
@@ -146,7 +179,7 @@ void WorkerPool::cancel() {
 Transmission WorkerPool::exchange(Worker& worker, const CompileRequest& request, CompileReply& reply,
                                   Deadline deadline) {
   std::unique_lock lock(mutex_);
-  Transmission outcome = Transmission::kClosed;
+  std::optional<Transmission> outcome;
   if (!cancelled_) {
     busy_.push_back(&worker);
     lock.unlock();
@@ -155,7 +188,8 @@ Transmission WorkerPool::exchange(Worker& worker, const CompileRequest& request,
     std::erase(busy_, &worker);
   }
   if (cancelled_) fail(KILN_COMPILE_FAILED, "the runtime is being destroyed");
-  return outcome;
+  if (!outcome) fail_interrupted();
+  return *outcome;
 }
 
 CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest request, double seconds) {
@@ -169,7 +203,11 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
   std::unique_ptr<Worker> worker = take_idle(compiler);
   Transmission outcome = worker ? exchange(*worker, request, reply, deadline) : Transmission::kClosed;
   // An idle worker leaves after a while, to give its memory back.
-  if (outcome == Transmission::kClosed) {
+  for (int starts = 0; outcome == Transmission::kClosed; ++starts) {
+    if (is_interrupted()) fail_interrupted();
+    // A terminal's Ctrl-C reaches the workers too. A program that lives through it still wants its kernel.
+    if (starts > 0 && !worker->died_of(SIGINT)) break;
+    if (starts == kMostStarts) fail_interrupted();
     worker = std::make_unique<Worker>(compiler);
     outcome = exchange(*worker, request, reply, deadline);
   }

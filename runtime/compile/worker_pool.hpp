@@ -9,6 +9,9 @@
 
 namespace kiln::core {
 
+// For a worker that the system refuses with that errno: what is wrong, and how to mend it.
+std::string why_it_cannot_start(const fs::path& worker, int error);
+
 // Runs compilers in processes of their own, so that one which crashes, hangs or holds a global lock cannot
 // take the caller with it. A worker serves one request at a time, and is kept for the next. Thread-safe.
 class WorkerPool {
@@ -16,7 +19,7 @@ class WorkerPool {
   WorkerPool();
   ~WorkerPool();
 
-  // Throws if the worker cannot start, dies, or takes longer than `seconds`.
+  // Throws if the worker cannot start, dies, or takes longer than `seconds`, or if the wait is interrupted.
   CompileReply compile(const Compiler& compiler, CompileRequest request, double seconds);
 
   // Ends the compiles that are under way, and refuses any more.

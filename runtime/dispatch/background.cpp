@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/base/cores.hpp"
+#include "runtime/base/interrupt.hpp"
 #include "runtime/base/mutex.hpp"
 
 namespace kiln::core {
@@ -46,9 +47,10 @@ struct Background::Queue {
     threads.notify_all();
   }
 
-  void wait_for_threads() {
+  template <class Await>
+  void wait_for_threads(const Await& await) {
     lock();
-    for (unsigned running = threads; running != 0; running = threads) threads.wait(running);
+    for (unsigned running = threads; running != 0; running = threads) await(threads, running);
   }
 
   Mutex mutex;
@@ -72,7 +74,7 @@ void Background::submit(std::function<void()> task) {
 }
 
 void Background::wait() {
-  queue_->wait_for_threads();
+  queue_->wait_for_threads(await_change<unsigned>);
   const auto held = queue_->lock();
   if (queue_->failure) std::rethrow_exception(std::exchange(queue_->failure, nullptr));
 }
@@ -83,7 +85,8 @@ void Background::abandon(const std::function<void()>& interrupt) {
     queue_->tasks.clear();
   }
   interrupt();
-  queue_->wait_for_threads();
+  // The tasks use what the caller is about to destroy, so nothing may cut this wait short.
+  queue_->wait_for_threads([](const auto& threads, unsigned running) { threads.wait(running); });
 }
 
 }  // namespace kiln::core

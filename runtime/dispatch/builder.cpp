@@ -1,7 +1,12 @@
 #include "runtime/dispatch/builder.hpp"
 
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/interrupt.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
 
 namespace kiln::core {
@@ -60,7 +65,8 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
 
 // The entry may also appear while the lock is still held: from a holder that then stopped, or a waiter that
 // gave up.
-FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const Digest& compiler) const {
+FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const Digest& compiler,
+                                            bool& was_interrupted) const {
   const double limit = settings_.lock_timeout_seconds;
   return [&, compiler, limit, said = false](double seconds, int holder) mutable {
     if (seconds > std::min(kSecondsInSilence, limit / 2) && !std::exchange(said, true)) {
@@ -69,7 +75,8 @@ FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const 
               "waiting for process {} to compile {}; after {} s (KILN_LOCK_TIMEOUT) it is compiled here",
               holder, request.describe(), limit));
     }
-    return seconds < limit && !cancelled_ && !cache_.find(request.key, compiler);
+    was_interrupted = is_interrupted();
+    return !was_interrupted && seconds < limit && !cancelled_ && !cache_.find(request.key, compiler);
   };
 }
 
@@ -95,11 +102,13 @@ Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int
   if (!compiler) return {compile(request, driver_major), true};
 
   std::unique_ptr<FileLock> lock;
+  bool was_interrupted = false;
   try {
-    lock = cache_.lock(request.key, patience_for(request, *compiler));
+    lock = cache_.lock(request.key, patience_for(request, *compiler, was_interrupted));
   } catch (const Error& error) {
     tolerate(error, purpose);
   }
+  if (was_interrupted) fail_interrupted();
   // Having had to wait proves nothing: the holder may have died.
   if (std::optional<Entry> entry = find()) return {std::move(*entry), false};
   Entry entry = compile(request, driver_major);

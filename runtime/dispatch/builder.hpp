@@ -39,7 +39,8 @@ class Builder {
 
  private:
   const Compiler& compiler_for(Backend backend, int driver_major);
-  FileLock::KeepWaiting patience_for(const KernelRequest& request, const Digest& compiler) const;
+  FileLock::KeepWaiting patience_for(const KernelRequest& request, const Digest& compiler,
+                                     bool& was_interrupted) const;
   Entry compile(const KernelRequest& request, int driver_major);
   void tolerate(const Error& error, Purpose purpose);
 

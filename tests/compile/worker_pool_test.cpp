@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "runtime/base/interrupt.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "tests/support/support.hpp"
 
 namespace kiln::core {
@@ -28,6 +30,34 @@ TEST(WorkerPool, NoticesAWorkerThatIsAbsentOrSpeaksOtherwise) {
               mentions("not from this release"));
   EXPECT_THAT(error_of([] { WorkerPool().compile({"mock", "/no/worker", {}, {}}, {}, 1); }),
               mentions("cannot start the compile worker /no/worker", "No such file"));
+}
+
+TEST(WorkerPool, SaysHowToMendAWorkerThatCannotRun) {
+  const TempDir folder;
+  const std::string worker = folder.write("worker", "no program");
+  const auto error = [&] { return error_of([&] { WorkerPool().compile({"mock", worker, {}, {}}, {}, 1); }); };
+  EXPECT_THAT(error(), AllOf(mentions(worker, "chmod a+x"), Not(HasSubstr("beside"))));
+  fs::permissions(worker, fs::perms::owner_all);
+  EXPECT_THAT(error(), mentions("damaged"));
+}
+
+TEST(WorkerPool, StopsWaitingWhenTheHostProgramSays) {
+  static int asked;
+  asked = 0;
+  set_interrupt_check([] { return ++asked > 3 ? 1 : 0; });
+  const Stopwatch stopwatch;
+  EXPECT_THAT(error_from_script("exec sleep 20"), mentions("interrupted"));
+  set_interrupt_check(nullptr);
+  EXPECT_LT(stopwatch.seconds(), 10);
+}
+
+TEST(WorkerPool, BlamesNoKernelForCtrlC) {
+  // A shell's background job starts with it ignored, and so would the worker.
+  const auto before = std::signal(SIGINT, SIG_DFL);
+  EXPECT_THAT(error_from_script(R"([ -e "$0.again" ] && exit 3; : >"$0.again"; kill -INT $$)"),
+              mentions("exit status 3"));
+  EXPECT_THAT(error_from_script("kill -INT $$"), AllOf(mentions("interrupted"), Not(HasSubstr("simplify"))));
+  std::signal(SIGINT, before);
 }
 
 TEST(WorkerPool, KeepsAWorkerAndReplacesOneThatDiedIdle) {

@@ -1,4 +1,8 @@
 // kiln info
+#include <unistd.h>
+
+#include <cerrno>
+
 #include "runtime/base/error.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/diagnosis.hpp"
@@ -11,12 +15,12 @@ Report describe_compiler(const Runtime& runtime, Backend backend, int driver_maj
   Report report{{"name", compiler_name(backend)}};
   try {
     const Compiler compiler = find_compiler(backend, runtime.settings(), driver_major);
-    const bool has_worker = fs::exists(compiler.worker);
-    report["available"] = has_worker;
+    const int error = ::access(compiler.worker.c_str(), X_OK) == 0 ? 0 : errno;
+    report["available"] = error == 0;
     report["library"] = compiler.libraries.front();
     report["identity"] = compiler.identity.hex();
-    report["note"] = has_worker ? compiler.libraries.front().native()
-                                : compiler.worker.native() + " is missing; install Kiln again";
+    report["note"] =
+        error == 0 ? compiler.libraries.front().native() : why_it_cannot_start(compiler.worker, error);
   } catch (const Error& error) {
     report["available"] = false;
     report["note"] = error.what();
