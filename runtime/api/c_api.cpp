@@ -89,7 +89,9 @@ kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config, c
   return guarded([&] {
     std::vector<SourceFile> files;
     for (const kiln_source& source : array_of(sources, source_count, "sources")) {
-      files.push_back({non_null(source.name, "a source's name"), non_null(source.text, "a source's text")});
+      const std::string name = normal_path(non_null(source.name, "a source's name"));
+      if (find_named(files, name) != nullptr) fail(KILN_INVALID_ARGUMENT, "two sources are named '{}'", name);
+      files.push_back({name, non_null(source.text, "a source's text")});
     }
     unwrap(runtime).modules().add(non_null(config, "config"), SourceTree(std::move(files)));
   });
@@ -105,7 +107,8 @@ kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_o
     const kiln_op_options given = read_sized(options);
     Overrides overrides{given.variant != nullptr ? given.variant : "", {}};
     for (const kiln_param& param : array_of(given.params, given.param_count, "params")) {
-      overrides.params[non_null(param.name, "a parameter's name")] = param.value;
+      if (!overrides.params.emplace(non_null(param.name, "a parameter's name"), param.value).second)
+        fail(KILN_INVALID_ARGUMENT, "the parameter '{}' is given twice", param.name);
     }
     *non_null(op, "op") =
         reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides));

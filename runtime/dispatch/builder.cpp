@@ -13,13 +13,33 @@ namespace kiln::core {
 namespace {
 
 constexpr double kSecondsInSilence = 5;  // of a wait for another process
+constexpr std::array<std::string_view, 4> kBeforeFp8{"12.0", "12.1", "12.2", "12.3"};
 
-std::string_view hint_for(std::string_view log) {
-  const bool lacks_header = log.find("file not found") != std::string_view::npos ||
-                            log.find("open source file") != std::string_view::npos;
-  return lacks_header ? "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and "
-                        "their kin need none. Your own are looked for beside the source and the config."
-                      : "";
+std::string hints_for(const KernelRequest& request, const CompileReply& reply) {
+  if (reply.status == KILN_OK) return {};
+  const auto says = [&](std::string_view words) { return reply.log.find(words) != std::string::npos; };
+  std::vector<std::string> hints;
+  if (says("file not found") || says("open source file")) {
+    hints.emplace_back(
+        "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and their kin need "
+        "none. Your own are looked for beside the source and the config.");
+  }
+  // NVRTC converts 8-bit floats for sm_89 from 12.1 on, and has mma.sync for them from 12.4 on.
+  const bool predates_fp8 = std::ranges::count(kBeforeFp8, reply.compiler_version) > 0;
+  if (predates_fp8 && (says("e4m3x2") || says("instruction types specified for 'mma'"))) {
+    hints.push_back(
+        fmt::format("NVRTC {} lacks instructions for 8-bit floats on {}. Install 12.4 or later, such as the "
+                    "Python package "
+                    "nvidia-cuda-nvrtc-cu12, and name its libnvrtc.so with KILN_NVRTC.",
+                    reply.compiler_version, request.unit.target.name));
+  }
+  if (const std::vector<std::string> changed = request.module.sources.changed_files(); !changed.empty()) {
+    hints.push_back(fmt::format(
+        "This runtime read the module before the last change to {}. Start the program again, or make a new "
+        "runtime.",
+        join(changed)));
+  }
+  return join(hints, "\n");
 }
 
 }  // namespace
@@ -54,7 +74,8 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
                              settings_.compile_timeout_seconds);
     if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
   } catch (const Error& error) {
-    fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(), hint_for(reply.log));
+    fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(),
+         hints_for(request, reply));
   }
   log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", request.describe(), stopwatch.seconds()));
   counters_.add(&kiln_stats::compiles);

@@ -195,7 +195,8 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
                                  const std::vector<std::string>& library_headers) {
   std::optional<std::string> text = tree.read(source);
   if (!text)
-    fail(KILN_NOT_FOUND, "there is no source file {}; `source` is relative to the config",
+    fail(KILN_NOT_FOUND,
+         "there was no source file {} when this runtime read the module; `source` is relative to the config",
          tree.describe(source));
   Resolver resolver(tree, source);
   for (const std::string& header : library_headers) resolver.find(header, "");

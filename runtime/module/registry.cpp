@@ -3,8 +3,10 @@
 #include <set>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/config.hpp"
+#include "runtime/module/includes.hpp"
 
 namespace kiln::core {
 namespace {
@@ -12,6 +14,35 @@ namespace {
 std::shared_ptr<const Module> load(const fs::path& path) {
   std::optional<std::string> bytes = read_file(path, kMaxConfigBytes);
   return bytes ? parse_config(std::move(*bytes), path, SourceTree(path.parent_path())) : nullptr;
+}
+
+std::vector<fs::path> configs_in(const fs::path& folder) {
+  std::vector<fs::path> paths = list_folder(folder);
+  std::erase_if(paths, [](const fs::path& path) {
+    // Hidden files are editors' and archivers' leavings.
+    const std::string file = path.filename();
+    return !file.ends_with(".json") || file.ends_with(".schema.json") || file.starts_with('.');
+  });
+  return paths;
+}
+
+// Empty for a file that is no config. What is wrong with it is for a survey to say.
+std::string name_declared_in(const fs::path& path) try {
+  constexpr JsonLimits kLimits{.depth = 16, .values = 20000};
+  const Json config = Json::parse(decode_text(read_file(path, kMaxConfigBytes).value_or("")), kLimits);
+  return config.find("schema") != nullptr ? config.at("name").string() : "";
+} catch (const Error&) {
+  return {};
+}
+
+// The tree remembers what it reads, so the variants that are first needed later are of the config's version
+// too.
+void read_sources(const Module& module) {
+  for (const Variant& variant : module.variants) try {
+      if (!variant.is_library()) resolve_includes(module.sources, variant.source, {});
+    } catch (const Error&) {
+      continue;  // It is reported when that variant is rendered, and must not stop the others.
+    }
 }
 
 }  // namespace
@@ -31,31 +62,63 @@ const Module& Registry::add(std::string config, SourceTree sources) {
   return *module;
 }
 
-const Module* Registry::find_by_file_name(const std::string& name) {
+std::vector<Registry::Claims> Registry::read_claims() const {
+  std::vector<Claims> claims;
+  for (const fs::path& folder : folders_) {
+    Claims& of_folder = claims.emplace_back();
+    for (const fs::path& path : configs_in(folder)) of_folder[name_declared_in(path)].push_back(path);
+  }
+  return claims;
+}
+
+const Module* Registry::keep(std::shared_ptr<const Module> module, const Claims& of_its_folder) {
+  const std::string name = module->name;
+  if (const auto claimed = of_its_folder.find(name); claimed != of_its_folder.end()) {
+    for (const fs::path& other : claimed->second) {
+      if (std::error_code ignored; fs::equivalent(other, module->origin, ignored)) continue;
+      fail(KILN_INVALID_CONFIG, "both {} and {} are named '{}'; give one another name, or move it away",
+           module->origin, other.native(), name);
+    }
+  }
+  read_sources(*module);
+  return modules_.emplace(name, std::move(module)).first->second.get();
+}
+
+const Module* Registry::look_up(const std::string& name, const std::vector<Claims>& claims) {
   if (const auto known = modules_.find(name); known != modules_.end()) return known->second.get();
   if (!is_identifier(name)) return nullptr;
-  const auto keep = [&](auto module) {
-    return modules_.emplace(name, std::move(module)).first->second.get();
-  };
   const std::string file = name + ".json";
-  for (const fs::path& folder : folders_) {
-    if (auto module = load(folder / file); module && module->name == name) return keep(std::move(module));
+  for (std::size_t i = 0; i < folders_.size(); ++i) {
+    if (auto module = load(folders_[i] / file); module && module->name == name)
+      return keep(std::move(module), claims[i]);
   }
-  const auto built_in = embedded_configs();
-  const EmbeddedFile* config = find_named(built_in, file);
-  if (config == nullptr) return nullptr;
-  return keep(parse_config(std::string(config->text), std::string(kBuiltIn), SourceTree(embedded_kernels())));
+  const auto all_built_in = embedded_configs();
+  const EmbeddedFile* built_in = find_named(all_built_in, file);
+  for (const Claims& of_folder : claims) {
+    if (!of_folder.contains(name)) continue;
+    const fs::path& path = of_folder.at(name).front();
+    if (built_in != nullptr) {
+      fail(KILN_INVALID_CONFIG,
+           "{} is named '{}', and so is a built-in module; give it another name, or call the file {} to "
+           "replace that one",
+           path.native(), name, file);
+    }
+    if (auto module = load(path); module && module->name == name) return keep(std::move(module), of_folder);
+  }
+  if (built_in == nullptr) return nullptr;
+  auto module =
+      parse_config(std::string(built_in->text), std::string(kBuiltIn), SourceTree(embedded_kernels()));
+  return modules_.emplace(name, std::move(module)).first->second.get();
 }
 
 const Module& Registry::find(const std::string& name) {
   const std::scoped_lock lock(mutex_);
-  if (const Module* module = find_by_file_name(name)) return *module;
+  if (const auto known = modules_.find(name); known != modules_.end()) return *known->second;
+  if (const Module* module = look_up(name, read_claims())) return *module;
   const Survey all = survey_locked();
   std::vector<std::string> known;
-  for (const Module* module : all.modules) {
-    if (module->name == name) return *module;
-    known.push_back(module->name);
-  }
+  known.reserve(all.modules.size());
+  for (const Module* module : all.modules) known.push_back(module->name);
   std::string message =
       fmt::format("unknown module '{}'; {}\nYour own modules are found in the folders of KILN_MODULE_PATH.",
                   name, suggest(name, known));
@@ -77,20 +140,17 @@ Registry::Survey Registry::survey_locked() {
       problems.insert(error.what());
     }
   };
+  const std::vector<Claims> claims = read_claims();
   for (const EmbeddedFile& config : embedded_configs()) {
-    noting_problems([&] { find_by_file_name(fs::path(config.name).stem()); });
+    noting_problems([&] { look_up(fs::path(config.name).stem(), claims); });
   }
   for (const fs::path& folder : folders_) {
     if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
       problems.insert(fmt::format("{}, in KILN_MODULE_PATH, is not a folder", folder.native()));
     }
-    for (const fs::path& path : list_folder(folder)) {
-      // Hidden files are editors' and archivers' leavings.
-      const std::string file = path.filename();
-      if (!file.ends_with(".json") || file.ends_with(".schema.json") || file.starts_with('.')) continue;
+    for (const fs::path& path : configs_in(folder)) {
       noting_problems([&] {
-        const auto module = load(path);
-        if (module && find_by_file_name(module->name) == nullptr) modules_.emplace(module->name, module);
+        if (const auto module = load(path)) look_up(module->name, claims);
       });
     }
   }

@@ -11,13 +11,15 @@
 
 namespace kiln::core {
 
-// Finds modules by name, and reads each config once. Thread-safe. The first of these wins: a module added
-// from strings, <name>.json in a folder of the path, a built-in module, any other config in those folders.
+// Finds modules by name, and reads each once, with its sources. Thread-safe. The first of these wins: a
+// module added from strings, <name>.json in a folder of the path, a built-in module, any other config in
+// those folders. A name is refused if two configs in the winning folder have it, or if a built-in module
+// hides one.
 class Registry {
  public:
   struct Survey {
     std::vector<const Module*> modules;  // by name
-    std::vector<std::string> problems;   // broken configs and missing folders
+    std::vector<std::string> problems;   // broken or clashing configs, and missing folders
   };
 
   explicit Registry(std::string_view module_path);
@@ -30,7 +32,12 @@ class Registry {
   Survey survey();
 
  private:
-  const Module* find_by_file_name(const std::string& name);
+  // A folder's configs, under the names that they declare.
+  using Claims = std::map<std::string, std::vector<fs::path>>;
+
+  std::vector<Claims> read_claims() const;
+  const Module* look_up(const std::string& name, const std::vector<Claims>& claims);
+  const Module* keep(std::shared_ptr<const Module> module, const Claims& of_its_folder);
   Survey survey_locked();
 
   std::vector<fs::path> folders_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,11 +26,12 @@ std::span<const EmbeddedFile> embedded_configs();
 class SourceTree {
  public:
   SourceTree() = default;
-  explicit SourceTree(std::filesystem::path folder) : place_(std::move(folder)) {}
+  explicit SourceTree(std::filesystem::path folder);
   explicit SourceTree(std::span<const EmbeddedFile> files) : place_(files) {}
   explicit SourceTree(std::vector<SourceFile> files);
 
-  // The file as it is now, in UTF-8. Empty if there is none.
+  // The file in UTF-8, as it was when this tree or a copy first read it. Empty if there was none.
+  // Thread-safe.
   std::optional<std::string> read(const std::string& path) const;
 
   // The same for every path that leads to one file.
@@ -38,8 +40,13 @@ class SourceTree {
   // What to call that file in a message.
   std::string describe(const std::string& path) const;
 
+  // Those that `read` no longer gives as they are, as `describe` calls them.
+  std::vector<std::string> changed_files() const;
+
  private:
-  std::variant<std::span<const EmbeddedFile>, std::filesystem::path, std::vector<SourceFile>> place_;
+  class Folder;
+
+  std::variant<std::span<const EmbeddedFile>, std::shared_ptr<Folder>, std::vector<SourceFile>> place_;
 };
 
 // Without "." and with ".." only at the front.
