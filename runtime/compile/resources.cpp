@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
@@ -50,13 +51,65 @@ Record record_at(std::string_view bytes, std::uint64_t offset) {
   return record;
 }
 
+std::vector<Elf64_Shdr> sections_of(std::string_view elf) {
+  const auto header = record_at<Elf64_Ehdr>(elf, 0);
+  std::vector<Elf64_Shdr> sections;
+  sections.reserve(header.e_shnum);
+  for (std::uint64_t i = 0; i < header.e_shnum; ++i)
+    sections.push_back(record_at<Elf64_Shdr>(elf, header.e_shoff + (i * sizeof(Elf64_Shdr))));
+  return sections;
+}
+
+// Empty if there is none.
+std::string_view section_named(std::string_view elf, const std::string& name) {
+  const std::vector<Elf64_Shdr> sections = sections_of(elf);
+  const std::size_t of_names = record_at<Elf64_Ehdr>(elf, 0).e_shstrndx;
+  if (of_names >= sections.size()) return {};
+  const std::string_view names = slice(elf, sections[of_names].sh_offset, sections[of_names].sh_size);
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_name < names.size() && names.substr(section.sh_name).starts_with(name + '\0'))
+      return slice(elf, section.sh_offset, section.sh_size);
+  }
+  return {};
+}
+
+// The log leaves launch bounds out. They are the attribute that cuobjdump shows as EIATTR_MAX_THREADS. NVIDIA
+// does not publish its layout, so one that looks otherwise counts as no bound.
+std::int64_t launch_bound_in(std::string_view cubin, const std::string& kernel) {
+  struct Attribute {
+    std::uint8_t format;
+    std::uint8_t kind;
+    std::uint16_t value;
+  };
+  using Extents = std::array<std::uint32_t, 3>;
+  constexpr std::uint8_t kValueIsASize = 4, kMaxThreads = 5;
+  const std::string_view attributes = section_named(cubin, ".nv.info." + kernel);
+  for (std::uint64_t at = 0; at + sizeof(Attribute) + sizeof(Extents) <= attributes.size();) {
+    const auto attribute = record_at<Attribute>(attributes, at);
+    at += sizeof(Attribute);
+    if (attribute.format != kValueIsASize) continue;
+    if (attribute.kind == kMaxThreads && attribute.value == sizeof(Extents)) {
+      std::int64_t threads = 1;
+      for (const std::uint32_t extent : record_at<Extents>(attributes, at))
+        threads = std::min(threads * extent, kMaxBlockThreads);
+      return threads;
+    }
+    at += attribute.value;
+  }
+  return kMaxBlockThreads;
+}
+
+std::vector<KernelResources> from_cubin(std::string_view cubin, std::string_view log) {
+  std::vector<KernelResources> kernels = from_ptxas_log(log);
+  for (KernelResources& kernel : kernels) kernel.most_threads = launch_bound_in(cubin, kernel.name);
+  return kernels;
+}
+
 // LLVM's "User Guide for AMDGPU Backend" describes this note, which holds MessagePack.
 std::string_view metadata_note(std::string_view elf) {
   constexpr Elf64_Word kAmdgpuMetadata = 32;
   const auto padded = [](std::uint64_t size) { return (size + 3) / 4 * 4; };
-  const auto header = record_at<Elf64_Ehdr>(elf, 0);
-  for (std::uint64_t i = 0; i < header.e_shnum; ++i) {
-    const auto section = record_at<Elf64_Shdr>(elf, header.e_shoff + (i * sizeof(Elf64_Shdr)));
+  for (const Elf64_Shdr& section : sections_of(elf)) {
     if (section.sh_type != SHT_NOTE) continue;
     const std::string_view notes = slice(elf, section.sh_offset, section.sh_size);
     for (std::uint64_t at = 0; at < notes.size();) {
@@ -79,6 +132,7 @@ std::vector<KernelResources> from_code_object(std::string_view elf) try {
                        .spill_bytes = 4 * count(".vgpr_spill_count"),
                        .stack_bytes = count(".private_segment_fixed_size"),
                        .shared_bytes = count(".group_segment_fixed_size"),
+                       .most_threads = count(".max_flat_workgroup_size"),
                        .accumulator_registers = count(".agpr_count"),
                        .scalar_registers = count(".sgpr_count"),
                        .scalar_spills = count(".sgpr_spill_count")});
@@ -92,7 +146,7 @@ std::vector<KernelResources> from_code_object(std::string_view elf) try {
 
 std::vector<KernelResources> resources_of(Backend backend, std::string_view binary, std::string_view log) {
   if (backend == Backend::kCpu) return {};
-  return backend == Backend::kCuda ? from_ptxas_log(log) : from_code_object(binary);
+  return backend == Backend::kCuda ? from_cubin(binary, log) : from_code_object(binary);
 }
 
 }  // namespace kiln::core

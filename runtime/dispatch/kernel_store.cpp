@@ -4,6 +4,7 @@
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/dispatch/launch_check.hpp"
 
 namespace kiln::core {
 namespace {
@@ -191,6 +192,13 @@ const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
   const Kernels& kernels = Search(*this, request, device).run();
   counters_.add(&kiln_stats::cold_seconds, stopwatch.seconds());
   return kernels;
+}
+
+Builder::Built KernelStore::precompile(const KernelRequest& request) {
+  check_fixed_launches(request);
+  Builder::Built built = builder_.build(request, Builder::Purpose::kPrecompile);
+  check_launchable(request, built.entry);
+  return built;
 }
 
 void KernelStore::preload(Entry entry, Device& device) {

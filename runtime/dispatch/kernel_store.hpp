@@ -22,10 +22,9 @@ class KernelStore {
   // Loads a bundle's entry ahead of any call, if it is one that the device can run.
   void preload(Entry entry, Device& device);
 
-  // Sees that the cache holds the kernel, whatever KILN_JIT says. Throws if the cache cannot take it.
-  Builder::Built precompile(const KernelRequest& request) {
-    return builder_.build(request, Builder::Purpose::kPrecompile);
-  }
+  // Sees that the cache holds the kernel, whatever KILN_JIT says. Throws if the cache cannot take it, or if
+  // its target could not launch it.
+  Builder::Built precompile(const KernelRequest& request);
 
   // The binary that such a device would be given from the cache or its compiler, whatever KILN_JIT says.
   Entry build_for(const KernelRequest& request, const DeviceFacts& device) {
