@@ -71,13 +71,17 @@ Libraries find_clang(const Settings& /*settings*/, int /*driver_major*/) {
 Libraries find_nvrtc(const Settings& settings, int driver_major) {
   // Installed with pip, Kiln has NVIDIA's wheels beside it.
   const fs::path wheels = install_prefix().parent_path() / "nvidia";
-  return {Search{.stem = "nvrtc",
-                 .setting = settings.nvrtc,
-                 .toolkits = {environment("CUDA_HOME"), environment("CUDA_PATH"), "/usr/local/cuda",
-                              wheels / "cu13", wheels / "cuda_nvrtc"},
-                 .oldest_major = 12,
-                 .newest_major = driver_major != 0 ? driver_major : 13,
-                 .how_to_install = "the CUDA toolkit or the Python package nvidia-cuda-nvrtc"}
+  return {Search{
+      .stem = "nvrtc",
+      .setting = settings.nvrtc,
+      .toolkits = {environment("CUDA_HOME"), environment("CUDA_PATH"), "/usr/local/cuda", wheels / "cu13",
+                   wheels / "cuda_nvrtc"},
+      .oldest_major = 12,
+      .newest_major = driver_major != 0 ? driver_major : 13,
+      .how_to_install =
+          driver_major == 12
+              ? "CUDA 12's toolkit or the Python package nvidia-cuda-nvrtc-cu12 (release 13 needs driver 580)"
+              : "the CUDA toolkit or the Python package nvidia-cuda-nvrtc"}
               .run()};
 }
 

@@ -182,6 +182,32 @@ TEST(Nvrtc, IsNeededOnlyOnAMissAndNamedWhenMissingOrFalse) {
   EXPECT_THAT(bench.compile_error("sm_80"), mentions("has no nvrtcVersion"));
 }
 
+TEST(Nvrtc, IsOfAReleaseThatTheDriverCanLoadOrSaysWhichToInstall) {
+  Settings settings;
+  settings.nvrtc.value.clear();
+  try {
+    EXPECT_THAT(find_compiler(Backend::kCuda, settings, 12).libraries.front().native(),
+                ::testing::EndsWith(".so.12"));
+  } catch (const Error& error) {
+    EXPECT_THAT(error.what(), mentions("nvidia-cuda-nvrtc-cu12", "driver 580"));
+  }
+}
+
+// KILN_NVRTC chooses the release that this tries. Those before 12.4 take the second way.
+TEST(Nvrtc, MultipliesEightBitFloatsForAdaOrSaysWhichReleaseCan) {
+  KILN_NEEDS_NVRTC();
+  Runtime runtime(RuntimeOptions{.cache_dir = shared_cache()}.view());
+  Operator& op = runtime.open("gemm", {"mma", {}});
+  const PlaceholderCall call(op.module(),
+                             {{"T", "f8_e4m3"}, {"O", "bf16"}, {"M", "16"}, {"N", "64"}, {"K", "64"}});
+  try {
+    EXPECT_THAT(runtime.store().precompile(op.request(call.args(), {Target::parse("sm_89")})).entry.binary,
+                Not(IsEmpty()));
+  } catch (const Error& error) {
+    EXPECT_THAT(error.what(), mentions("8-bit floats on sm_89", "12.4 or later", "KILN_NVRTC"));
+  }
+}
+
 TEST(Hiprtc, NamesItselfAndItsTargetsWhenAskedForAnother) {
   KILN_NEEDS_HIPRTC();
   EXPECT_THAT(Workbench().compile_error("gfx999"),

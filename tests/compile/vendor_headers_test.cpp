@@ -194,6 +194,8 @@ TEST(CublasLtHeader, AgreesWithOurDeclarations) {
       {kBias, CUBLASLT_EPILOGUE_BIAS},
       {kGelu, CUBLASLT_EPILOGUE_GELU},
       {kMostWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES},
+      {kCublasLt.reductions.value_or(-1), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK},
+      {kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
       {kCublasLt.compute_f32, CUBLAS_COMPUTE_32F},
       {kCublasLt.transposed, CUBLAS_OP_T},
       {kCublasLt.suggestion_bytes, sizeof(cublasLtMatmulHeuristicResult_t)},

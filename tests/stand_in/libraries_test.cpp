@@ -58,6 +58,17 @@ TEST_P(GemmLibrary, TakesTheLastAlgorithmIfThereAreFewerThanItsRank) {
   for (const int rank : {1, 7}) check({.m = 5, .n = 8, .k = 8, .params = {{"RANK", rank}}});
 }
 
+// The halves of the sum are 257 and -256, and bf16 has no 257.
+TEST_P(GemmLibrary, KeepsThePartsOfASplitSumInF32) {
+  constexpr std::uint16_t kOne = 0x3f80, k256 = 0x4380, kMinus256 = 0xc380;
+  Buffer a(device, bf16, {1, 8}), w(device, bf16, {8, 8});
+  a.upload(std::vector<std::uint16_t>{k256, kOne, 0, 0, kMinus256, 0, 0, 0});
+  w.upload(std::vector(64, kOne));
+  const Buffer y = poisoned(bf16, {1, 8}), workspace(device, u8, {32 << 20});
+  gemm(open(), a, w, y, {.workspace = workspace.as_workspace()}, nullptr);
+  EXPECT_THAT(y.download<std::uint16_t>(), Each(kOne));
+}
+
 TEST_P(GemmLibrary, NamesTooSmallAWorkspace) {
   const Ones call = ones();
   EXPECT_THAT(error_of([&] { call.multiply(open(), nullptr, 1); }),

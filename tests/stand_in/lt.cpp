@@ -19,6 +19,9 @@ using test::stand_in::give;
 
 constexpr Status kInvalid = 3;
 constexpr int kSuggested = 3;
+// An algorithm is one of these words. The second adds up K in two halves, which it stores in the output's
+// type.
+constexpr std::string_view kWhole = "whole", kSplit = "split";
 
 // An operation or a preference.
 struct Attributes {
@@ -107,6 +110,15 @@ struct Product {
     return (epilogue & kGelu) != 0 ? x / (1 + std::exp(-2 * inner)) : x;
   }
 
+  double sum_of_products(const std::vector<double>& x, const std::vector<double>& y) const {
+    const std::ptrdiff_t half = std::ssize(x) / 2;
+    std::vector parts{std::inner_product(x.begin(), x.begin() + half, y.begin(), 0.0),
+                      std::inner_product(x.begin() + half, x.end(), y.begin() + half, 0.0)};
+    if (const DType& dtype = dtype_of(d.layout.type); is_split)
+      parts = decode_floats(encode_floats(parts, dtype), dtype);
+    return parts[0] + parts[1];
+  }
+
   void operator()() const {
     for (std::int64_t batch = 0; batch < d.layout[dialect.batch_count]; ++batch) {
       std::vector<std::vector<double>> a_columns(d.layout.rows);
@@ -116,8 +128,7 @@ struct Product {
         const std::vector<double> b_column = scaled_column(b, dialect.b_scale_pointer, kBScaleMode, batch, j);
         std::vector<double> sums(d.layout.rows);
         for (std::int64_t i = 0; i < d.layout.rows; ++i)
-          sums[i] = after_epilogue(
-              alpha * std::inner_product(b_column.begin(), b_column.end(), a_columns[i].begin(), 0.0), i);
+          sums[i] = after_epilogue(alpha * sum_of_products(a_columns[i], b_column), i);
         const DType& dtype = dtype_of(d.layout.type);
         std::ranges::copy(encode_floats(sums, dtype), output + (start_of(d, batch, j) * dtype.size()));
       }
@@ -131,6 +142,7 @@ struct Product {
   Matrix b;
   Matrix d;
   char* output;
+  bool is_split;
 };
 
 template <const Dialect& Own>
@@ -144,7 +156,8 @@ Status multiply(Handle library, Handle operation, const void* alpha, const void*
                         {object_at<Layout>(a_layout), a},
                         {object_at<Layout>(b_layout), b},
                         {object_at<Layout>(d_layout), d},
-                        static_cast<char*>(d)};
+                        static_cast<char*>(d),
+                        static_cast<const char*>(algorithm) == kSplit};
   auto* stream = is_default_stream(handle) ? nullptr : static_cast<test::stand_in::Stream*>(handle);
   if (&Own == &kHipblasLt && (stream == nullptr || !stream->captured)) {
     std::optional<Stream>& first = object_at<Library>(library).stream;
@@ -152,7 +165,7 @@ Status multiply(Handle library, Handle operation, const void* alpha, const void*
     first = handle;
   }
   if (product.operation[Own.transpose_a] != Own.transposed || workspace == nullptr ||
-      std::memcmp(algorithm, "algorithm", sizeof("algorithm")) != 0)
+      (!product.is_split && static_cast<const char*>(algorithm) != kWhole))
     return kInvalid;
   if (stream != nullptr) return test::stand_in::submit(*stream, product);
   product();
@@ -181,10 +194,16 @@ Api implement() {
   api.destroy_operation = api.destroy_preference = destroy<Attributes>;
   api.set_in_layout = set<Layout>;
   api.destroy_layout = destroy<Layout>;
-  api.suggest = [](Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, void* suggestions,
+  api.suggest = [](Handle, Handle, Handle, Handle, Handle, Handle, Handle preference, int, void* suggestions,
                    int* count) {
+    // By default cuBLASLt allows every way to add up a split sum.
+    const auto& wishes = object_at<Attributes>(preference).values;
+    const auto allowed = wishes.find(Own.reductions.value_or(-1));
+    const bool splits =
+        Own.reductions && (allowed == wishes.end() || allowed->second != kReduceInComputeType);
     for (int i = 0; i < kSuggested; ++i)
-      std::strcpy(static_cast<char*>(suggestions) + (i * Own.suggestion_bytes), "algorithm");
+      (splits ? kSplit : kWhole)
+          .copy(static_cast<char*>(suggestions) + (i * Own.suggestion_bytes), Own.suggestion_bytes);
     return give(count, kSuggested);
   };
   api.multiply = multiply<Own>;

@@ -54,6 +54,25 @@ TEST_F(CliSetUp, InfoFindsACompilerThatIsThereButDoesNotWork) {
               mentions("[problems]", "kiln-worker-llvm"));
 }
 
+TEST_F(CliSetUp, InfoFindsAWorkerThatHasLostItsExecuteBit) {
+  const std::string alone = install_without_workers();
+  environment.erase("KILN_JIT");
+  folder.write("libexec/kiln/kiln-worker-llvm", "");
+  const json info = json::parse(run_program({alone, "info", "--device", "cpu", "--json"}, environment).out);
+  EXPECT_EQ(info.at("compilers").back().at("available"), false);
+  EXPECT_THAT(info.at("compilers").back().dump(), mentions("chmod a+x"));
+  EXPECT_THAT(info.at("problems").dump(), mentions("chmod a+x"));
+}
+
+TEST_F(CliSetUp, ADriverForCuda12IsNotGivenCublasLt13) {
+  use_stand_in("90");
+  environment["LD_DEBUG"] = "files";
+  const Words call{"explain", "gemm", "--variant", "cublaslt", "--device", device};
+  EXPECT_THAT(run(call).err, HasSubstr("libcublasLt.so.13"));
+  environment["STAND_IN_VERSION"] = "12080";
+  EXPECT_THAT(run(call).err, AllOf(HasSubstr("libcublasLt.so.12"), Not(HasSubstr("libcublasLt.so.13"))));
+}
+
 TEST_F(CliSetUp, InfoFindsAGpuWhoseDriverShowsNone) {
   const auto info_with = [&](const char* node) {
     const char* script = R"(mount -t tmpfs none /dev && : >"$0" && exec "$@")";
