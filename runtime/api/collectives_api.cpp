@@ -17,7 +17,9 @@ template <class Action>
 kiln_status queue(const char* name, kiln_comm* comm, const kiln_comm_call* call, const Action& action) {
   return guarded([&] {
     try {
-      action(communicator(comm), read_sized(call));
+      const kiln_comm_call how = read_sized(call);
+      if (how.reserved != 0) fail(KILN_INVALID_ARGUMENT, "`reserved` is {}; it must be zero", how.reserved);
+      action(communicator(comm), how);
     } catch (const Error& error) {
       if (std::string_view(error.what()).starts_with(name)) throw;
       fail_in(name, error);

@@ -209,6 +209,8 @@ void check_combine(const Rank& rank, Communicator& comm, Communicator::Call call
   const Array all_ids = rank.input(i32, ids, {everyones, routing.k});
   rank.finish(comm, [&] { comm.combine(outputs, all_ids, 3 * rank.world, y, call); });
   EXPECT_TRUE(are_sums(y.values(), rounded_to(dtype, wanted), static_cast<kiln_path>(call.path)));
+  const auto is_same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+  EXPECT_TRUE(std::ranges::equal(outputs.values(), own, is_same)) << "an input was written";
 }
 
 TEST_P(Moves, TakeTokensToTheirExpertsAndBack) {
@@ -233,6 +235,19 @@ TEST_P(Moves, AreZeroedForNcclWhereNoExpertOfThisRankHasThem) {
     Numbers wanted(60, 9);
     std::fill_n(wanted.begin(), 20, 0);
     EXPECT_EQ(rows.values(), wanted);
+  });
+}
+
+TEST_P(Moves, MayBeOfTensorsInTheHeapsReserve) {
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect({.reserved_bytes = 8192, .timeout_seconds = 20});
+    const Tensor middle = comm.allocate(f32, {8});
+    const Array x = rank.input(f32, Numbers(8, 1)), y = rank.output(f32, {8});
+    rank.finish(comm, [&] {
+      comm.all_reduce(x, middle, rank.stream);
+      comm.all_reduce(middle, y, rank.stream);
+    });
+    EXPECT_THAT(y.values(), Each(rank.world * rank.world));
   });
 }
 

@@ -126,6 +126,12 @@ TEST_P(SettingUp, LeavesACommunicatorWholeAfterItRefusesACall) {
         {[&] { comm.all_reduce_rmsnorm(x, x, x, {.residual = &x}); }, "'residual' and 'x' overlap"},
         {[&] { comm.all_reduce_rmsnorm(x, x, x, {}, {nullptr, KILN_PATH_INT4}); },
          "only all_reduce has lossy paths"},
+        {[&] {
+           Communicator::Call call;
+           call.reserved = 1;
+           comm.all_reduce(x, x, call);
+         },
+         "`reserved` is 1"},
         {[&] { comm.all_gather(x, x); }, "those of 'x' for each of"},
         {[&] { comm.reduce_scatter(x, x); }, "those of 'y' for each of"},
         {[&] { comm.all_to_all(front, ids, front, ids); }, "needs at least 2 dimensions"},

@@ -165,6 +165,7 @@ void check_norm(const Rank& rank, Communicator& comm, const Norm& norm) {
     rank.runtime.op("rmsnorm").prepare(rmsnorm_args(x, weight, y, options));
     rank.finish(comm, [&] { comm.all_reduce_rmsnorm(x, weight, y, options, {rank.stream, path}); });
     EXPECT_TRUE(are_sums(residual.values(), has_residual ? added : before, path));
+    EXPECT_TRUE(x.values() == Rank::numbers_of(rank.index, dtype, rows * width)) << "x was written";
     Numbers got = y.values();
     if (path != KILN_PATH_NCCL) {
       EXPECT_EQ(got, first.value_or(got));
@@ -209,6 +210,36 @@ TEST_P(Sums, AreNormalisedApartIfARowIsTooWideOrOddToFuse) {
     check_norm(rank, comm, {bf16, 2, 33, f8_e4m3, true, true});
   });
 }
+
+using SumsInRounds = OnRanks;
+
+// A small heap's scratch memory holds 31 of these rows.
+TEST_P(SumsInRounds, GiveEachRowItsOwnResidualAndScale) {
+  on_each_rank([](const Rank& rank) {
+    constexpr std::int64_t kRows = 33, kWidth = 8196;
+    Communicator comm = rank.connect(rank.small_heap());
+    check_norm(rank, comm, {f32, kRows, kWidth, f8_e4m3, true, true});
+
+    // Every other number is a row's scale, and each y is its inverse.
+    Numbers numbers, wanted;
+    for (int row = 0; row < kRows; ++row) {
+      numbers.insert(numbers.end(), {std::ldexp(1, -(row % 7)), NAN});
+      wanted.insert(wanted.end(), kWidth, std::ldexp(1, row % 7));
+    }
+    const Array x = rank.input(f32, Numbers(kRows * kWidth, 1), {kRows, kWidth}),
+                both = rank.input(f32, numbers);
+    const Array weight = rank.input(f32, Numbers(kWidth, 1)), y = rank.output(f8_e4m3, {kRows, kWidth});
+    const Tensor scale(both.data(), rank.device, f32, {1, kRows}, {2 * kRows, 2});
+    rank.finish(comm, [&] { comm.all_reduce_rmsnorm(x, weight, y, {.scale = scale}, rank.stream); });
+    EXPECT_TRUE(y.values() == wanted);
+    EXPECT_THAT(x.values(), Each(1));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(On, SumsInRounds,
+                         ::testing::Values(World{"cpu", 2, true}, World{"cuda", 2, false},
+                                           World{"cuda", 1, false}),
+                         name_of_world);
 
 INSTANTIATE_TEST_SUITE_P(On, Sums, ::testing::ValuesIn(every_world()), name_of_world);
 

@@ -139,7 +139,52 @@ TEST_P(NcclCalls, GoWithAKernelWhereNcclCannotDoItAll) {
     EXPECT_EQ(rank.launches(), 2);
     EXPECT_EQ(y.download<float>(), (Floats{2400, 2416, 2432}));
     EXPECT_THAT(rank.calls(), ElementsAre("all_gather 12 u8", "all_gather 8 u8", "all_gather 8 u8", "end",
+                                          fmt::format("send 48 u8 with {}", rank.ranks.rank),
+                                          fmt::format("receive 48 u8 with {}", rank.ranks.rank), "end",
                                           "reduce_scatter 3 f32", "end", "all_reduce 3 f32", "end"));
+  });
+}
+
+// The least scratch memory holds 64 of these rows, so both calls take several rounds.
+TEST_P(NcclCalls, WriteNoInput) {
+  on_each_rank([](const Rank& rank) {
+    constexpr std::int64_t kTokens = 20, kWidth = 4096;
+    Communicator comm = rank.connect({.heap_bytes = 1 << 20});
+    const Buffer rows = rank.counting({kWorld * kTokens, kWidth}),
+                 ids = rank.counting({kWorld * kTokens, 1}, i32);
+    const Buffer y = rank.counting({kTokens, kWidth});
+    const Floats before = rows.download<float>();
+    comm.combine(rows, ids, 8, y, rank.stream);
+    Floats sums(kTokens * kWidth);
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      sums[i] = static_cast<float>(600 + (kWorld * ((rank.ranks.rank * sums.size()) + i)));
+    EXPECT_TRUE(y.download<float>() == sums);
+    EXPECT_EQ(rank.launches(), 2 * kWorld);
+
+    rank.calls();
+    comm.all_reduce_rmsnorm(rows, rank.counting({kWidth}), rank.counting(rows.shape(), f8_e4m3), {},
+                            rank.stream);
+    EXPECT_THAT(rank.calls(), ElementsAre("all_reduce 262144 f32", "end", "all_reduce 65536 f32", "end"));
+    EXPECT_TRUE(rows.download<float>() == before);
+
+    const Buffer wide = rank.counting({kWorld, 65537}), wide_ids = rank.counting({kWorld, 1}, i32);
+    EXPECT_THAT(error_of([&] { comm.combine(wide, wide_ids, 8, rank.counting({1, 65537})); }),
+                mentions("a row for each rank", "raise heap_bytes"));
+  });
+}
+
+TEST_P(NcclCalls, AreNotMadeForAnOutputThatOverlapsAnotherArgument) {
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect();
+    const Buffer x = rank.counting({1, 4}), y = rank.counting({1, 4}), weight = rank.counting({4});
+    const Buffer narrow = rank.counting({1, 4}, f8_e4m3);
+    const Tensor in_y(y.data(), rank.device, f32, {4}), in_x(x.data(), rank.device, f32, {1});
+    rank.calls();
+    EXPECT_THAT(error_of([&] { comm.all_reduce_rmsnorm(x, in_y, y); }),
+                mentions("'y'", "'weight'", "overlap"));
+    EXPECT_THAT(error_of([&] { comm.all_reduce_rmsnorm(x, weight, narrow, {.scales = &in_x}); }),
+                mentions("'scales'", "'x'", "overlap"));
+    EXPECT_THAT(rank.calls(), IsEmpty());
   });
 }
 

@@ -57,7 +57,7 @@ typedef struct kiln_comm_options {
   /* Or an ncclComm_t of NCCL or RCCL, which stays the caller's and must outlive this. */
   void* nccl_comm;
 
-  size_t heap_bytes;        /* all that Kiln allocates on the device; 32 MiB */
+  size_t heap_bytes;        /* the heap, which also sizes the scratch memory; 32 MiB */
   size_t reserved_bytes;    /* the part of that for kiln_comm_allocate; none */
   double timeout_seconds;   /* the longest wait for a peer; 60 */
   int32_t blocks;           /* the most that a kernel uses, up to 128; 64, or 4 on the CPU */
@@ -75,8 +75,8 @@ KILN_API kiln_status kiln_comm_create(kiln_runtime* runtime, const kiln_comm_opt
  * fails on all if a call has failed on one. */
 KILN_API kiln_status kiln_comm_close(kiln_comm* comm);
 
-/* Waits for no peer. So without kiln_comm_close, a GPU's heap that another process has mapped stays allocated
- * until this one ends. */
+/* Waits for no peer. So without kiln_comm_close, a GPU's heap that another process still has mapped is freed
+ * when the next communicator is made on that GPU. */
 KILN_API void kiln_comm_destroy(kiln_comm* comm);
 
 /* The pointers last until the communicator is closed. */
@@ -127,8 +127,7 @@ typedef struct kiln_comm_call {
 KILN_API kiln_status kiln_comm_all_reduce(kiln_comm* comm, const kiln_tensor* x, const kiln_tensor* y,
                                           const kiln_comm_call* call);
 
-/* rmsnorm, with that module's arguments, of the sum of every rank's x. With an 8-bit y, x may be overwritten.
- */
+/* rmsnorm, with that module's arguments, of the sum of every rank's x. */
 KILN_API kiln_status kiln_comm_all_reduce_rmsnorm(kiln_comm* comm, const kiln_arg* args, size_t count,
                                                   const kiln_comm_call* call);
 
@@ -166,8 +165,7 @@ KILN_API kiln_status kiln_comm_dispatch(kiln_comm* comm, const kiln_routed_token
                                         const kiln_routed_tokens* all, const kiln_comm_call* call);
 
 /* The way back. `outputs` has a row for each of `all_ids`: the weighted sum of this rank's experts. A token's
- * y is the sum over the ranks that it chose. Rows that were not routed here are not read, and may be zeroed.
- */
+ * y is the sum over the ranks that it chose. Rows that were not routed here may hold anything. */
 KILN_API kiln_status kiln_comm_combine(kiln_comm* comm, const kiln_tensor* outputs,
                                        const kiln_tensor* all_ids, int32_t experts, const kiln_tensor* y,
                                        const kiln_comm_call* call);

@@ -1,5 +1,7 @@
 #include "runtime/ops/collectives/calls.hpp"
 
+#include <algorithm>
+
 #include "runtime/base/args.hpp"
 #include "runtime/ops/collectives/operand.hpp"
 #include "runtime/ops/collectives/rank_layout.hpp"
@@ -8,14 +10,6 @@ namespace kiln::core::collectives {
 namespace {
 
 using Group = const nccl::Rank::Group&;
-
-// Positions among rmsnorm's arguments.
-constexpr std::size_t kX = 0, kY = 2, kResidual = 4, kRmsnormArgs = 8;
-
-const kiln_tensor* tensor_at(Operator::Args args, std::size_t position) {
-  return position < args.size() && args[position].kind == KILN_ARG_TENSOR ? args[position].value.tensor
-                                                                          : nullptr;
-}
 
 int experts_per_rank(const Communicator& comm, int experts) {
   if (experts < 1 || experts % comm.world() != 0)
@@ -30,6 +24,40 @@ void expect_all_apart(std::initializer_list<const Operand*> outputs,
     for (const Operand* other : outputs) {
       if (other != output) output->expect_apart(*other);
     }
+  }
+}
+
+// A reduce-scatter, once the rows that were not routed here are zeros. `outputs` is the caller's, so that is
+// done to a copy, in rounds of as many of each rank's tokens as the scratch memory holds.
+void combine_on_nccl(Communicator& comm, const Operand& outputs, const Operand& ids, std::int64_t per_rank,
+                     const Operand& y, Stream stream) {
+  const std::int64_t world = comm.world(), tokens = y.extent(0), width = y.count_from(1), k = ids.extent(1);
+  const std::int64_t row = width * y.dtype.size();
+  const std::int64_t at_once = comm.fit_in_scratch(world * row, "a row for each rank");
+  const kiln_device device = comm.device().facts().id;
+  for (std::int64_t first = 0; first < tokens && row > 0; first += at_once) {
+    const std::int64_t count = std::min(at_once, tokens - first);
+    // With all the tokens in one round, the ranks' parts are neighbours and go as one.
+    const std::int64_t parts = count == tokens ? 1 : world, rows = world * count / parts;
+    const auto copy_of = [&](std::int64_t part) { return comm.scratch() + (part * rows * row); };
+    const auto token_of = [&](std::int64_t part) { return (part * tokens) + first; };
+    comm.queue_on_nccl(stream, [&](Group nccl) {
+      for (std::int64_t part = 0; part < parts; ++part) {
+        nccl.send(outputs.data + (token_of(part) * row), rows * row, comm.rank());
+        nccl.receive(copy_of(part), rows * row, comm.rank());
+      }
+    });
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const Reshaped copy(copy_of(part), device, {KILN_UINT, 8, 1}, {rows, row});
+      const Reshaped chosen(ids.data + (token_of(part) * k * ids.dtype.size()), device, ids.dtype.dlpack,
+                            {rows, k});
+      comm.modules().clear.call(
+          std::array<kiln_arg, 4>{copy, chosen, integer_arg(comm.rank() * per_rank), integer_arg(per_rank)},
+          on(stream));
+    }
+    comm.queue_on_nccl(stream, [&](Group nccl) {
+      nccl.reduce_scatter(comm.scratch(), y.data + (first * row), count * width, y.dtype);
+    });
   }
 }
 
@@ -48,32 +76,6 @@ void all_reduce(Communicator& comm, Given given_x, Given given_y, Call call) {
   launch(is_lossy ? comm.modules().quantized : comm.modules().all_reduce, comm.heap(), call.stream,
          {x.as({x.count}), y.as({y.count}),
           integer_arg(path - (is_lossy ? KILN_PATH_FP8 : KILN_PATH_ONE_SHOT))});
-}
-
-void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
-  if (args.size() > kRmsnormArgs)
-    fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), kRmsnormArgs);
-  const Operand x("x", tensor_at(args, kX), comm.device()), y("y", tensor_at(args, kY), comm.device());
-  const bool keeps_type = y.dtype.size() > 1;
-  if (keeps_type) y.expect_like(x);
-  y.expect_apart(x, keeps_type ? 0 : -1);
-  if (const kiln_tensor* residual = tensor_at(args, kResidual)) {
-    const Operand added("residual", residual, comm.device());
-    expect_all_apart({&added}, {&x, &y});
-  }
-  const kiln_path path = comm.choose(x.bytes(), call.path);
-  const std::int64_t row_bytes = x.count_from(1) * x.dtype.size();
-  if (path != KILN_PATH_NCCL && row_bytes % 16 == 0 &&
-      row_bytes <= std::min<std::int64_t>(kWidestFusedRow, comm.heap().plan.slot_bytes))
-    return launch(comm.modules().fused, comm.heap(), call.stream, {integer_arg(path - KILN_PATH_ONE_SHOT)},
-                  args);
-
-  std::array<kiln_arg, kRmsnormArgs> of_sum{};
-  std::ranges::copy(args, of_sum.begin());
-  of_sum[kX] = args[keeps_type ? kY : kX];
-  comm.modules().rmsnorm.prepare(args);  // so that what it refuses is refused before any rank waits
-  all_reduce(comm, tensor_at(args, kX), tensor_at(of_sum, kX), call);
-  comm.modules().rmsnorm.call(of_sum, on(call.stream));
 }
 
 void reduce_scatter(Communicator& comm, Given given_x, Given given_y, Call call) {
@@ -191,19 +193,13 @@ void combine(Communicator& comm, Given given_outputs, Given given_all_ids, int e
   outputs.expect_like(y, world);
   ids.expect_type("i32");
   ids.expect_count(world * tokens * k, "a row for each of 'outputs'");
-  expect_all_apart({&y, &outputs}, {&ids});
+  expect_all_apart({&y}, {&outputs, &ids});
   if (comm.choose(outputs.bytes(), call.path) != KILN_PATH_NCCL) {
     return launch(comm.modules().combine, comm.heap(), call.stream,
                   {outputs.as({world, tokens, width}), ids.as({world, tokens, k}), y.as({tokens, width}),
                    integer_arg(per_rank)});
   }
-  comm.modules().clear.call(
-      std::array<kiln_arg, 4>{outputs.as_bytes({world * tokens, width * y.dtype.size()}),
-                              ids.as({world * tokens, k}), integer_arg(comm.rank() * per_rank),
-                              integer_arg(per_rank)},
-      on(call.stream));
-  comm.queue_on_nccl(call.stream,
-                     [&](Group nccl) { nccl.reduce_scatter(outputs.data, y.data, y.count, y.dtype); });
+  combine_on_nccl(comm, outputs, ids, per_rank, y, call.stream);
 }
 
 }  // namespace kiln::core::collectives

@@ -1,6 +1,13 @@
 #include "runtime/ops/collectives/communicator.hpp"
 
+#include <algorithm>
+
 namespace kiln::core::collectives {
+namespace {
+
+constexpr std::size_t kLeastScratch = std::size_t{1} << 20;
+
+}  // namespace
 
 Communicator::Communicator(Runtime& runtime, const kiln_comm_options& options)
     : rendezvous_(meet(options)), terms_(rendezvous_, options), device_(device_with_id(options.device)) {
@@ -13,6 +20,8 @@ Communicator::Communicator(Runtime& runtime, const kiln_comm_options& options)
 }
 
 void Communicator::connect(Runtime& runtime, const kiln_comm_options& options) {
+  // Every rank has come this far, and so has let go of the communicator that this one replaces.
+  rendezvous_.together([&] { free_leftovers(device_); });
   if (terms_.why_no_peer_memory.empty()) connect_heap(timeout_of(options));
   if (nccl_)
     terms_.why_no_nccl.clear();
@@ -23,14 +32,20 @@ void Communicator::connect(Runtime& runtime, const kiln_comm_options& options) {
          terms_.why_no_peer_memory, terms_.why_no_nccl);
   }
   rendezvous_.together([&] {
+    scratch_bytes_ = std::max(heap_ ? terms_.heap_bytes / 4 : terms_.heap_bytes, kLeastScratch);
+    scratch_ = allocate_on(device_, scratch_bytes_);
     modules_ = std::make_unique<Modules>(runtime);
     modules_->load(device_, heap_ != nullptr);
   });
 }
 
-// Freeing waits for the device, so NCCL's kernels must end first. Those of the caller's own may never.
+// Freeing waits for the device, so NCCL's kernels must end first. Those of the caller's own end only when
+// the caller aborts it, which it has done by the time that it makes another communicator.
 void Communicator::let_go() {
-  if (heap_ && nccl_ && nccl_->has_left_work()) heap_->abandon();
+  if (nccl_ && nccl_->has_left_work()) {
+    leave_over(device_, std::move(heap_));
+    leave_over(device_, std::move(scratch_));
+  }
   nccl_.reset();
 }
 
@@ -99,6 +114,8 @@ void Communicator::close() {
   heap_.reset();
   terms_.why_no_peer_memory = "the communicator is closed";
   if (nccl_) nccl_->close();
+  scratch_.reset();
+  scratch_bytes_ = 0;
 }
 
 kiln_comm_info Communicator::describe() const {
@@ -131,6 +148,14 @@ kiln_path Communicator::choose(std::int64_t bytes, std::int32_t wanted, bool may
   if (wanted != KILN_PATH_NCCL && !heap_)
     fail(KILN_UNAVAILABLE, "there is no peer memory: {}", terms_.why_no_peer_memory);
   return static_cast<kiln_path>(wanted);
+}
+
+std::int64_t Communicator::fit_in_scratch(std::int64_t bytes, std::string_view thing) const {
+  if (std::cmp_greater(bytes, scratch_bytes_)) {
+    fail(KILN_INVALID_ARGUMENT, "{} has {} bytes, and the scratch memory only {}; raise heap_bytes", thing,
+         bytes, scratch_bytes_);
+  }
+  return static_cast<std::int64_t>(scratch_bytes_) / std::max<std::int64_t>(bytes, 1);
 }
 
 Heap& Communicator::heap() {

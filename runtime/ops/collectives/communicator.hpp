@@ -27,6 +27,11 @@ class Communicator {
   // only on what all ranks share. Throws if the one wanted is not there, or after a failure.
   kiln_path choose(std::int64_t bytes, std::int32_t wanted, bool may_be_lossy = false) const;
 
+  // Device memory for one call at a time, which spares its inputs. It has the same size on every rank.
+  char* scratch() const { return scratch_.get(); }
+  // How many things of that size it holds. Throws, calling one `thing`, if none.
+  std::int64_t fit_in_scratch(std::int64_t bytes, std::string_view thing) const;
+
   // Each throws if there is none.
   Heap& heap();
   void queue_on_nccl(Stream stream, const std::function<void(const nccl::Rank::Group&)>& calls);
@@ -47,6 +52,8 @@ class Communicator {
   Device& device_;
   std::unique_ptr<Modules> modules_;
   std::unique_ptr<Heap> heap_;
+  DeviceMemory scratch_;
+  std::size_t scratch_bytes_ = 0;
   bool has_used_nccl_ = false;
   std::optional<Error> failure_;  // or that it is closed
 };

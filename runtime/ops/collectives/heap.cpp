@@ -75,7 +75,9 @@ Heap::Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device)
       rendezvous_(rendezvous),
       device_(device),
       token_(random_token()),
-      extent_(static_cast<std::int64_t>(plan.bytes)) {
+      presence_(token_),
+      extent_(static_cast<std::int64_t>(plan.bytes)),
+      working_extent_(static_cast<std::int64_t>(plan.reserve_start)) {
   own_ = device.peer_memory().allocate(plan.bytes);
   Neighbours::get().add(token_, own_);
   write(offsetof(Head, token), &token_, sizeof(token_));
@@ -83,16 +85,19 @@ Heap::Heap(const Rendezvous& rendezvous, const HeapPlan& plan, Device& device)
   for (std::size_t start = plan.reserve_start; start < plan.bytes; start += zeros.size())
     write(start, zeros.data(), std::min(zeros.size(), plan.bytes - start));
   tensor_ = {own_.get(), device.facts().id, 1, {KILN_UINT, 8, 1}, &extent_, nullptr, 0};
+  working_part_ = tensor_;
+  working_part_.shape = &working_extent_;
 }
 
 // Both vendors leave it undefined to free what another process has mapped.
 Heap::~Heap() {
-  if (is_mapped_elsewhere_ && device_.facts().target.backend != Backend::kCpu) keep_for_good(std::move(own_));
-}
-
-void Heap::abandon() {
-  keep_for_good(own_);
-  for (const DeviceMemory& heap : heaps_) keep_for_good(heap);
+  heaps_.clear();
+  presence_.reset();
+  if (importers_.empty() || device_.facts().target.backend == Backend::kCpu) return;
+  if (!sees_importers_)
+    keep_for_good(std::move(own_));
+  else if (!std::ranges::all_of(importers_, Presence::is_gone))
+    leave_over(device_, std::move(own_), std::move(importers_));
 }
 
 void Heap::write(std::size_t offset, const void* from, std::size_t bytes) const {
@@ -113,12 +118,12 @@ DeviceMemory Heap::accept(const Invitation& invitation) {
 
 std::optional<Error> Heap::connect(double timeout) {
   timeout_ = timeout;
-  const std::vector<std::uint64_t> tokens = rendezvous_.gather(token_);
-  is_mapped_elsewhere_ =
-      std::ranges::any_of(tokens, [](std::uint64_t token) { return !Neighbours::get().find(token); });
+  importers_ = rendezvous_.gather(token_);
+  std::erase_if(importers_, [](std::uint64_t token) { return Neighbours::get().find(token) != nullptr; });
+  sees_importers_ = std::ranges::all_of(importers_, Presence::is_seen);
   Invitation mine{token_, device_.facts().id.index, {}};
   std::optional<Error> refusal = rendezvous_.attempt([&] {
-    if (is_mapped_elsewhere_) mine.handle = device_.peer_memory().offer(own_);
+    if (!importers_.empty()) mine.handle = device_.peer_memory().offer(own_);
   });
   if (refusal) return refusal;
 
@@ -140,7 +145,7 @@ std::optional<Error> Heap::connect(double timeout) {
 
 void Heap::disconnect() {
   rendezvous_.together([&] { heaps_.clear(); });
-  is_mapped_elsewhere_ = false;
+  importers_.clear();
 }
 
 void* Heap::allocate(std::size_t bytes) {

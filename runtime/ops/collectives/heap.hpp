@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/device/memory.hpp"
+#include "runtime/ops/collectives/leftovers.hpp"
 #include "runtime/ops/collectives/terms.hpp"
 
 namespace kiln::core::collectives {
@@ -33,10 +34,9 @@ class Heap {
   // Every rank calls it, after which the heap is safe to free.
   void disconnect();
 
-  // For a device that cannot be waited for: nothing will be unmapped or freed.
-  void abandon();
-
   const kiln_tensor& tensor() const { return tensor_; }
+  // All but the caller's reserve, whose tensors are then no overlap with it.
+  const kiln_tensor& working_part() const { return working_part_; }
   void* allocate(std::size_t bytes);
 
   // What the kernels of any rank have reported, read on a stream that is idle.
@@ -53,13 +53,17 @@ class Heap {
   const Rendezvous& rendezvous_;
   Device& device_;
   std::uint64_t token_;
+  std::optional<Presence> presence_;
   DeviceMemory own_;
   std::vector<DeviceMemory> heaps_;
-  bool is_mapped_elsewhere_ = false;
+  std::vector<std::uint64_t> importers_;  // the ranks in other processes, by token
+  bool sees_importers_ = false;
   double timeout_ = 0;
   std::size_t allocated_ = 0;
   std::int64_t extent_;
+  std::int64_t working_extent_;
   kiln_tensor tensor_{};
+  kiln_tensor working_part_{};
 };
 
 }  // namespace kiln::core::collectives

@@ -35,7 +35,7 @@ void Modules::load(const Device& device, bool with_heap) const {
 
 void launch(Operator& op, const Heap& heap, Stream stream, std::initializer_list<kiln_arg> args,
             Operator::Args more) {
-  std::array<kiln_arg, 16> all{tensor_arg(heap.tensor()), integer_arg(heap.plan.blocks),
+  std::array<kiln_arg, 16> all{tensor_arg(heap.working_part()), integer_arg(heap.plan.blocks),
                                integer_arg(heap.plan.slot_bytes)};
   kiln_arg* end = std::ranges::copy(more, std::ranges::copy(args, all.data() + 3).out).out;
   op.call({all.data(), end}, on(stream));

@@ -8,7 +8,7 @@ namespace kiln::core::collectives {
 namespace {
 
 // Raise it with any change to a later message, to the heap's layout, or to how kernels use the heap.
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 
 // The first message. It never changes, so that any two releases can tell that they differ.
 struct Greeting {
