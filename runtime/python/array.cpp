@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <memory>
-#include <unordered_map>
+#include <utility>
+#include <vector>
 
 namespace kiln::python {
 namespace {
 
-// DLPack's declarations, of major version 1, as far as they are read here.
+// DLPack's declarations, of major version 1, as far as they are read here. Debian's dlpack.h, of 0.6, has
+// none.
 struct Version {
   std::uint32_t major, minor;
 };
@@ -45,23 +47,41 @@ struct Framework {
       : api(exchange_api_of(type)),
         adapter(nb::module_::import_("kiln._frameworks").attr("adapter_for")(type)),
         has_memory(nb::cast<bool>(adapter.attr("has_memory")(type))),
+        is_known(nb::cast<bool>(adapter.attr("is_known"))),
         is_negated(nb::getattr(type, "is_neg", nb::none())),
         is_recording(adapter.attr("is_recording")),
-        note_write(adapter.attr("note_write")) {}
+        note_write(adapter.attr("note_write")) {
+    for (const nb::handle sign : adapter.attr("signs_of_tracing"))
+      signs_of_tracing.push_back(nb::borrow(sign));
+  }
+
+  void refuse_tracers() const {
+    const auto shows = [](const nb::object& sign) {
+      const nb::object answer = nb::steal(PyObject_CallNoArgs(sign.ptr()));
+      if (!answer.is_valid()) throw nb::python_error();
+      return !answer.is(Py_False) && PyObject_IsTrue(answer.ptr()) != 0;
+    };
+    if (std::ranges::any_of(signs_of_tracing, shows)) adapter.attr("refuse_tracers")();
+  }
 
   // Null for a type that is no array. Both it and the type are kept for good.
   static const Framework* of(nb::handle object) {
-    static auto* const known = new std::unordered_map<PyObject*, const Framework*>;
+    static auto* const known = new std::vector<std::pair<PyObject*, const Framework*>>;
     const nb::handle type = object.type();
-    if (const auto found = known->find(type.ptr()); found != known->end()) return found->second;
+    // A program has few such types, so this is quicker than hashing.
+    for (const auto& [each, framework] : *known) {
+      if (each == type.ptr()) return framework;
+    }
     const Framework* framework = nullptr;
     if (nb::hasattr(type, "__dlpack__")) framework = new Framework(type);
-    return known->emplace(type.inc_ref().ptr(), framework).first->second;
+    return known->emplace_back(type.inc_ref().ptr(), framework).second;
   }
 
   const ExchangeApi* api;  // which is several times as quick as asking in Python
   nb::object adapter;
   bool has_memory;
+  bool is_known;
+  std::vector<nb::object> signs_of_tracing;
   // These are None where the framework has no such thing.
   nb::object is_negated;
   nb::object is_recording;
@@ -71,66 +91,91 @@ struct Framework {
 
 bool Array::can_view(nb::handle object) { return Framework::of(object) != nullptr; }
 
-void Array::view(nb::handle object, const std::string& name, bool is_written) {
+void Array::refuse(const std::string& why) const {
+  raise(KILN_INVALID_ARGUMENT, std::string("'") + name_ + "' " + why);
+}
+
+void Array::open(nb::handle object, const char* name, bool is_written) {
+  name_ = name;
+  is_written_ = is_written;
   framework_ = Framework::of(object);
-  if (framework_ == nullptr)
-    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a " + nb::inst_name(object).c_str() +
-                                     "; it must be an array that has __dlpack__");
-  object_ = nb::borrow(object);
-  check_what_dlpack_leaves_out(name);
-  // The slower way says what is wrong.
-  if (framework_->api == nullptr || framework_->api->view(object.ptr(), &tensor_) != 0) {
-    PyErr_Clear();
-    view_exported(name, is_written);
+  if (framework_ == nullptr) {
+    const std::string kind = nb::inst_name(object).c_str();
+    refuse("is a " + kind +
+           (kind.starts_with("torch.fx.") ? "; to be traced, call kiln.torch's function"
+                                          : "; it must be an array that has __dlpack__"));
   }
-  if (tensor_.ndim > KILN_MAX_RANK) raise(KILN_INVALID_ARGUMENT, "'" + name + "' has more than 8 dimensions");
-  // These belong to the array, which another thread may reshape.
+  object_ = nb::borrow(object);
+  check_what_dlpack_leaves_out();
+  if (framework_->api != nullptr && framework_->api->view(object.ptr(), &tensor_) == 0) {
+    has_current_stream_ = true;
+    return keep_extents();
+  }
+  // The slower way says what is wrong.
+  PyErr_Clear();
+  has_current_stream_ = framework_->is_known;
+  if (framework_->is_known || !nb::hasattr(object, "__dlpack_device__")) return take_export();
+  const nb::object device = object.attr("__dlpack_device__")();
+  tensor_.device = {nb::cast<std::int32_t>(nb::int_(device[0])), nb::cast<std::int32_t>(nb::int_(device[1]))};
+}
+
+void Array::view(nb::handle object, const char* name, bool is_written) {
+  open(object, name, is_written);
+  if (!is_viewed_) take_export();
+}
+
+// They belong to the array, which another thread may reshape.
+void Array::keep_extents() {
+  if (tensor_.ndim > KILN_MAX_RANK) refuse("has more than 8 dimensions");
   std::copy_n(std::exchange(tensor_.shape, shape_.data()), tensor_.ndim, shape_.begin());
   if (tensor_.strides != nullptr)
     std::copy_n(std::exchange(tensor_.strides, strides_.data()), tensor_.ndim, strides_.begin());
+  is_viewed_ = true;
 }
 
-void Array::check_what_dlpack_leaves_out(const std::string& name) const {
+// A tracer's tensors fail these checks, and the tracer is the better thing to name.
+void Array::check_what_dlpack_leaves_out() const {
   const Framework& framework = *framework_;
-  if (!framework.has_memory)
-    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a " + nb::inst_name(object_).c_str() +
-                                     ", which has no memory of its own; give the tensor in it");
+  if (!framework.has_memory) {
+    framework.refuse_tracers();
+    refuse(std::string("is a ") + nb::inst_name(object_).c_str() +
+           ", which has no memory of its own; give the tensor in it");
+  }
   if (!framework.is_negated.is_none() && framework.is_negated(object_).ptr() == Py_True)
-    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is a negated view; call resolve_neg() on it");
+    refuse("is a negated view; call resolve_neg() on it");
   if (!framework.is_recording.is_none() && nb::getattr(object_, framework.requires_grad).ptr() == Py_True &&
       framework.is_recording().ptr() == Py_True)
-    raise(
-        KILN_INVALID_ARGUMENT,
-        "'" + name +
-            "' requires a gradient, which this call would lose; use torch.no_grad(), detach() or kiln.torch");
+    refuse("requires a gradient, which this call would lose; use torch.no_grad(), detach() or kiln.torch");
 }
 
 // The capsule is never consumed, so it frees its own tensor.
-void Array::view_exported(const std::string& name, bool is_written) {
+void Array::take_export(std::optional<void*> stream) {
   try {
-    capsule_ = framework_->adapter.attr("export")(object_);
+    const nb::object& adapter = framework_->adapter;
+    capsule_ = stream ? adapter.attr("export_for")(object_, reinterpret_cast<std::uintptr_t>(*stream),
+                                                   tensor_.device.type == KILN_DEVICE_HIP)
+                      : adapter.attr("export")(object_);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    raise(KILN_INVALID_ARGUMENT,
-          "'" + name + "' cannot be shared through DLPack: " + nb::str(error.value()).c_str());
+    framework_->refuse_tracers();
+    refuse(std::string("cannot be shared through DLPack: ") + nb::str(error.value()).c_str());
   }
   if (PyCapsule_IsValid(capsule_.ptr(), "dltensor") != 0) {
     tensor_ = *static_cast<const kiln_tensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor"));
-    return;
+    return keep_extents();
   }
   const auto* exported =
       static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor_versioned"));
   if (exported == nullptr) throw nb::python_error();
   if (exported->version.major != 1 || (exported->flags & kCopied) != 0)
-    raise(KILN_INVALID_ARGUMENT,
-          "'" + name + "' was exported as a copy, or in a DLPack other than version 1");
-  if (is_written && (exported->flags & kReadOnly) != 0)
-    raise(KILN_INVALID_ARGUMENT, "'" + name + "' is written to, but is read-only");
+    refuse("was exported as a copy, or in a DLPack other than version 1");
+  if (is_written_ && (exported->flags & kReadOnly) != 0) refuse("is written to, but is read-only");
   tensor_ = exported->tensor;
+  keep_extents();
 }
 
 void* Array::current_stream() const {
-  if (!is_on_a_gpu()) return nullptr;
+  if (!is_on_a_gpu() || !has_current_stream_) return nullptr;
   if (framework_->api == nullptr)
     return PyLong_AsVoidPtr(nb::int_(framework_->adapter.attr("current_stream")(object_)).ptr());
   void* stream = nullptr;
@@ -144,8 +189,45 @@ bool Array::shares_streams_with(const Array& other) const {
          (framework_->api != nullptr && framework_->api == other.framework_->api);
 }
 
-void Array::note_write() const {
-  if (!framework_->note_write.is_none()) framework_->note_write(object_);
+// Work on a framework's current stream is in order already, so the usual call tells it nothing.
+void Array::hand_over(const Place& place, bool is_named) {
+  if (!is_on_a_gpu()) {
+    if (!is_viewed_) take_export();
+    return;
+  }
+  if (has_current_stream_) {
+    if ((!is_named && shares_streams_with(*place.like)) || current_stream() == place.stream) return;
+    if (!is_named)
+      refuse(
+          "is of a framework that is on another stream; make one stream current in both, or give 'stream'");
+  }
+  take_export(place.stream);
+}
+
+Array::Place Array::place(std::span<Array> arrays, nb::handle named_stream) {
+  const auto standing = [](const Array& array) {
+    return std::pair(array.is_on_a_gpu(), array.has_current_stream_);
+  };
+  Place place{nullptr, nullptr};
+  const Framework* asked = nullptr;
+  for (const Array& array : arrays) {
+    if (!array) continue;
+    if (std::exchange(asked, array.framework_) != array.framework_) asked->refuse_tracers();
+    if (place.like == nullptr || standing(array) > standing(*place.like)) place.like = &array;
+  }
+  if (place.like == nullptr) return place;
+  place.stream =
+      named_stream.is_none()
+          ? place.like->current_stream()
+          : PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(named_stream).ptr());
+  for (Array& array : arrays) {
+    if (!array) continue;
+    array.hand_over(place, !named_stream.is_none());
+    // Autograd may have saved the old values.
+    if (array.is_written_ && !array.framework_->note_write.is_none())
+      array.framework_->note_write(nb::make_tuple(array.object_));
+  }
+  return place;
 }
 
 nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtype) const {
@@ -154,23 +236,18 @@ nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtyp
   return framework_->adapter.attr("empty")(object_, extents, dtype);
 }
 
-void* stream_for(nb::handle named, const Array& like) {
-  if (named.is_none()) return like.current_stream();
-  return PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(named).ptr());
-}
-
-void require_current(void* stream, const Array& like, const char* allocated) {
-  if (like.is_on_a_gpu() && stream != like.current_stream())
+void require_current(const Array::Place& place, const char* allocated) {
+  if (place.like->is_on_a_gpu() && place.stream != place.like->current_stream())
     raise(KILN_INVALID_ARGUMENT, std::string("this call allocates ") + allocated +
                                      ", so 'stream' must be the framework's current one");
 }
 
-void* allocate_workspace(Array& workspace, const Array& like, std::size_t bytes, void* stream) {
+void* allocate_workspace(Array& workspace, const Array::Place& place, std::size_t bytes) {
   constexpr std::size_t kAlignment = 256;
-  require_current(stream, like, "a workspace");
+  require_current(place, "a workspace");
   std::size_t room = bytes + kAlignment;
-  workspace.view(like.make_like(std::array{static_cast<std::int64_t>(room)}, nb::str("u8")), "workspace",
-                 true);
+  workspace.view(place.like->make_like(std::array{static_cast<std::int64_t>(room)}, nb::str("u8")),
+                 "workspace", true);
   void* address = static_cast<char*>(workspace.tensor().data) + workspace.tensor().byte_offset;
   return std::align(kAlignment, bytes, address, room);
 }

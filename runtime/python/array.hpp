@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "runtime/python/errors.hpp"
 
@@ -20,10 +22,15 @@ class Array {
 
   static bool can_view(nb::handle object);
 
-  // `name` is the argument's, for errors.
-  void view(nb::handle object, const std::string& name, bool is_written);
+  // Learns its framework and its device, which is all that choosing a stream takes. `name` is the argument's,
+  // for errors, and must outlive this.
+  void open(nb::handle object, const char* name, bool is_written);
+
+  // Both that and `tensor`, for an array whose contents do not matter.
+  void view(nb::handle object, const char* name, bool is_written);
 
   explicit operator bool() const { return framework_ != nullptr; }
+  // Whole only after `view` or `place`.
   const kiln_tensor& tensor() const { return tensor_; }
   nb::handle object() const { return object_; }
   bool is_on_a_gpu() const {
@@ -31,36 +38,47 @@ class Array {
            tensor_.device.type != KILN_DEVICE_HIP_HOST;
   }
 
-  // Its framework's, on its device.
+  // Its framework's, on its device; the default stream for a framework that does not say.
   void* current_stream() const;
-
-  bool shares_streams_with(const Array& other) const;
-
-  // Tells autograd, which may have saved the old values.
-  void note_write() const;
 
   // A new array of its framework, on its device. `dtype` is the framework's own, or a name of Kiln's.
   nb::object make_like(std::span<const std::int64_t> shape, nb::handle dtype) const;
 
+  // Where a call runs: `like` is the array whose framework allocates for it.
+  struct Place {
+    const Array* like;
+    void* stream;
+  };
+
+  // Chooses the stream, unless the caller has named it, and has each array's producer make it wait for the
+  // producer's own work. It passes over those that are not open, and `like` is null if none is.
+  static Place place(std::span<Array> arrays, nb::handle named_stream);
+
  private:
-  void view_exported(const std::string& name, bool is_written);
-  void check_what_dlpack_leaves_out(const std::string& name) const;
+  void check_what_dlpack_leaves_out() const;
+  void take_export(std::optional<void*> stream = std::nullopt);
+  void keep_extents();
+  bool shares_streams_with(const Array& other) const;
+  void hand_over(const Place& place, bool is_named);
+  [[noreturn]] void refuse(const std::string& why) const;
 
   const Framework* framework_ = nullptr;
+  const char* name_ = nullptr;
+  bool is_written_ = false;
+  bool is_viewed_ = false;
+  bool has_current_stream_ = false;  // on which all its producer's work is ordered
   nb::object object_;
   nb::object capsule_;
   kiln_tensor tensor_;
   std::array<std::int64_t, KILN_MAX_RANK> shape_, strides_;
 };
 
-// The stream that the caller named, or else the current one for `like`.
-void* stream_for(nb::handle named, const Array& like);
-
 // A framework may hand freed memory out again at once, to work that follows on its current stream. So what it
 // allocates for a call is safe on no other.
-void require_current(void* stream, const Array& like, const char* allocated);
+void require_current(const Array::Place& place, const char* allocated);
 
-// Makes `workspace` an array of like's framework, and returns an address in it that is aligned as calls ask.
-void* allocate_workspace(Array& workspace, const Array& like, std::size_t bytes, void* stream);
+// Makes `workspace` an array of the call's framework, and returns an address in it that is aligned as calls
+// ask.
+void* allocate_workspace(Array& workspace, const Array::Place& place, std::size_t bytes);
 
 }  // namespace kiln::python

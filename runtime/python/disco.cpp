@@ -46,12 +46,15 @@ DiscoPlan::DiscoPlan(kiln_runtime* runtime, nb::handle filter, nb::handle like, 
   entries_ = psi->count;
 }
 
-void DiscoPlan::contract(bool is_adjoint, nb::handle source, nb::handle result, const Op* op) const {
-  Array from, to;
-  from.view(source, is_adjoint ? "grad_y" : "x", false);
-  to.view(result, is_adjoint ? "grad_x" : "y", true);
-  to.note_write();
-  const kiln_call_options options{sizeof(options), from.current_stream(), nullptr, 0};
+void DiscoPlan::contract(bool is_adjoint, nb::handle source, nb::handle result, const Op* op,
+                         nb::handle stream, bool has_allocated) const {
+  std::array<Array, 2> arrays;
+  Array &from = arrays[0], &to = arrays[1];
+  from.open(source, is_adjoint ? "grad_y" : "x", false);
+  to.open(result, is_adjoint ? "grad_x" : "y", true);
+  const Array::Place place = Array::place(arrays, stream);
+  if (has_allocated) require_current(place, "an output");
+  const kiln_call_options options{sizeof(options), place.stream, nullptr, 0};
   if (op == nullptr) {
     const auto run = is_adjoint ? kiln_disco_contract_adjoint : kiln_disco_contract;
     check_without_gil([&] { return run(plan_.get(), &from.tensor(), &to.tensor(), &options); });
@@ -73,19 +76,18 @@ void DiscoPlan::run_layer(const nb::args& tensors) const {
   std::array<const kiln_tensor*, kNames.size()> given{};
   for (std::size_t i = 0; i < kNames.size(); ++i) {
     if (i > 0 && tensors[i].is_none()) continue;
-    const bool is_written = i == 3 || i > 4;
-    arrays[i].view(tensors[i], kNames[i], is_written);
-    if (is_written) arrays[i].note_write();
+    arrays[i].open(tensors[i], kNames[i], i == 3 || i > 4);
     given[i] = &arrays[i].tensor();
   }
+  const Array::Place place = Array::place(arrays, nb::none());
   const auto [input, weight, bias, output, grad_output, grad_input, grad_weight, grad_bias] = given;
   const kiln_disco_layer_call call{
       sizeof(call), is_transposed_ ? 1 : 0, input, weight, bias, output, grad_output, grad_input, grad_weight,
       grad_bias};
-  kiln_call_options options{sizeof(options), arrays.front().current_stream(), nullptr, 0};
+  kiln_call_options options{sizeof(options), place.stream, nullptr, 0};
   check(kiln_disco_layer_workspace(plan_.get(), &call, &options.workspace_bytes));
   Array workspace;
-  options.workspace = allocate_workspace(workspace, arrays.front(), options.workspace_bytes, options.stream);
+  options.workspace = allocate_workspace(workspace, place, options.workspace_bytes);
   check_without_gil([&] { return kiln_disco_layer(plan_.get(), &call, &options); });
 }
 

@@ -19,8 +19,10 @@ class DiscoPlan {
   std::int32_t kernel_size() const { return kernel_size_; }
   std::size_t entries() const { return entries_; }
 
-  // `op` is the module for that direction, with the caller's parameters, or null.
-  void contract(bool is_adjoint, nb::handle source, nb::handle result, const Op* op) const;
+  // `op` is the module for that direction, with the caller's parameters, or null. `has_allocated` says that
+  // `result` was made for this call.
+  void contract(bool is_adjoint, nb::handle source, nb::handle result, const Op* op, nb::handle stream,
+                bool has_allocated) const;
 
   // Those of kiln_disco_layer_call, in its order, each an array or None.
   void run_layer(const nb::args& tensors) const;

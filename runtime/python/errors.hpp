@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <string>
+#include <utility>
 
 #include "kiln/kiln.h"
 
@@ -35,12 +36,27 @@ inline void take_gil_or_sleep_for_good(PyThreadState* thread) {
   }
 }
 
-// For calls that may compile or wait. Other threads run meanwhile.
+// Null unless this thread is in check_without_gil, and has given up the GIL there.
+inline thread_local PyThreadState* waiting_thread = nullptr;
+
+// Kiln's interrupt check. What a handler raises, as that of Ctrl-C does, stays set for the call to throw.
+inline int run_signal_handlers() {
+  PyThreadState* const thread = std::exchange(waiting_thread, nullptr);
+  if (thread == nullptr) return 0;
+  take_gil_or_sleep_for_good(thread);
+  const bool has_raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  waiting_thread = PyEval_SaveThread();
+  return has_raised ? 1 : 0;
+}
+
+// For calls that may compile or wait. Other threads and signal handlers run meanwhile.
 template <class Call>
 void check_without_gil(const Call& call) {
-  PyThreadState* const thread = PyEval_SaveThread();
+  waiting_thread = PyEval_SaveThread();
   const kiln_status status = call();
-  take_gil_or_sleep_for_good(thread);
+  take_gil_or_sleep_for_good(std::exchange(waiting_thread, nullptr));
+  if (status != KILN_OK && PyErr_Occurred() != nullptr) [[unlikely]]
+    throw nb::python_error();
   check(status);
 }
 

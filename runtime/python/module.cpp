@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "kiln/interrupt.h"
 #include "runtime/python/disco.hpp"
 #include "runtime/python/op.hpp"
 
@@ -106,6 +107,7 @@ NB_MODULE(_core, module) {
   using namespace nb::literals;
   // Operators stay in caches, and in PyTorch's registry, until the process ends.
   nb::set_leak_warnings(false);
+  kiln_set_interrupt_check(run_signal_handlers);
   module.attr("version") = kiln_version();
   module.attr("NEVER") = Op::kNever;
   module.attr("ALWAYS") = Op::kAlways;
@@ -132,6 +134,7 @@ NB_MODULE(_core, module) {
           nb::keep_alive<1, 2>(), "runtime"_a, "filter"_a, "like"_a, "variant"_a.none())
       .def_prop_ro("kernel_size", &DiscoPlan::kernel_size)
       .def_prop_ro("entries", &DiscoPlan::entries)
-      .def("contract", &DiscoPlan::contract, "is_adjoint"_a, "source"_a, "result"_a, "op"_a.none())
+      .def("contract", &DiscoPlan::contract, "is_adjoint"_a, "source"_a, "result"_a, "op"_a.none(),
+           "stream"_a.none(), "has_allocated"_a)
       .def("run_layer", &DiscoPlan::run_layer);
 }

@@ -25,16 +25,10 @@ class Op::Call {
       arg = {KILN_ARG_FLOAT, {.f = PyFloat_AsDouble(value.ptr())}};
     } else if (PyLong_Check(value.ptr())) {
       arg = integer(value, parameter);
-    } else if (PyObject* number = PyUnicode_Check(value.ptr())
-                                      ? PyDict_GetItem(parameter.choices.ptr(), value.ptr())
-                                      : nullptr) {
-      arg = integer(number, parameter);
+    } else if (PyUnicode_Check(value.ptr()) && !parameter.is_tensor) {
+      arg = choice(value, parameter);
     } else if (parameter.is_tensor || Array::can_view(value) || PyTuple_Check(value.ptr())) {
       return false;
-    } else if (nb::isinstance<nb::str>(value)) {
-      arg.kind = KILN_ARG_INT;
-      check(kiln_op_find_choice(op_.op_, parameter.name.c_str(), nb::borrow<nb::str>(value).c_str(),
-                                &arg.value.i));
     } else if (PyIndex_Check(value.ptr()) != 0) {
       arg = integer(nb::int_(value), parameter);
     } else if (is_numpys_bool(value)) {
@@ -53,8 +47,8 @@ class Op::Call {
 
   bool must_allocate(std::size_t position) const {
     const Parameter& parameter = op_.parameters_[position];
-    const nb::handle value = values_[position];
-    if (!parameter.is_output || !value.is_none()) return parameter.is_output && value.ptr() == Py_True;
+    if (!parameter.is_output) return false;
+    if (const nb::handle value = values_[position]; !value.is_none()) return value.ptr() == Py_True;
     return parameter.wanted_with == kAlways ||
            (parameter.wanted_with != kNever && args_[parameter.wanted_with].kind == KILN_ARG_TENSOR);
   }
@@ -66,13 +60,13 @@ class Op::Call {
     return layout;
   }
 
-  void launch(const Array& like, void* stream) const {
+  void launch(const Array::Place& place) const {
     kiln_call_info info{sizeof(info), nullptr, 0};
     if (op_.may_need_workspace_) check(kiln_op_query(op_.op_, args_.data(), args_.size(), &info));
-    kiln_call_options options{sizeof(options), stream, nullptr, info.workspace_bytes};
+    kiln_call_options options{sizeof(options), place.stream, nullptr, info.workspace_bytes};
     Array workspace;
     if (info.workspace_bytes > 0)
-      options.workspace = allocate_workspace(workspace, like, info.workspace_bytes, options.stream);
+      options.workspace = allocate_workspace(workspace, place, info.workspace_bytes);
     check_without_gil([&] { return kiln_op_call(op_.op_, args_.data(), args_.size(), &options); });
   }
 
@@ -83,6 +77,14 @@ class Op::Call {
  private:
   static bool is_numpys_bool(nb::handle value) {
     return nb::getattr(nb::getattr(value, "dtype", nb::none()), "kind", nb::none()).equal(nb::str("b"));
+  }
+
+  kiln_arg choice(nb::handle word, const Parameter& parameter) const {
+    if (PyObject* number = PyDict_GetItem(parameter.choices.ptr(), word.ptr()))
+      return integer(number, parameter);
+    const std::string words = nb::str(nb::str(", ").attr("join")(parameter.choices)).c_str();
+    refuse(parameter, std::string("is ") + nb::repr(word).c_str() + "; it must be " +
+                          (words.empty() ? "a number" : "one of " + words));
   }
 
   kiln_arg integer(nb::handle value, const Parameter& parameter) const {
@@ -104,46 +106,34 @@ nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& val
   Call call(*this, values);
   const auto arrays =
       std::make_unique_for_overwrite<Array[]>(parameters_.size());  // NOLINT(*-c-arrays): they cannot move
-  const Array* like = nullptr;
-  const auto take = [&](std::size_t position, nb::handle value) {
-    Array& array = arrays[position];
-    array.view(value, parameters_[position].name, parameters_[position].is_written);
-    call.take_tensor(position, array.tensor());
-    if (like == nullptr || (array.is_on_a_gpu() && !like->is_on_a_gpu())) like = &array;
-  };
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    if (!call.take_scalar(i)) take(i, values[i]);
+    if (call.take_scalar(i)) continue;
+    arrays[i].open(values[i], parameters_[i].name.c_str(), parameters_[i].is_written);
+    call.take_tensor(i, arrays[i].tensor());
   }
-  if (like == nullptr)
+  const Array::Place place = Array::place({arrays.get(), parameters_.size()}, stream);
+  if (place.like == nullptr)
     raise(KILN_INVALID_ARGUMENT, name_ + ": no argument is an array, so nothing says where to run; give '" +
                                      parameters_.front().name + "' as one");
 
-  void* const chosen = stream_for(stream, *like);
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    const Array& array = arrays[i];
-    if (!array) continue;
-    if (stream.is_none() && array.is_on_a_gpu() && !array.shares_streams_with(*like) &&
-        array.current_stream() != chosen)
-      call.refuse(
-          parameters_[i],
-          "is of a framework that is on another stream; make one stream current in both, or give 'stream'");
-    if (parameters_[i].is_written) array.note_write();
-  }
-
   nb::list outputs;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!parameters_[i].is_output) continue;
     const bool is_named = !out_dtype.is_none() && outputs.empty();
-    if (is_named && parameters_[i].is_output && arrays[i])
-      call.refuse(parameters_[i], "is given, so 'out_dtype' cannot choose its type");
+    if (is_named && arrays[i]) call.refuse(parameters_[i], "is given, so 'out_dtype' cannot choose its type");
     if (call.must_allocate(i)) {
-      if (!stream.is_none()) require_current(chosen, *like, "an output");
+      if (!stream.is_none()) require_current(place, "an output");
       const kiln_layout layout = call.layout_of(i);
-      take(i, like->make_like({layout.shape, static_cast<std::size_t>(layout.ndim)},
-                              is_named ? out_dtype : nb::str(layout.dtype_name)));
+      arrays[i].view(place.like->make_like({layout.shape, static_cast<std::size_t>(layout.ndim)},
+                                           is_named ? out_dtype : nb::str(layout.dtype_name)),
+                     parameters_[i].name.c_str(), true);
+      call.take_tensor(i, arrays[i].tensor());
     }
-    if (parameters_[i].is_output && arrays[i]) outputs.append(arrays[i].object());
+    if (arrays[i]) outputs.append(arrays[i].object());
   }
-  call.launch(*like, chosen);
+  if (outputs.empty() && !out_dtype.is_none())
+    raise(KILN_INVALID_ARGUMENT, name_ + ": this call has no output for 'out_dtype' to choose the type of");
+  call.launch(place);
   if (outputs.empty()) return nb::none();
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
 }

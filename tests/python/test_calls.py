@@ -98,6 +98,12 @@ def test_out_dtype_names_the_first_outputs_type():
     torch.testing.assert_close(kiln.gemm(a, w, out_dtype=torch.float32), a.float() @ w.float().T)
 
 
+def test_out_dtype_needs_an_output():
+    rows, ids = np.ones((1, 16), np.uint8), np.zeros((1, 1), np.int32)
+    with pytest.raises(kiln.ArgumentError, match="no output for 'out_dtype'"):
+        kiln.expert_clear(rows, ids, out_dtype="f32")
+
+
 def test_numpys_scalars_and_enums_are_taken_at_their_value():
     x = normal(2, 100)
     assert kiln.topk(x, 1, largest=np.False_)[1][:, 0].tolist() == x.argmin(1).tolist()
@@ -155,6 +161,7 @@ def read_only(array):
         ({"top_k": 1.5}, "top_k"),
         ({"seed": 2**64}, "'seed' does not fit"),
         ({"order": "any"}, "order.*joint"),
+        ({"top_p": "0.9"}, "'top_p' is '0.9'; it must be a number"),
         ({"stream": "mine"}, "'stream'"),
         ({"stream": True}, "'stream'"),
     ],

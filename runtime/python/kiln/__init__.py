@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
     if name.startswith("_") or name == "torch":
         raise AttributeError(f"kiln has no {name}, unless it is imported")
     try:
-        function = globals()[name] = default_runtime().op(name)
+        function = globals()[name] = default_runtime()._function(name)
     except NotFoundError as error:
         raise AttributeError(str(error)) from None
     return function

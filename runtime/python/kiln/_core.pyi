@@ -34,5 +34,13 @@ class DiscoPlan:
     def __init__(
         self, runtime: Runtime, filter: object, like: object, variant: str | None
     ) -> None: ...
-    def contract(self, is_adjoint: bool, source: object, result: object, op: Op | None) -> None: ...
+    def contract(
+        self,
+        is_adjoint: bool,
+        source: object,
+        result: object,
+        op: Op | None,
+        stream: object,
+        has_allocated: bool,
+    ) -> None: ...
     def run_layer(self, *tensors: object) -> None: ...

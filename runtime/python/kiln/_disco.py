@@ -1,5 +1,6 @@
 """The discrete-continuous convolution on the sphere."""
 
+import functools
 import json
 import operator
 from collections.abc import Mapping
@@ -82,24 +83,43 @@ class DiscoPlan:
         self._plan = _core.DiscoPlan(self._runtime._core, filter, like, variant)
         self.kernel_size = self._plan.kernel_size
         self.entries = self._plan.entries  # of the sparse tensor
+        # It stands for `like` in a pickle, which should not hold the caller's data.
+        self._like = _empty(like, 0) if adapter_for(type(like)).is_known else like
 
-    def contract(self, x: Any, *, y: Any = None, params: Mapping[str, int] | None = None) -> Any:
+    def __deepcopy__(self, memo: object) -> "DiscoPlan":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make = functools.partial(DiscoPlan, runtime=self._runtime, variant=self._variant)
+        return make, (self.filter, self._like)
+
+    def contract(
+        self, x: Any, *, y: Any = None, params: Mapping[str, int] | None = None, stream: Any = None
+    ) -> Any:
         """`x` is [B, C, *in_shape], and `y` [B, C, kernel_size, *out_shape]."""
-        if y is None:
+        if allocates := y is None:
             y = _empty(x, *x.shape[:2], self.kernel_size, *self.filter.out_shape)
-        self._plan.contract(False, x, y, self._op_for("disco_contract", params))
+        self._plan.contract(False, x, y, self._op_for("disco_contract", params), stream, allocates)
         return y
 
     def contract_adjoint(
-        self, grad_y: Any, *, grad_x: Any = None, params: Mapping[str, int] | None = None
+        self,
+        grad_y: Any,
+        *,
+        grad_x: Any = None,
+        params: Mapping[str, int] | None = None,
+        stream: Any = None,
     ) -> Any:
-        if grad_x is None:
+        if allocates := grad_x is None:
             grad_x = _empty(grad_y, *grad_y.shape[:2], *self.filter.in_shape)
-        self._plan.contract(True, grad_y, grad_x, self._op_for("disco_contract_adjoint", params))
+        op = self._op_for("disco_contract_adjoint", params)
+        self._plan.contract(True, grad_y, grad_x, op, stream, allocates)
         return grad_x
 
     def _op_for(self, module: str, params: Mapping[str, int] | None) -> _core.Op | None:
-        return self._runtime._open(module, self._variant, params)[1] if params else None
+        if not params:
+            return None
+        return self._runtime._open(self._runtime._describe(module), self._variant, params)
 
     def layer(self, input: Any, weight: Any, bias: Any = None, *, output: Any = None) -> Any:
         """`input` is [B, Cin, nlat, nlon], `weight` [Cout, Cin / groups, K], and `bias` [Cout]."""

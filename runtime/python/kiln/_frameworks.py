@@ -1,8 +1,9 @@
-"""What DLPack leaves to each framework: allocating, and its current stream.
+"""What DLPack leaves to each framework: allocating, its current stream, and its tracers.
 
 None is imported here. An array's own type says that its framework has been.
 """
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,24 +22,58 @@ DTYPES = {
     **{f"u{bits}": (f"uint{bits}", 1, bits) for bits in (8, 16, 32, 64)},
     **{f"f{bits}": (f"float{bits}", 2, bits) for bits in (16, 32, 64)},
 }
-NO_WAITING = -1  # as a stream for __dlpack__
+# As streams for __dlpack__. The last two are also those streams' handles, in CUDA and in HIP.
+NO_WAITING, LEGACY_DEFAULT, PER_THREAD_DEFAULT = -1, 1, 2
+
+
+def dtype_in(module: Any, dtype: Any) -> Any:
+    """A framework's type, from itself, its own name for it, or Kiln's."""
+    if not isinstance(dtype, str):
+        return dtype
+    found = getattr(module, DTYPES[dtype][0] if dtype in DTYPES else dtype, None)
+    if found is None:
+        raise ArgumentError(f"{module.__name__} has no {dtype}; give another out_dtype")
+    return found
+
+
+def _export(array: Any, **options: object) -> object:
+    try:
+        return array.__dlpack__(max_version=(1, 0), copy=False, **options)
+    except TypeError:  # from before those two, when no export was a copy
+        return array.__dlpack__(**options)
+
+
+def _as_dlpack_names(handle: int, is_rocm: bool) -> int:
+    if not is_rocm:
+        return handle or LEGACY_DEFAULT
+    if handle == PER_THREAD_DEFAULT:
+        raise ArgumentError("it cannot name ROCm's per-thread default stream; give another")
+    return 0 if handle == LEGACY_DEFAULT else handle
 
 
 class Adapter:
-    """For any array that has __dlpack__. Its producer orders the default stream after its work."""
+    """For any array that has __dlpack__."""
 
-    # For a framework that has autograd. They are its own functions, since each call pays for them.
+    # Whether Kiln can allocate its arrays, and knows which stream its work is on.
+    is_known = False
+    # These are a framework's own functions, since each call pays for them.
     is_recording: Callable[[], bool] | None = None
-    note_write: Callable[[Any], None] | None = None
+    note_write: Callable[[tuple[Any]], None] | None = None
+    signs_of_tracing: Sequence[Callable[[], object]] = ()
 
     def has_memory(self, kind: type) -> bool:
         return True
 
-    def export(self, array: Any, **options: object) -> object:
-        try:
-            return array.__dlpack__(max_version=(1, 0), copy=False, **options)
-        except TypeError:  # from before those two, when no export was a copy
-            return array.__dlpack__(**options)
+    def refuse_tracers(self) -> None:
+        """Called where one of the signs is true."""
+
+    def export(self, array: Any) -> object:
+        """For use on the host, or on the framework's current stream."""
+        return _export(array)
+
+    def export_for(self, array: Any, handle: int, is_rocm: bool) -> object:
+        """For use on that stream, which the producer makes wait for its own work."""
+        return _export(array, stream=_as_dlpack_names(handle, is_rocm))
 
     def current_stream(self, array: Any) -> int:
         return 0
@@ -49,49 +84,113 @@ class Adapter:
             "give the outputs, or arrays of PyTorch, CuPy or NumPy"
         )
 
-    def dtype_in(self, module: str, dtype: Any) -> Any:
-        if not isinstance(dtype, str):
-            return dtype
-        try:
-            return getattr(sys.modules[module], DTYPES[dtype][0] if dtype in DTYPES else dtype)
-        except AttributeError:
-            raise ArgumentError(f"{module} has no {dtype}; give another out_dtype") from None
-
 
 class NumPy(Adapter):
+    is_known = True
+
+    def export_for(self, array: Any, handle: int, is_rocm: bool) -> object:
+        """It queues no work, and takes no stream even for managed memory."""
+        return _export(array)
+
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
-        return sys.modules["numpy"].empty(shape, self.dtype_in("numpy", dtype))
+        return sys.modules["numpy"].empty(shape, dtype_in(sys.modules["numpy"], dtype))
 
 
 class CuPy(Adapter):
-    def export(self, array: Any, **options: object) -> object:
-        return super().export(array, stream=NO_WAITING)
+    is_known = True
+
+    def export(self, array: Any) -> object:
+        return _export(array, stream=NO_WAITING)
+
+    def export_for(self, array: Any, handle: int, is_rocm: bool) -> object:
+        with array.device:
+            # A capture cannot wait for work outside it.
+            if self._is_capturing(handle) and not self._is_capturing(self.current_stream(array)):
+                return self.export(array)
+            return super().export_for(array, handle, is_rocm)
+
+    def _is_capturing(self, handle: int) -> bool:
+        runtime = sys.modules["cupy"].cuda.runtime
+        # CuPy has no capture on ROCm, and refuses the question there.
+        may_be = handle not in (0, LEGACY_DEFAULT) and not runtime.is_hip
+        return may_be and bool(runtime.streamIsCapturing(handle))
 
     def current_stream(self, array: Any) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
         with like.device:
-            return sys.modules["cupy"].empty(shape, self.dtype_in("numpy", dtype))
+            return sys.modules["cupy"].empty(shape, dtype_in(sys.modules["numpy"], dtype))
 
 
 class PyTorch(Adapter):
+    is_known = True
+
     def __init__(self) -> None:
-        self.is_recording = sys.modules["torch"].is_grad_enabled
-        self.note_write = sys.modules["torch"].autograd.graph.increment_version
+        self._torch = torch = sys.modules["torch"]
+        self._dtype_for = functools.cache(functools.partial(dtype_in, torch))
+        self.is_recording = torch.is_grad_enabled
+        self.note_write = lambda written: torch.autograd.graph.increment_version(*written)
+        # That only wraps this, which takes half the time, but in old releases no tuple.
+        if torch.__version__ >= (2, 11):
+            self.note_write = torch._C._increment_version
+        # A tracer that works before dispatch shows only as a function mode.
+        self.signs_of_tracing = (
+            torch._C._is_tracing,
+            torch._C._len_torch_dispatch_stack,
+            torch._C._len_torch_function_stack,
+            torch._C._are_functorch_transforms_active,
+        )
 
     def has_memory(self, kind: Any) -> bool:
         """Not so a DTensor, a fake tensor, or any other subclass that carries out its operators."""
-        return kind.__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
+        return kind.__torch_dispatch__ is self._torch.Tensor.__torch_dispatch__
 
-    def export(self, array: Any, **options: object) -> object:
-        return super().export(array.detach(), stream=NO_WAITING if array.is_cuda else None)
+    def refuse_tracers(self) -> None:
+        """None is at work inside a custom operator, which it has seen as a whole."""
+        core = self._torch._C
+        is_off, keys = core._dispatch_tls_is_dispatch_key_excluded, core.DispatchKey
+        if (
+            core._is_tracing()
+            or core._are_functorch_transforms_active()
+            or (core._len_torch_dispatch_stack() and not is_off(keys.Python))
+            or (
+                core._dispatch_tls_is_dispatch_key_included(keys.PreDispatch)
+                and not is_off(keys.PreDispatch)
+            )
+        ):
+            raise ArgumentError(
+                "a tracer, transform or dispatch mode of PyTorch's cannot see this call; "
+                "import kiln.torch and call its function instead"
+            )
+
+    def export(self, array: Any) -> object:
+        return _export(array.detach(), stream=NO_WAITING if array.is_cuda else None)
+
+    def export_for(self, array: Any, handle: int, is_rocm: bool) -> object:
+        cuda = self._torch.cuda
+        with cuda.device(array.device):
+            # PyTorch refuses to be told of that stream.
+            if handle == PER_THREAD_DEFAULT:
+                cuda.current_stream().synchronize()
+                return self.export(array)
+            # A capture cannot wait for work outside it.
+            if self._is_capturing(handle) and not cuda.is_current_stream_capturing():
+                return self.export(array)
+            return super().export_for(array.detach(), handle, is_rocm)
+
+    def _is_capturing(self, handle: int) -> bool:
+        cuda = self._torch.cuda
+        if handle in (0, LEGACY_DEFAULT):
+            return False
+        with cuda.stream(cuda.ExternalStream(handle)):
+            return bool(cuda.is_current_stream_capturing())
 
     def current_stream(self, array: Any) -> int:
-        return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
+        return int(self._torch.cuda.current_stream(array.device).cuda_stream)
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
-        return like.new_empty(shape, dtype=self.dtype_in("torch", dtype))
+        return like.new_empty(shape, dtype=self._dtype_for(dtype))
 
 
 def adapter_for(kind: type) -> Adapter:

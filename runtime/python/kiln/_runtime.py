@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from kiln._signature import Signature
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
+Added = tuple[str, dict[str, str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,7 @@ class Runtime:
     """Modules, compilers and a cache.
 
     A setting that is None is taken from its variable: KILN_CACHE_DIR for `cache_dir`, and so on.
+    A copy is the runtime itself. A pickle holds its settings and the modules that were added to it.
     """
 
     def __init__(
@@ -46,9 +49,21 @@ class Runtime:
         lock_timeout: float | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
-        self._core = _core.Runtime(
-            {name: _text_of(value) for name, value in given.items() if value is not None}
-        )
+        self._settings = {
+            name: _text_of(value) for name, value in given.items() if value is not None
+        }
+        self._core = _core.Runtime(self._settings)
+        self._added: list[Added] = []
+        self._is_default = False
+
+    def __copy__(self) -> "Runtime":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Runtime":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (None if self._is_default else self._settings, self._added)
 
     def modules(self) -> list[str]:
         names: list[str] = json.loads(self._core.modules())
@@ -56,16 +71,18 @@ class Runtime:
 
     def add_module(self, config: str | Mapping[str, Any], sources: Mapping[str, str]) -> None:
         """Adds a module from its config, and the text of the files that names or includes."""
-        self._core.add_module(
-            config if isinstance(config, str) else json.dumps(config), dict(sources)
-        )
+        module = (config if isinstance(config, str) else json.dumps(config), dict(sources))
+        self._core.add_module(*module)
+        self._added.append(module)
 
     def op(
         self, name: str, *, variant: str | None = None, params: Mapping[str, int] | None = None
     ) -> Callable[..., Any]:
         """A module's function, to keep and call. You may choose its variant and parameters."""
-        signature, op = self._open(name, variant, params)
-        return signature.function(op.call, ["stream", "out_dtype"], "kiln")
+        function: Callable[..., Any] = getattr(
+            _Choice(self, name, variant, dict(params or {})), name
+        )
+        return function
 
     def preload(self, trace_or_bundle: Path, device: str = "") -> None:
         """Loads its kernels onto a device, such as "cuda:0": by default the first GPU."""
@@ -74,10 +91,26 @@ class Runtime:
     def stats(self) -> Stats:
         return Stats(**self._core.stats())
 
+    def _describe(self, name: str) -> Signature:
+        return Signature(self._core.describe(name))
+
+    def _function(
+        self,
+        name: str,
+        variant: str | None = None,
+        params: Mapping[str, int] | None = None,
+        is_method: bool = False,
+    ) -> Callable[..., Any]:
+        signature = self._describe(name)
+        op = self._open(signature, variant, params)
+        return signature.function(op.call, ["stream", "out_dtype"], "kiln", is_method)
+
     def _open(
-        self, name: str, variant: str | None = None, params: Mapping[str, int] | None = None
-    ) -> tuple[Signature, _core.Op]:
-        signature = Signature(self._core.describe(name))
+        self,
+        signature: Signature,
+        variant: str | None = None,
+        params: Mapping[str, int] | None = None,
+    ) -> _core.Op:
         parameters = [
             (
                 each.name,
@@ -89,15 +122,51 @@ class Runtime:
             )
             for each in signature.args
         ]
-        op = _core.Op(
-            self._core, name, variant, dict(params or {}), parameters, signature.may_need_workspace
+        return _core.Op(
+            self._core,
+            signature.name,
+            variant,
+            dict(params or {}),
+            parameters,
+            signature.may_need_workspace,
         )
-        return signature, op
 
     def _callable(self) -> list[Signature]:
         """All but the collectives, which need a communicator."""
-        signatures = (Signature(self._core.describe(name)) for name in self.modules())
+        signatures = map(self._describe, self.modules())
         return [each for each in signatures if not any(arg.is_symmetric for arg in each.args)]
+
+
+class _Choice:
+    """A runtime's module, with a variant and parameters. Its function is a method of this.
+
+    Pickle stores a plain function as a global name, but a method as its object and its own name.
+    """
+
+    def __init__(
+        self, runtime: Runtime, name: str, variant: str | None, params: dict[str, int]
+    ) -> None:
+        self.__made_of = (runtime, name, variant, params)
+
+    def __deepcopy__(self, memo: object) -> "_Choice":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Choice, self.__made_of
+
+    def __getattr__(self, attribute: str) -> Callable[..., Any]:
+        runtime, name, variant, params = self.__made_of
+        if attribute != name:
+            raise AttributeError(attribute)
+        return types.MethodType(runtime._function(name, variant, params, is_method=True), self)
+
+
+def _unpickled(settings: Mapping[str, Any] | None, added: Sequence[Added]) -> Runtime:
+    runtime = default_runtime() if settings is None else Runtime(**settings)
+    for module in added:
+        if module not in runtime._added:
+            runtime.add_module(*module)
+    return runtime
 
 
 def _text_of(setting: object) -> str:
@@ -111,4 +180,6 @@ def _text_of(setting: object) -> str:
 @functools.cache
 def default_runtime() -> Runtime:
     """The one behind `kiln.sample` and the rest. It reads the variables when it is first needed."""
-    return Runtime()
+    runtime = Runtime()
+    runtime._is_default = True
+    return runtime

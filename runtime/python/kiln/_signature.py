@@ -78,7 +78,11 @@ class Signature:
         return "\n".join(lines).strip()
 
     def function(
-        self, target: Callable[..., Any], extras: Sequence[str], package: str
+        self,
+        target: Callable[..., Any],
+        extras: Sequence[str],
+        package: str,
+        is_method: bool = False,
     ) -> Callable[..., Any]:
         """Calls `target(*extras, *args)`, of which the first are keywords that default to None.
 
@@ -91,7 +95,8 @@ class Signature:
         defaults |= dict.fromkeys(extras)
         callee = self.spare_name("_target")
         passed = ", ".join([*extras, *(each.python_name for each in self.args)])
-        parameters = ", ".join([*positional, "*", *defaults])
+        own = [self.spare_name("_self")] * is_method
+        parameters = ", ".join([*own, *positional, "*", *defaults])
         # The target is in a closure, where torch.compile can find it.
         source = f"lambda {callee}: lambda {parameters}: {callee}({passed})"
         scope = {"__name__": package, "Array": Any}

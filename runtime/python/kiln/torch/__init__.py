@@ -10,6 +10,7 @@ import torch
 
 from kiln._errors import ArgumentError
 from kiln._runtime import Runtime, default_runtime
+from kiln._signature import Signature
 from kiln.torch._disco import DiscoConv, disco_layer
 from kiln.torch._hstu import add_gradient
 from kiln.torch._operator import CustomOperator
@@ -29,7 +30,12 @@ def register(name: str, runtime: Runtime | None = None) -> Callable[..., Any]:
     Those of the default runtime are registered already, unless they were added since the import.
     Registering one again moves it to that runtime.
     """
-    signature, op = (runtime or default_runtime())._open(name)
+    runtime = runtime or default_runtime()
+    return _register(runtime._describe(name), runtime)
+
+
+def _register(signature: Signature, runtime: Runtime) -> Callable[..., Any]:
+    name, op = signature.name, runtime._open(signature)
     if name in _operators:
         _operators[name].run_with(signature, op)
     elif _is_taken(name):
@@ -49,7 +55,7 @@ def _register_all() -> None:
     for signature in default_runtime()._callable():
         has_input = any(each.is_positional and each.kind != "scalar" for each in signature.args)
         if has_input and not _is_taken(signature.name):
-            register(signature.name)
+            _register(signature, default_runtime())
     add_gradient(_operators["hstu_attention"], _operators["hstu_attention_backward"])
 
 

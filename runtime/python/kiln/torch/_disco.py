@@ -16,6 +16,8 @@ from kiln.torch._operator import refuse_tangents
 # An operator takes the filter as text, so that a graph that has it stands alone.
 @functools.cache
 def _plan_for(filter: str, device: torch.device, dtype: torch.dtype) -> DiscoPlan:
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise ArgumentError("a DISCO layer cannot start during a capture; call it once before")
     return DiscoPlan(DiscoFilter(**json.loads(filter)), torch.empty(1, device=device, dtype=dtype))
 
 
@@ -75,7 +77,15 @@ def disco_layer(
         dtype = torch.get_autocast_dtype(input.device.type)
         input, weight = input.to(dtype), weight.to(dtype)
         bias = None if bias is None else bias.to(dtype)
-    return _forward(input, weight, bias, filter._json)
+    weight, bias = weight.contiguous(), None if bias is None else bias.contiguous()
+    # The kernels take any strides between channels, but only packed rows.
+    if input.ndim != 4 or (input.stride(3) == 1 and input.stride(2) == input.shape[3]):
+        return _forward(input, weight, bias, filter._json)
+    output = _forward(input.contiguous(), weight, bias, filter._json)
+    # PyTorch's own convolutions keep that format too.
+    if input.is_contiguous(memory_format=torch.channels_last):
+        return output.contiguous(memory_format=torch.channels_last)
+    return output
 
 
 class DiscoConv(torch.nn.Module):  # type: ignore[misc]

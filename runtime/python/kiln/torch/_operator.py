@@ -9,8 +9,9 @@ from torch.autograd import forward_ad
 
 from kiln import _core
 from kiln._errors import ArgumentError
+from kiln._frameworks import dtype_in
 from kiln._signature import Argument, Signature
-from kiln.torch._tracing import TORCH_DTYPES, outputs_for
+from kiln.torch._tracing import outputs_for
 
 SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 
@@ -109,9 +110,7 @@ class CustomOperator:
                 passed += (
                     [value] if not is_per_row else [None, value] if is_tensor else [value, None]
                 )
-            if isinstance(out_dtype, str):
-                out_dtype = TORCH_DTYPES.get(out_dtype) or getattr(torch, out_dtype)
-            results = overload(*passed, out_dtype)
+            results = overload(*passed, dtype_in(torch, out_dtype))
             if len(wanted) < 2:
                 return results
             kept = [result for result, is_wanted in zip(results, wanted, strict=True) if is_wanted]
