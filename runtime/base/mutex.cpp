@@ -4,6 +4,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "runtime/base/interrupt.hpp"
+
 namespace kiln::core {
 namespace {
 
@@ -41,7 +43,7 @@ void Mutex::unlock() {
 
 void SlowMutex::lock() {
   const int process = ::getpid();
-  while (holding_process_.exchange(process) == process) holding_process_.wait(process);
+  while (holding_process_.exchange(process) == process) await_change(holding_process_, process);
 }
 
 void SlowMutex::unlock() {

@@ -1,5 +1,6 @@
 // kiln bundle check BUNDLE --trace F --arch A, kiln bundle merge BUNDLE... -o BUNDLE
 #include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/dispatch/launch_check.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
 #include "tools/common/merge_bundles.hpp"
@@ -17,10 +18,13 @@ std::vector<std::string> modules_in(const Bundle& bundle) {
   return {names.begin(), names.end()};
 }
 
-// Looks as a device of that target would, and reads what it finds. Empty if the kernel is there.
+// Looks as a device of that target would, and reads what it finds. Empty if the kernel is there and can run.
 std::string why_missing(const Bundle& bundle, const KernelRequest& request) try {
   for (const auto& [target, key] : request.servants()) {
-    if (bundle.find(key)) return {};
+    const std::optional<Entry> entry = bundle.find(key);
+    if (!entry) continue;
+    check_launchable(request, *entry);
+    return {};
   }
   return "not in the bundle";
 } catch (const Error& error) {

@@ -2,28 +2,13 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/dispatch/launch_check.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr std::size_t kMostOfALog = 2000;
 constexpr std::int64_t kTolerableSpillBytes = 512;
-
-// On NVIDIA a block has at most 64K registers, given out eight a thread, to whole warps. AMD's compiler is
-// told the block's size, and keeps within it.
-void check_fit(const KernelResources& kernel, const CheckedGeometry& launch, const Target& target) {
-  constexpr std::int64_t kBlockRegisters = 65536;
-  const auto rounded = [](std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit * unit; };
-  if (target.backend == Backend::kCuda &&
-      rounded(kernel.registers, 8) * rounded(launch.threads, 32) > kBlockRegisters) {
-    fail(KILN_INVALID_ARGUMENT, "{} has {} threads of {} registers; a block may have {} in all", kernel.name,
-         launch.threads, kernel.registers, kBlockRegisters);
-  }
-  if (kernel.shared_bytes + launch.shared > target.shared_limit) {
-    fail_shared_memory(kernel.name, launch.shared, static_cast<int>(kernel.shared_bytes),
-                       static_cast<int>(target.shared_limit));
-  }
-}
 
 KernelRequest request_for(const Module& module, const Plan& plan, const Target& target) {
   return {module, plan.variant, compile_time_frame(plan), target};

@@ -42,7 +42,7 @@ struct NcclComm {
 
 /// A zero or an unset option takes its environment variable, if it has one, and then its default.
 struct CommunicatorOptions {
-  std::size_t heap_bytes = 0;      ///< all that Kiln allocates on the device; 32 MiB
+  std::size_t heap_bytes = 0;      ///< the heap, which also sizes the scratch memory; 32 MiB
   std::size_t reserved_bytes = 0;  ///< the part of that for Communicator::allocate
   double timeout_seconds = 0;      ///< 60
   int blocks = 0;                  ///< the most that a kernel uses
@@ -125,7 +125,7 @@ class Communicator {
     detail::check(kiln_comm_all_reduce(handle(), &x.view(), &y.view(), &call));
   }
 
-  /// kiln::rmsnorm of the sum of every rank's x. With an 8-bit y, x may be overwritten.
+  /// kiln::rmsnorm of the sum of every rank's x.
   void all_reduce_rmsnorm(const Tensor& x, const Tensor& weight, const Tensor& y,
                           const RmsnormOptions& options = {}, Call call = {}) {
     const auto args = rmsnorm_args(x, weight, y, options);
