@@ -8,7 +8,7 @@ using T = kiln::u8;
 constexpr int kCountPieces = Heap::kMostRanks * sizeof(int) / sizeof(Piece);
 
 KILN_DEVICE void give_up(const Call& call) {
-  if (threadIdx.x < call.W) call.receive_counts[threadIdx.x] = 0;
+  if (threadIdx.x < call.W) call.receive_counts.set(threadIdx.x, 0);
   spoil(call.receive, call.W * call.C * call.ROW);
 }
 
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call c
     return tile_of(total, share_of(total), part, round);
   };
 
-  const int sent = call.send_counts[crew.peer];
+  const int sent = kiln::saturate_to_i32(call.send_counts.at(crew.peer));
   const bool is_bad = sent < 0 || sent > call.C;
   if (is_bad && crew.member == 0) channel.fail(Heap::Fault::kBadCount, crew.peer);
   if (__syncthreads_or(is_bad) != 0) return give_up(call);
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) all_to_all(const Call c
     const Tile in = tile_for(received, round);
     crew.copy(in.count, inbox.from(kCountPieces + channel.rank() * part),
               stretch_of(call.receive + block_start, received * call.ROW, in));
-    if (blockIdx.x == 0 && crew.member == 0) call.receive_counts[crew.peer] = received;
+    if (blockIdx.x == 0 && crew.member == 0) call.receive_counts.set(crew.peer, received);
     if (__syncthreads_or(tile_for(for_another, round + 1).count > 0) == 0) return;
   }
 }

@@ -5,7 +5,7 @@ using T = kiln::u8;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_clear(const Call call) {
   for (int k = 0; k < call.K; ++k) {
-    const int id = call.ids[blockIdx.x * call.K + k];
+    const i64 id = call.ids.at(blockIdx.x, k);
     if (id >= call.first_expert && id - call.first_expert < call.experts) return;
   }
   const Stretch<u8> row{call.rows + blockIdx.x * call.ROW, static_cast<int>(call.ROW)};

@@ -8,32 +8,44 @@ using T = kiln::u8;
 
 constexpr int kRoutePieces = kMostTokens / sizeof(Piece);
 
+// The bytes of one token's three arrays. The communicator sees to it that they are packed.
+struct RecordSizes {
+  KILN_DEVICE explicit RecordSizes(const Call& call)
+      : ids(call.K * (call.ids.is_wide ? 8 : 4)), weights(call.K * i64{sizeof(float)}), row(call.ROW) {}
+
+  KILN_DEVICE int pieces_before_row() const { return pieces_in(ids) + pieces_in(weights); }
+
+  i64 ids;
+  i64 weights;
+  i64 row;
+};
+
 template <class Byte>
 struct Records {
   // Of the token's three arrays, the one with that piece, from the piece on.
   KILN_DEVICE Stretch<Byte> at(i64 token, int piece) const {
-    const int in_list = pieces_in(list_bytes);
-    if (piece >= 2 * in_list)
-      return stretch_of(rows + token * row_bytes, row_bytes, {piece - 2 * in_list, 1});
-    Byte* list = piece < in_list ? ids : weights;
-    return stretch_of(list + token * list_bytes, list_bytes, {piece < in_list ? piece : piece - in_list, 1});
+    if (piece >= sizes.pieces_before_row())
+      return stretch_of(rows + token * sizes.row, sizes.row, {piece - sizes.pieces_before_row(), 1});
+    const bool is_id = piece < pieces_in(sizes.ids);
+    const i64 bytes = is_id ? sizes.ids : sizes.weights;
+    return stretch_of((is_id ? ids : weights) + token * bytes, bytes,
+                      {is_id ? piece : piece - pieces_in(sizes.ids), 1});
   }
 
   Byte* ids;
   Byte* weights;
   Byte* rows;
-  i64 list_bytes;
-  i64 row_bytes;
+  RecordSizes sizes;
 };
 
 KILN_DEVICE bool dispatch(const Call& call, Channel& channel, Tile tile, int length) {
   __shared__ u8 routes[Heap::kMostRanks][kMostTokens];
   const TokenTile tokens(tile, length);
   const int count = tokens.token_of(tile.count - 1) + 1;
-  const i64 list_bytes = call.K * i64{sizeof(int)};
+  const RecordSizes sizes(call);
 
-  const Records<const u8> own{reinterpret_cast<const u8*>(call.ids),
-                              reinterpret_cast<const u8*>(call.weights), call.x, list_bytes, call.ROW};
+  const Records<const u8> own{static_cast<const u8*>(call.ids.data),
+                              reinterpret_cast<const u8*>(call.weights), call.x, sizes};
   const Box outbox = channel.outbox();
   for (int t = threadIdx.x; t < count; t += THREADS)
     outbox.bytes[t] = ranks_for(call, tokens.first_token + t);
@@ -48,8 +60,8 @@ KILN_DEVICE bool dispatch(const Call& call, Channel& channel, Tile tile, int len
   for (int t = crew.member; t < count && crew.member < crew.size; t += crew.size)
     routes[crew.peer][t] = inbox.bytes[t];
   __syncthreads();
-  const Records<u8> all{reinterpret_cast<u8*>(call.all_ids), reinterpret_cast<u8*>(call.all_weights),
-                        call.all_x, list_bytes, call.ROW};
+  const Records<u8> all{static_cast<u8*>(call.all_ids.data), reinterpret_cast<u8*>(call.all_weights),
+                        call.all_x, sizes};
   const i64 first_token = crew.peer * call.M + tokens.first_token;
   crew.move(
       tile.count, [&](int i) { return inbox.load(kRoutePieces + i); },
@@ -57,7 +69,7 @@ KILN_DEVICE bool dispatch(const Call& call, Channel& channel, Tile tile, int len
         all.at(first_token + tokens.token_of(i), tokens.piece_of(i)).store(0, piece);
       },
       [&](int i) {
-        return tokens.piece_of(i) < 2 * pieces_in(list_bytes) ||
+        return tokens.piece_of(i) < sizes.pieces_before_row() ||
                (routes[crew.peer][tokens.token_of(i)] >> channel.rank() & 1) != 0;
       });
   return true;
@@ -65,10 +77,13 @@ KILN_DEVICE bool dispatch(const Call& call, Channel& channel, Tile tile, int len
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) expert_dispatch(const Call call) {
   await_previous_kernel_and_hold_next();
-  Channel channel(call, Collective::kDispatch, call.M, call.K, call.ROW, call.experts_per_rank);
-  const int length = 2 * pieces_in(call.K * i64{sizeof(int)}) + pieces_in(call.ROW);
+  const RecordSizes sizes(call);
+  Channel channel(call, Collective::kDispatch, call.M, call.K + (sizes.ids << 16), call.ROW,
+                  call.experts_per_rank);
+  const int length = sizes.pieces_before_row() + pieces_in(sizes.row);
   for (const Tile tile :
        Tiles{call.M * length, TokenTile::most_pieces(channel.capacity() - kRoutePieces, length)}) {
-    if (!dispatch(call, channel, tile, length)) return spoil(call.all_ids, call.W * call.M * call.K);
+    if (!dispatch(call, channel, tile, length))
+      return spoil(static_cast<u8*>(call.all_ids.data), call.W * call.M * sizes.ids);
   }
 }

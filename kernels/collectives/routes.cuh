@@ -10,7 +10,7 @@ KILN_DEVICE u32 ranks_for(const Call& call, i64 token) {
   u32 ranks = 0;
 #pragma unroll 4
   for (int k = 0; k < call.K; ++k) {
-    const int id = call.ids[token * call.K + k];
+    const int id = kiln::saturate_to_i32(call.ids.at(token, k));
     if (id >= 0 && id / call.experts_per_rank < call.W) ranks |= 1u << id / call.experts_per_rank;
   }
   return ranks;

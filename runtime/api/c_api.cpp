@@ -132,7 +132,12 @@ kiln_status kiln_op_find_choice(const kiln_op* op, const char* name, const char*
 
 [[gnu::hot]] kiln_status kiln_op_call(kiln_op* op, const kiln_arg* args, size_t count,
                                       const kiln_call_options* options) {
-  return guarded([&] { unwrap(op).call(array_of(args, count, "args"), read_sized(options)); });
+  return guarded([&] {
+    // Copying options that the caller has only just written would wait for those stores.
+    const bool is_whole = options != nullptr && options->size == sizeof(*options);
+    kiln_call_options padded;
+    unwrap(op).call(array_of(args, count, "args"), is_whole ? * options : padded = read_sized(options));
+  });
 }
 
 kiln_status kiln_op_bind(kiln_op* op, const kiln_arg* args, size_t count, const kiln_call_options* options,

@@ -16,9 +16,9 @@ using Extents = std::span<const std::int64_t>;
 struct Walk {
   // False if the extent is negative or too large.
   [[gnu::always_inline]] bool add(std::int64_t extent, std::int64_t stride) {
-    is_ordered &= stride >= static_cast<std::int64_t>(reach);
-    reach +=
-        static_cast<std::uint64_t>(extent - std::int64_t{extent > 0}) * static_cast<std::uint64_t>(stride);
+    if (stride < static_cast<std::int64_t>(reach)) [[unlikely]]
+      is_ordered = false;
+    reach += (static_cast<std::uint64_t>(extent) - 1) * static_cast<std::uint64_t>(stride);
     return extent >= 0 && !__builtin_mul_overflow(count, extent, &count);
   }
 
@@ -43,145 +43,108 @@ bool are_alike_but_for_ones(Extents a, Extents b) {
   return without_ones(a) == without_ones(b);
 }
 
-// The memory of the tensors so far, of which there are no more than a signature has names.
-class Footprints {
+// The first tensor of a call that has several leading axes. [B, S] and [S, B] have as many rows, but not the
+// same ones.
+class Leader {
  public:
-  [[gnu::always_inline]] bool meet(Footprint other) const {
-    for (std::size_t i = 0; i < count_; ++i) {
-      if (all_[i].meets(other)) return true;
+  // Values by row may have more axes of one element, since frameworks keep them so for broadcasting.
+  void compare(const Argument& argument, Extents extents) {
+    if (std::ssize(extents) - (argument.per_row ? std::ranges::count(extents, 1) : 0) < 2) return;
+    if (argument_ == nullptr) {
+      if (!argument.per_row) argument_ = &argument, extents_ = extents;
+    } else if (!(argument.per_row ? are_alike_but_for_ones(extents, extents_)
+                                  : std::ranges::equal(extents, extents_))) {
+      refuse_leading_axes(argument, extents, *argument_, extents_);
     }
-    return false;
   }
 
-  void add(Footprint footprint) { all_[count_++] = footprint; }
-
  private:
-  std::size_t count_ = 0;
-  std::array<Footprint, kFrameSlots / 2> all_;
+  const Argument* argument_ = nullptr;
+  Extents extents_;
 };
 
-class Binder {
- public:
-  Binder(const Module& module, Frame& frame) : module_(module), frame_(frame) {}
-
-  [[gnu::always_inline]] void bind(const Argument& argument, const kiln_arg& given) {
-    if (given.kind == KILN_ARG_DEFAULT) {
-      if (!argument.optional) [[unlikely]]
-        refuse_argument(argument, given);
-      return;
-    }
-    may_have_unused |= argument.may_be_unused;
-    if (given.kind != KILN_ARG_TENSOR) {
-      if (!argument.encode(given, frame_[argument.scalar_slot()])) [[unlikely]]
-        refuse_argument(argument, given);
-      return;
-    }
-    if (given.value.tensor == nullptr || !argument.may_be_tensor()) [[unlikely]]
-      refuse_argument(argument, given);
-    bind_tensor(argument, *given.value.tensor);
+// One tensor of a call, on its way into the frame.
+struct TensorBinder {
+  [[noreturn, gnu::always_inline]] void refuse(Fault fault, std::size_t axis = 0) const {
+    refuse_tensor(fault, module, argument, tensor, frame, axis);
   }
 
-  std::uint64_t device = 0;  // the bits of the last tensor's
-  bool has_several_devices = false;
-  bool may_overlap = false;
-  bool may_have_unused = false;
-
- private:
-  [[noreturn]] void refuse(Fault fault, const Argument& argument, const kiln_tensor& tensor,
-                           std::size_t axis = 0) const {
-    refuse_tensor(fault, module_, argument, tensor, frame_, axis);
-  }
-
-  [[gnu::always_inline]] void bind_tensor(const Argument& argument, const kiln_tensor& tensor) {
-    bind_type(argument, tensor);
-    const bool is_as_declared = tensor.ndim == std::ssize(argument.axes) && tensor.shape != nullptr &&
-                                !(argument.per_row && tensor.shape[0] == 1);
-    const Walk walk =
-        is_as_declared ? bind_last_axes(argument, tensor, tensor.ndim) : bind_other_rank(argument, tensor);
-
-    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
-    frame_[argument.slot] = static_cast<std::int64_t>(address);
-    if (argument.view == View::kIndices) frame_[argument.slot + kIndicesAreWide] = tensor.dtype.bits / 64;
-    if (argument.per_row) {
-      frame_[argument.slot + kRowFlags] =
-          (walk.count == 1 ? kSharedByRows : 0) |
-          (tensor.dtype.bits != argument.dtype->dlpack.bits ? kOfOtherWidth : 0);
-    }
-    const auto own_device = std::bit_cast<std::uint64_t>(tensor.device);
-    has_several_devices |= device != own_device && device != 0;
-    device = own_device;
-    if (walk.count == 0) [[unlikely]]
-      return;
-
-    const std::uint64_t element_bytes = tensor.dtype.bits / 8U;
-    if (walk.unpacked_axis >= 0) [[unlikely]]
-      refuse(Fault::kNotPacked, argument, tensor, walk.unpacked_axis);
-    if (tensor.data == nullptr || (address & (element_bytes - 1)) != 0) [[unlikely]]
-      refuse(Fault::kAddress, argument, tensor);
-    const Footprint footprint = walk.is_ordered ? Footprint{address, address + (walk.reach * element_bytes)}
-                                                : disordered_footprint(argument, tensor);
-    may_overlap |= written_.meet(footprint) || (argument.is_written() && read_.meet(footprint));
-    (argument.is_written() ? written_ : read_).add(footprint);
-  }
-
-  [[gnu::always_inline]] void bind_type(const Argument& argument, const kiln_tensor& tensor) {
+  [[gnu::always_inline]] void bind_type() const {
     const std::int64_t id = DType::id_of(tensor.dtype);
-    const std::int64_t known = argument.type_slot != 0 ? frame_[argument.type_slot] : kUnbound;
-    if (id == known) return;
-    if (known != kUnbound || std::ranges::find(argument.accepted_types, id) == argument.accepted_types.end())
-        [[unlikely]]
-      refuse(Fault::kType, argument, tensor);
-    if (argument.type_slot != 0) frame_[argument.type_slot] = id;
+    std::int64_t& known = frame[argument.type_slot];
+    const bool is_variable = argument.type_slot != 0;
+    if (is_variable && id == known) return;
+    if ((is_variable && known != kUnbound) ||
+        std::ranges::find(argument.accepted_types, id) == argument.accepted_types.end()) [[unlikely]]
+      refuse(Fault::kType);
+    if (is_variable) known = id;
   }
 
-  [[gnu::always_inline]] bool agree(const Axis& axis, std::int64_t extent) {
-    std::int64_t& known = frame_[axis.slot];
-    if (known != extent && known != kUnbound) return false;
+  [[gnu::always_inline]] bool agree(Slot slot, std::int64_t extent) const {
+    std::int64_t& known = frame[slot];
+    if (known == extent) return true;
+    if (known != kUnbound) return false;
     known = extent;
     return true;
   }
 
   // So many of the tensor's last axes are the last that were declared.
-  [[gnu::always_inline]] Walk bind_last_axes(const Argument& argument, const kiln_tensor& tensor, int count) {
+  [[gnu::always_inline]] Walk bind_last_axes(int count) const {
     Walk walk;
-    const Axis* axis = argument.axes.data() + argument.axes.size();
+    const AxisSlots* axis = argument.slots_from_last.data();
+    const std::int64_t* shape = tensor.shape;
+    const std::int64_t* strides = tensor.strides;
 #pragma GCC unroll 1
-    for (int i = tensor.ndim - 1, first = tensor.ndim - count; i >= first; --i) {
-      --axis;
-      const std::int64_t extent = tensor.shape[i];
-      const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : walk.count;
+    for (std::int64_t i = tensor.ndim - 1, first = tensor.ndim - count; i >= first; --i, ++axis) {
+      const std::int64_t extent = shape[i];
+      const std::int64_t stride = strides != nullptr ? strides[i] : walk.count;
+      if (axis->stride != 0) frame[axis->stride] = stride;
       // An axis of one element is never stepped along, so its stride means nothing.
-      if (axis->stride_slot != 0) {
-        frame_[axis->stride_slot] = stride;
-      } else if (stride != walk.count && extent > 1) [[unlikely]] {
-        walk.unpacked_axis = i;
-      }
-      if (!walk.add(extent, stride) || !agree(*axis, extent)) [[unlikely]]
-        refuse(Fault::kExtent, argument, tensor, axis - argument.axes.data());
+      if (stride != walk.count && axis->stride == 0 && extent > 1) [[unlikely]]
+        walk.unpacked_axis = static_cast<int>(i);
+      if (!walk.add(extent, stride) || !agree(axis->extent, extent)) [[unlikely]]
+        refuse(Fault::kExtent, argument.rank - (tensor.ndim - i));
     }
     return walk;
   }
 
-  // The first declared axis is left out, or is given as any number of axes.
-  [[gnu::noinline]] Walk bind_other_rank(const Argument& argument, const kiln_tensor& tensor) {
-    if (argument.axes.empty() && tensor.ndim == 0) return {};
-    const int trailing = static_cast<int>(argument.axes.size()) - 1;
+  [[gnu::always_inline]] Walk bind_axes(Leader& leader) const {
+    const int omitted = argument.rank - tensor.ndim;
+    if (tensor.shape == nullptr || (omitted != 0 && (omitted != 1 || !argument.first_axis_is_optional)) ||
+        (argument.per_row && tensor.shape[0] == 1)) [[unlikely]]
+      return bind_any_rank({module, argument, tensor, frame}, leader);
+    // An input without its optional axis is shared along it, with a stride of 0. An output cannot be.
+    if (omitted != 0 && argument.is_written() && !agree(argument.axes.front().slot, 1)) [[unlikely]]
+      refuse(Fault::kExtent);
+    return bind_last_axes(tensor.ndim);
+  }
+
+  // These take a copy, so that the usual path can keep its own in registers.
+  [[gnu::noinline]] static Walk bind_any_rank(TensorBinder own, Leader& leader) {
+    const auto& [module, argument, tensor, frame] = own;
+    const int trailing = argument.rank - 1;
     const bool has_any_number = argument.has_leading_axes || argument.per_row;
-    const bool fits = has_any_number ? tensor.ndim >= trailing && tensor.ndim <= KILN_MAX_RANK
-                                     : argument.first_axis_is_optional && tensor.ndim == trailing;
-    if (!fits || (tensor.shape == nullptr && tensor.ndim > 0)) refuse(Fault::kRank, argument, tensor);
-    Walk walk = bind_last_axes(argument, tensor, trailing);
-    if (has_any_number) {
-      bind_leading_axes(argument, tensor, {tensor.shape, static_cast<std::size_t>(tensor.ndim - trailing)},
-                        walk);
-    } else if (argument.is_written() && !agree(argument.axes.front(), 1)) {
-      // An input without its optional axis is shared along it, with a stride of 0. An output cannot be.
-      refuse(Fault::kExtent, argument, tensor);
+    if (tensor.ndim == 0 && (argument.rank == 0 || (trailing == 0 && argument.first_axis_is_optional))) {
+      if (trailing == 0 && argument.is_written() && !own.agree(argument.axes.front().slot, 1))
+        own.refuse(Fault::kExtent);
+      return {};
     }
+    if (!has_any_number || tensor.ndim < trailing || tensor.ndim > KILN_MAX_RANK ||
+        (tensor.shape == nullptr && tensor.ndim > 0))
+      own.refuse(Fault::kRank);
+    Walk walk = own.bind_last_axes(trailing);
+    own.bind_leading_axes({tensor.shape, static_cast<std::size_t>(tensor.ndim - trailing)}, walk, leader);
     return walk;
   }
 
-  void bind_leading_axes(const Argument& argument, const kiln_tensor& tensor, Extents extents, Walk& walk) {
+  [[gnu::noinline]] static Footprint disordered_footprint(TensorBinder own) {
+    if (const std::optional<std::size_t> axis =
+            own.argument.is_written() ? overlapping_axis(own.tensor) : std::nullopt)
+      own.refuse(Fault::kOverlapsItself, *axis);
+    return footprint_of(own.tensor);
+  }
+
+  void bind_leading_axes(Extents extents, Walk& walk, Leader& leader) const {
     std::array<Run, KILN_MAX_RANK> runs{{{1, walk.count}}};
     std::size_t used = 0;
     std::int64_t rows = 1;
@@ -189,51 +152,94 @@ class Binder {
       const std::int64_t stride = tensor.strides != nullptr ? tensor.strides[i] : walk.count;
       if (extents[i] == 1) continue;
       if (!walk.add(extents[i], stride) || __builtin_mul_overflow(rows, extents[i], &rows))
-        refuse(Fault::kExtent, argument, tensor);
+        refuse(Fault::kExtent);
       if (used == 0 || stride != WideInteger{runs[used - 1].stride} * runs[used - 1].rows)
         runs[used++] = {1, stride};
       if (rows != 0) runs[used - 1].rows *= extents[i];
     }
     // One element serves every row, with a stride of 0.
     if (argument.per_row && rows == 1) return;
-    if (!agree(argument.axes.front(), rows)) refuse(Fault::kExtent, argument, tensor);
-    compare_with_leader(argument, extents);
+    if (!agree(argument.axes.front().slot, rows)) refuse(Fault::kExtent);
+    leader.compare(argument, extents);
 
-    frame_[argument.axes.front().stride_slot] = runs[0].stride;
+    frame[argument.axes.front().stride_slot] = runs[0].stride;
     if (used <= 1 || walk.count == 0) return;
     if (argument.view != View::kRows || used > 3 || !std::in_range<std::uint32_t>(rows))
-      refuse(Fault::kScatteredRows, argument, tensor);
-    frame_[argument.slot + kNestedExtents] = runs[0].rows | runs[1].rows << 32;
-    frame_[argument.slot + kMiddleStride] = runs[1].stride;
-    frame_[argument.slot + kOuterStride] = runs[2].stride;
+      refuse(Fault::kScatteredRows);
+    frame[argument.slot + kNestedExtents] = runs[0].rows | runs[1].rows << 32;
+    frame[argument.slot + kMiddleStride] = runs[1].stride;
+    frame[argument.slot + kOuterStride] = runs[2].stride;
   }
 
-  // [B, S] and [S, B] have as many rows, but not the same ones. Values by row may have more axes of one
-  // element, since frameworks keep them so for broadcasting.
-  void compare_with_leader(const Argument& argument, Extents extents) {
-    if (std::ssize(extents) - (argument.per_row ? std::ranges::count(extents, 1) : 0) < 2) return;
-    if (leader_ == nullptr) {
-      if (!argument.per_row) leader_ = &argument, leading_ = extents;
-    } else if (!(argument.per_row ? are_alike_but_for_ones(extents, leading_)
-                                  : std::ranges::equal(extents, leading_))) {
-      refuse_leading_axes(argument, extents, *leader_, leading_);
-    }
+  [[gnu::always_inline]] Footprint bind(Leader& leader) const {
+    bind_type();
+    const Walk walk = bind_axes(leader);
+    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+    const std::uint64_t element_bytes = tensor.dtype.bits / 8U;
+    std::int64_t* slots = &frame[argument.slot];
+    slots[kRowData] = static_cast<std::int64_t>(address);
+    if (argument.view == View::kIndices) slots[kIndicesAreWide] = element_bytes == 8 ? 1 : 0;
+    if (argument.view == View::kPerRow)
+      slots[kRowFlags] = (walk.count == 1 ? kSharedByRows : 0) |
+                         (tensor.dtype.bits != argument.dtype->dlpack.bits ? kOfOtherWidth : 0);
+    if (walk.count == 0) [[unlikely]]
+      return {0, 0};
+    if (walk.unpacked_axis >= 0) [[unlikely]]
+      refuse(Fault::kNotPacked, walk.unpacked_axis);
+    if (tensor.data == nullptr || (address & (element_bytes - 1)) != 0) [[unlikely]]
+      refuse(Fault::kAddress);
+    if (!walk.is_ordered) [[unlikely]]
+      return disordered_footprint({module, argument, tensor, frame});
+    return {address, address + (walk.reach * element_bytes)};
   }
 
-  [[gnu::noinline]] Footprint disordered_footprint(const Argument& argument,
-                                                   const kiln_tensor& tensor) const {
-    if (const std::optional<std::size_t> axis =
-            argument.is_written() ? overlapping_axis(tensor) : std::nullopt)
-      refuse(Fault::kOverlapsItself, argument, tensor, *axis);
-    return footprint_of(tensor);
+  const Module& module;
+  const Argument& argument;
+  const kiln_tensor& tensor;
+  Frame& frame;
+};
+
+// Returns the tensor that is left to bind, if the argument is one.
+[[gnu::always_inline]] inline const kiln_tensor* bind_unless_tensor(const Argument& argument,
+                                                                    const kiln_arg& given, Frame& frame) {
+  if (given.kind == KILN_ARG_TENSOR) {
+    if (given.value.tensor != nullptr && argument.may_be_tensor()) [[likely]]
+      return given.value.tensor;
+  } else if (given.kind == KILN_ARG_DEFAULT ? argument.optional
+                                            : argument.encode(given, frame[argument.scalar_slot()]))
+      [[likely]] {
+    return nullptr;
+  }
+  refuse_argument(argument, given);
+}
+
+// The memory of a call's tensors so far. A signature has no more of them than names.
+class Footprints {
+ public:
+  using Memory = std::array<Footprint, kFrameSlots / 2>;
+
+  explicit Footprints(Memory& memory)
+      : first_(memory.data()), end_(first_ + memory.size()), read_end_(first_), written_(end_) {}
+
+  // Whether it meets one that is written, or is written itself and meets any.
+  [[gnu::always_inline]] bool add(Footprint added, bool is_written) {
+    const bool meets =
+        meets_any(added, written_, end_) || (is_written && meets_any(added, first_, read_end_));
+    *(is_written ? --written_ : read_end_++) = added;
+    return meets;
   }
 
-  const Module& module_;
-  Frame& frame_;
-  const Argument* leader_ = nullptr;  // the first tensor that has several leading axes
-  Extents leading_;
-  Footprints written_;
-  Footprints read_;
+ private:
+  [[gnu::always_inline]] static bool meets_any(Footprint added, const Footprint* next, const Footprint* end) {
+    while (next != end && !next->meets(added)) ++next;
+    return next != end;
+  }
+
+  // Those that are read fill it from the start, and those that are written from the end.
+  Footprint* first_;
+  Footprint* end_;
+  Footprint* read_end_;
+  Footprint* written_;
 };
 
 // Pinned host memory serves any device, and managed memory any of NVIDIA's, whatever its index says. They
@@ -263,34 +269,53 @@ void reset_frame(const Module& module, Frame& frame) {
 }
 
 void bind_argument(const Module& module, const Argument& argument, const kiln_arg& given, Frame& frame) {
-  Binder(module, frame).bind(argument, given);
+  Leader leader;
+  if (const kiln_tensor* tensor = bind_unless_tensor(argument, given, frame))
+    TensorBinder{module, argument, *tensor, frame}.bind(leader);
 }
 
 [[gnu::hot]] Binding bind_call(const Module& module, std::span<const kiln_arg> args, Frame& frame) {
   if (args.size() > module.args.size()) [[unlikely]]
     fail(KILN_INVALID_ARGUMENT, "{} arguments were given, and it takes {}", args.size(), module.args.size());
   reset_frame(module, frame);
-  Binder binder(module, frame);
+  Leader leader;
+  Footprints::Memory memory;
+  Footprints footprints(memory);
+  std::uint64_t doubts = 0;
+  // The devices are one if no bit is set in some and clear in others.
+  std::uint64_t in_any_device = 0;
+  std::uint64_t in_every_device = ~std::uint64_t{0};
   const Argument* argument = module.args.data();
-  for (const kiln_arg& given : args) binder.bind(*argument++, given);
+  for (const kiln_arg& given : args) {
+    if (argument->may_be_unused) [[unlikely]]
+      doubts |= kMayHaveUnused;
+    if (const kiln_tensor* tensor = bind_unless_tensor(*argument, given, frame)) {
+      const Footprint footprint = TensorBinder{module, *argument, *tensor, frame}.bind(leader);
+      if (footprints.add(footprint, argument->is_written())) [[unlikely]]
+        doubts |= kMayOverlap;
+      in_any_device |= std::bit_cast<std::uint64_t>(tensor->device);
+      in_every_device &= std::bit_cast<std::uint64_t>(tensor->device);
+    }
+    ++argument;
+  }
   if (args.size() < module.fewest_args) [[unlikely]] {
     while (argument->optional) ++argument;
     refuse_argument(*argument, {});
   }
-  for (const TypeVariable& type : module.types) {
-    if (frame[type.slot] == kUnbound) frame[type.slot] = type.fallback_in(frame);
-  }
   for (const auto& [slot, fallback] : module.if_unbound) {
     if (frame[slot] == kUnbound) frame[slot] = fallback;
+  }
+  for (const TypeVariable& type : module.following_types) {
+    if (frame[type.slot] == kUnbound) frame[type.slot] = type.fallback_in(frame);
   }
   if (const std::string* broken = module.checks.empty() ? nullptr : module.checks.run(frame)) [[unlikely]]
     refuse_requirement(module, *broken, frame);
 
-  auto device = std::bit_cast<kiln_device>(binder.device);
-  if (binder.has_several_devices || device.type == KILN_DEVICE_CUDA_HOST ||
+  auto device = std::bit_cast<kiln_device>(in_any_device);
+  if (in_any_device != in_every_device || device.type == KILN_DEVICE_CUDA_HOST ||
       device.type == KILN_DEVICE_HIP_HOST) [[unlikely]]
     device = common_device(module, args);
-  return {device, binder.may_overlap, binder.may_have_unused};
+  return {device, doubts};
 }
 
 }  // namespace kiln::core

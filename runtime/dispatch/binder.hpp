@@ -6,11 +6,12 @@
 
 namespace kiln::core {
 
+enum Doubt : std::uint8_t { kMayOverlap = 1, kMayHaveUnused = 2 };
+
 struct Binding {
   kiln_device device;  // KILN_DEVICE_CUDA_MANAGED if no tensor is in one GPU's own memory
-  // These say which of call_checks.hpp's checks the call could fail, so that the usual one is spared them.
-  bool may_overlap;
-  bool may_have_unused;
+  std::uint64_t
+      doubts;  // which of call_checks.hpp's checks the call could fail; the usual one is spared them
 };
 
 // Checks a call's arguments against the module's signature, and writes them into the frame. Allocates nothing

@@ -13,6 +13,23 @@ bool is_heap_of(const Argument& argument, const kiln_tensor& heap, const kiln_te
   return argument.is_symmetric && whole.contains(part) && !part.contains(whole);
 }
 
+// As a rank's slice is of what is gathered or scattered.
+bool is_row_of(const kiln_tensor& whole, const kiln_tensor& part) {
+  if (whole.ndim != part.ndim + 1 || whole.shape[0] == 0) return false;
+  const Footprint all = footprint_of(whole);
+  const Footprint own = footprint_of(part);
+  const std::uint64_t row_bytes = (all.end - all.begin) / whole.shape[0];
+  if (!all.contains(own) || row_bytes == 0) return false;
+  kiln_tensor row = whole;
+  --row.ndim;
+  ++row.shape;
+  if (row.strides != nullptr) {
+    if (static_cast<std::uint64_t>(*row.strides++) * (row.dtype.bits / 8U) != row_bytes) return false;
+  }
+  row.byte_offset += (own.begin - all.begin) / row_bytes * row_bytes;
+  return are_same_view(row, part);
+}
+
 void check_pair(const Module& module, std::span<const kiln_arg> args, std::size_t written,
                 std::size_t other) {
   const Argument& output = module.args[written];
@@ -22,6 +39,7 @@ void check_pair(const Module& module, std::span<const kiln_arg> args, std::size_
   const bool may_be =
       std::ranges::count(output.may_be, other) + std::ranges::count(second.may_be, written) > 0;
   if ((may_be && are_same_view(a, b)) || !tensors_overlap(a, b)) return;
+  if (may_be && output.axes.size() != second.axes.size() && (is_row_of(a, b) || is_row_of(b, a))) return;
   if (is_heap_of(output, a, b) || is_heap_of(second, b, a)) return;
   fail(KILN_INVALID_ARGUMENT, "'{0}' is written, and overlaps '{1}'; give it memory of its own{2}",
        output.name, second.name,

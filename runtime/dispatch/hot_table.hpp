@@ -52,10 +52,14 @@ class HotTable {
 
   std::size_t hash(std::uint64_t device, const Frame& frame) const {
     constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    std::uint64_t mixed = device * kGoldenRatio;
-    for (const Slot slot : key_slots_)
-      mixed = (mixed ^ static_cast<std::uint64_t>(frame[slot])) * kGoldenRatio;
-    return mixed >> 32;
+    // Each value has a factor of its own, so that the multiplications need not wait for each other.
+    std::uint64_t factor = kGoldenRatio;
+    std::uint64_t sum = device * factor;
+    for (const Slot slot : key_slots_) {
+      factor = std::rotl(factor, 11) | 1;
+      sum += static_cast<std::uint64_t>(frame[slot]) * factor;
+    }
+    return sum >> 32;
   }
 
   bool same_key(const Node& node, const Frame& frame) const {

@@ -10,8 +10,6 @@
 namespace kiln::core {
 namespace {
 
-constexpr std::uint32_t kMostBlocksInACluster = 16;
-
 // The step's launch, with whatever a call or a device decides at its least demanding. LaunchPlan has the
 // limits.
 CheckedGeometry least_launch(Step step, const KernelRequest& request) {
@@ -32,18 +30,18 @@ CheckedGeometry least_launch(Step step, const KernelRequest& request) {
 
   Frame frame = request.frame;
   Program program(request.variant.first_free_slot);
-  const LaunchPlan plan(step, request.unit.target, frame, program);
+  const LaunchPlan plan(step, request.unit.target, frame, kVariesWithCall, program);
   program.run(frame);
   CheckedGeometry geometry{};
   plan.fill(frame, geometry);
   return geometry;
 }
 
-void check_clusters(const CheckedGeometry& launch) {
+void check_clusters(const CheckedGeometry& launch, const Target& target) {
   const auto& [x, y, z] = launch.cluster;
-  if (x * y * z > kMostBlocksInACluster) {
+  if (std::cmp_greater(x * y * z, largest_cluster_of(target))) {
     fail(KILN_INVALID_ARGUMENT, "the launch would have {} blocks in a cluster; the device allows up to {}",
-         x * y * z, kMostBlocksInACluster);
+         x * y * z, largest_cluster_of(target));
   }
   for (std::size_t axis = 0; axis < launch.grid.size(); ++axis) {
     if (launch.grid[axis] % launch.cluster[axis] == 0) continue;
@@ -56,7 +54,7 @@ template <class Check>
 void for_each_launch(const KernelRequest& request, const Check& check) try {
   for (const Step& step : request.variant.steps) {
     const CheckedGeometry launch = least_launch(step, request);
-    check_clusters(launch);
+    check_clusters(launch, request.unit.target);
     check(step, launch);
   }
 } catch (const Error& error) {

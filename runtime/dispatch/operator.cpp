@@ -101,9 +101,9 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
                                                                              const kiln_call_options& options,
                                                                              Frame& frame) {
   const Binding binding = bind_call(module_, args, frame);
-  if (binding.may_overlap) [[unlikely]]
+  if ((binding.doubts & kMayOverlap) != 0) [[unlikely]]
     check_overlap(module_, args);
-  if (binding.may_have_unused) [[unlikely]]
+  if ((binding.doubts & kMayHaveUnused) != 0) [[unlikely]]
     check_all_are_used(module_, args, frame);
   const Resolved resolved = resolve(binding.device, options, frame);
   if (const std::int64_t needed = resolved.plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
@@ -135,7 +135,8 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
 }
 
 [[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
-  Frame frame;
+  // A value that was just written by a wide store is slow to read back if that store crossed a cache line.
+  alignas(64) Frame frame;
   const Resolved resolved = resolve_to_launch(args, options, frame);
   if (const FreshSeed* seed = missing_seed(args)) {
     if (resolved.device.is_capturing(options.stream) && evaluate(seed->capture_if, frame) == 0)

@@ -19,16 +19,19 @@ struct Schedule {
   // step is checked before any is visited.
   template <class Visit>
   [[gnu::always_inline]] void for_each_launch(Frame& frame, const Visit& visit) const {
-    std::array<CheckedGeometry, kMaxSteps> geometries;
-    const std::size_t steps = launches.size();
-    for (std::size_t step = 0; step < steps; ++step) launches[step].fill(frame, geometries[step]);
-    for (std::size_t step = 0; step < steps; ++step) {
-      if (geometries[step].is_empty()) [[unlikely]]
+    const LaunchPlan* const first = launches.data();
+    const LaunchPlan* const end = first + launches.size();
+    CheckedGeometry geometry;
+    for (const LaunchPlan* later = first + 1; later != end; ++later) later->fill(frame, geometry);
+    std::size_t step = 0;
+    for (const LaunchPlan* each = first; each != end; ++each, ++step) {
+      each->fill(frame, geometry);
+      if (geometry.is_empty()) [[unlikely]]
         continue;
-      const std::vector<Slot>& slots = launches[step].parameters();
       std::array<void*, kMaxPassed> parameters;
-      std::ranges::transform(slots, parameters.begin(), [&](Slot slot) { return &frame[slot]; });
-      if (!visit(step, geometries[step], std::span(parameters.data(), slots.size()))) return;
+      std::size_t count = 0;
+      for (const Slot slot : each->parameters()) parameters[count++] = &frame[slot];
+      if (!visit(step, geometry, std::span(parameters.data(), count))) return;
     }
   }
 

@@ -14,6 +14,11 @@ namespace kiln::core {
 // Holds every i64 and every u64.
 __extension__ using WideInteger = __int128;
 
+struct AxisSlots {
+  Slot extent;
+  Slot stride;
+};
+
 struct Axis {
   Slot slot = 0;         // where the extent goes: the dimension's own slot, if `extent` is just its name
   Slot stride_slot = 0;  // 0 if the axis must be packed
@@ -104,7 +109,7 @@ struct Argument {
   bool is_tensor() const { return kind != Kind::kScalar; }
   bool may_be_tensor() const { return is_tensor() || per_row; }
   bool is_written() const { return kind == Kind::kOut || kind == Kind::kInOut; }
-  Slot scalar_slot() const { return per_row ? slot + kRowScalar : slot; }
+  Slot scalar_slot() const { return static_cast<Slot>(slot + (kRowScalar * int{per_row})); }
   Slot slot_count() const { return static_cast<Slot>(static_cast<int>(view) + 1); }
 
   // A scalar as a kernel reads it from the low bytes of a slot. False if it is not a legal value.
@@ -145,15 +150,18 @@ struct Argument {
   bool first_axis_is_optional = false;
   bool has_leading_axes = false;  // its first extent stands for any number of axes
   bool may_be_unused = false;     // it has a `used_if`
+  std::int8_t rank = 0;           // the number of `axes`
   Slot slot = 0;
   Slot type_slot = 0;  // its type variable's, where `dtype` is null
   double lowest_float = -std::numeric_limits<double>::infinity();
   double highest_float = std::numeric_limits<double>::infinity();
   WideInteger lowest = 0;
   WideInteger highest = 0;
-  std::vector<Axis> axes;
   std::vector<std::int64_t> accepted_types;  // as a tensor, by their ids
+  // Those of `axes`, from the last backwards, which spares the binder a pointer to follow.
+  std::array<AxisSlots, KILN_MAX_RANK> slots_from_last{};
 
+  std::vector<Axis> axes;
   std::size_t type_variable = 0;  // its index, where `dtype` is null
   const DType* dtype = nullptr;   // i32 for `index`, which is what tools give it
   std::string name;

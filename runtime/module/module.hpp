@@ -39,8 +39,10 @@ struct TypeVariable {
 
   // The id of its type in a call where no tensor sets it.
   std::int64_t fallback_in(const Frame& call) const {
-    const auto same = std::ranges::find(allowed, call[like], &DType::id);
-    return (same != allowed.end() ? *same : allowed.front())->id();
+    for (const DType* type : allowed) {
+      if (type->id() == call[like]) return call[like];
+    }
+    return allowed.front()->id();
   }
 
   std::string name;
@@ -159,7 +161,7 @@ struct Module {
   // types in `tuned_for_any`.
   std::vector<std::int64_t> key_of(const Frame& call) const;
 
-  // The value of a dimension that a call may leave open.
+  // The value of a symbol that a call may leave open.
   std::optional<std::int64_t> fallback_for(Slot slot) const;
 
   // What a table's columns may name: the dimensions, types, scalars and optional tensors.
@@ -190,7 +192,8 @@ struct Module {
   Assignments columns;  // other tools' headings, each with the name that it stands for
 
   std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
-  std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for dimensions that only optional arguments set
+  std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
+  std::vector<TypeVariable> following_types;              // likewise, where it is `like` another
   std::vector<SolvedDimension> solved;                    // `checks` begins by setting these
   Program checks;               // `require`, computed extents, and the specialised lets
   std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel

@@ -21,6 +21,11 @@ unsigned orders_for(Opcode opcode) {
 
 bool is_constant(const Expr& expr) { return expr->opcode == Opcode::kConstant; }
 
+bool are_alike(const Expr& a, const Expr& b) {
+  return a == b || (a && b && a->size == b->size && a->opcode == b->opcode && a->value == b->value &&
+                    std::ranges::equal(a->operands, b->operands, are_alike));
+}
+
 }  // namespace
 
 Slot Program::allocate() {
@@ -45,7 +50,8 @@ void Program::land(const Jumps& jumps) {
   if (instructions_.size() >= kStop)
     fail(KILN_INVALID_CONFIG, "the expressions pass the limit of {} steps in one call", kStop);
   for (const std::size_t jump : jumps) instructions_[jump].target = static_cast<Slot>(instructions_.size());
-  for (std::size_t i = jumps.empty() ? instructions_.size() : jumps.front(); i < instructions_.size(); ++i)
+  for (std::size_t i = jumps.empty() ? instructions_.size() : jumps.front() + 1; i < instructions_.size();
+       ++i)
     instructions_[i].may_be_skipped = true;
 }
 
@@ -53,7 +59,7 @@ Operand Program::emit(const Expr& expr) {
   if (!expr) return {};
   if (is_constant(expr)) return {.constant = expr->value};
   if (expr->opcode == Opcode::kSlot) return {.slot = static_cast<Slot>(expr->value)};
-  if (expr->opcode == Opcode::kSelect) return emit_select(*expr);
+  if (expr->opcode == Opcode::kSelect) return emit_select(expr);
   const Operand a = emit(expr->operands[0]);
   const Operand b = emit(expr->operands[1]);
   for (const Instruction& earlier : instructions_) {
@@ -67,7 +73,13 @@ Operand Program::emit(const Expr& expr) {
 }
 
 // Only the chosen side runs, so a condition can guard a division.
-Operand Program::emit_select(const ExprNode& node) {
+Operand Program::emit_select(const Expr& expr) {
+  for (const Select& earlier : selects_) {
+    if (!instructions_[earlier.first_step].may_be_skipped && are_alike(earlier.expr, expr))
+      return {.slot = earlier.result};
+  }
+  const ExprNode& node = *expr;
+  const std::size_t first_step = instructions_.size();
   const Slot result = allocate();
   Jumps to_otherwise;
   emit_branch(node.operands[0], false, to_otherwise);
@@ -76,6 +88,7 @@ Operand Program::emit_select(const ExprNode& node) {
   land(to_otherwise);
   append(Opcode::kCopy, result, emit(node.operands[2]));
   land(to_end);
+  selects_.push_back({expr, first_step, result});
   return {.slot = result};
 }
 
@@ -131,7 +144,23 @@ Slot Program::compute_in_slot(const Formula& formula) {
 }
 
 void Program::compute_into(const Formula& formula, Slot slot) {
-  append(Opcode::kCopy, slot, compute(formula));
+  if (formula.expr->opcode == Opcode::kSelect && formula.expr->type == ValueType::kBoolean) {
+    formulas_.push_back(formula.text);
+    append(Opcode::kCopy, slot, {});
+    Jumps to_end;
+    emit_branch(formula.expr, false, to_end);
+    append(Opcode::kCopy, slot, {.constant = 1});
+    return land(to_end);
+  }
+  const std::size_t earlier = instructions_.size();
+  const Operand value = compute(formula);
+  // The step that makes the value can put it there itself.
+  if (instructions_.size() > earlier && formula.expr->opcode != Opcode::kSelect &&
+      instructions_.back().target == value.slot) {
+    instructions_.back().target = slot;
+  } else {
+    append(Opcode::kCopy, slot, value);
+  }
 }
 
 void Program::require(const Formula& condition) {
@@ -154,8 +183,8 @@ bool Program::reads(Slot slot, std::optional<Opcode> as) const {
     const std::int64_t a = step.a.read(frame);
     const std::int64_t b = step.b.read(frame);
     if (step.opcode == Opcode::kJump) {
-      const unsigned order = a == b ? kSame : a < b ? kBelow : kAbove;
-      if ((step.jumps_if & order) == 0) continue;
+      if ((step.jumps_if >> (unsigned{a >= b} + unsigned{a > b}) & 1) == 0)
+        continue;  // the bit of their Order
       if (step.target == kStop) return &formulas_[step.formula];
       next = first + step.target;
     } else if (!apply(step.opcode, a, b, frame[step.target])) [[unlikely]] {

@@ -53,8 +53,15 @@ class Program {
   // The places of jumps that have no target yet. One that never gets any stops the program.
   using Jumps = std::vector<std::size_t>;
 
+  // A conditional that has been emitted.
+  struct Select {
+    Expr expr;
+    std::size_t first_step;
+    Slot result;
+  };
+
   Operand emit(const Expr& expr);
-  Operand emit_select(const ExprNode& node);
+  Operand emit_select(const Expr& expr);
   // Adds jumps that are taken if the condition has that value.
   void emit_branch(const Expr& condition, bool value, Jumps& jumps);
   void emit_select_branch(const ExprNode& node, bool value, Jumps& jumps);
@@ -64,6 +71,7 @@ class Program {
   Slot allocate();
 
   std::vector<Instruction> instructions_;
+  std::vector<Select> selects_;
   std::vector<std::string> formulas_;
   Slot next_free_;
 };

@@ -148,6 +148,7 @@ Argument read_argument(const Json& node, const Module& module) {
   } else {
     read_tensor(node, kind, module, argument);
   }
+  argument.rank = static_cast<std::int8_t>(argument.axes.size());
   if (const Json* fallback = node.find("default")) {
     argument.optional = true;
     argument.default_text = fallback->scalar_text();

@@ -201,6 +201,8 @@ class SignatureReader {
           module_.strides.emplace_back(Dimension{read_name(strides[i]), argument.axes[i].stride_slot});
       strides[i].blame([&] { define_symbol(stride.name, stride.slot, kInteger); });
     }
+    std::transform(argument.axes.rbegin(), argument.axes.rend(), argument.slots_from_last.begin(),
+                   [](const Axis& axis) { return AxisSlots{axis.slot, axis.stride_slot}; });
   }
 
   void define_let(Definition let) {
@@ -228,6 +230,14 @@ class SignatureReader {
     if (!required_tensor([](const Argument&) { return true; })) {
       config_.at("args").refuse(
           "a module needs a tensor that is not optional, to say which device it runs on");
+    }
+    for (const TypeVariable& type : module_.types) {
+      if (required_tensor([&](const Argument& a) { return a.type_slot == type.slot; })) continue;
+      if (type.like != 0) {
+        module_.following_types.push_back(type);
+      } else {
+        module_.if_unbound.emplace_back(type.slot, type.allowed.front()->id());
+      }
     }
     for (const Dimension& dimension : module_.dimensions) {
       const auto has_it = [&](const Argument& a, Slot Axis::* as) {

@@ -50,7 +50,8 @@ struct Framework {
         is_known(nb::cast<bool>(adapter.attr("is_known"))),
         is_negated(nb::getattr(type, "is_neg", nb::none())),
         is_recording(adapter.attr("is_recording")),
-        note_write(adapter.attr("note_write")) {
+        note_write(adapter.attr("note_write")),
+        draw_seed(adapter.attr("draw_seed")) {
     for (const nb::handle sign : adapter.attr("signs_of_tracing"))
       signs_of_tracing.push_back(nb::borrow(sign));
   }
@@ -86,6 +87,7 @@ struct Framework {
   nb::object is_negated;
   nb::object is_recording;
   nb::object note_write;
+  nb::object draw_seed;
   nb::object requires_grad = nb::steal(PyUnicode_InternFromString("requires_grad"));
 };
 
@@ -228,6 +230,11 @@ Array::Place Array::place(std::span<Array> arrays, nb::handle named_stream) {
       array.framework_->note_write(nb::make_tuple(array.object_));
   }
   return place;
+}
+
+nb::object Array::draw_seed(void* stream, bool is_current) const {
+  if (framework_->draw_seed.is_none()) return nb::none();
+  return framework_->draw_seed(object_, reinterpret_cast<std::uintptr_t>(stream), is_current);
 }
 
 nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtype) const {

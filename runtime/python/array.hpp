@@ -44,6 +44,10 @@ class Array {
   // A new array of its framework, on its device. `dtype` is the framework's own, or a name of Kiln's.
   nb::object make_like(std::span<const std::int64_t> shape, nb::handle dtype) const;
 
+  // From its framework's generator, as a number or an array on the device; None if that is for the library to
+  // draw.
+  nb::object draw_seed(void* stream, bool is_current) const;
+
   // Where a call runs: `like` is the array whose framework allocates for it.
   struct Place {
     const Array* like;

@@ -88,14 +88,17 @@ class Runtime {
   std::unique_ptr<kiln_runtime, decltype(&kiln_runtime_destroy)> handle_{nullptr, kiln_runtime_destroy};
 };
 
-void make_op(Op* place, const Runtime& runtime, const std::string& name,
-             const std::optional<std::string>& variant, const std::map<std::string, std::int64_t>& params,
-             const std::vector<std::tuple<std::string, bool, bool, bool, int, nb::dict>>& fields,
-             bool may_need_workspace) {
+void make_op(
+    Op* place, const Runtime& runtime, const std::string& name, const std::optional<std::string>& variant,
+    const std::map<std::string, std::int64_t>& params,
+    const std::vector<std::tuple<std::string, bool, bool, bool, bool, bool, bool, int, nb::dict>>& fields,
+    bool may_need_workspace) {
   std::vector<Op::Parameter> parameters;
   parameters.reserve(fields.size());
-  for (const auto& [argument, is_tensor, is_output, is_written, wanted_with, choices] : fields)
-    parameters.push_back({argument, is_tensor, is_output, is_written, wanted_with, choices});
+  for (const auto& [argument, is_tensor, is_output, is_written, is_per_row, is_index, is_fresh_seed,
+                    wanted_with, choices] : fields)
+    parameters.push_back({argument, is_tensor, is_output, is_written, is_per_row, is_index, is_fresh_seed,
+                          wanted_with, choices});
   new (place) Op(runtime.open(name, variant, params), name, std::move(parameters), may_need_workspace);
 }
 

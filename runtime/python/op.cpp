@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 
@@ -16,9 +17,10 @@ class Op::Call {
   }
 
   // False if it is no scalar, and so may be a tensor.
-  bool take_scalar(std::size_t position) {
+  bool take_scalar(std::size_t position) { return take_scalar(position, values_[position]); }
+
+  bool take_scalar(std::size_t position, nb::handle value) {
     const Parameter& parameter = op_.parameters_[position];
-    const nb::handle value = values_[position];
     kiln_arg& arg = args_[position];
     if (value.is_none() || (parameter.is_output && PyBool_Check(value.ptr()))) return true;
     if (PyFloat_Check(value.ptr())) {
@@ -28,7 +30,9 @@ class Op::Call {
     } else if (PyUnicode_Check(value.ptr()) && !parameter.is_tensor) {
       arg = choice(value, parameter);
     } else if (parameter.is_tensor || Array::can_view(value) || PyTuple_Check(value.ptr())) {
-      return false;
+      // The kernel takes such a scalar by value, so the host reads it, as PyTorch's own operators do.
+      return !parameter.is_tensor && !parameter.is_per_row && is_one_number(value) &&
+             take_scalar(position, value.attr("item")());
     } else if (PyIndex_Check(value.ptr()) != 0) {
       arg = integer(nb::int_(value), parameter);
     } else if (is_numpys_bool(value)) {
@@ -75,6 +79,14 @@ class Op::Call {
   }
 
  private:
+  static bool is_one_number(nb::handle value) {
+    if (!nb::hasattr(value, "item") || nb::getattr(value, "requires_grad", nb::none()).is(Py_True))
+      return false;
+    const nb::tuple shape(value.attr("shape"));
+    return std::all_of(shape.begin(), shape.end(),
+                       [](nb::handle extent) { return extent.equal(nb::int_(1)); });
+  }
+
   static bool is_numpys_bool(nb::handle value) {
     return nb::getattr(nb::getattr(value, "dtype", nb::none()), "kind", nb::none()).equal(nb::str("b"));
   }
@@ -102,6 +114,12 @@ class Op::Call {
   std::vector<kiln_arg> args_;
 };
 
+bool Op::wants_wide_indices(nb::handle out_dtype) const {
+  return !out_dtype.is_none() && std::ranges::any_of(parameters_, [](const Parameter& each) {
+    return each.is_output && each.is_index;
+  }) && nb::module_::import_("kiln._frameworks").attr("is_int64")(out_dtype).is(Py_True);
+}
+
 nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& values) const {
   Call call(*this, values);
   const auto arrays =
@@ -117,9 +135,11 @@ nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& val
                                      parameters_.front().name + "' as one");
 
   nb::list outputs;
+  const bool has_wide_indices = wants_wide_indices(out_dtype);
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     if (!parameters_[i].is_output) continue;
-    const bool is_named = !out_dtype.is_none() && outputs.empty();
+    const bool is_named =
+        has_wide_indices ? parameters_[i].is_index : !out_dtype.is_none() && outputs.empty();
     if (is_named && arrays[i]) call.refuse(parameters_[i], "is given, so 'out_dtype' cannot choose its type");
     if (call.must_allocate(i)) {
       if (!stream.is_none()) require_current(place, "an output");
@@ -133,6 +153,13 @@ nb::object Op::call(nb::handle stream, nb::handle out_dtype, const nb::args& val
   }
   if (outputs.empty() && !out_dtype.is_none())
     raise(KILN_INVALID_ARGUMENT, name_ + ": this call has no output for 'out_dtype' to choose the type of");
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!parameters_[i].is_fresh_seed || !values[i].is_none()) continue;
+    const nb::object seed = place.like->draw_seed(place.stream, stream.is_none());
+    if (call.take_scalar(i, seed)) continue;
+    arrays[i].view(seed, parameters_[i].name.c_str(), false);
+    call.take_tensor(i, arrays[i].tensor());
+  }
   call.launch(place);
   if (outputs.empty()) return nb::none();
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);

@@ -15,8 +15,11 @@ class Op {
     bool is_tensor;
     bool is_output;
     bool is_written;
-    int wanted_with;   // an output that is None is allocated if the argument at this position is given
-    nb::dict choices;  // each word's number
+    bool is_per_row;
+    bool is_index;       // i32 or i64
+    bool is_fresh_seed;  // by default
+    int wanted_with;     // an output that is None is allocated if the argument at this position is given
+    nb::dict choices;    // each word's number
   };
   static constexpr int kNever = -1, kAlways = -2;
 
@@ -36,6 +39,8 @@ class Op {
 
  private:
   class Call;
+
+  bool wants_wide_indices(nb::handle out_dtype) const;
 
   kiln_op* op_;
   std::string name_;

@@ -59,10 +59,12 @@ void check_all_to_all(const Rank& rank, Communicator& comm, Communicator::Call c
   const std::int64_t block = capacity * width;
   const Array send =
       rank.input(f16, Rank::numbers_of(rank.index, f16, rank.world * block), {rank.world, capacity, width});
-  const Array send_counts = rank.input(i32, joined(rank.world, [&](int to) {
+  const DType count_type = width % 2 == 0 ? i32 : i64;
+  const Array send_counts = rank.input(count_type, joined(rank.world, [&](int to) {
                                          return Numbers{static_cast<double>(count_for(rank.index, to))};
                                        }));
-  const Array receive = rank.output(f16, send.shape()), receive_counts = rank.output(i32, {rank.world});
+  const Array receive = rank.output(f16, send.shape()),
+              receive_counts = rank.output(count_type, {rank.world});
   rank.finish(comm, [&] { comm.all_to_all(send, send_counts, receive, receive_counts, call); });
   const Numbers got = receive.values(), counts = receive_counts.values();
   for (int from = 0; from < rank.world; ++from) {
@@ -161,6 +163,7 @@ struct Routing {
 
   int world;
   std::int64_t tokens, k, width;
+  DType id_type = i32;
 };
 
 void check_dispatch(const Rank& rank, Communicator& comm, Communicator::Call call, const Routing& routing) {
@@ -170,8 +173,8 @@ void check_dispatch(const Rank& rank, Communicator& comm, Communicator::Call cal
   const auto weights_of = [&](int peer) { return Rank::numbers_of(peer, f32, tokens * k, 1); };
   const Array x = rank.input(bf16, rows_of(rank.index), {tokens, width}),
               all_x = rank.output(bf16, {everyones, width});
-  const Array ids = rank.input(i32, routing.ids_of(rank.index), {tokens, k}),
-              all_ids = rank.output(i32, {everyones, k});
+  const Array ids = rank.input(routing.id_type, routing.ids_of(rank.index), {tokens, k}),
+              all_ids = rank.output(routing.id_type, {everyones, k});
   const Array weights = rank.input(f32, weights_of(rank.index), {tokens, k}),
               all_weights = rank.output(f32, {everyones, k});
   rank.finish(comm,
@@ -206,7 +209,7 @@ void check_combine(const Rank& rank, Communicator& comm, Communicator::Call call
     if (peer == rank.index) own = made;
   }
   const Array outputs = rank.input(dtype, own, {everyones, width}), y = rank.output(dtype, {tokens, width});
-  const Array all_ids = rank.input(i32, ids, {everyones, routing.k});
+  const Array all_ids = rank.input(routing.id_type, ids, {everyones, routing.k});
   rank.finish(comm, [&] { comm.combine(outputs, all_ids, 3 * rank.world, y, call); });
   EXPECT_TRUE(are_sums(y.values(), rounded_to(dtype, wanted), static_cast<kiln_path>(call.path)));
   const auto is_same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
@@ -219,6 +222,7 @@ TEST_P(Moves, TakeTokensToTheirExpertsAndBack) {
       for (const auto& [dtype, routing] : {std::pair{bf16, Routing{rank.world, 3, 4, 2056}},
                                            {f32, {rank.world, 1100, 2, 3}},
                                            {f16, {rank.world, 7, 1, 50}},
+                                           {bf16, {rank.world, 9, 3, 40, i64}},
                                            {f16, {rank.world, 0, 2, 8}}}) {
         check_dispatch(rank, comm, call, routing);
         check_combine(rank, comm, call, routing, dtype);
@@ -230,7 +234,7 @@ TEST_P(Moves, TakeTokensToTheirExpertsAndBack) {
 TEST_P(Moves, AreZeroedForNcclWhereNoExpertOfThisRankHasThem) {
   on_each_rank([](const Rank& rank) {
     const Array rows = rank.input(u8, Numbers(60, 9), {3, 20}),
-                ids = rank.input(i32, {3, 7, -1, 6, 4, 0}, {3, 2});
+                ids = rank.input(i64, {3, 7, -1, 6, 4, 0}, {3, 2});
     rank.runtime.op("expert_clear")({rows, ids, 4, 3});
     Numbers wanted(60, 9);
     std::fill_n(wanted.begin(), 20, 0);

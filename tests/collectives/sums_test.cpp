@@ -160,7 +160,7 @@ void check_norm(const Rank& rank, Communicator& comm, const Norm& norm) {
     const Array x = rank.input(dtype, Rank::numbers_of(rank.index, dtype, rows * width), {rows, width});
     const Array weight = rank.input(dtype, weights), residual = rank.input(dtype, before, {rows, width});
     const Array y = rank.output(output, {rows, width}), scales = rank.output(f32, {rows});
-    const RmsnormOptions options{0.25F, has_residual ? &residual : nullptr, 0.5F,
+    const RmsnormOptions options{0.25F, has_residual ? &residual : nullptr, fits_scales ? 1 : 0.5F,
                                  fits_scales ? &scales : nullptr};
     rank.runtime.op("rmsnorm").prepare(rmsnorm_args(x, weight, y, options));
     rank.finish(comm, [&] { comm.all_reduce_rmsnorm(x, weight, y, options, {rank.stream, path}); });
@@ -200,6 +200,41 @@ TEST_P(Sums, AreNormalisedToEightBits) {
     check_norm(rank, comm, {bf16, 5, 1000, f8_e4m3});
     check_norm(rank, comm, {bf16, 5, 1000, f8_e4m3, true, true});
     check_norm(rank, comm, {f32, 3, 1000, f8_e4m3fnuz, false, true});
+  });
+}
+
+TEST_P(Sums, AreNormalisedWithLeadingAxesAndAnF32WeightWithAnOffset) {
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect(rank.small_heap());
+    const Numbers weights = Rank::numbers_of(0, bf16, 64, 1);
+    Numbers less_one = weights;
+    for (double& weight : less_one) weight -= 1;
+    const Numbers wanted = normalised(rank.sums(bf16, 384), weights);
+    const Array x = rank.input(bf16, Rank::numbers_of(rank.index, bf16, 384), {2, 3, 64});
+    const Array plain = rank.input(bf16, weights), shifted = rank.input(f32, less_one);
+    for (const auto& [weight, offset] : {std::pair(&plain, 0.0F), std::pair(&shifted, 1.0F)}) {
+      const Array y = rank.output(bf16, {2, 3, 64});
+      const RmsnormOptions options{.epsilon = 0.25F, .weight_offset = offset};
+      rank.runtime.op("rmsnorm").prepare(rmsnorm_args(x, *weight, y, options));
+      rank.finish(comm, [&, weight = weight] {
+        comm.all_reduce_rmsnorm(x, *weight, y, options, {rank.stream, KILN_PATH_ONE_SHOT});
+      });
+      EXPECT_TRUE(are_near(y.values(), wanted, 0x1.01p-8, 1e-6));
+    }
+  });
+}
+
+TEST_P(Sums, SpoilTheWholeRowOfANanWhenNormalised) {
+  on_each_rank([](const Rank& rank) {
+    Communicator comm = rank.connect(rank.small_heap());
+    Numbers own(16, 1);
+    if (rank.index == 0) own[3] = std::nan("");
+    const Array x = rank.input(f32, own, {2, 8}), weight = rank.input(f32, Numbers(8, 1)),
+                y = rank.input(f32, Numbers(16), {2, 8});
+    rank.finish(comm, [&] { comm.all_reduce_rmsnorm(x, weight, y, {}, {rank.stream, KILN_PATH_ONE_SHOT}); });
+    const Numbers got = y.values();
+    EXPECT_THAT(Numbers(got.begin(), got.begin() + 8), Each(::testing::IsNan()));
+    EXPECT_TRUE(are_near({got.begin() + 8, got.end()}, Numbers(8, 1), 1e-5));
   });
 }
 

@@ -74,6 +74,12 @@ TEST(CudaHeaders, AgreeWithOurFunctions) {
 #define KILN_CHECK(member, symbol, version, signature) \
   EXPECT_TRUE(same_call(Driver().member, PFN_##symbol##_v##version{})) << #symbol;
   KILN_CUDA_FUNCTIONS(KILN_CHECK)
+#if CUDA_VERSION >= 12050
+  KILN_CUDA_NEWER_FUNCTIONS(KILN_CHECK)
+  expect_equal({{kResourceMultiprocessors, CU_DEV_RESOURCE_TYPE_SM},
+                {sizeof(DeviceResource), sizeof(CUdevResource)},
+                {offsetof(DeviceResource, multiprocessors), offsetof(CUdevResource, sm.smCount)}});
+#endif
 #undef KILN_CHECK
   EXPECT_TRUE(same_call(Driver().get_proc_address, PFN_cuGetProcAddress_v12000{}));
   using Ours = rtc::NvrtcApi;

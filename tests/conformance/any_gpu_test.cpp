@@ -72,16 +72,16 @@ TEST_P(GpuConformance, CapturesAnUntunedShapeAsOneDefaultLaunch) {
       fmt::format("module,target,N,variant,params\nscale,{},999,portable,THREADS=64\n", device.info().target);
   runtime = Runtime(
       {.cache_dir = folder / "cache", .module_path = folder.path(), .tuned = folder.write("t.csv", table)});
-  const Buffer x = upload(f32, std::vector{1.0F});
+  const Buffer x = upload(f32, std::vector{1.0F}), y = poisoned(f32, {1});
   with_driver(device, [&](const auto& driver, Stream stream) {
     void* graph = nullptr;
     void* executable = nullptr;
     ASSERT_EQ(driver.begin_capture(stream, core::kCaptureGlobal), 0);
-    runtime.op("scale")({x, x}, stream);
+    runtime.op("scale")({x, y}, stream);
     ASSERT_EQ(driver.end_capture(stream, &graph), 0);
     ASSERT_EQ(driver.instantiate(&executable, graph, 0), 0);
     ASSERT_EQ(driver.launch_graph(executable, stream), 0);
-    EXPECT_THAT(x.download<float>(stream), ElementsAre(3));
+    EXPECT_THAT(y.download<float>(stream), ElementsAre(3));
     driver.destroy_graph_exec(executable);
     driver.destroy_graph(graph);
   });

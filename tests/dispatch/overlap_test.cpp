@@ -61,7 +61,8 @@ class Overlap : public ::testing::Test {
   static void check(const core::Module& module, std::initializer_list<Arg> given) {
     const std::vector<kiln_arg> args(given.begin(), given.end());
     core::Frame frame;
-    if (core::bind_call(module, args, frame).may_overlap) core::check_overlap(module, args);
+    if ((core::bind_call(module, args, frame).doubts & core::kMayOverlap) != 0)
+      core::check_overlap(module, args);
   }
 
  private:
@@ -129,6 +130,15 @@ TEST_F(Overlap, IsAllowedOnlyAsTheVeryAliasThatIsDeclared) {
        {at(4096, f32, {6, 8}), at(4100, f32, {6, 8}, {16, 1}), at(4096, f16, {6, 8}, {32, 1})})
     EXPECT_THAT(error_of([&] { check(args, {x, y}); }), mentions("'y'", "the very elements of 'x'"));
   EXPECT_THAT(error_of([&] { check(args, {x, x, at(4096, f32, {8})}); }), mentions("'y'", "overlaps 'z'"));
+}
+
+TEST_F(Overlap, IsAllowedAsOneRowOfATensorWithAnAxisMore) {
+  const std::string args = R"({"name": "x", "in": "T[W, N]"}, {"name": "y", "out": "U[N]", "may_be": ["x"]})";
+  const Tensor x = at(4096, f32, {3, 4});
+  check(args, {x, at(4128, f32, {4})});
+  check(args, {at(4096, f32, {3, 4}, {4, 1}), at(4112, f32, {4})});
+  for (const std::int64_t address : {4100, 4132})
+    EXPECT_THAT(error_of([&] { check(args, {x, at(address, f32, {4})}); }), mentions("'y'", "'x'"));
 }
 
 TEST_F(Overlap, IsRefusedBetweenOutputsAndWithAValueByRow) {

@@ -99,9 +99,10 @@ class Samples(WithFolder):
 
     def test_the_module_runs(self):
         root, variables = self.checkout("module")
-        (config,), (kernel,) = samples("json", "modules"), filter(is_kernel, samples("cpp"))
+        (config,), kernels = samples("json", "modules"), filter(is_kernel, samples("cpp"))
         (root / "row_sum.json").write_text(config)
-        (root / "row_sum.cu").write_text(kernel)
+        # The later kernels are only compiled, beside the first.
+        (root / "row_sum.cu").write_text('#include "kiln/views.cuh"\n' + "".join(kernels))
         calling = [KILN, "bench", "row_sum", "--set", "M=2", "--set", "N=8"]
         run(*calling, env=variables | {"KILN_MODULE_PATH": str(root)})
 

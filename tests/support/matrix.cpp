@@ -12,7 +12,7 @@ std::string encode(const Numbers& values, DType dtype) {
   if (core::dtype_of(dtype).is_float()) return core::encode_floats(values, core::dtype_of(dtype));
   std::string bytes;
   for (const double value : values) {
-    const auto integer = static_cast<std::int32_t>(std::min<double>(value, INT32_MAX));
+    const auto integer = static_cast<std::int64_t>(std::min<double>(value, INT32_MAX));
     bytes.append(reinterpret_cast<const char*>(&integer), dtype.bits / 8);
   }
   return bytes;
@@ -22,9 +22,9 @@ Numbers decode(const std::string& bytes, DType dtype) {
   if (core::dtype_of(dtype).is_float()) return core::decode_floats(bytes, core::dtype_of(dtype));
   Numbers values;
   for (std::size_t i = 0; i < bytes.size(); i += dtype.bits / 8) {
-    std::int32_t integer = 0;
+    std::int64_t integer = 0;
     std::memcpy(&integer, &bytes[i], dtype.bits / 8);
-    values.push_back(integer);
+    values.push_back(static_cast<double>(dtype.bits == 32 ? static_cast<std::int32_t>(integer) : integer));
   }
   return values;
 }

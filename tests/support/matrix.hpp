@@ -15,7 +15,7 @@ struct Gaps {
   std::int64_t before_first = 0;
 };
 
-// Of floats, i32 or u8. Its gaps hold the largest value there is.
+// Of floats, i32, i64 or u8. Its gaps hold the largest value there is.
 class Matrix : public Tensor {
  public:
   Matrix(Device device, DType dtype, const Rows& rows, Gaps gaps = {});

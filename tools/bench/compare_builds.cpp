@@ -87,7 +87,7 @@ class Comparison {
     }
   }
 
-  void on_gpu(unsigned seed, const std::vector<std::string>& only) {
+  void on_gpu(std::uint64_t seed, const std::vector<std::string>& only) {
     random_.seed(seed);
     std::map<std::string, std::vector<double>> ratios;
     for (const auto& [module, settings] : random_calls()) {

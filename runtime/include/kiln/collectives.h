@@ -137,7 +137,7 @@ KILN_API kiln_status kiln_comm_reduce_scatter(kiln_comm* comm, const kiln_tensor
 KILN_API kiln_status kiln_comm_all_gather(kiln_comm* comm, const kiln_tensor* x, const kiln_tensor* y,
                                           const kiln_comm_call* call);
 
-/* Both are [world_size, capacity, ...], and the counts are i32 [world_size] on the device. The first
+/* Both are [world_size, capacity, ...], and the counts are i32 or i64 [world_size] on the device. The first
  * send_counts[r] rows of send[r] arrive on rank r, in receive[this rank]. Later rows are left unspecified.
  * NCCL passes the counts on unchecked. */
 KILN_API kiln_status kiln_comm_all_to_all(kiln_comm* comm, const kiln_tensor* send,

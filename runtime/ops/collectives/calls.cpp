@@ -111,7 +111,7 @@ void all_to_all(Communicator& comm, Given given_send, Given given_send_counts, G
     fail(KILN_INVALID_ARGUMENT, "'send' has {} blocks; it must have one for each of {} ranks", send.extent(0),
          world);
   receive.expect_like(send);
-  send_counts.expect_type("i32");
+  send_counts.expect_indices();
   send_counts.expect_count(world, "one for each rank");
   receive_counts.expect_like(send_counts);
   expect_all_apart({&receive, &receive_counts}, {&send, &send_counts});
@@ -165,7 +165,7 @@ void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, co
       all_weights("all.weights", all.weights, device);
   const std::int64_t world = comm.world(), tokens = x.extent(0), k = ids.extent(1);
   const std::int64_t row = x.count_from(1) * x.dtype.size(), per_rank = experts_per_rank(comm, experts);
-  ids.expect_type("i32");
+  ids.expect_indices();
   ids.expect_count(tokens * k, "a row for each of 'x'");
   weights.expect_type("f32");
   weights.expect_count(ids.count, "as 'ids' has");
@@ -175,7 +175,7 @@ void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, co
   if (comm.choose(all_x.bytes(), call.path) != KILN_PATH_NCCL) {
     return launch(comm.modules().dispatch, comm.heap(), call.stream,
                   {x.as_bytes({tokens, row}), ids.as({tokens, k}), weights.as({tokens, k}),
-                   all_x.as_bytes({world, tokens, row}), all_ids.as({world, tokens, k}),
+                   all_x.as_bytes({world, tokens, row}), all_ids.as({world * tokens, k}),
                    all_weights.as({world, tokens, k}), integer_arg(per_rank)});
   }
   comm.queue_on_nccl(call.stream, [&](Group nccl) {
@@ -191,12 +191,12 @@ void combine(Communicator& comm, Given given_outputs, Given given_all_ids, int e
   const std::int64_t per_rank = experts_per_rank(comm, experts);
   y.expect_summable();
   outputs.expect_like(y, world);
-  ids.expect_type("i32");
+  ids.expect_indices();
   ids.expect_count(world * tokens * k, "a row for each of 'outputs'");
   expect_all_apart({&y}, {&outputs, &ids});
   if (comm.choose(outputs.bytes(), call.path) != KILN_PATH_NCCL) {
     return launch(comm.modules().combine, comm.heap(), call.stream,
-                  {outputs.as({world, tokens, width}), ids.as({world, tokens, k}), y.as({tokens, width}),
+                  {outputs.as({world, tokens, width}), ids.as({world * tokens, k}), y.as({tokens, width}),
                    integer_arg(per_rank)});
   }
   combine_on_nccl(comm, outputs, ids, per_rank, y, call.stream);

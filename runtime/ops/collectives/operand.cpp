@@ -75,6 +75,11 @@ void Operand::expect_summable() const {
     fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be one of bf16, f16, f32", name, dtype.name);
 }
 
+void Operand::expect_indices() const {
+  if (dtype.name != "i32" && dtype.name != "i64")
+    fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be one of i32, i64", name, dtype.name);
+}
+
 void Operand::expect_type(std::string_view type) const {
   if (dtype.name != type)
     fail(KILN_INVALID_ARGUMENT, "'{}' has type {}; it must be {}", name, dtype.name, type);

@@ -43,6 +43,7 @@ class Operand {
   }
 
   void expect_summable() const;
+  void expect_indices() const;
   void expect_type(std::string_view type) const;
   void expect_count(std::int64_t wanted, std::string_view why) const;
   // It has the other's type, and so many times its elements.

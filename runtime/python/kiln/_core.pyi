@@ -22,7 +22,7 @@ class Op:
         name: str,
         variant: str | None,
         params: Mapping[str, int],
-        parameters: Sequence[tuple[str, bool, bool, bool, int, dict[str, int]]],
+        parameters: Sequence[tuple[str, bool, bool, bool, bool, bool, bool, int, dict[str, int]]],
         may_need_workspace: bool,
     ) -> None: ...
     def call(self, stream: object, out_dtype: object, *values: object) -> Any: ...

@@ -1,10 +1,12 @@
-"""What DLPack leaves to each framework: allocating, its current stream, and its tracers.
+"""What DLPack leaves to each framework: allocating, its current stream, its tracers and its seeds.
 
 None is imported here. An array's own type says that its framework has been.
 """
 
 import functools
+import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +26,9 @@ DTYPES = {
 }
 # As streams for __dlpack__. The last two are also those streams' handles, in CUDA and in HIP.
 NO_WAITING, LEGACY_DEFAULT, PER_THREAD_DEFAULT = -1, 1, 2
+# Of 2**64. Its multiples keep the seeds of one run far from those of a run with the next seed.
+GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_ADVANCING = threading.Lock()
 
 
 def dtype_in(module: Any, dtype: Any) -> Any:
@@ -34,6 +39,11 @@ def dtype_in(module: Any, dtype: Any) -> Any:
     if found is None:
         raise ArgumentError(f"{module.__name__} has no {dtype}; give another out_dtype")
     return found
+
+
+def is_int64(dtype: Any) -> bool:
+    """Frameworks print it as torch.int64, int64 or <class 'numpy.int64'>."""
+    return re.search(r"\b(i64|int64|long)\b", str(dtype)) is not None
 
 
 def _export(array: Any, **options: object) -> object:
@@ -59,6 +69,7 @@ class Adapter:
     # These are a framework's own functions, since each call pays for them.
     is_recording: Callable[[], bool] | None = None
     note_write: Callable[[tuple[Any]], None] | None = None
+    draw_seed: Callable[[Any, int, bool], Any] | None = None
     signs_of_tracing: Sequence[Callable[[], object]] = ()
 
     def has_memory(self, kind: type) -> bool:
@@ -130,6 +141,7 @@ class PyTorch(Adapter):
         self._torch = torch = sys.modules["torch"]
         self._dtype_for = functools.cache(functools.partial(dtype_in, torch))
         self.is_recording = torch.is_grad_enabled
+        self.draw_seed = self._draw_seed
         self.note_write = lambda written: torch.autograd.graph.increment_version(*written)
         # That only wraps this, which takes half the time, but in old releases no tuple.
         if torch.__version__ >= (2, 11):
@@ -185,6 +197,32 @@ class PyTorch(Adapter):
             return False
         with cuda.stream(cuda.ExternalStream(handle)):
             return bool(cuda.is_current_stream_capturing())
+
+    def _draw_seed(self, like: Any, handle: int, is_current: bool) -> Any:
+        cuda = self._torch.cuda
+        if not like.is_cuda:
+            return int(self._random_number("cpu"))
+        index = like.get_device()
+        if is_current and index == cuda.current_device():
+            return self._draw_seed_on_current_stream(index)
+        is_default = handle in (0, LEGACY_DEFAULT)
+        stream = cuda.default_stream(index) if is_default else cuda.ExternalStream(handle, index)
+        with cuda.device(index), cuda.stream(stream):
+            return self._draw_seed_on_current_stream(index)
+
+    def _draw_seed_on_current_stream(self, index: int) -> Any:
+        """Only a graph needs a launch for it, so that each replay draws anew."""
+        cuda = self._torch.cuda
+        if cuda.is_current_stream_capturing():
+            return self._random_number(index)
+        generator = cuda.default_generators[index]
+        with _ADVANCING:
+            offset = generator.get_offset() + 4  # it moves in fours
+            generator.set_offset(offset)
+        return (generator.initial_seed() + offset * GOLDEN_RATIO) % 2**64
+
+    def _random_number(self, device: str | int) -> Any:
+        return self._torch.empty((), dtype=self._torch.int64, device=device).random_()
 
     def current_stream(self, array: Any) -> int:
         return int(self._torch.cuda.current_stream(array.device).cuda_stream)

@@ -117,6 +117,9 @@ class Runtime:
                 each.kind != "scalar",
                 each.kind == "out",
                 each.kind.endswith("out"),
+                each.is_per_row,
+                each.dtype == "index",
+                each.is_fresh_seed,
                 each.wanted_with(),
                 {word: number for number, word in enumerate(each.choices)},
             )

@@ -1,5 +1,6 @@
 """A module's config as the signature and the docstring of a Python function."""
 
+import itertools
 import json
 import keyword
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ class Argument:
         self.kind: str = fields["kind"]
         self.dtype: str = fields["type"]
         self.extents: list[Any] = fields["extents"]
+        self.has_leading_axes: bool = fields["leading_axes"]
         self.is_optional: bool = fields["optional"]
         self.is_per_row: bool = fields["per_row"]
         self.is_symmetric: bool = fields["symmetric"]
@@ -24,7 +26,9 @@ class Argument:
         self.python_name = self.name + "_" * keyword.iskeyword(self.name)
         self.choices: list[str] = fields["choices"]
         self.scalar_type = self._scalar_type()
-        self.default = self._parse(fields["default"]) if fields["default"] else None
+        self.is_fresh_seed: bool = fields["default"] == "fresh" and not self.choices
+        has_default = fields["default"] and not self.is_fresh_seed
+        self.default = self._parse(fields["default"]) if has_default else None
 
     def _scalar_type(self) -> type:
         if self.choices:
@@ -45,7 +49,8 @@ class Argument:
 
     def annotation(self) -> str:
         if self.kind == "scalar":
-            return self.scalar_type.__name__ + " | Array" * self.is_per_row
+            or_none = " | None" * self.is_fresh_seed
+            return self.scalar_type.__name__ + " | Array" * self.is_per_row + or_none
         return (
             "Array | bool | None" if self.kind == "out" else "Array" + " | None" * self.is_optional
         )
@@ -93,6 +98,11 @@ class Signature:
         positional = [each.python_name for each in self.args if each.is_positional]
         defaults = {each.python_name: each.default for each in self.args if not each.is_positional}
         defaults |= dict.fromkeys(extras)
+        # An optional input that comes before the outputs, as rmsnorm's weight does, may follow.
+        for each in itertools.takewhile(lambda each: each.kind != "out", self.args):
+            if each.kind == "in" and each.is_optional:
+                positional.append(f"{each.python_name}=None")
+                del defaults[each.python_name]
         callee = self.spare_name("_target")
         passed = ", ".join([*extras, *(each.python_name for each in self.args)])
         own = [self.spare_name("_self")] * is_method

@@ -28,14 +28,22 @@ def _schema_of(argument: Argument, position: int) -> list[str]:
     return [f"Tensor{written}{'?' * argument.is_optional} {name}"]
 
 
-def _signed(name: str, value: Any) -> Any:
+def _signed(name: str, value: Any, may_be_negative: bool) -> Any:
     """A u64 as a schema's integer."""
     if not isinstance(value, int | torch.SymInt):
         value = operator.index(value)
-    if not 0 <= value < 2**64:
-        raise ArgumentError(f"'{name}' must be from 0 to 2**64 - 1")
+    least = -(2**63) if may_be_negative else 0
+    if not least <= value < 2**64:
+        raise ArgumentError(f"'{name}' must be from {least} to 2**64 - 1")
     # index() makes a constant of it, since a symbol has only 63 bits.
     return value if value < 2**63 else operator.index(value) - 2**64
+
+
+def _traced_seed(values: Sequence[Any]) -> torch.Tensor:
+    """It is drawn in the graph, or the compiler could merge two calls that look the same."""
+    tensors = [each for each in values if isinstance(each, torch.Tensor)]
+    on_gpus = [each for each in tensors if each.device.type != "cpu"]
+    return torch.randint(2**62, (), device=(on_gpus or tensors)[0].device)
 
 
 def refuse_tangents(values: Sequence[Any]) -> None:
@@ -86,6 +94,7 @@ class CustomOperator:
             for each in self.signature.args
         )
         always, never = _core.ALWAYS, _core.NEVER
+        seeds = tuple(each.name for each in self.signature.args if each.is_fresh_seed)
 
         def call(out_dtype: Any, *values: Any) -> Any:
             refuse_tangents(values)
@@ -94,6 +103,8 @@ class CustomOperator:
             for (name, kind, is_per_row, is_u64, wanted_with), value in zip(
                 roles, values, strict=True
             ):
+                if value is None and name in seeds and torch.compiler.is_compiling():
+                    value = _traced_seed(values)
                 is_tensor = isinstance(value, torch.Tensor)
                 if kind == "out" and is_tensor:
                     raise ArgumentError(f"kiln.torch allocates '{name}'; give True, or nothing")
@@ -106,7 +117,7 @@ class CustomOperator:
                 if kind == "inout" and is_tensor:
                     _refuse_gradients(name, values)
                 if kind == "scalar" and is_u64 and not is_tensor and value is not None:
-                    value = _signed(name, value)
+                    value = _signed(name, value, is_per_row)
                 passed += (
                     [value] if not is_per_row else [None, value] if is_tensor else [value, None]
                 )

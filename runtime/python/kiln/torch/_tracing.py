@@ -1,5 +1,6 @@
 """An operator's outputs while PyTorch traces it, when sizes may be symbols."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import torch
 
 from kiln import _core
-from kiln._frameworks import DTYPES
-from kiln._signature import Signature
+from kiln._frameworks import DTYPES, is_int64
+from kiln._signature import Argument, Signature
 
 TORCH_DTYPES = {
     name: getattr(torch, spelled)
@@ -48,6 +49,10 @@ def _described(value: Any) -> Any:
     return _example_of(value)
 
 
+def _leading_axes(argument: Argument, tensor: torch.Tensor) -> list[Any]:
+    return list(tensor.shape[: tensor.dim() + 1 - len(argument.extents)])
+
+
 def _symbols_of(signature: Signature, values: Sequence[Any]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     absent: dict[str, Any] = {}
@@ -59,6 +64,9 @@ def _symbols_of(signature: Signature, values: Sequence[Any]) -> dict[str, Any]:
         elif argument.kind != "scalar" and argument.kind != "out":
             given[argument.name] = int(value is not None)
             sizes = [] if value is None else value.shape
+            if value is not None and argument.has_leading_axes:
+                leading = _leading_axes(argument, value)
+                sizes = [math.prod(leading), *sizes[len(leading) :]]
             for extent, size in zip(argument.extents[::-1], sizes[::-1], strict=False):
                 if isinstance(extent, str):
                     given.setdefault(extent, size)
@@ -107,13 +115,28 @@ def outputs_for(
     layouts = op.layouts(*map(_described, values))
     symbols = _symbols_of(signature, values)
     like = next(each for each in values if isinstance(each, torch.Tensor))
+    given_leading_axes = [
+        _leading_axes(argument, value)
+        for argument, value in zip(signature.args, values, strict=True)
+        if argument.has_leading_axes and isinstance(value, torch.Tensor)
+    ]
+    has_wide_indices = is_int64(out_dtype) and any(
+        each.dtype == "index" for each in signature.outputs
+    )
     made: list[torch.Tensor] = []
     for argument, layout in zip(signature.args, layouts, strict=True):
         if layout is None:
             continue
         dtype, example = layout
+        shape = []
+        if argument.has_leading_axes and len(example) != len(argument.extents):
+            shape = max(given_leading_axes, key=len)
+        example = example[len(shape) :]
         extents = argument.extents[len(argument.extents) - len(example) :]
-        shape = [_size_of(*each, symbols, values) for each in zip(extents, example, strict=True)]
-        named = None if made else out_dtype
+        shape = shape + [
+            _size_of(*each, symbols, values) for each in zip(extents, example, strict=True)
+        ]
+        is_named = argument.dtype == "index" if has_wide_indices else not made
+        named = out_dtype if is_named else None
         made.append(like.new_empty(shape, dtype=named or TORCH_DTYPES[dtype]))
     return made
