@@ -10,6 +10,22 @@ KILN_DEVICE void await_previous_kernel() {
 #endif
 }
 
+// For a short kernel, which first fetches its parameters, while it would only be waiting. Each 64 bytes of
+// them miss the constant cache when they are first read, and would otherwise do so one after another.
+template <class Parameters>
+KILN_DEVICE void await_previous_kernel([[maybe_unused]] const Parameters& parameters) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 900
+  constexpr int kWords = sizeof(Parameters) / 4;
+  const u32* words = reinterpret_cast<const u32*>(&parameters);
+  u32 mixed = words[kWords - 1];
+#pragma unroll
+  for (int i = 0; i < kWords; i += 16) mixed ^= words[i];
+  // The assembler drops a load that nothing uses, and cannot know that this use is harmless.
+  asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 0x9e3779b9; @p nanosleep.u32 0;}" ::"r"(mixed));
+#endif
+  await_previous_kernel();
+}
+
 // The same, but the next kernel waits until this one's blocks end. For a kernel that waits for another
 // stream's, which must not find the GPU filled with blocks that wait in turn.
 KILN_DEVICE void await_previous_kernel_and_hold_next() {

@@ -5,6 +5,16 @@
 
 namespace kiln {
 
+// Out of line, since the usual call would otherwise jump over its two divisions, and wait for the code beyond
+// them.
+KILN_OUTLINED i64 nested_offset(u32 row, u32 inner_rows, u32 middle_rows, i64 inner_stride, i64 middle_stride,
+                                i64 outer_stride) {
+  const u32 middle = row / inner_rows;
+  const u32 outer = middle / middle_rows;
+  return (row - middle * inner_rows) * inner_stride + (middle - outer * middle_rows) * middle_stride +
+         outer * outer_stride;
+}
+
 // `T[M..., N]`. The leading axes come to one run of evenly spaced rows, or else to two or three nested ones,
 // as the heads of a slice of a fused tensor do.
 template <class Element>
@@ -20,11 +30,9 @@ struct Rows {
 
   // The row's first element, or null if the tensor was left out.
   KILN_DEVICE Element* operator[](i64 row) const {
-    if (inner_rows == 0) return data + row * stride;
-    const u32 middle = static_cast<u32>(row) / inner_rows;
-    const u32 outer = middle / middle_rows;
-    return data + (static_cast<u32>(row) - middle * inner_rows) * stride +
-           (middle - outer * middle_rows) * middle_stride + outer * outer_stride;
+    return data + (inner_rows == 0 ? row * stride
+                                   : nested_offset(static_cast<u32>(row), inner_rows, middle_rows, stride,
+                                                   middle_stride, outer_stride));
   }
 };
 

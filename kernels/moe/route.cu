@@ -153,11 +153,11 @@ KILN_DEVICE void keep_best_groups(Keys& keys, int kept, bool biased) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call call) {
-  await_previous_kernel();
+  await_previous_kernel(call);
   const i64 token = i64{blockIdx.x} * (THREADS / kWaveSize) + wave_index();
   if (token >= call.T) return;
   const int lane = lane_index();
-  const L* row = call.logits[token];
+  const L* row = call.logits + token * call.logits_stride;
   const bool biased = call.bias != nullptr;
 
   Values logits;
@@ -183,11 +183,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call ca
   float weight = mine.key > kNan ? scores(row[expert]) : 0.0f;
   if (call.renormalize) weight /= fmaxf(wave_reduce(weight, Sum{}), 1e-20f);
 
-  float* weights = call.weights[token];
+  float* weights = call.weights + token * call.weights_stride;
   if (lane < call.k) {
     weights[lane] = fminf(fmaxf(weight * call.scale, -kFloatMax), kFloatMax);
     call.ids.set(token, lane, expert);
     if (call.source_rows) call.source_rows.set(token, lane, lane * call.T + token);
   }
-  if (lane < call.SHARED) weights[call.k + lane] = fmaxf(sigmoid(call.shared_logits[token][lane]), 0.0f);
+  if (lane < call.SHARED)
+    weights[call.k + lane] =
+        fmaxf(sigmoid(call.shared_logits[token * call.shared_logits_stride + lane]), 0.0f);
 }

@@ -125,7 +125,9 @@ class Sorter {
   KILN_DEVICE void write(u32 place, u32 token, u32 slot) const {
     call_.entries.set(place, call_.layout == layout_packed ? slot << 24 | token : token * k_ + slot);
     if (call_.sorted_weights != nullptr)
-      call_.sorted_weights[place] = call_.weights ? static_cast<float>(call_.weights[token][slot]) : 1.0f;
+      call_.sorted_weights[place] =
+          call_.weights != nullptr ? static_cast<float>(call_.weights[token * call_.weights_stride + slot])
+                                   : 1.0f;
   }
 
   KILN_DEVICE void pad(u32 place) const {
@@ -149,7 +151,7 @@ class Sorter {
 
 extern "C" __global__ void __launch_bounds__(THREADS) moe_sort(const Call call, i64 capacity) {
   __shared__ Runs runs;
-  await_previous_kernel();
+  await_previous_kernel(call);
   const Sorter sorter(call, runs);
   sorter.count();
   const u32 length = sorter.lay_out_runs();

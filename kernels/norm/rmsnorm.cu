@@ -62,7 +62,7 @@ KILN_DEVICE void add_to_residual(const T* x, R* residual, int size, int chunk, C
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
-  await_previous_kernel();
+  await_previous_kernel(call);
   const i64 place = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
   const i64 row = min(place, call.M - 1);
   const int size = place == row ? N : 0;  // lanes past the last row still join the reductions

@@ -35,10 +35,14 @@ struct Region {
   template <class Visit>
   KILN_DEVICE void for_each_vector(const Call& call, Visit visit) const {
     const kiln::u32 across = kiln::cdiv(columns, Vector::kSize);
+    const T* first_row = call.x[top];
     for (kiln::u32 i = threadIdx.x % LANES; i < rows * across; i += LANES) {
-      const i64 row = top + i / across;
-      const int within = i % across * Vector::kSize;
-      visit(row, within, Vector::load_within(call.x[row] + left, within, columns, T(0.0f)));
+      // Only a tile has several rows, so the others' addresses are worked out once.
+      const i64 row = group == group_tile ? top + i / across : top;
+      const int within = (group == group_tile ? i % across : i) * Vector::kSize;
+      visit(row, within,
+            Vector::load_within((group == group_tile ? call.x[row] : first_row) + left, within, columns,
+                                T(0.0f)));
     }
   }
 
@@ -54,12 +58,13 @@ struct Region {
   }
 
   KILN_DEVICE void round(const Call& call, float scale) const {
+    Q* first_row = call.q[top];
     for_each_vector(call, [&](i64 row, int within, const Vector& x) {
       Q rounded[Vector::kSize];
 #pragma unroll
       for (int i = 0; i < Vector::kSize; ++i) rounded[i] = Rounding<Q>::of(x[i] / scale);
-      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(call.q[row] + left, within,
-                                                                           columns);
+      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(
+          (group == group_tile ? call.q[row] : first_row) + left, within, columns);
     });
   }
 

@@ -11,5 +11,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) fill_exponential(const Cal
   const float mean = 1.0f / call.rate;
   Vector<T, 4>::of([&](int i) {
     return fmaf(exponential(bits.words[i]), mean, call.epsilon);
-  }).store_within(call.noise[row], 4 * quad, static_cast<int>(call.V));
+  }).store_within(call.noise + row * call.noise_stride, 4 * quad, static_cast<int>(call.V));
 }

@@ -6,9 +6,10 @@ using namespace kiln;
 using namespace kiln::sampling;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample(const Call call) {
-  await_previous_kernel();
   const i64 position = RowTeam::index();
-  const StoredRow row(call.logits[position], static_cast<int>(call.V));
+  const T* logits = call.logits[position];
+  await_previous_kernel(call);
+  const StoredRow row(logits, static_cast<int>(call.V));
   const float temperature = call.temperature[position];
   const bool greedy = temperature == 0.0f;
   const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
@@ -23,8 +24,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample(cons
     const Penalties penalties{call.repetition_penalty[position], call.presence_penalty[position],
                               call.frequency_penalty[position]};
     legal = legal && penalties.are_legal();
-    drawn = draw(AdjustedRow{row, call.bitmask[position], call.counts[position], call.prompt_mask[position],
-                             penalties},
+    // A tensor that was left out has a stride of 0, so its row is null too.
+    drawn = draw(AdjustedRow{row, call.bitmask + position * call.bitmask_stride,
+                             call.counts + position * call.counts_stride,
+                             call.prompt_mask + position * call.prompt_mask_stride, penalties},
                  request);
   } else {
     drawn = draw(row, request);

@@ -51,7 +51,7 @@ struct Chain {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_chain(const Call call) {
-  await_previous_kernel();
+  await_previous_kernel(call);
   const i64 sequence = RowTeam::index();
   // A draft that was drawn with this very seed and offset would otherwise be tested by the noise that chose
   // it.

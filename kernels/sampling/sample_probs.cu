@@ -5,7 +5,7 @@ using namespace kiln;
 using namespace kiln::sampling;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_probs(const Call call) {
-  await_previous_kernel();
+  await_previous_kernel(call);
   const i64 position = RowTeam::index();
   const i64 index = call.indices != nullptr ? call.indices[position * call.indices_stride] : position;
   const int size = static_cast<int>(call.V);

@@ -26,15 +26,16 @@ KILN_DEVICE int race(const Share& share, const Scale& scale, const float* noise,
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_with_noise(const Call call) {
-  await_previous_kernel();
   const i64 position = RowTeam::index();
+  const T* logits = call.logits[position];
+  await_previous_kernel(call);
   const float temperature = call.temperature[position];
-  const Share share = share_of(call.logits[position], call.V);
+  const Share share = share_of(logits, call.V);
   const Top top = find_top(share);
   int token = temperature >= 0.0f ? top.token : -1;
   if (token >= 0 && temperature > 0.0f) {
     const Scale scale(top.value, sharpness_at(fmaxf(temperature, kLeastTemperature)));
-    token = race(share, scale, call.noise[position], call.epsilon);
+    token = race(share, scale, call.noise + position * call.noise_stride, call.epsilon);
   }
   if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
 }

@@ -33,11 +33,12 @@ KILN_DEVICE Total weigh(const Share& share, float sharpness) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) softmax(const Call call) {
-  await_previous_kernel();
   const i64 position = RowTeam::index();
-  const float temperature = call.temperature[position];
-  const Share share = share_of(call.logits[position], call.V);
+  const T* logits = call.logits[position];
   float* probs = call.probs[position];
+  await_previous_kernel(call);
+  const float temperature = call.temperature[position];
+  const Share share = share_of(logits, call.V);
   if (temperature > 0.0f) {
     const Total total = weigh(share, sharpness_at(temperature));
     const Scale scale(total.top, sharpness_at(temperature));

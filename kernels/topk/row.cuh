@@ -113,8 +113,10 @@ class Row {
     const int place = size_ - static_cast<int>(static_cast<u32>(entry) >> shift_);
     const auto key = static_cast<u32>(entry >> 32);
     call_.indices.set(row_, rank, entry != 0 ? first_column_ + place : -1);
-    if (!call_.values) return;
-    call_.values[row_][rank] = entry == 0 ? T{} : Keys::tells_bits(key) ? keys_.value(key) : values_[place];
+    if (call_.values == nullptr) return;
+    call_.values[row_ * call_.values_stride + rank] = entry == 0              ? T{}
+                                                      : Keys::tells_bits(key) ? keys_.value(key)
+                                                                              : values_[place];
   }
 
  private:

@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) select_top(
   __shared__ Scratch scratch;
   if (threadIdx.x == 0) scratch.count = 0;
   RowTeam::sync();
-  await_previous_kernel();
+  await_previous_kernel(call);
   const u32 slice = RowTeam::index() % static_cast<u32>(slices);
   const Row row(call, RowTeam::index() / static_cast<u32>(slices));
 

@@ -1,5 +1,6 @@
 #include "runtime/dispatch/binder.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "runtime/base/error.hpp"
@@ -16,7 +17,7 @@ using Extents = std::span<const std::int64_t>;
 struct Walk {
   // False if the extent is negative or too large.
   [[gnu::always_inline]] bool add(std::int64_t extent, std::int64_t stride) {
-    if (stride < static_cast<std::int64_t>(reach)) [[unlikely]]
+    if (stride < std::bit_cast<std::int64_t>(reach)) [[unlikely]]
       is_ordered = false;
     reach += (static_cast<std::uint64_t>(extent) - 1) * static_cast<std::uint64_t>(stride);
     return extent >= 0 && !__builtin_mul_overflow(count, extent, &count);

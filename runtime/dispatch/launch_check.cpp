@@ -1,6 +1,7 @@
 #include "runtime/dispatch/launch_check.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "runtime/base/error.hpp"
@@ -85,7 +86,7 @@ void check_launchable(const KernelRequest& request, const Entry& entry) {
 void check_fit(const KernelResources& kernel, const CheckedGeometry& launch, const Target& target) {
   constexpr std::int64_t kBlockRegisters = 65536;
   const auto rounded = [](std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit * unit; };
-  if (launch.threads > kernel.most_threads) {
+  if (std::cmp_greater(launch.threads, kernel.most_threads)) {
     fail(KILN_INVALID_ARGUMENT, "{} has a block of {} threads, and its __launch_bounds__ allow {}",
          kernel.name, launch.threads, kernel.most_threads);
   }

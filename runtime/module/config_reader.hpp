@@ -44,7 +44,7 @@ struct TensorType {
 void read_lets(const Json& object, const Scope& scope, const std::function<void(Definition)>& define);
 
 // The member of an argument that says what it is: `in`, `out`, `inout`, `scalar` or `choice`.
-const Json& kind_of(const Json& argument);
+const Json& kind_of(const Json& node);
 
 // All but its slots, and its formulas.
 Argument read_argument(const Json& node, const Module& module);

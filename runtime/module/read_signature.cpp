@@ -201,8 +201,8 @@ class SignatureReader {
           module_.strides.emplace_back(Dimension{read_name(strides[i]), argument.axes[i].stride_slot});
       strides[i].blame([&] { define_symbol(stride.name, stride.slot, kInteger); });
     }
-    std::transform(argument.axes.rbegin(), argument.axes.rend(), argument.slots_from_last.begin(),
-                   [](const Axis& axis) { return AxisSlots{axis.slot, axis.stride_slot}; });
+    std::ranges::transform(argument.axes.rbegin(), argument.axes.rend(), argument.slots_from_last.begin(),
+                           [](const Axis& axis) { return AxisSlots{axis.slot, axis.stride_slot}; });
   }
 
   void define_let(Definition let) {
@@ -309,6 +309,14 @@ class SignatureReader {
     }
   }
 
+  // Where the rows may take any number of axes, the others are counted from the end.
+  static std::string name_of_extent(const Argument& argument, std::size_t axis) {
+    if (!argument.has_leading_axes && !argument.per_row)
+      return fmt::format("{}.shape[{}]", argument.name, axis);
+    if (axis == 0) return fmt::format("rows({})", argument.name);
+    return fmt::format("{}.shape[-{}]", argument.name, argument.axes.size() - axis);
+  }
+
   void check_extents(Argument& argument) {
     for (std::size_t i = 0; i < argument.axes.size(); ++i) {
       Axis& axis = argument.axes[i];
@@ -316,7 +324,7 @@ class SignatureReader {
       if (find_named(module_.dimensions, axis.extent.text) != nullptr) continue;
       const Expr given = make_slot(axis.slot, kVariesWithCall);
       const Expr agrees = make_operation(Opcode::kEqual, kBoolean, given, axis.extent.expr);
-      module_.checks.require({fmt::format("{}.shape[{}] == {}", argument.name, i, axis.extent.text),
+      module_.checks.require({fmt::format("{} == {}", name_of_extent(argument, i), axis.extent.text),
                               if_bound(axis.slot, kBoolean, agrees, make_constant(1, kBoolean))});
     }
   }

@@ -83,8 +83,7 @@ class Op::Call {
     if (!nb::hasattr(value, "item") || nb::getattr(value, "requires_grad", nb::none()).is(Py_True))
       return false;
     const nb::tuple shape(value.attr("shape"));
-    return std::all_of(shape.begin(), shape.end(),
-                       [](nb::handle extent) { return extent.equal(nb::int_(1)); });
+    return nb::cast<std::size_t>(shape.attr("count")(1)) == shape.size();
   }
 
   static bool is_numpys_bool(nb::handle value) {

@@ -31,19 +31,20 @@ class BadCall : public ::testing::Test {
 
 TEST_F(BadCall, NamesAWrongShape) {
   EXPECT_EQ(refusal({logits, tensor(i32, {3})}),
-            "sample: 'tokens' has shape [3]; it is declared `out i32[B]`, and B is 2 in this call");
-  EXPECT_THAT(refusal({tensor(f32, {8}), tokens}), mentions("'logits' has shape [8]", "T[B, V]"));
+            "sample: 'tokens' has shape [3]; it is declared `out index[B...]`, and B is 2 in this call");
+  EXPECT_THAT(refusal({tensor(f32, {}), tokens}), mentions("'logits' has shape []", "T[B..., V]"));
   EXPECT_THAT(refusal({tensor(f32, {2, -1}), tokens}), mentions("V is negative"));
   EXPECT_THAT(refusal({tensor(f32, {1LL << 40, 1LL << 40}), tokens}), mentions("too large"));
   EXPECT_THAT(refusal({tensor(f32, {2, 1LL << 31}), tokens}), mentions("V <= 1073741824", "V = 2147483648"));
-  EXPECT_THAT(refusal({logits, tokens, {}, tensor(f32, {1})}),
-              mentions("'temperature' has shape [1]", "B is 2"));
+  EXPECT_THAT(refusal({logits, tokens, {}, tensor(f32, {3})}),
+              mentions("'temperature' has shape [3]", "B is 2"));
 }
 
 TEST_F(BadCall, NamesAWrongType) {
   EXPECT_THAT(refusal({tensor(f64, {2, 4}), tokens}),
               mentions("'logits' has type f64", "one of f32, f16, bf16"));
-  EXPECT_THAT(refusal({logits, tensor(i64, {2})}), mentions("'tokens' has type i64; it must be i32"));
+  EXPECT_THAT(refusal({logits, tensor(i16, {2})}),
+              mentions("'tokens' has type i16; it must be one of i32, i64"));
   EXPECT_THAT(refusal({tensor({KILN_FLOAT, 32, 4}, {2, 4}), tokens}), mentions("4 lanes"));
   EXPECT_THAT(refusal({tensor({}, {2, 4}), tokens}), mentions("'logits'"));
 }
@@ -74,7 +75,7 @@ TEST_F(BadCall, NamesAWrongArgument) {
   EXPECT_THAT(refusal({logits, tokens, {}, 1, 2.5}), mentions("'top_k' is the float 2.5"));
   EXPECT_THAT(refusal({logits, tokens, {}, 1, 1LL << 31}),
               mentions("'top_k' is 2147483648", "to 2147483647"));
-  EXPECT_THAT(refusal({logits, tokens, {}, {}, {}, {}, {}, -1}), mentions("'seed' is -1"));
+  EXPECT_THAT(refusal({logits, tokens, {}, {}, {}, {}, {}, 0.5}), mentions("'seed' is the float 0.5"));
   EXPECT_THAT(refusal({logits, tokens, {}, {}, {}, {}, {}, {}, {}, 2}),
               mentions("one of top_k_first, joint"));
   EXPECT_THAT(refusal(std::vector<Arg>(40)), mentions("40 arguments"));
@@ -87,14 +88,17 @@ TEST_F(BadCall, ChecksComputedExtentsSharedTypesAndLaunchLimits) {
     "variants": [{"name": "v", "source": "m.cu", "entry": "m", "pass": [], "launch": {"grid": [1, "N"], "block": ["k"]}}]})j",
                      {});
   op = runtime.op("m");
+  const auto far_output = [](const Dims& shape) {
+    return Tensor(std::bit_cast<void*>(std::uintptr_t{256}), Device::cpu(), f32, shape);
+  };
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(f32, {2, 5}), 5}), mentions("y.shape[0] == N + 1", "N = 2"));
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(f32, {3, 5}), 4}), mentions("y.shape[1] == k"));
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(i32, {3, 5}), 5}),
               mentions("must be T, which is f32 in this call"));
   EXPECT_THAT(refusal({tensor(f32, {2}), tensor(f32, {3, 5}, {4, 1}), 5}), mentions("overlaps itself"));
-  EXPECT_THAT(error_of([&] { op({tensor(f32, {2}), tensor(f32, {3, 2000}), 2000}); }),
+  EXPECT_THAT(error_of([&] { op({tensor(f32, {2}), far_output({3, 2000}), 2000}); }),
               mentions("2000 threads in a block"));
-  EXPECT_THAT(error_of([&] { op({tensor(f32, {70000}), tensor(f32, {70001, 1}), 1}); }),
+  EXPECT_THAT(error_of([&] { op({tensor(f32, {70000}), far_output({70001, 1}), 1}); }),
               mentions("70000 blocks along y"));
 }
 

@@ -110,7 +110,7 @@ TEST_P(SettingUp, LeavesACommunicatorWholeAfterItRefusesACall) {
   on_each_rank([](const Rank& rank) {
     Communicator comm = rank.connect({.timeout_seconds = 20, .nccl = "off"});
     const Array x = rank.input(f32, Numbers(24, 1), {4, 6}), half = rank.output(f16, {4, 6}),
-                ids = rank.output(i32, {4, 6});
+                ids = rank.output(i32, {4, 6}), weight = rank.input(f32, Numbers(6, 1), {6});
     const Tensor gapped(x.data(), rank.device, f32, {4, 3}, {6, 1}), front(x.data(), rank.device, f32, {20});
     const Tensor shifted(static_cast<float*>(x.data()) + 4, rank.device, f32, {20});
     const Tensor elsewhere(x.data(), Device::cuda(9), f32, {24});
@@ -123,8 +123,8 @@ TEST_P(SettingUp, LeavesACommunicatorWholeAfterItRefusesACall) {
         {[&] { comm.all_reduce(elsewhere, x); }, "'x' is on cuda:9, but the communicator is on"},
         {[&] { comm.all_reduce(x, x, {nullptr, KILN_PATH_NCCL}); }, "there is no NCCL: KILN_NCCL is off"},
         {[&] { comm.all_reduce_rmsnorm(x, front, x); }, "'weight' has shape [20]"},
-        {[&] { comm.all_reduce_rmsnorm(x, x, x, {.residual = &x}); }, "'residual' and 'x' overlap"},
-        {[&] { comm.all_reduce_rmsnorm(x, x, x, {}, {nullptr, KILN_PATH_INT4}); },
+        {[&] { comm.all_reduce_rmsnorm(x, weight, x, {.residual = &x}); }, "'residual' and 'x' overlap"},
+        {[&] { comm.all_reduce_rmsnorm(x, weight, x, {}, {nullptr, KILN_PATH_INT4}); },
          "only all_reduce has lossy paths"},
         {[&] {
            Communicator::Call call;

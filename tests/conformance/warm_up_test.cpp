@@ -14,9 +14,9 @@ class WarmUp : public OnDevice {
   Op scale(int threads) const { return runtime.op("scale", {.params = {{"THREADS", threads}}}); }
 
   float run(int threads) const {
-    const Buffer x = upload(f32, std::vector{1.0F});
-    scale(threads)({x, x});
-    return x.download<float>()[0];
+    const Buffer x = upload(f32, std::vector{1.0F}), y = poisoned(f32, {1});
+    scale(threads)({x, y});
+    return y.download<float>()[0];
   }
 
   TempDir folder;
@@ -33,6 +33,7 @@ TEST_P(WarmUp, PreparesInTheBackgroundAndReportsAFailureAtTheWait) {
   EXPECT_EQ(std::pair(runtime.stats().compiles, runtime.stats().misses), std::pair(2UL, 2UL));
   EXPECT_GE(runtime.stats().cold_seconds, runtime.stats().compile_seconds);
   folder.write("offset.h", "#error broken");
+  runtime = Runtime(options);
   scale(256).prepare_in_background({x, x});
   EXPECT_THAT(error_of([&] { runtime.wait(); }), mentions("scale", "broken"));
   runtime.wait();

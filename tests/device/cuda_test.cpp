@@ -77,7 +77,7 @@ TEST_P(Cuda, AReplayedSampleReadsItsOffsetAnew) {
   Buffer offset(device, u64, {});
   const Buffer tokens = poisoned(i32, {1});
   ASSERT_EQ(driver().begin_capture(stream, core::kCaptureGlobal), cuda::kSuccess);
-  sample(runtime, logits, tokens, {.top_p = 0.9F, .offset = offset}, stream);
+  sample(runtime, logits, tokens, {.top_p = 0.9F, .seed = 5, .offset = offset}, stream);
   cuda::Graph graph = nullptr;
   cuda::GraphExec executable = nullptr;
   ASSERT_EQ(driver().end_capture(stream, &graph), cuda::kSuccess);
@@ -86,7 +86,7 @@ TEST_P(Cuda, AReplayedSampleReadsItsOffsetAnew) {
     offset.upload(std::array{step}, stream);
     ASSERT_EQ(driver().launch_graph(executable, stream), cuda::kSuccess);
     const std::vector<int> replayed = tokens.download<int>(stream);
-    sample(runtime, logits, tokens, {.top_p = 0.9F, .offset = step}, stream);
+    sample(runtime, logits, tokens, {.top_p = 0.9F, .seed = 5, .offset = step}, stream);
     EXPECT_EQ(tokens.download<int>(stream), replayed);
   }
   driver().destroy_graph_exec(executable);

@@ -25,10 +25,9 @@ int greedy_token(const Runtime& runtime) {
 }
 
 float scaled(const Op& op) {
-  float value = 1;
-  const Tensor tensor(&value, Device::cpu(), f32, {1});
-  op({tensor, tensor});
-  return value;
+  float x = 1, y = 0;
+  op({Tensor(&x, Device::cpu(), f32, {1}), Tensor(&y, Device::cpu(), f32, {1})});
+  return y;
 }
 
 class Lifetime : public core::Faults {

@@ -16,7 +16,7 @@ namespace {
 class Defaults : public OnDevice {
  protected:
   // That many copies of one row, with a stride of 0.
-  Tensor repeated(const Buffer& row, std::vector<std::int64_t> shape) const {
+  Tensor repeated(const Buffer& row, const std::vector<std::int64_t>& shape) const {
     std::vector<std::int64_t> strides(shape.size());
     strides.back() = 1;
     return {row.data(), device, f32, shape, strides};

@@ -28,7 +28,7 @@ struct Leading {
     return place;
   }
 
-  // With one stride, as all but matrices of floats need.
+  // With one stride, as most tensors need.
   Leading evenly() const {
     Leading even = *this;
     for (std::int64_t stride = 2, axis = std::ssize(shape); axis-- > 0; stride *= shape[axis])
@@ -124,15 +124,15 @@ class EngineTensors : public OnDevice {
     }
   }
 
-  Spread floats(DType dtype = f32, std::int64_t width = kWidth, bool is_positive = false) {
-    Numbers values = normal_numbers(random_, kRows * width, 2);
-    for (double& value : values) value = is_positive ? std::abs(value) : value;
-    return {device, dtype, leading_, width, values};
+  Spread floats(DType dtype = f32) {
+    return {device, dtype, leading_, kWidth, normal_numbers(random_, kRows * kWidth, 2)};
   }
 
-  Spread output(DType dtype = f32, std::int64_t width = kWidth) const {
-    return {device, dtype, leading_, width};
+  Spread even_floats(DType dtype, std::int64_t width) {
+    return {device, dtype, even_, width, normal_numbers(random_, kRows * width, 2)};
   }
+
+  Spread output(DType dtype = f32) const { return {device, dtype, leading_, kWidth}; }
   Spread by_row(DType dtype, std::int64_t width = 0) const { return {device, dtype, even_, width}; }
 
   Spread integers(DType dtype, std::int64_t width, std::uint64_t below) {
@@ -185,7 +185,7 @@ TEST_P(EngineTensors, InSample) {
 TEST_P(EngineTensors, InTheOtherSamplers) {
   expect_alike([&]() -> Rows {
     const Spread logits = floats(), top_k = integers(index, 0, 20);
-    const Spread noise = output(), probs = output(), masked = output(), raced = by_row(index),
+    const Spread noise = by_row(f32, kWidth), probs = output(), masked = output(), raced = by_row(index),
                  drawn = by_row(index);
     exponential(runtime, noise, {.seed = 1});
     sample_with_noise(runtime, logits, noise, raced);
@@ -200,11 +200,11 @@ TEST_P(EngineTensors, InTheOtherSamplers) {
 TEST_P(EngineTensors, InTopkAndRouting) {
   expect_alike([&]() -> Rows {
     const Spread x = floats(), starts = integers(index, 0, 20), ends = integers(index, 0, 70);
-    const Spread values = output(f32, 5), indices = by_row(index, 5);
+    const Spread values = by_row(f32, 5), indices = by_row(index, 5);
     topk(runtime, x, 5, values, indices, {.starts = &starts, .ends = &ends});
-    const Spread shared = floats(f32, 1), weights = output(f32, 4), ids = by_row(index, 3),
-                 sources = by_row(index, 3);
-    moe_route(runtime, x, 3, weights, ids, {.shared_logits = &shared, .source_rows = &sources});
+    const Spread logits = even_floats(f32, kWidth), shared = even_floats(f32, 1), weights = by_row(f32, 4),
+                 ids = by_row(index, 3), sources = by_row(index, 3);
+    moe_route(runtime, logits, 3, weights, ids, {.shared_logits = &shared, .source_rows = &sources});
     return {values.read(), indices.read(), weights.read(), ids.read(), sources.read()};
   });
 }
@@ -212,7 +212,7 @@ TEST_P(EngineTensors, InTopkAndRouting) {
 TEST_P(EngineTensors, InSortingByExpert) {
   const Leading flat{{kRows}, {3}};
   expect_alike([&]() -> Rows {
-    const Spread ids = integers(index, 1, 5), weights = floats(bf16, 1);
+    const Spread ids = integers(index, 1, 5), weights = even_floats(bf16, 1);
     const Spread entries(device, index, flat, 0), blocks(device, index, flat, 0),
         remaining(device, index, flat, 0);
     const Spread sorted(device, f32, {{kRows}, {1}}, 0);

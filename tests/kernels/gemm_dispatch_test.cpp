@@ -37,8 +37,10 @@ TEST_P(GemmCalls, NameWhatDoesNotMatch) {
   EXPECT_THAT(refusal(a, a), mentions("'y'", "N is 4"));
   EXPECT_THAT(refusal(Buffer(device, f16, {4, 8}), y), mentions("'w' has type f16", "bf16"));
   EXPECT_THAT(refusal(Buffer(device, bf16, {2, 4, 8}), y), mentions("'y'", "B is 2"));
-  EXPECT_THAT(refusal(a, y, {.bias = &three}), mentions("'bias' has type f32"));
-  EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("a_scale.shape[0] == B_times_M"));
+  EXPECT_THAT(refusal(a, y, {.bias = &three}), mentions("'bias' has shape [3]", "N is 4"));
+  const Buffer integers(device, i32, {4});
+  EXPECT_THAT(refusal(a, y, {.bias = &integers}), mentions("'bias' has type i32"));
+  EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("rows(a_scale) == B_times_M"));
   EXPECT_THAT(refusal(a, y, {.a_block_scales = &scales}), mentions("has(w_block_scales)"));
 }
 
@@ -74,7 +76,7 @@ TEST_P(GemmCalls, TakeScalesByRowAsAColumnOrARow) {
                       Tensor(scales.data(), device, f32, {1, 3}, {6, 2})),
               ElementsAre(16, 48, 80, 64, 192, 320));
   EXPECT_THAT(error_of([&] { product(column, Tensor(scales.data(), device, f32, {3, 2})); }),
-              mentions("'w_scale' has shape [3, 2]"));
+              mentions("rows(w_scale) == B_times_N", "N = 3"));
 }
 
 TEST_P(GemmCalls, TakeNoBatchesWithSharedBlockScales) {
@@ -153,7 +155,8 @@ TEST_P(GemmCalls, AreRightWithATableForAnotherGpu) {
   runtime = Runtime(
       {.cache_dir = shared_cache(),
        .tuned = folder.write(
-           "t.csv", "module,target,multiprocessors,M,N,K,variant,params\ngemm,gfx950,80,8,32,64,mfma,\n"),
+           "t.csv",
+           "module,target,multiprocessors,T,M,N,K,variant,params\ngemm,gfx950,80,bf16,8,32,64,mfma,\n"),
        .log = "warn"});
   const Buffer y = poisoned(f32, {8, 32});
   ::testing::internal::CaptureStderr();

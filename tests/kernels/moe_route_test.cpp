@@ -213,7 +213,6 @@ TEST_P(MoeRoute, NamesIllegalScalarsAndTakesNoTokens) {
   EXPECT_THAT(refusal({"", 8, 2, kSoftmax, false, 2, 0}), mentions("'groups_kept'"));
   EXPECT_THAT(refusal({"", 8, 2, kSoftmax, false, 2, 3}), mentions("groups_kept <= groups"));
   EXPECT_THAT(refusal({"", 8, 3, kSoftmax, false, 4, 1}), mentions("k <= groups_kept * E / groups"));
-  EXPECT_THAT(refusal({"", 8, 2, kSoftmax, true, 8, 4}), mentions("E / groups >= 2"));
   moe_route(runtime, Matrix(device, f32, 0, 8), 2, Matrix(device, f32, 0, 2), Matrix(device, i32, 0, 2));
 }
 

@@ -95,7 +95,7 @@ TEST_P(Sample, GivesEachRowItsOwnMaskAndPenaltiesAndFlagsIllegalOnes) {
   penalties.repetition = 0.0F;
   EXPECT_THAT(error_of([&] { sample(open(), logits, tokens, options); }), mentions("'repetition_penalty'"));
   EXPECT_THAT(error_of([&] { sample(open(), logits, tokens, {.bitmask = &counts}); }),
-              mentions("bitmask.shape[1] == cdiv(V, 32)"));
+              mentions("bitmask.shape[-1] == cdiv(V, 32)"));
 }
 
 }  // namespace

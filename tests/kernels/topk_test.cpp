@@ -193,7 +193,7 @@ TEST_P(TopkCalls, NameWhatIsIllegal) {
   const Matrix indices(device, i32, 3, 2);
   const Buffer one = upload(i32, Integers{4});
   EXPECT_THAT(error_of([&] { topk(runtime, x, 0, values, indices); }), mentions("'k'", "0"));
-  EXPECT_THAT(error_of([&] { topk(runtime, x, 3, values, indices); }), mentions("values.shape[1] == k"));
+  EXPECT_THAT(error_of([&] { topk(runtime, x, 3, values, indices); }), mentions("values.shape[-1] == k"));
   EXPECT_THAT(error_of([&] { topk_decode(runtime, x, 2, one, 2, indices); }), mentions("B % next_n == 0"));
   EXPECT_THAT(error_of([&] { topk_decode(runtime, x, 2, one, 0, indices); }), mentions("'next_n'"));
 }

@@ -23,7 +23,7 @@ def test_disco_serves_a_channels_last_model(device, is_compiled):
     last = copy.deepcopy(plain.to(device)).to(memory_format=torch.channels_last)
     run = torch.compile(last, fullgraph=True, backend="aot_eager") if is_compiled else last
     x = torch.randn(2, 2, 6, 8, device=device)
-    with torch.backends.cudnn.flags(allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         wanted, got = plain(x), run(x.contiguous(memory_format=torch.channels_last))
         for each in wanted, got:
             each.square().mean().backward()

@@ -6,6 +6,7 @@
 #include <map>
 #include <numbers>
 #include <numeric>
+#include <utility>
 
 #include "runtime/base/host_floats.hpp"
 #include "runtime/device/capture.hpp"
@@ -199,8 +200,8 @@ Api implement() {
     // By default cuBLASLt allows every way to add up a split sum.
     const auto& wishes = object_at<Attributes>(preference).values;
     const auto allowed = wishes.find(Own.reductions.value_or(-1));
-    const bool splits =
-        Own.reductions && (allowed == wishes.end() || allowed->second != kReduceInComputeType);
+    const bool splits = Own.reductions && (allowed == wishes.end() ||
+                                           std::cmp_not_equal(allowed->second, kReduceInComputeType));
     for (int i = 0; i < kSuggested; ++i)
       (splits ? kSplit : kWhole)
           .copy(static_cast<char*>(suggestions) + (i * Own.suggestion_bytes), Own.suggestion_bytes);

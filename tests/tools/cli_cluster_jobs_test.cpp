@@ -177,7 +177,7 @@ TEST_F(ClusterJobs, FindTheirQueueFlavorsAndCheckInWhatSetUpPrints) {
 TEST_F(ClusterJobs, AskForNoGpuOnDemandThatGoogleOffersOnlyInOtherWays) {
   for (const std::string gpu : {"h200", "b200"}) {
     const auto setup = [&](const std::string& more) {
-      return split("cluster setup --gpu " + gpu + more, ' ');
+      return split(fmt::format("cluster setup --gpu {}{}", gpu, more), ' ');
     };
     EXPECT_THAT(refusal(setup("")), mentions("on demand", "spot, flex or queued", "--reservation"));
     EXPECT_THAT(run(setup(" --reservation mine")).out,

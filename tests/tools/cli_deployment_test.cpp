@@ -75,9 +75,12 @@ TEST_F(Deployment, AMissNamesTheKernelAndACommandThatBuildsIt) {
   const Outcome miss = served({"--param", "THREADS=64"});
   EXPECT_EQ(miss.status, 1);
   EXPECT_THAT(miss.err, mentions("scale.cu (variant portable) for cpu", key, "KILN_JIT is off"));
-  Words command = split(trimmed(miss.err.substr(miss.err.find("precompile scale"))), ' ');
+  const std::size_t advice = miss.err.find("precompile scale"), output = miss.err.find(" -o ", advice);
+  EXPECT_EQ(trimmed(miss.err.substr(output)), "-o " + core::shell_word(environment["KILN_BUNDLES"]));
+  Words command = split(miss.err.substr(advice, output - advice), ' ');
+  command.insert(command.end(), {"-o", folder / "more.kilnb"});
   environment["KILN_CACHE_DIR"] = folder / "cache";
-  environment["KILN_BUNDLES"] += ':' + (command.back() = folder / "more.kilnb");
+  environment["KILN_BUNDLES"] += ':' + command.back();
   report(command);
   environment["KILN_CACHE_DIR"] = folder / "empty";
   EXPECT_EQ(served({"--param", "THREADS=64"}).status, 0);

@@ -35,7 +35,7 @@ TEST_F(CliSetUp, InfoSaysWhatIsBrokenAndHowToMendIt) {
   EXPECT_THAT(cache_files(), ::testing::IsEmpty());
   EXPECT_THAT(problems_with({{"KILN_CACHE_DIR", input + "/cache"}}),
               mentions("compile anew", "not a folder", "KILN_CACHE_DIR"));
-  EXPECT_THAT(problems_with({{"KILN_BUNDLES", input}}), mentions(input, "precompile it again"));
+  EXPECT_THAT(problems_with({{"KILN_BUNDLES", input}}), mentions(input, "precompile a new one"));
   EXPECT_THAT(problems_with({{"KILN_MODULE_PATH", input}}), mentions("not a folder"));
   EXPECT_THAT(problems_with({{"KILN_TUNED", "absent.csv"}}), mentions("absent.csv", "KILN_TUNED"));
   EXPECT_THAT(problems_with({{"KILN_RECORD", folder / "no/calls"}}), mentions("KILN_RECORD"));

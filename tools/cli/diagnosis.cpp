@@ -69,7 +69,7 @@ void check_cache(const CacheFolder& cache, Problems& problems) {
 void check_files(Runtime& runtime, Problems& problems) {
   const Settings& settings = runtime.settings();
   for (const std::string& problem : runtime.store().bundle_problems())
-    problems.push_back(problem + "; delete it and precompile again, or take it out of KILN_BUNDLES");
+    problems.push_back(problem + "; take it out of KILN_BUNDLES, or precompile a new one under another name");
   for (const std::string& problem : runtime.modules().survey().problems)
     problems.push_back(problem + "; mend that, or take it out of KILN_MODULE_PATH");
   const auto of_a_table = [&](const std::string& problem) {

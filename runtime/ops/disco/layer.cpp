@@ -301,38 +301,39 @@ class Layer {
   Count spreads_ = 0;
 };
 
-// The modules see only pieces, under other names, so they cannot find these faults.
-void check_memory(const kiln_disco_layer_call& call, std::int64_t workspace_bytes,
-                  const kiln_call_options& options) {
-  if (workspace_bytes > 0) check_workspace(workspace_bytes, options);
-  struct Given {
-    std::string_view name;
-    const kiln_tensor* tensor;
-    bool is_written = false;
+struct Given {
+  std::string_view name;
+  const kiln_tensor* tensor;
+  bool is_written = false;
 
-    bool has_elements() const {
-      return tensor != nullptr && std::count(tensor->shape, tensor->shape + tensor->ndim, 0) == 0;
-    }
-  };
-  const std::array<Given, 8> all{{{"input", call.input},
-                                  {"weight", call.weight},
-                                  {"bias", call.bias},
-                                  {"grad_output", call.grad_output},
-                                  {"output", call.output, true},
-                                  {"grad_input", call.grad_input, true},
-                                  {"grad_weight", call.grad_weight, true},
-                                  {"grad_bias", call.grad_bias, true}}};
+  bool has_elements() const {
+    return tensor != nullptr && std::count(tensor->shape, tensor->shape + tensor->ndim, 0) == 0;
+  }
+};
+
+std::array<Given, 8> tensors_of(const kiln_disco_layer_call& call) {
+  return {{{"input", call.input},
+           {"weight", call.weight},
+           {"bias", call.bias},
+           {"grad_output", call.grad_output},
+           {"output", call.output, true},
+           {"grad_input", call.grad_input, true},
+           {"grad_weight", call.grad_weight, true},
+           {"grad_bias", call.grad_bias, true}}};
+}
+
+// The modules see only pieces, under other names, so they cannot find these faults.
+void check_memory(std::span<const Given> all) {
   for (std::size_t i = 0; i < all.size(); ++i) {
     const Given& given = all[i];
     if (!given.has_elements()) continue;
     if (given.tensor->data == nullptr)
       fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", given.name);
-    check_apart_from_workspace(given.name, *given.tensor, workspace_bytes, options);
     if (!given.is_written) continue;
     if (const std::optional<std::size_t> axis = overlapping_axis(*given.tensor))
       fail(KILN_INVALID_ARGUMENT, "axis {} of '{}' overlaps itself, which an output cannot", *axis,
            given.name);
-    for (const Given& earlier : std::span(all).first(i)) {
+    for (const Given& earlier : all.first(i)) {
       if (earlier.has_elements() && tensors_overlap(*earlier.tensor, *given.tensor))
         fail(KILN_INVALID_ARGUMENT, "'{}' is in the memory of '{}'; a layer does not work in place",
              given.name, earlier.name);
@@ -350,7 +351,14 @@ std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call&
 
 void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
   const Layer layer(plan, call);
-  check_memory(call, static_cast<std::int64_t>(layer_workspace_bytes(plan, call)), options);
+  const std::array tensors = tensors_of(call);
+  check_memory(tensors);
+  if (const auto needed = static_cast<std::int64_t>(layer_workspace_bytes(plan, call)); needed > 0) {
+    check_workspace(needed, options);
+    for (const Given& given : tensors) {
+      if (given.has_elements()) check_apart_from_workspace(given.name, *given.tensor, needed, options);
+    }
+  }
   Steps steps(plan, &options);
   layer.take(steps);
 }
