@@ -118,7 +118,7 @@ class Sorter {
 
   KILN_DEVICE int id_of(u32 pair, u32 end) const {
     if (pair >= end) return kSkipped;
-    const Id id = call_.ids[call_.ids_stride == k_ ? pair : pair / k_ * call_.ids_stride + pair % k_];
+    const IdType id = call_.ids[call_.ids_stride == k_ ? pair : pair / k_ * call_.ids_stride + pair % k_];
     return id >= 0 && id < call_.experts ? static_cast<int>(id) : kSkipped;
   }
 

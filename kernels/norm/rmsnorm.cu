@@ -89,10 +89,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
     if (fits_scale) largest = fmaxf(largest, largest_size(products));
   }
 
-  const float inverse_rms = inverse_rms_of(group_reduce<LANES>(squares, Sum{}, 0.0f) / N, call.epsilon);
+  const float inverse_rms =
+      inverse_rms_of(group_reduce<LANES>(squares, Sum{}, 0.0f) / (N > 0 ? N : 1), call.epsilon);
   float scale = call.scale[row];
   if (fits_scale) scale = scale_that_fits<O>(group_reduce<LANES>(largest, Max{}, 0.0f) * inverse_rms);
-  if (call.scales && size > 0 && threadIdx.x % LANES == 0) call.scales[row] = scale;
+  if (call.scales && place == row && threadIdx.x % LANES == 0) call.scales[row] = scale;
 
   const float factor = inverse_rms / scale;
 #pragma unroll 1

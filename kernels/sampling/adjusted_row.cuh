@@ -40,7 +40,7 @@ KILN_DEVICE Counts load_counts(const i64* row, int first, int size) {
 // Each of the three arrays may be null.
 struct AdjustedRow : StoredRow {
   const int* bitmask;
-  const Count* counts;
+  const CountType* counts;
   const int* prompt_mask;
   Penalties penalties;
 

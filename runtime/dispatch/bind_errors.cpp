@@ -50,8 +50,9 @@ std::string describe_fault(Fault fault, const Module& module, const Argument& ar
     problem = argument.view == View::kRows ? "its leading axes can have at most three strides, and 2^32 rows"
                                            : "one stride must lead from each of its rows to the next";
   }
-  return fmt::format("has shape {} and strides {}, but {}; pass a contiguous copy", shape,
-                     std::span(tensor.strides, shape.size()), problem);
+  return fmt::format("has shape {} and strides {}, but {}; pass a contiguous {}", shape,
+                     std::span(tensor.strides, shape.size()), problem,
+                     argument.is_written() ? "tensor" : "copy");
 }
 
 }  // namespace
@@ -69,6 +70,12 @@ void refuse_argument(const Argument& argument, const kiln_arg& given) {
   if (!argument.is_tensor()) argument.refuse_scalar(given);
   fail(KILN_INVALID_ARGUMENT, "'{}' is a scalar; it must be a tensor: {}", argument.name,
        argument.describe());
+}
+
+void refuse_order_of_rows(const Argument& argument, std::span<const std::int64_t> axes,
+                          std::span<const std::int64_t> wanted) {
+  fail(KILN_INVALID_ARGUMENT, "'{}' has shape {}, but this call's rows are {}; give that, or flatten it",
+       argument.name, axes, wanted);
 }
 
 void refuse_leading_axes(const Argument& argument, std::span<const std::int64_t> axes, const Argument& other,

@@ -24,6 +24,10 @@ enum class Fault : std::uint8_t {
 // It is missing, of the wrong kind, or a scalar out of range.
 [[noreturn, gnu::cold]] void refuse_argument(const Argument& argument, const kiln_arg& given);
 
+[[noreturn, gnu::cold]] void refuse_order_of_rows(const Argument& argument,
+                                                  std::span<const std::int64_t> axes,
+                                                  std::span<const std::int64_t> wanted);
+
 [[noreturn, gnu::cold]] void refuse_leading_axes(const Argument& argument, std::span<const std::int64_t> axes,
                                                  const Argument& other,
                                                  std::span<const std::int64_t> other_axes);

@@ -35,6 +35,10 @@ struct Run {
   std::int64_t stride = 0;
 };
 
+std::ptrdiff_t count_but_for_ones(Extents extents) {
+  return std::ssize(extents) - std::ranges::count(extents, 1);
+}
+
 bool are_alike_but_for_ones(Extents a, Extents b) {
   const auto without_ones = [](Extents extents) {
     std::array<std::int64_t, KILN_MAX_RANK> kept{};
@@ -50,11 +54,12 @@ class Leader {
  public:
   // Values by row may have more axes of one element, since frameworks keep them so for broadcasting.
   void compare(const Argument& argument, Extents extents) {
-    if (std::ssize(extents) - (argument.per_row ? std::ranges::count(extents, 1) : 0) < 2) return;
+    const bool is_by_row = argument.rank == 1;
+    if ((is_by_row ? count_but_for_ones(extents) : std::ssize(extents)) < 2) return;
     if (argument_ == nullptr) {
-      if (!argument.per_row) argument_ = &argument, extents_ = extents;
-    } else if (!(argument.per_row ? are_alike_but_for_ones(extents, extents_)
-                                  : std::ranges::equal(extents, extents_))) {
+      if (!is_by_row) argument_ = &argument, extents_ = extents;
+    } else if (!(is_by_row ? are_alike_but_for_ones(extents, extents_)
+                           : std::ranges::equal(extents, extents_))) {
       refuse_leading_axes(argument, extents, *argument_, extents_);
     }
   }
@@ -145,6 +150,18 @@ struct TensorBinder {
     return footprint_of(own.tensor);
   }
 
+  // Rows may be a product, as of gemm's B and M, and [M, B] does not have them in order.
+  void compare_with_factors(Extents extents) const {
+    const Expr& rows = argument.axes.front().extent.expr;
+    if (rows->opcode != Opcode::kMultiply || count_but_for_ones(extents) < 2) return;
+    const auto known = [&](const Expr& factor) {
+      return factor->opcode == Opcode::kSlot ? frame[factor->value] : kUnbound;
+    };
+    const std::array factors{known(rows->operands[0]), known(rows->operands[1])};
+    if (std::ranges::min(factors) > 1 && !are_alike_but_for_ones(extents, factors))
+      refuse_order_of_rows(argument, extents, factors);
+  }
+
   void bind_leading_axes(Extents extents, Walk& walk, Leader& leader) const {
     std::array<Run, KILN_MAX_RANK> runs{{{1, walk.count}}};
     std::size_t used = 0;
@@ -162,6 +179,7 @@ struct TensorBinder {
     if (argument.per_row && rows == 1) return;
     if (!agree(argument.axes.front().slot, rows)) refuse(Fault::kExtent);
     leader.compare(argument, extents);
+    if (argument.per_row) compare_with_factors(extents);
 
     frame[argument.axes.front().stride_slot] = runs[0].stride;
     if (used <= 1 || walk.count == 0) return;

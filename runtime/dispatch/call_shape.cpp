@@ -26,8 +26,10 @@ CallShape::CallShape(const Module& module, Detail detail) {
     facts_.push_back({dimension.name, dimension.slot, Kind::kNumber});
   for (const Argument& argument : module.args) {
     if (argument.is_tensor()) {
-      const bool may_matter = argument.kind != Argument::Kind::kOut || detail == Detail::kWithLayout ||
-                              matters(module, argument.slot);
+      const bool is_tuned_apart =
+          argument.kind != Argument::Kind::kOut && std::ranges::count(module.any_slots, argument.slot) == 0;
+      const bool may_matter =
+          is_tuned_apart || detail == Detail::kWithLayout || matters(module, argument.slot);
       if (argument.optional && may_matter) facts_.push_back({argument.name, argument.slot, Kind::kPresence});
     } else if (argument.per_row) {
       if (matters(module, argument.slot)) facts_.push_back({argument.name, argument.slot, Kind::kRows});

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 
 #include "runtime/base/error.hpp"
@@ -11,25 +10,24 @@
 namespace kiln::core {
 namespace {
 
-// 0 until the first draw, and again in a forked child, which would otherwise repeat its parent's seeds.
-std::atomic<std::uint64_t> state = 0;
+// 0 until the first draw, and again in a forked child, which would otherwise repeat its parent's seeds. Each
+// thread has its own, since an atomic addition would be a noticeable part of a warm call.
+thread_local std::uint64_t state = 0;
 [[maybe_unused]] const int kForgetsInChildren = ::pthread_atfork(nullptr, nullptr, [] { state = 0; });
 
-[[gnu::noinline]] void start_from_entropy() {
+[[gnu::noinline]] std::uint64_t read_entropy() {
   std::uint64_t entropy = 0;
   if (::getentropy(&entropy, sizeof(entropy)) != 0)
     fail(KILN_UNAVAILABLE, "the system gave no random seed ({}); pass one", describe_errno(errno));
-  std::uint64_t unset = 0;
-  state.compare_exchange_strong(unset, entropy);
+  return entropy;
 }
 
 }  // namespace
 
 // SplitMix64 (Steele et al., "Fast splittable pseudorandom number generators").
 std::uint64_t draw_seed() {
-  if (state.load(std::memory_order_relaxed) == 0) [[unlikely]]
-    start_from_entropy();
-  std::uint64_t bits = state.fetch_add(0x9e3779b97f4a7c15, std::memory_order_relaxed);
+  std::uint64_t bits = state != 0 ? state : read_entropy();
+  state = bits + 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
   return bits ^ bits >> 31;
@@ -38,8 +36,7 @@ std::uint64_t draw_seed() {
 void refuse_capture_without(std::string_view seed) {
   fail(KILN_INVALID_ARGUMENT,
        "a captured graph would draw the same noise at each replay; pass '{}' as a tensor, and change it on "
-       "the device "
-       "between replays",
+       "the device between replays",
        seed);
 }
 

@@ -6,8 +6,8 @@
 
 namespace kiln::core {
 
-// Each differs from all the others of this process, and from those of any other process but by chance. It
-// takes no lock.
+// Each differs from all the others of this thread, and from those of any other thread or process but by
+// chance. It takes no lock.
 std::uint64_t draw_seed();
 
 // A graph keeps its scalars, so it would draw the same noise at each replay.

@@ -75,8 +75,10 @@ void Problem::learn_layout(const Argument& argument, const kiln_tensor& tensor) 
   bind_argument(module_, argument, tensor_arg(packed), frame_);
   if (!argument.has_leading_axes || argument.axes.front().dimension != argument.axes.front().slot) return;
   const std::size_t leading = tensor.ndim + 1 - argument.axes.size();
-  // The tensor with the most has the say, since the others may be flattened.
-  if (leading_dimension_ != 0 && leading <= leading_axes_.size()) return;
+  // The first in the signature has the say, since the others may be flattened, or have more axes of one.
+  for (std::size_t i = 0; leading_dimension_ != 0 && &module_.args[i] != &argument; ++i) {
+    if (module_.args[i].has_leading_axes && has_tensor(i)) return;
+  }
   leading_dimension_ = argument.axes.front().slot;
   leading_axes_.assign(tensor.shape, tensor.shape + leading);
 }

@@ -59,7 +59,10 @@ void read_row_matching(const Json& config, Module& module) {
   for (const Dimension& dimension : module.dimensions) module.row_slots.push_back(dimension.slot);
   for (const Json& name : config.items_at("tuned_for_any")) {
     if (const TypeVariable* type = find_named(module.types, name.string())) {
-      module.any_type_slots.push_back(type->slot);
+      module.any_slots.push_back(type->slot);
+    } else if (const Argument* tensor = find_named(module.args, name.string());
+               tensor != nullptr && tensor->is_tensor() && tensor->optional) {
+      module.any_slots.push_back(tensor->slot);
     } else {
       std::erase(module.row_slots, dimension_named(name, module).slot);
     }

@@ -40,7 +40,7 @@ const Variant& Module::variant_named(std::string_view variant) const {
 std::vector<std::int64_t> Module::key_of(const Frame& call) const {
   std::vector<std::int64_t> key;
   for (const Slot slot : key_slots) {
-    if (std::ranges::count(any_type_slots, slot) == 0) key.push_back(call[slot]);
+    if (std::ranges::count(any_slots, slot) == 0) key.push_back(call[slot]);
   }
   return key;
 }

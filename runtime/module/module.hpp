@@ -181,7 +181,7 @@ struct Module {
   std::vector<Dimension> strides;
   std::size_t bucket_dimension = 0;  // the one that may be rounded up to find a tuned row
   std::vector<Slot> row_slots;       // the dimensions that a tuned row must match
-  std::vector<Slot> any_type_slots;  // the types that it need not match
+  std::vector<Slot> any_slots;       // the types and optional tensors that it need not match
   std::vector<Argument> args;
   std::size_t fewest_args = 0;  // up to the last that is required
   std::optional<FreshSeed> fresh_seed;

@@ -59,14 +59,16 @@ TEST_F(Binder, GivesOutputsTheLeadingAxesAndTheDimensionsThatAnInputImplies) {
   EXPECT_THAT(shape_of(1, {view(f32, {8})}), ElementsAre(4));
   EXPECT_THAT(shape_of(2, {view(f32, {8})}), IsEmpty());
   EXPECT_THAT(shape_of(1, {view(f32, {2, 0, 8})}), ElementsAre(2, 0, 4));
+  EXPECT_THAT(shape_of(1, {view(f32, {5, 8}), {}, view(i32, {5, 1})}), ElementsAre(5, 4));
   module = core::parse_config(replaced(kConfig, "2 * D", "D * 2"), "m.json", {});
   EXPECT_THAT(shape_of(1, {view(f32, {5, 8})}), ElementsAre(5, 4));
-  EXPECT_THAT(refusal({view(f32, {5, 9}), view(f32, {5, 4})}), mentions("x.shape[1] == D * 2"));
+  EXPECT_THAT(refusal({view(f32, {5, 9}), view(f32, {5, 4})}), mentions("x.shape[-1] == D * 2"));
 }
 
 TEST_F(Binder, RefusesLeadingAxesThatAreNotTheSameRows) {
   const Tensor x = view(f32, {2, 3, 8}), y = view(f32, {6, 4});
   bind({x, y, view(i64, {2, 3}), view(f32, {2, 3, 1}), view(i32, {1, 6})});
+  bind({x, y, view(i64, {2, 3, 1})});
   EXPECT_THAT(refusal({x, view(f32, {3, 2, 4})}),
               mentions("'y' has the leading axes [3, 2]", "'x' has [2, 3]"));
   EXPECT_THAT(refusal({x, y, {}, view(f32, {3, 2, 1})}), mentions("'scale' has the leading axes"));

@@ -47,7 +47,7 @@ std::vector<Assignments> settings_for(const Module& module) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
   }
   if (module.name == "sample")
-    settings.insert(settings.end(), {{{"counts", "true"}}, {{"counts", "true"}, {"Count", "i64"}}});
+    settings.insert(settings.end(), {{{"counts", "true"}}, {{"counts", "true"}, {"CountType", "i64"}}});
   if (module.name == "topk") settings.push_back({{"B", "8192"}, {"N", "1024"}, {"k", "50"}});
   if (module.name == "moe_route") settings.push_back({{"E", "1024"}, {"score", "sqrtsoftplus"}});
   if (module.name == "disco_contract") settings.push_back({{"nlon_in", "1440"}});

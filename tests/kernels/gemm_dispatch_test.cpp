@@ -79,6 +79,19 @@ TEST_P(GemmCalls, TakeScalesByRowAsAColumnOrARow) {
               mentions("rows(w_scale) == B_times_N", "N = 3"));
 }
 
+TEST_P(GemmCalls, TakeScalesByBatchAndRowButNotTransposed) {
+  Buffer scales(device, f32, {6});
+  scales.upload(std::array{1.0F, 2.0F, 3.0F, 4.0F, 5.0F, 6.0F});
+  const Buffer y = poisoned(f32, {2, 3, 1});
+  const auto product = [&](const Tensor& a_scale) {
+    gemm(runtime, filled("bf16", {2, 3, 16}, 1), filled("bf16", {1, 16}, 1), y, {.a_scale = a_scale});
+  };
+  product({scales.data(), device, f32, {2, 3, 1}});
+  EXPECT_THAT(y.download<float>(), ElementsAre(16, 32, 48, 64, 80, 96));
+  EXPECT_THAT(error_of([&] { product({scales.data(), device, f32, {3, 2}}); }),
+              mentions("'a_scale' has shape [3, 2]", "[2, 3]"));
+}
+
 TEST_P(GemmCalls, TakeNoBatchesWithSharedBlockScales) {
   const Tensor a_scales(nullptr, device, f32, {0, 4, 1});
   const Buffer w_scales(device, f32, {1, 1});

@@ -145,6 +145,13 @@ TEST_P(Rmsnorm, KeepsZerosAndLetsNoBadRowSpoilAnother) {
   EXPECT_THAT(error_of([&] { rmsnorm(runtime, x, weight, x, {.epsilon = -1}); }), mentions("'epsilon'"));
 }
 
+TEST_P(Rmsnorm, WritesTheScalesOfEmptyRows) {
+  const Buffer x(device, f32, {3, 0}), y(device, f8_e4m3, {3, 0}), weight(device, f32, {0});
+  const Buffer scales = poisoned(f32, {3});
+  rmsnorm(runtime, x, weight, y, {.scales = &scales});
+  EXPECT_THAT(scales.download<float>(), Each(0x1p-60F));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Rmsnorm, every_device(), name_of);
 
 }  // namespace

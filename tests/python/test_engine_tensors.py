@@ -121,6 +121,20 @@ def test_a_scalar_that_is_passed_by_value_takes_one_element_only(device):
         kiln.topk(x, torch.tensor([2, 3], device=device))
 
 
+def test_a_compiled_call_takes_one_element_for_a_scalar(device):
+    x, epsilon = torch.full((2, 8), 3.0, device=device), torch.tensor(16.0)
+    normalise = torch.compile(lambda x, e: kiln.torch.rmsnorm(x, epsilon=e), backend="aot_eager")
+    assert torch.allclose(normalise(x, epsilon), x / 5)
+
+
+@pytest.mark.parametrize("rows", [(3,), (2, 3)])
+def test_a_column_that_keeps_its_last_axis_does_not_shape_the_outputs(device, rows):
+    x, ends = torch.rand(*rows, 40, device=device), torch.full((*rows, 1), 9, device=device)
+    compiled = torch.compile(lambda x, e: kiln.torch.topk(x, 2, ends=e), backend="aot_eager")
+    for values, _ in kiln.topk(x, 2, ends=ends), compiled(x, ends):
+        assert torch.equal(values, x[..., :9].topk(2).values)
+
+
 def test_hstu_without_causality_has_its_gradient(device):
     q, k, v = (torch.ones(2, 1, 1, device=device, requires_grad=True) for _ in range(3))
     offsets = torch.tensor([0, 2], device=device)

@@ -34,6 +34,17 @@ TEST_F(CliTables, AShapeListReadsTheSameHoweverItWasSaved) {
   EXPECT_EQ(report(listing("module,M,N,K,variant\nother,1,2,3,a\nmatmul,4,5,6,a")).size(), 1);
 }
 
+TEST_F(CliTables, ColumnsCalledCountOrIdAreNotTakenForTypes) {
+  EXPECT_EQ(report(listing("B,V,count\n4,1000,37\n", "sample")).size(), 1);
+  EXPECT_EQ(report(listing("id,T,K,experts\n7,4,2,8\n", "moe_sort")).size(), 1);
+}
+
+TEST_F(CliTables, OneRowOfRmsnormServesCallsWithAWeightAndWithout) {
+  const json shapes = report(listing("M,N,weight\n16,1024,true\n16,1024,false\n", "rmsnorm"));
+  ASSERT_EQ(shapes.size(), 1);
+  EXPECT_FALSE(shapes[0].contains("weight"));
+}
+
 TEST_F(CliTables, EveryBadRowIsNamedByFileLineAndColumn) {
   EXPECT_THAT(refusal(listing("M,N,K\n1,x,8\n\n2,8\n1,2,3,4\n-1,8,8\n1,2,3\n1,2.5,3\n")),
               mentions("shapes.csv:2, column 2 (N)", "shapes.csv:4, column 3 (K): it is empty",

@@ -12,9 +12,11 @@ namespace {
 constexpr std::size_t kMostCallsAShape = 8;
 constexpr std::size_t kMostBadRowsShown = 10;
 
-bool is_scalar(const Module& module, const std::string& name) {
+// A scalar, or an optional tensor that one row serves with and without.
+bool is_setting(const Module& module, const std::string& name) {
   const Argument* argument = find_named(module.args, name);
-  return argument != nullptr && !argument->is_tensor();
+  return argument != nullptr &&
+         (!argument->is_tensor() || std::ranges::count(module.any_slots, argument->slot) > 0);
 }
 
 // Those of a call's types that could have been others, and that nothing stated.
@@ -51,7 +53,7 @@ ShapeList::ShapeList(const Module& module, Assignments settings)
   const Problem must_be_legal(module, settings_);
   if (!module.cases.empty()) usual_ = module.cases.front();
   std::erase_if(usual_, [&](const auto& pair) {
-    return !is_scalar(module, pair.first) && find_named(module.types, pair.first) == nullptr;
+    return !is_setting(module, pair.first) && find_named(module.types, pair.first) == nullptr;
   });
 }
 
@@ -62,7 +64,7 @@ Assignments ShapeList::add(const Assignments& stated, const Assignments& otherwi
   Assignments facts = facts_.describe(packed.frame);
   Assignments rest = call;
   std::erase_if(rest, [&](const auto& pair) {
-    return !is_scalar(module_, pair.first) || assigned(facts, pair.first) != nullptr;
+    return !is_setting(module_, pair.first) || assigned(facts, pair.first) != nullptr;
   });
   const auto [place, is_new] =
       places_.try_emplace(served_calls(module_, facts, packed.frame), shapes_.size());
@@ -91,7 +93,7 @@ void ShapeList::add_cases() {
 // A type that a trace lacks was added to the module since, and so the call had its default.
 void ShapeList::add_trace(const std::string& path) {
   Assignments scalars = usual_;
-  std::erase_if(scalars, [&](const auto& pair) { return !is_scalar(module_, pair.first); });
+  std::erase_if(scalars, [&](const auto& pair) { return !is_setting(module_, pair.first); });
   std::set<std::string> others;
   read_trace(path, [&](const TracedCall& traced) {
     if (traced.module == module_.name) {

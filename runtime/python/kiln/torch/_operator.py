@@ -39,6 +39,10 @@ def _signed(name: str, value: Any, may_be_negative: bool) -> Any:
     return value if value < 2**63 else operator.index(value) - 2**64
 
 
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.numel() == 1 and not value.requires_grad
+
+
 def _traced_seed(values: Sequence[Any]) -> torch.Tensor:
     """It is drawn in the graph, or the compiler could merge two calls that look the same."""
     tensors = [each for each in values if isinstance(each, torch.Tensor)]
@@ -105,6 +109,8 @@ class CustomOperator:
             ):
                 if value is None and name in seeds and torch.compiler.is_compiling():
                     value = _traced_seed(values)
+                if kind == "scalar" and not is_per_row and _is_one_number(value):
+                    value = value.item()
                 is_tensor = isinstance(value, torch.Tensor)
                 if kind == "out" and is_tensor:
                     raise ArgumentError(f"kiln.torch allocates '{name}'; give True, or nothing")

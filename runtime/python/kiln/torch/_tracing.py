@@ -130,7 +130,7 @@ def outputs_for(
         dtype, example = layout
         shape = []
         if argument.has_leading_axes and len(example) != len(argument.extents):
-            shape = max(given_leading_axes, key=len)
+            shape = given_leading_axes[0]
         example = example[len(shape) :]
         extents = argument.extents[len(argument.extents) - len(example) :]
         shape = shape + [
