@@ -11,7 +11,8 @@ KILN_DEVICE void await_previous_kernel() {
 }
 
 // For a short kernel, which first fetches its parameters, while it would only be waiting. Each 64 bytes of
-// them miss the constant cache when they are first read, and would otherwise do so one after another.
+// them miss the constant cache when they are first read, and would otherwise do so one after another. Where
+// there is nothing to wait for, it costs about as much as it saves elsewhere.
 template <class Parameters>
 KILN_DEVICE void await_previous_kernel([[maybe_unused]] const Parameters& parameters) {
 #if KILN_CUDA && __CUDA_ARCH__ >= 900

@@ -153,7 +153,7 @@ KILN_DEVICE void keep_best_groups(Keys& keys, int kept, bool biased) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call call) {
-  await_previous_kernel(call);
+  await_previous_kernel();
   const i64 token = i64{blockIdx.x} * (THREADS / kWaveSize) + wave_index();
   if (token >= call.T) return;
   const int lane = lane_index();

@@ -26,12 +26,41 @@ KILN_DEVICE int start_of(int chunk, int piece) {
   return ((chunk * HELD + piece) * LANES + threadIdx.x % LANES) * kPiece;
 }
 
+// Asking once for a row keeps the usual path free of jumps, each of which can miss the instruction cache.
+template <class Element>
+KILN_DEVICE bool has_whole_pieces(const Element* row) {
+  return N % kPiece == 0 && Vector<Element, kPiece>::can_load(row);
+}
+
 template <class Element>
 KILN_DEVICE void load(const Element* row, int size, int chunk, Chunk<Element>& pieces,
                       float past_size = 0.0f) {
+  using Piece = Vector<Element, kPiece>;
+  if (has_whole_pieces(row)) {
 #pragma unroll
-  for (int p = 0; p < HELD; ++p)
-    pieces[p] = Vector<Element, kPiece>::load_within(row, start_of(chunk, p), size, Element(past_size));
+    for (int p = 0; p < HELD; ++p) {
+      pieces[p] = Piece::of([&](int) { return past_size; });
+      if (start_of(chunk, p) < size) pieces[p] = Piece::load(row + start_of(chunk, p));
+    }
+  } else {
+#pragma unroll
+    for (int p = 0; p < HELD; ++p)
+      pieces[p] = Piece::load_within(row, start_of(chunk, p), size, Element(past_size));
+  }
+}
+
+template <class Element>
+KILN_DEVICE void store(const Chunk<Element>& pieces, Element* row, int size, int chunk) {
+  if (has_whole_pieces(row)) {
+#pragma unroll
+    for (int p = 0; p < HELD; ++p) {
+      if (start_of(chunk, p) < size)
+        *reinterpret_cast<Vector<Element, kPiece>*>(row + start_of(chunk, p)) = pieces[p];
+    }
+  } else {
+#pragma unroll
+    for (int p = 0; p < HELD; ++p) pieces[p].store_within(row, start_of(chunk, p), size);
+  }
 }
 
 KILN_DEVICE void weigh(const Call& call, const Chunk<R>& values, int chunk, Products& products) {
@@ -55,14 +84,13 @@ KILN_DEVICE void add_to_residual(const T* x, R* residual, int size, int chunk, C
   load(x, size, chunk, addends);
   load(residual, size, chunk, sums);
 #pragma unroll
-  for (int p = 0; p < HELD; ++p) {
+  for (int p = 0; p < HELD; ++p)
     sums[p] = Vector<R, kPiece>::of([&](int i) { return addends[p][i] + sums[p][i]; });
-    sums[p].store_within(residual, start_of(chunk, p), size);
-  }
+  store(sums, residual, size, chunk);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
-  await_previous_kernel(call);
+  await_previous_kernel();
   const i64 place = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
   const i64 row = min(place, call.M - 1);
   const int size = place == row ? N : 0;  // lanes past the last row still join the reductions
@@ -102,10 +130,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
       load(source, size, chunk, values);
       weigh(call, values, chunk, products);
     }
+    Chunk<O> results;
 #pragma unroll
-    for (int p = 0; p < HELD; ++p) {
-      const auto output = [&](int i) { return products[p * kPiece + i] * factor; };
-      Vector<O, kPiece>::of(output).store_within(y, start_of(chunk, p), size);
-    }
+    for (int p = 0; p < HELD; ++p)
+      results[p] = Vector<O, kPiece>::of([&](int i) { return products[p * kPiece + i] * factor; });
+    store(results, y, size, chunk);
   }
 }

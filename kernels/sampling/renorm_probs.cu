@@ -8,7 +8,7 @@ using namespace kiln::sampling;
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) renorm_probs(const Call call) {
   const i64 position = RowTeam::index();
   const T* probs = call.probs[position];
-  await_previous_kernel(call);
+  await_previous_kernel();
   const int size = static_cast<int>(call.V);
   const Share share = share_of(probs, size);
   const Filters filters = Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],

@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) softmax(con
   const i64 position = RowTeam::index();
   const T* logits = call.logits[position];
   float* probs = call.probs[position];
-  await_previous_kernel(call);
+  await_previous_kernel();
   const float temperature = call.temperature[position];
   const Share share = share_of(logits, call.V);
   if (temperature > 0.0f) {

@@ -180,7 +180,7 @@ TEST_P(Probabilities, FlagBadRowsAndIndicesAndTakeParametersByDraw) {
   sample_probs(runtime, probs, tokens, {.top_p = top_p, .indices = &indices, .valid = &valid});
   EXPECT_THAT(tokens.download<int>(), ElementsAre(0, 0, 2, 0, 0, 3, 0));
   EXPECT_THAT(valid.download<std::uint8_t>(), ElementsAre(0, 0, 1, 0, 0, 1, 0));
-  EXPECT_THAT(error_of([&] { sample_probs(runtime, probs, tokens); }), mentions("tokens.shape[0]"));
+  EXPECT_THAT(error_of([&] { sample_probs(runtime, probs, tokens); }), mentions("rows(tokens)"));
 }
 
 TEST_P(Probabilities, GiveARowWithItsOwnSeedTheSameTokenInAnyBatch) {

@@ -108,7 +108,7 @@ def test_numpys_scalars_and_enums_are_taken_at_their_value():
     x = normal(2, 100)
     assert kiln.topk(x, 1, largest=np.False_)[1][:, 0].tolist() == x.argmin(1).tolist()
     order = enum.Enum("Order", {"JOINT": "joint"}, type=str).JOINT
-    assert (kiln.sample(x, order=order) == kiln.sample(x, order="joint")).all()
+    assert (kiln.sample(x, order=order, seed=1) == kiln.sample(x, order="joint", seed=1)).all()
 
 
 def test_autograd_hears_of_a_write_and_no_gradient_is_lost():
@@ -145,7 +145,7 @@ def read_only(array):
     [
         ({"logits": normal(2, 8).astype(np.float64)}, "'logits' has type f64"),
         ({"logits": normal(2, 16)[:, ::2]}, "'logits' .* must be packed"),
-        ({"logits": normal(8)}, "'logits' has shape"),
+        ({"logits": np.zeros((), np.float32)}, "'logits' has shape"),
         ({"logits": [[1.0, 2.0]]}, "'logits' is a list"),
         ({"logits": None}, "'logits'"),
         ({"logits": torch.empty(2, 8, device="meta")}, "'logits'"),

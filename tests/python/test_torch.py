@@ -66,14 +66,18 @@ COMPUTED = [
         lambda n: {"logits": torch.randn(n, 16), "k": 4, "shared_logits": torch.randn(n, 3)},
     ),
     ("quantize", lambda n: {"x": torch.randn(n, 256), "group": "tile"}),
-    ("sample_probs", lambda n: {"probs": probabilities(n, 9)}),
-    ("sample_probs", lambda n: {"probs": probabilities(3, 9), "indices": integers(3, n)}),
+    ("sample_probs", lambda n: {"probs": probabilities(n, 9), "seed": 1}),
+    (
+        "sample_probs",
+        lambda n: {"probs": probabilities(3, 9), "indices": integers(3, n), "seed": 1},
+    ),
     (
         "sample_chain",
         lambda n: {
             "draft_probs": probabilities(n, 2, 9),
             "draft_tokens": integers(9, n, 2),
             "target_probs": probabilities(n, 3, 9),
+            "seed": 1,
         },
     ),
 ]
@@ -149,9 +153,9 @@ def test_every_seed_draws_what_it_does_without_pytorch():
     compiled = torch.compile(
         lambda x, seed: kiln.torch.sample(x, seed=seed), fullgraph=True, backend="aot_eager"
     )
-    for seed in 1, 2, 2**63 + 5, 2**64 - 1, 3:
+    for seed in 1, 2, 2**63 + 5, 2**64 - 1, -1, 3:
         assert_close(compiled(x, seed), kiln.sample(x, seed=seed))
-    for seed in -1, 2**64:
+    for seed in -(2**63) - 1, 2**64:
         with pytest.raises(kiln.ArgumentError, match="'seed'"):
             kiln.torch.sample(x, seed=seed)
 

@@ -1,8 +1,9 @@
-// kiln-compare-builds: one libkiln.so against another, on the same calls, taking turns in one process.
+// kiln-compare-builds MODE OLD NEW [SEED [MODULE]...]: one libkiln.so against another, on the same calls,
+// taking turns in one process.
 //
-//     kiln-compare-builds host OLD NEW              a warm call's time on the host; meant for the stand-in
-//     driver kiln-compare-builds kernels OLD NEW [SEED [MODULE]...]   each operator's time on the GPU, at
-//     random sizes
+//     host      a warm call's time on the host; it is meant for the stand-in driver
+//     kernels   each operator's time on the GPU, at random sizes
+//     spaced    the same, with an empty kernel after each call, so that no launch overlaps the one before
 #include <dlfcn.h>
 
 #include <cmath>
@@ -20,6 +21,10 @@
 namespace {
 
 using namespace kiln::core;
+
+constexpr const char* kSpacerConfig = R"({
+  "schema": 1, "name": "spacer", "args": [{"name": "x", "in": "f32[N]"}],
+  "variants": [{"name": "only", "source": "spacer.cu", "entry": "spacer", "pass": [], "launch": {"grid": [1], "block": [32]}}]})";
 
 class Build {
  public:
@@ -87,7 +92,15 @@ class Comparison {
     }
   }
 
-  void on_gpu(std::uint64_t seed, const std::vector<std::string>& only) {
+  void on_gpu(std::uint64_t seed, const std::vector<std::string>& only, bool is_spaced) {
+    runtime_.modules().add(
+        kSpacerConfig,
+        SourceTree(std::vector<SourceFile>{{"spacer.cu", R"(extern "C" __global__ void spacer() {})"}}));
+    Operator& spacer = runtime_.open("spacer");
+    const PackedCall spacer_call = packed("spacer", "N=1");
+    OwnedCall spacer_args(spacer_call.problem);
+    for (const auto& [position, layout] : spacer_call.layouts)
+      spacer_args.add_tensor(position, layout, device_);
     random_.seed(seed);
     std::map<std::string, std::vector<double>> ratios;
     for (const auto& [module, settings] : random_calls()) {
@@ -96,7 +109,11 @@ class Comparison {
       RandomInputs inputs(device_);
       const Rotation rotation(call, device_, inputs);
       const auto timer = [&](const Build& build) {
-        return rotation.timer_for(build.caller(call.module.name, rotation.copies().front().args(), device_));
+        return rotation.timer_for([&, run = build.caller(call.module.name, rotation.copies().front().args(),
+                                                         device_)](Operator::Args args, Stream stream) {
+          run(args, stream);
+          if (is_spaced) spacer.call(spacer_args.args(), {sizeof(kiln_call_options), stream, nullptr, 0});
+        });
       };
       const std::array timers{timer(builds_[0]), timer(builds_[1])};
       const auto [older, newer, ratio] = take_turns(40, [&](int side) { return timers[side].seconds(); });
@@ -198,13 +215,14 @@ class Comparison {
 
 int main(int count, char** words) try {
   const std::string_view mode = count >= 4 ? words[1] : "";
-  if (mode != "host" && mode != "kernels")
-    throw std::runtime_error("usage: host OLD NEW, or kernels OLD NEW [SEED [MODULE]...]");
+  if (mode != "host" && mode != "kernels" && mode != "spaced")
+    throw std::runtime_error("usage: host OLD NEW, or kernels|spaced OLD NEW [SEED [MODULE]...]");
   Comparison comparison(words[2], words[3]);
   if (mode == "host") {
     comparison.on_host();
   } else {
-    comparison.on_gpu(count > 4 ? std::stoul(words[4]) : 1, {words + std::min(count, 5), words + count});
+    comparison.on_gpu(count > 4 ? std::stoul(words[4]) : 1, {words + std::min(count, 5), words + count},
+                      mode == "spaced");
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln-compare-builds: %s\n", error.what());
