@@ -6,6 +6,7 @@ set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 option(KILN_CLI "Build the kiln command" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_INSTALL "Have rules to install Kiln" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_FUZZ "Build the fuzzer; it takes Clang, and KILN_SANITIZE=address" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -31,10 +32,17 @@ if(KILN_SANITIZE)
   add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
+# GCC takes each file of a unit for a header, and objects to its private types.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# Code that is off the warm path takes half as long to compile with this, and waits for files and devices anyway.
+set(KILN_COLD $<$<NOT:$<CONFIG:Debug,>>:-O1>)
+# Only the parsers report their coverage to the fuzzer, which slows code severalfold.
+set(KILN_FUZZED $<$<BOOL:${KILN_FUZZ}>:-fsanitize=fuzzer-no-link>)
 
 include(cmake/helpers.cmake)
 add_subdirectory(runtime)
 if(KILN_CLI OR KILN_TESTS)
+  add_subdirectory(runtime/tune)
   add_subdirectory(tools)
 endif()
 if(SKBUILD)

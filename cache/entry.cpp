@@ -10,9 +10,9 @@ namespace kiln::core {
 namespace {
 
 using Magic = std::array<char, 8>;
-constexpr Magic kMagic{'K', 'I', 'L', 'N', 'E', 'N', 'T', 'R'};
+constexpr Magic kEntryMagic{'K', 'I', 'L', 'N', 'E', 'N', 'T', 'R'};
 
-struct Header {
+struct EntryHeader {
   Magic magic;
   std::uint64_t version;
   Digest key;
@@ -20,14 +20,14 @@ struct Header {
   std::uint64_t metadata_bytes;
   std::uint64_t binary_bytes;
 };
-static_assert(sizeof(Header) == 64 && std::endian::native == std::endian::little,
-              "Header is the file's layout");
+static_assert(sizeof(EntryHeader) == 64 && std::endian::native == std::endian::little,
+              "EntryHeader is the file's layout");
 
 }  // namespace
 
 std::string encode_entry(const Entry& entry) {
-  const Header header{kMagic,         kEntryFormatVersion,   entry.key,
-                      entry.compiler, entry.metadata.size(), entry.binary.size()};
+  const EntryHeader header{kEntryMagic,    kEntryFormatVersion,   entry.key,
+                           entry.compiler, entry.metadata.size(), entry.binary.size()};
   std::string bytes(reinterpret_cast<const char*>(&header), sizeof(header));
   bytes += entry.metadata;
   bytes += entry.binary;
@@ -39,23 +39,23 @@ std::string encode_entry(const Entry& entry) {
 }
 
 Entry decode_entry(std::string bytes) {
-  Header header{};
-  if (bytes.size() < sizeof(Header) + sizeof(Digest)) fail(KILN_IO_ERROR, "it is cut short");
+  EntryHeader header{};
+  if (bytes.size() < sizeof(EntryHeader) + sizeof(Digest)) fail(KILN_IO_ERROR, "it is cut short");
   std::memcpy(&header, bytes.data(), sizeof(header));
-  if (header.magic != kMagic) fail(KILN_IO_ERROR, "it is not a Kiln cache entry");
+  if (header.magic != kEntryMagic) fail(KILN_IO_ERROR, "it is not a Kiln cache entry");
   if (header.version != kEntryFormatVersion) {
     fail(KILN_IO_ERROR, "it has format version {}, and this Kiln reads {}", header.version,
          kEntryFormatVersion);
   }
   const std::string_view checked = std::string_view(bytes).substr(0, bytes.size() - sizeof(Digest));
-  const std::string_view body = checked.substr(sizeof(Header));
+  const std::string_view body = checked.substr(sizeof(EntryHeader));
   if (header.metadata_bytes > body.size() || header.binary_bytes != body.size() - header.metadata_bytes) {
     fail(KILN_IO_ERROR, "its length is wrong");
   }
   if (!bytes.ends_with(Digest::of(checked).raw())) fail(KILN_IO_ERROR, "its checksum is wrong");
   std::string metadata(body.substr(0, header.metadata_bytes));
   // The binary stays in the buffer it was read into: touching new pages would cost more than all else here.
-  bytes.erase(0, sizeof(Header) + header.metadata_bytes).resize(header.binary_bytes);
+  bytes.erase(0, sizeof(EntryHeader) + header.metadata_bytes).resize(header.binary_bytes);
   return {header.key, header.compiler, std::move(metadata), std::move(bytes)};
 }
 

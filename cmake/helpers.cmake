@@ -13,20 +13,22 @@ function(kiln_embed target function root)
   set_source_files_properties("${output}" PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
 endfunction()
 
-# Sanitized builds are not optimised, so most of their time goes on parsing these. Other builds do without, since
-# clang-tidy cannot read GCC's precompiled headers.
-function(kiln_precompile target)
-  if(KILN_SANITIZE)
-    set(headers algorithm chrono filesystem functional map memory mutex random set thread fmt/ranges.h ${ARGN})
-    list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
-    target_precompile_headers(${target} PRIVATE ${headers})
-    target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-  endif()
-endfunction()
-
-# Sets RESULT to the .cpp files in the given folders.
-function(kiln_sources result)
-  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
-  file(GLOB files CONFIGURE_DEPENDS ${patterns})
-  set(${result} ${files} PARENT_SCOPE)
+# Adds each folder's .cpp files to TARGET as one translation unit, since files spend most of their time on the headers
+# that they share. Names must therefore be unique within a folder. Folders are given from the project's root, and
+# EXCEPT names files to leave out. OPTIONS are for the compiler.
+function(kiln_add_folders target)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "EXCEPT;OPTIONS")
+  foreach(folder IN LISTS given_UNPARSED_ARGUMENTS)
+    file(GLOB files RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
+    foreach(name IN LISTS given_EXCEPT)
+      list(REMOVE_ITEM files "${folder}/${name}")
+    endforeach()
+    list(TRANSFORM files REPLACE ".+" "#include \"\\0\"\n")
+    string(JOIN "" text ${files})
+    string(REPLACE / - name "${folder}")
+    set(unit "${PROJECT_BINARY_DIR}/units/${name}.cpp")
+    file(CONFIGURE OUTPUT "${unit}" CONTENT "${text}" @ONLY)
+    target_sources(${target} PRIVATE "${unit}")
+    set_source_files_properties("${unit}" PROPERTIES COMPILE_OPTIONS "${given_OPTIONS}")
+  endforeach()
 endfunction()

@@ -1,3 +1,5 @@
+add_compile_options(${KILN_COLD})
+
 foreach(example decode_step sample_token smooth_sphere)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE kiln::kiln)

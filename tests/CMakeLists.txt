@@ -2,19 +2,17 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(RELATIVE_PATH source_from_build "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
-add_library(kiln_test_support STATIC support/support.cpp)
+add_library(kiln_test_support STATIC)
+kiln_add_folders(kiln_test_support tests/support EXCEPT real_devices.cpp OPTIONS ${KILN_COLD})
 target_compile_definitions(kiln_test_support PRIVATE KILN_SOURCE_FROM_BUILD="${source_from_build}")
-target_link_libraries(kiln_test_support PUBLIC kiln_tools GTest::gmock GTest::gtest)
+target_link_libraries(kiln_test_support PUBLIC kiln kiln_tools GTest::gmock GTest::gtest)
 # Tests spend their time in kernels and compilers, so optimising them would only slow the build.
-if(KILN_SANITIZE)
-  target_compile_options(kiln_test_support PUBLIC -O0 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
-else()
-  target_compile_options(kiln_test_support PUBLIC -O1)
-endif()
+target_compile_options(kiln_test_support INTERFACE -O0)
 
 function(kiln_add_stand_in name file_name version)
   add_library(stand_in_${name} SHARED stand_in/${name}.cpp)
   target_include_directories(stand_in_${name} PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
+  target_compile_options(stand_in_${name} PRIVATE ${KILN_COLD})
   target_link_libraries(stand_in_${name} PUBLIC ${ARGN})
   set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${file_name} SOVERSION ${version} CXX_VISIBILITY_PRESET default
                                                     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
@@ -43,31 +41,27 @@ function(kiln_add_tests label)
 endfunction()
 
 # What every back end must pass. Both the machine's devices and the stand-in drivers run it.
-kiln_sources(sources conformance)
-add_library(kiln_conformance OBJECT ${sources})
+add_library(kiln_conformance OBJECT)
+kiln_add_folders(kiln_conformance tests/conformance)
 target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
 
-add_library(kiln_gemm_fixture OBJECT support/gemm_fixture.cpp)
-target_link_libraries(kiln_gemm_fixture PRIVATE kiln_test_support)
+add_library(kiln_real_devices OBJECT support/real_devices.cpp)
+target_link_libraries(kiln_real_devices PRIVATE kiln_test_support)
 
-add_library(kiln_matrix OBJECT support/matrix.cpp)
-target_link_libraries(kiln_matrix PRIVATE kiln_test_support)
-
-# Kernels, run on every device there is.
-kiln_sources(sources kernels)
-kiln_add_tests(kernels ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_gemm_fixture>
-               $<TARGET_OBJECTS:kiln_matrix>)
-kiln_sources(sources device)
-kiln_add_tests(devices ${sources} support/real_devices.cpp $<TARGET_OBJECTS:kiln_conformance>)
+# Kernels, run on every device there is. Their references in f64 are worth optimising.
+kiln_add_tests(kernels $<TARGET_OBJECTS:kiln_real_devices>)
+kiln_add_folders(kiln-test-kernels tests/kernels OPTIONS -Og)
+kiln_add_tests(devices $<TARGET_OBJECTS:kiln_real_devices> $<TARGET_OBJECTS:kiln_conformance>)
+kiln_add_folders(kiln-test-devices tests/device)
 
 # Several ranks, as processes or as threads.
-kiln_sources(sources collectives)
-kiln_add_tests(collectives ${sources} $<TARGET_OBJECTS:kiln_matrix>)
+kiln_add_tests(collectives)
+kiln_add_folders(kiln-test-collectives tests/collectives)
 
 # Host code, which needs no GPU.
-kiln_sources(sources base cache module compile dispatch api tools)
-kiln_add_tests(host ${sources} api/from_c.c)
-kiln_precompile(kiln-test-host gmock/gmock.h)
+kiln_add_tests(host api/from_c.c compile/vendor_headers_test.cpp)
+kiln_add_folders(kiln-test-host tests/base tests/cache tests/module tests/compile tests/dispatch tests/api tests/tools
+                 EXCEPT vendor_headers_test.cpp)
 add_dependencies(kiln-test-host kiln-demo decode_step sample_token smooth_sphere)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
@@ -79,9 +73,10 @@ foreach(headers KILN_CUDA_INCLUDE KILN_HIP_INCLUDE KILN_COMGR_INCLUDE)
   endif()
 endforeach()
 
+# These are long, and their cost starts them first.
 function(kiln_add_script_test label name script)
   add_test(NAME ${label}.${name} COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/${label}/${script}_test.py" -v ${ARGN})
-  set_tests_properties(${label}.${name} PROPERTIES LABELS ${label} TIMEOUT 1800 SKIP_RETURN_CODE 77
+  set_tests_properties(${label}.${name} PROPERTIES LABELS ${label} TIMEOUT 1800 SKIP_RETURN_CODE 77 COST 100
                        ENVIRONMENT "KILN_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support")
 endfunction()
 
@@ -96,16 +91,17 @@ kiln_add_script_test(package wheel wheel)
 kiln_add_script_test(package folders folders)
 
 kiln_add_script_test(docs samples samples)
+kiln_add_script_test(tools skips skips)
 
 # Real processes, with I/O errors injected.
-kiln_sources(sources faults)
-list(FILTER sources INCLUDE REGEX "_test.cpp$")
-kiln_add_tests(faults ${sources})
+kiln_add_tests(faults)
+kiln_add_folders(kiln-test-faults tests/faults EXCEPT inject.cpp)
 add_dependencies(kiln-test-faults inject)
 
 add_library(kiln_fuzz_targets OBJECT fuzz/fuzz.cpp)
 target_link_libraries(kiln_fuzz_targets PUBLIC kiln_tools)
-if(KILN_SANITIZE MATCHES fuzzer-no-link)
+target_compile_options(kiln_fuzz_targets PRIVATE -O0 ${KILN_FUZZED})
+if(KILN_FUZZ)
   add_executable(kiln-fuzz)
   target_link_libraries(kiln-fuzz PRIVATE kiln_fuzz_targets)
   target_link_options(kiln-fuzz PRIVATE -fsanitize=fuzzer)
@@ -113,7 +109,7 @@ endif()
 
 # Linking the stand-ins makes them the drivers that Kiln finds. An RPATH outranks LD_LIBRARY_PATH; a RUNPATH does not.
 kiln_add_tests(driver stand_in/calls_test.cpp stand_in/libraries_test.cpp stand_in/twins.cpp
-               $<TARGET_OBJECTS:kiln_conformance> $<TARGET_OBJECTS:kiln_gemm_fixture>)
+               $<TARGET_OBJECTS:kiln_conformance>)
 add_dependencies(kiln-test-driver stand_in_lt)
 kiln_add_tests(collectives-driver stand_in/nccl_test.cpp)
 target_link_libraries(kiln-test-collectives-driver PRIVATE stand_in_nccl)

@@ -165,7 +165,7 @@ kiln_status kiln_op_prepare_in_background(kiln_op* op, const kiln_arg* args, siz
 
 kiln_status kiln_op_query(kiln_op* op, const kiln_arg* args, size_t count, kiln_call_info* info) {
   return guarded([&] {
-    const Operator::Outlook outlook = unwrap(op).query(array_of(args, count, "args"));
+    const Operator::CallInfo outlook = unwrap(op).query(array_of(args, count, "args"));
     write_sized(info, {0, outlook.variant.name.c_str(), outlook.workspace_bytes});
   });
 }

@@ -34,13 +34,14 @@ constexpr auto kDTypes = std::to_array<DType>({
 }  // namespace
 
 std::size_t Layout::bytes() const {
-  std::int64_t total = dtype->size();
+  std::int64_t elements = 1;
+  std::int64_t at_most = dtype->bytes(1);
   for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(total, extent, &total)) {
+    if (extent < 0 || __builtin_mul_overflow(at_most, extent, &at_most))
       fail(KILN_INVALID_ARGUMENT, "the shape {} is negative or too large", shape);
-    }
+    elements *= extent;
   }
-  return static_cast<std::size_t>(total);
+  return static_cast<std::size_t>(dtype->bytes(elements));
 }
 
 std::span<const DType> all_dtypes() { return kDTypes; }

@@ -11,6 +11,14 @@
 
 namespace kiln::core {
 
+// Every size in bytes comes from here, since an element may be less than one.
+constexpr std::int64_t bytes_of(std::int64_t elements, kiln_dtype dtype) {
+  // A tensor's reach may wrap round before the binder has refused it.
+  const auto count = static_cast<std::uint64_t>(elements);
+  return static_cast<std::int64_t>(dtype.bits >= 8 ? count * (dtype.bits / 8U)
+                                                   : ((count * dtype.bits) + 7) / 8);
+}
+
 struct DType {
   std::string_view name;
   kiln_dtype dlpack;
@@ -18,12 +26,17 @@ struct DType {
 
   // One integer for the whole of a kiln_dtype: how types are compared, and held in expressions.
   static constexpr std::int64_t id_of(kiln_dtype dtype) { return std::bit_cast<std::uint32_t>(dtype); }
-  static constexpr int size_of(std::int64_t id) {
-    return std::bit_cast<kiln_dtype>(static_cast<std::uint32_t>(id)).bits / 8;
+  static constexpr kiln_dtype with_id(std::int64_t id) {
+    return std::bit_cast<kiln_dtype>(static_cast<std::uint32_t>(id));
   }
 
   constexpr std::int64_t id() const { return id_of(dlpack); }
-  constexpr int size() const { return dlpack.bits / 8; }
+  constexpr int bits() const { return dlpack.bits; }
+  constexpr std::int64_t bytes(std::int64_t elements) const { return bytes_of(elements, dlpack); }
+  // How many whole elements fit in so many bytes.
+  constexpr std::int64_t elements_in(std::int64_t bytes) const {
+    return bits() >= 8 ? bytes / this->bytes(1) : bytes * (8 / bits());
+  }
   constexpr bool is_float() const {
     return dlpack.code != KILN_INT && dlpack.code != KILN_UINT && dlpack.code != KILN_BOOL;
   }

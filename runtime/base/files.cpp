@@ -22,7 +22,10 @@ fs::path find_install_prefix() {
           RTLD_DL_LINKMAP);
   const bool in_library = object != nullptr && *object->l_name != '\0';
   std::error_code ignored;
-  return fs::canonical(in_library ? object->l_name : "/proc/self/exe", ignored).parent_path().parent_path();
+  const fs::path above =
+      fs::canonical(in_library ? object->l_name : "/proc/self/exe", ignored).parent_path().parent_path();
+  const bool is_worker = !in_library && above.filename() == "libexec";  // which lies in libexec/kiln
+  return is_worker ? above.parent_path() : above;
 }
 
 // The loader may know the library by a relative path, which means nothing once the program changes folder.

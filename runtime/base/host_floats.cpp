@@ -41,8 +41,8 @@ class Format {
 
  private:
   static int fraction_bits_of(const DType& dtype) {
-    if (dtype.size() == 2) return dtype.dlpack.code == KILN_BFLOAT ? 7 : 10;
-    return dtype.size() == 4 ? 23 : 52;
+    if (dtype.bits() == 16) return dtype.dlpack.code == KILN_BFLOAT ? 7 : 10;
+    return dtype.bits() == 32 ? 23 : 52;
   }
 
   int bits_;
@@ -97,10 +97,10 @@ class ByteFormat {
 template <class AnyFormat>
 std::string encode_all(std::span<const double> values, const DType& dtype) {
   const AnyFormat format(dtype);
-  std::string bytes(values.size() * dtype.size(), '\0');
+  std::string bytes(dtype.bytes(values.size()), '\0');
   for (std::size_t i = 0; i < values.size(); ++i) {
     const std::uint64_t word = format.encode(values[i]);
-    std::memcpy(&bytes[i * dtype.size()], &word, dtype.size());
+    std::memcpy(&bytes[dtype.bytes(i)], &word, dtype.bytes(1));
   }
   return bytes;
 }
@@ -108,10 +108,10 @@ std::string encode_all(std::span<const double> values, const DType& dtype) {
 template <class AnyFormat>
 std::vector<double> decode_all(std::string_view bytes, const DType& dtype) {
   const AnyFormat format(dtype);
-  std::vector<double> values(bytes.size() / dtype.size());
+  std::vector<double> values(dtype.elements_in(bytes.size()));
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint64_t word = 0;
-    std::memcpy(&word, &bytes[i * dtype.size()], dtype.size());
+    std::memcpy(&word, &bytes[dtype.bytes(i)], dtype.bytes(1));
     values[i] = format.decode(word);
   }
   return values;
@@ -120,11 +120,11 @@ std::vector<double> decode_all(std::string_view bytes, const DType& dtype) {
 }  // namespace
 
 std::string encode_floats(std::span<const double> values, const DType& dtype) {
-  return dtype.size() == 1 ? encode_all<ByteFormat>(values, dtype) : encode_all<Format>(values, dtype);
+  return dtype.bits() == 8 ? encode_all<ByteFormat>(values, dtype) : encode_all<Format>(values, dtype);
 }
 
 std::vector<double> decode_floats(std::string_view bytes, const DType& dtype) {
-  return dtype.size() == 1 ? decode_all<ByteFormat>(bytes, dtype) : decode_all<Format>(bytes, dtype);
+  return dtype.bits() == 8 ? decode_all<ByteFormat>(bytes, dtype) : decode_all<Format>(bytes, dtype);
 }
 
 }  // namespace kiln::core

@@ -44,6 +44,9 @@ struct Target {
   static Target of_hip_device(std::string_view id);
 };
 
+// On any device of that kind.
+inline int largest_cluster_of(const Target& target) { return target.has_clusters() ? 16 : 1; }
+
 constexpr std::int64_t kMaxBlockThreads = 1024;
 
 // An entry of a variant's `targets`: "cpu", "cuda", "hip", "sm_80+", or a target whose features it needs.

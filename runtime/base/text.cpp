@@ -1,6 +1,8 @@
 #include "runtime/base/text.hpp"
 
-#include <iconv.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -27,24 +29,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return cost[a.size()][b.size()];
-}
-
-std::string from_utf16(std::string& bytes) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    fail(KILN_INVALID_ARGUMENT, "the text is UTF-16, which this system cannot convert; save it as UTF-8");
-  }
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left != 0)
-    fail(KILN_INVALID_ARGUMENT, "the text is damaged UTF-16 at byte {}", bytes.size() - in_left);
-  text.resize(text.size() - out_left);
-  return text;
 }
 
 }  // namespace
@@ -89,9 +73,16 @@ bool is_identifier(std::string_view text) {
 }
 
 std::string decode_text(std::string bytes) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return from_utf16(bytes);
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  return bytes;
+  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
+  if (in.GetType() == rapidjson::kUTF8) return std::move(bytes.erase(0, in.HasBOM() ? 3 : 0));
+  rapidjson::StringBuffer out;
+  bool is_whole = bytes.size() % 2 == 0;
+  while (is_whole && in.Peek() != 0)
+    is_whole = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out);
+  if (!is_whole || memory.Tell() != bytes.size())
+    fail(KILN_INVALID_ARGUMENT, "the text is damaged UTF-16 near byte {}", memory.Tell());
+  return {out.GetString(), out.GetSize()};
 }
 
 std::string suggest(std::string_view name, const std::vector<std::string>& known) {

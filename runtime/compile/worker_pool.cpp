@@ -1,24 +1,21 @@
 #include "runtime/compile/worker_pool.hpp"
 
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
-#include <cstring>
 #include <optional>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/interrupt.hpp"
+#include "runtime/base/process.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr int kMostStarts = 3;  // of a worker for one request
+constexpr std::size_t kMostOutputShown = 2000;
 
 // Comgr writes some sixty files for each compile, which takes a tenth of a small one's time on a disk.
 TemporaryFolder make_temporary_folder() {
@@ -35,6 +32,12 @@ TemporaryFolder make_temporary_folder() {
     }
   }
   fail(KILN_IO_ERROR, "{}hipRTC needs one: set TMPDIR to a writable folder", problems);
+}
+
+std::vector<std::string> command_for(const Compiler& compiler) {
+  std::vector<std::string> words{compiler.worker};
+  words.insert(words.end(), compiler.libraries.begin(), compiler.libraries.end());
+  return words;
 }
 
 std::string_view advice_on(const fs::path& worker, int error) {
@@ -58,102 +61,46 @@ std::string why_it_cannot_start(const fs::path& worker, int error) {
 
 class WorkerPool::Worker {
  public:
-  explicit Worker(const Compiler& compiler) : compiler_(compiler) {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
-    socket_ = FileDescriptor(ends[0]);
-    const FileDescriptor workers_end(ends[1]);
-    output_ = memory_file();
-
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, workers_end.get(), STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDERR_FILENO);
-    std::vector<char*> argv{const_cast<char*>(compiler.worker.c_str())};
-    for (const fs::path& library : compiler.libraries) argv.push_back(const_cast<char*>(library.c_str()));
-    argv.push_back(nullptr);
-    const int error = ::posix_spawn(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) fail_to_start(error);
+  explicit Worker(const Compiler& compiler) try
+      : compiler_(compiler), process_(command_for(compiler), {}, Process::Input::kSocket) {
+  } catch (const Process::StartError& error) {
+    throw Error(KILN_UNAVAILABLE, why_it_cannot_start(compiler.worker, error.number));
   }
 
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
-  ~Worker() { stop(); }
-
-  // A forked child inherits this object, but the process and the socket stay its parent's.
   bool serves(const Compiler& compiler) const {
-    return parent_ == ::getpid() && compiler.worker == compiler_.worker &&
+    return process_.is_own_child() && compiler.worker == compiler_.worker &&
            compiler.identity == compiler_.identity;
   }
 
   // Empty if the host program has interrupted the wait.
   std::optional<Transmission> exchange(const CompileRequest& request, CompileReply& reply,
                                        Deadline deadline) {
-    if (const Transmission sent = send(socket_.get(), request, deadline); sent != Transmission::kDone)
+    if (const Transmission sent = send(process_.socket(), request, deadline); sent != Transmission::kDone)
       return sent;
-    for (pollfd watched{socket_.get(), POLLIN, 0}; may_be_interrupted() &&
-                                                   std::chrono::steady_clock::now() < deadline &&
-                                                   ::poll(&watched, 1, kInterruptPeriod.count()) <= 0;) {
+    for (pollfd watched{process_.socket(), POLLIN, 0}; may_be_interrupted() &&
+                                                       std::chrono::steady_clock::now() < deadline &&
+                                                       ::poll(&watched, 1, kInterruptPeriod.count()) <= 0;) {
       if (is_interrupted()) return std::nullopt;
     }
-    return receive(socket_.get(), reply, deadline);
+    return receive(process_.socket(), reply, deadline);
   }
 
   // An idle one says nothing, so its socket stirs only when it has left.
   bool has_left() const {
-    pollfd watched{socket_.get(), POLLIN, 0};
-    return parent_ == ::getpid() && ::poll(&watched, 1, 0) > 0;
+    pollfd watched{process_.socket(), POLLIN, 0};
+    return process_.is_own_child() && ::poll(&watched, 1, 0) > 0;
   }
 
   void hang_up() const {
-    if (parent_ == ::getpid()) ::shutdown(socket_.get(), SHUT_RDWR);
+    if (process_.is_own_child()) ::shutdown(process_.socket(), SHUT_RDWR);
   }
 
   // For one that has hung up.
-  bool died_of(int signal) {
-    const int status = stop();
-    return WIFSIGNALED(status) && WTERMSIG(status) == signal;
-  }
-
-  // How it ended, and the last of what it printed.
-  std::string post_mortem() {
-    const int status = stop();
-    std::string report = WIFSIGNALED(status)
-                             ? fmt::format("signal {}, {}", WTERMSIG(status), ::sigdescr_np(WTERMSIG(status)))
-                             : fmt::format("exit status {}", WEXITSTATUS(status));
-    if (const std::optional<InputFile> output = InputFile::open(path_of(output_));
-        output && output->size() > 0) {
-      const std::size_t shown = std::min<std::size_t>(output->size(), 2000);
-      report += "; it printed: " + output->read(output->size() - shown, shown);
-    }
-    return report;
-  }
+  Process::Outcome stop() { return process_.stop(); }
 
  private:
-  [[noreturn]] void fail_to_start(int error) const {
-    throw Error(KILN_UNAVAILABLE, why_it_cannot_start(compiler_.worker, error));
-  }
-
-  int stop() {
-    // Asking first keeps the signal from a stranger, if the host program has reaped this child and its id is
-    // reused.
-    if (pid_ != 0 && parent_ == ::getpid() && ::waitpid(pid_, &status_, WNOHANG) == 0) {
-      ::kill(pid_, SIGKILL);
-      while (::waitpid(pid_, &status_, 0) < 0 && errno == EINTR) {
-      }
-    }
-    pid_ = 0;
-    return status_;
-  }
-
   Compiler compiler_;
-  FileDescriptor socket_;
-  FileDescriptor output_;
-  pid_t pid_ = 0;
-  int status_ = 0;
-  pid_t parent_ = ::getpid();
+  Process process_;
 };
 
 WorkerPool::WorkerPool() = default;
@@ -206,7 +153,7 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
   for (int starts = 0; outcome == Transmission::kClosed; ++starts) {
     if (is_interrupted()) fail_interrupted();
     // A terminal's Ctrl-C reaches the workers too. A program that lives through it still wants its kernel.
-    if (starts > 0 && !worker->died_of(SIGINT)) break;
+    if (starts > 0 && worker->stop().signal != SIGINT) break;
     if (starts == kMostStarts) fail_interrupted();
     worker = std::make_unique<Worker>(compiler);
     outcome = exchange(*worker, request, reply, deadline);
@@ -217,7 +164,7 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
       fail(KILN_COMPILE_FAILED,
            "the {} worker died ({}). If that repeats, the compiler cannot take this source or is short of "
            "memory: simplify the kernel, or try another release than {}",
-           compiler.name, worker->post_mortem(), compiler.libraries.front().native());
+           compiler.name, worker->stop().describe(kMostOutputShown), compiler.libraries.front().native());
     case Transmission::kTimedOut:
       fail(KILN_COMPILE_FAILED,
            "the {} worker was stopped after {} s; simplify the kernel, or raise KILN_COMPILE_TIMEOUT",

@@ -30,9 +30,6 @@ struct Partition {
   int largest_cluster;  // in blocks
 };
 
-// On any device of that kind.
-inline int largest_cluster_of(const Target& target) { return target.has_clusters() ? 16 : 1; }
-
 class Kernel {
  public:
   virtual ~Kernel() = default;

@@ -29,7 +29,7 @@ std::string describe_fault(Fault fault, const Module& module, const Argument& ar
   if (fault == Fault::kAddress) {
     return tensor.data == nullptr
                ? "has elements, but its data pointer is null"
-               : fmt::format("is not aligned to its {}-byte elements", tensor.dtype.bits / 8);
+               : fmt::format("is not aligned to its {}-byte elements", bytes_of(1, tensor.dtype));
   }
   const std::string declared = fmt::format("it is declared `{}`", argument.describe());
   if (tensor.ndim < 0 || tensor.ndim > KILN_MAX_RANK || (tensor.shape == nullptr && tensor.ndim > 0))

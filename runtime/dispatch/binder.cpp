@@ -194,10 +194,10 @@ struct TensorBinder {
     bind_type();
     const Walk walk = bind_axes(leader);
     const std::uint64_t address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
-    const std::uint64_t element_bytes = tensor.dtype.bits / 8U;
+    const std::uint64_t element_bytes = bytes_of(1, tensor.dtype);
     std::int64_t* slots = &frame[argument.slot];
     slots[kRowData] = static_cast<std::int64_t>(address);
-    if (argument.view == View::kIndices) slots[kIndicesAreWide] = element_bytes == 8 ? 1 : 0;
+    if (argument.view == View::kIndices) slots[kIndicesAreWide] = tensor.dtype.bits == 64 ? 1 : 0;
     if (argument.view == View::kPerRow)
       slots[kRowFlags] = (walk.count == 1 ? kSharedByRows : 0) |
                          (tensor.dtype.bits != argument.dtype->dlpack.bits ? kOfOtherWidth : 0);
@@ -209,7 +209,7 @@ struct TensorBinder {
       refuse(Fault::kAddress);
     if (!walk.is_ordered) [[unlikely]]
       return disordered_footprint({module, argument, tensor, frame});
-    return {address, address + (walk.reach * element_bytes)};
+    return {address, address + bytes_of(static_cast<std::int64_t>(walk.reach), tensor.dtype)};
   }
 
   const Module& module;

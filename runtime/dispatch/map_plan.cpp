@@ -13,7 +13,7 @@ constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
 }  // namespace
 
 MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known) : map_(map) {
-  fixed_.element_bytes = static_cast<std::uint32_t>(module.type_in(*map.of, known).size());
+  fixed_.element_bytes = static_cast<std::uint32_t>(module.type_in(*map.of, known).bytes(1));
   for (auto extent = map.box.rbegin(); extent != map.box.rend(); ++extent) {
     const std::int64_t elements = evaluate(*extent, known);
     if (elements < 1 || elements > kLongestBox)

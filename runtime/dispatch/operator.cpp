@@ -36,9 +36,8 @@ Operator::Operator(const Module& module, Overrides overrides, Services& services
 // A caller who names a variant or a parameter has overruled the tuner.
 Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
   const auto& [target, multiprocessors] = destination;
-  std::span<const TunedChoice> tuned;
-  if (overrides_.empty())
-    tuned = services_.tuned.select(module_, target, multiprocessors, module_.key_of(frame));
+  TunedChoices::Choices tuned;
+  if (overrides_.empty()) tuned = services_.choices.for_key_of(frame, module_, target, multiprocessors);
   return {module_, overrides_, target, multiprocessors, frame, tuned};
 }
 
@@ -212,7 +211,7 @@ void Operator::prepare_in_background(Args args) try {
   fail_in(module_.name, error);
 }
 
-Operator::Outlook Operator::query(Args args) try {
+Operator::CallInfo Operator::query(Args args) try {
   Frame frame;
   const Plan& plan = resolve_to_prepare(args, frame).plan;
   return {plan.variant, static_cast<std::size_t>(plan.workspace_bytes.read(frame))};
@@ -243,7 +242,7 @@ KernelRequest Operator::request(const Plan& plan, const Target& target) const {
 
 std::vector<Destination> Operator::destinations_for(const Target& target) const {
   std::set<int, std::greater<>> counts{0};
-  for (const TunedRow* row : services_.tuned.rows_of(module_)) {
+  for (const TunedRow* row : services_.tuned.all_rows(module_)) {
     if (row->target.processor == target.processor && overrides_.empty()) counts.insert(row->multiprocessors);
   }
   std::vector<Destination> destinations;

@@ -24,7 +24,7 @@ class Operator {
  public:
   using Args = std::span<const kiln_arg>;
 
-  struct Outlook {
+  struct CallInfo {
     const Variant& variant;
     std::size_t workspace_bytes;
   };
@@ -41,7 +41,7 @@ class Operator {
   std::unique_ptr<BoundCall> bind(Args args, const kiln_call_options& options);
   void prepare(Args args);
   void prepare_in_background(Args args);
-  Outlook query(Args args);
+  CallInfo query(Args args);
 
   struct Choice {
     const Plan& plan;

@@ -30,7 +30,7 @@ bool is_empty(const kiln_tensor& tensor) {
 // From an element's own bytes outwards, but for the axes of one element. A step backwards wraps round.
 template <class Visit>
 void for_each_term(const kiln_tensor& tensor, const Visit& visit) {
-  const std::uint64_t element_bytes = tensor.dtype.bits / 8U;
+  const std::uint64_t element_bytes = bytes_of(1, tensor.dtype);
   visit(Term{1, element_bytes - 1});
   std::uint64_t packed = 1;
   for (int axis = tensor.ndim; axis-- > 0; packed *= tensor.shape[axis]) {

@@ -79,7 +79,8 @@ Frame compile_time_frame(const Plan& plan) {
 }
 
 Specialization::Specialization(const Module& module, const Overrides& overrides, const Target& target,
-                               int multiprocessors, const Frame& call, std::span<const TunedChoice> tuned)
+                               int multiprocessors, const Frame& call,
+                               std::span<const TunedChoice* const> tuned)
     : reasons_("no variant can run this call on " + target.name) {
   Frame known = known_for(module, target, multiprocessors, call);
   for (const Variant& variant : module.variants) {
@@ -100,18 +101,18 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
 }
 
 void Specialization::add_tuned(const Module& module, const Target& target, Frame& known,
-                               std::span<const TunedChoice> tuned) {
+                               std::span<const TunedChoice* const> tuned) {
   if (tuned.empty()) return;
   index_ = std::make_unique<TunedIndex<Tuned>>(module, tuned.size());
-  for (const TunedChoice& choice : tuned) {
-    std::unique_ptr<Plan>& plan = tuned_plans_[choice.row->choice];
+  for (const TunedChoice* choice : tuned) {
+    std::unique_ptr<Plan>& plan = tuned_plans_[choice->row->choice];
     if (!plan) {
-      const Variant& variant = module.variant_named(choice.row->choice.variant);
+      const Variant& variant = module.variant_named(choice->row->choice.variant);
       // A row may serve types that its variant does not take.
-      if (!rule_out(variant, choice.row->choice, target, known).empty()) continue;
+      if (!rule_out(variant, choice->row->choice, target, known).empty()) continue;
       plan = std::make_unique<Plan>(module, variant, target, known);
     }
-    index_->add(choice.dimensions, {plan.get(), &choice});
+    index_->add(choice->dimensions, {plan.get(), choice});
   }
 }
 

@@ -7,9 +7,9 @@
 
 #include "runtime/device/device.hpp"
 #include "runtime/dispatch/map_plan.hpp"
+#include "runtime/dispatch/row_reader.hpp"
 #include "runtime/dispatch/schedule.hpp"
 #include "runtime/dispatch/tuned_index.hpp"
-#include "runtime/dispatch/tuned_tables.hpp"
 
 namespace kiln::core {
 
@@ -49,7 +49,7 @@ class Specialization {
 
   // `call` is a frame that bind_call filled. `tuned` has the rows with its key.
   Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
-                 const Frame& call, std::span<const TunedChoice> tuned);
+                 const Frame& call, std::span<const TunedChoice* const> tuned);
 
   // A tuned row's plan, else the first whose `when` holds. Throws, with each variant's reason, if there is
   // none.
@@ -76,7 +76,7 @@ class Specialization {
 
  private:
   void add_tuned(const Module& module, const Target& target, Frame& known,
-                 std::span<const TunedChoice> tuned);
+                 std::span<const TunedChoice* const> tuned);
   [[noreturn]] void fail_to_choose() const;
 
   std::unique_ptr<TunedIndex<Tuned>> index_;  // null with no rows

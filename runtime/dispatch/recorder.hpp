@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "runtime/dispatch/call_shape.hpp"
 #include "runtime/dispatch/hot_table.hpp"
-#include "runtime/dispatch/trace.hpp"
+#include "runtime/tables/call_shape.hpp"
+#include "runtime/tables/trace.hpp"
 
 namespace kiln::core {
 

@@ -8,7 +8,7 @@
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/problem.hpp"
-#include "runtime/dispatch/shape_cells.hpp"
+#include "runtime/tables/shape_cells.hpp"
 
 namespace kiln::core {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/dispatch/call_shape.hpp"
-#include "runtime/dispatch/tuned_csv.hpp"
+#include "runtime/tables/call_shape.hpp"
+#include "runtime/tables/tuned_csv.hpp"
 
 namespace kiln::core {
 

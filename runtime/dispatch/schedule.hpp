@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "runtime/device/device.hpp"
-#include "runtime/dispatch/launch_plan.hpp"
+#include "runtime/module/launch_plan.hpp"
 
 namespace kiln::core {
 

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <optional>
-#include "runtime/dispatch/background.hpp"
-#include "runtime/dispatch/kernel_store.hpp"
-#include "runtime/dispatch/trace.hpp"
-#include "runtime/dispatch/tuned_tables.hpp"
+#include "runtime/dispatch/tuned_choices.hpp"
+#include "runtime/store/background.hpp"
+#include "runtime/store/kernel_store.hpp"
+#include "runtime/tables/trace.hpp"
 
 namespace kiln::core {
 
@@ -17,6 +17,7 @@ struct Services {
 
   KernelStore store;
   TunedTables tuned;
+  TunedChoices choices{tuned};
   std::optional<TraceWriter> trace;
   Background background;
   std::atomic<int> callers_waiting = 0;  // the program's own threads that are loading a kernel

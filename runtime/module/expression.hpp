@@ -26,7 +26,7 @@ enum class Opcode : std::uint8_t {
   kConstant, kSlot, kSelect,
   kAdd, kSubtract, kMultiply, kDivide, kRemainder, kCeilDivide, kMin, kMax,
   kEqual, kNotEqual, kLess, kLessEqual,
-  kNextPow2, kPrevPow2, kSizeOf, kAlignment,
+  kNextPow2, kPrevPow2, kSizeOf, kBitsOf, kAlignment,
   // Only in a Program.
   kCopy, kJump,
 };
@@ -100,7 +100,8 @@ constexpr std::int64_t alignment_of(std::int64_t address) {
     case Opcode::kLessEqual: return give(a <= b);
     case Opcode::kNextPow2: return a <= std::int64_t{1} << 62 && give(std::bit_ceil(at_least_one()));
     case Opcode::kPrevPow2: return give(std::bit_floor(at_least_one()));
-    case Opcode::kSizeOf: return give(DType::size_of(a));
+    case Opcode::kSizeOf: return give(bytes_of(1, DType::with_id(a)));
+    case Opcode::kBitsOf: return give(DType::with_id(a).bits);
     case Opcode::kAlignment: return give(alignment_of(a));
     default: return give(a);
   }

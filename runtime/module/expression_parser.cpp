@@ -54,6 +54,7 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"next_pow2", Opcode::kNextPow2, 1},
     {"prev_pow2", Opcode::kPrevPow2, 1},
     {"sizeof", Opcode::kSizeOf, 1, kDType},
+    {"bits", Opcode::kBitsOf, 1, kDType},
     {"alignment", Opcode::kAlignment, 0},
     {"has", Opcode::kNotEqual, 0},
     {"positive", Opcode::kLess, 0},

@@ -92,11 +92,12 @@ void read_scalar(const Json& node, const Json& kind, Argument& argument) {
   node.allow_keys({"name", "doc", "scalar", "default", "per", "strides", "random", "min", "max", "allow_nan",
                    "used_if", "capture_if"});
   const DType& dtype = *(argument.dtype = kind.blame([&] { return &dtype_named(kind.string()); }));
-  if (dtype.is_float() && dtype.size() < 4)
+  if (dtype.is_float() && dtype.bits() < 32)
     kind.refuse("a scalar cannot be an 8-bit or 16-bit float; use f32");
   argument.type_name = dtype.name;
   argument.number = Argument::Number::kInteger;
-  if (dtype.is_float()) argument.number = dtype.size() == 4 ? Argument::Number::kF32 : Argument::Number::kF64;
+  if (dtype.is_float())
+    argument.number = dtype.bits() == 32 ? Argument::Number::kF32 : Argument::Number::kF64;
   if (const Json* per = node.find("per")) {
     argument.per_row = true;
     argument.view = View::kPerRow;

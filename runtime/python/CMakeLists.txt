@@ -2,8 +2,13 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 
-kiln_sources(sources .)
-nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# Distributions' dlpack.h is older than the exchange API.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])"
+                OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS)
+kiln_add_folders(_core runtime/python)
+target_include_directories(_core SYSTEM PRIVATE "${tvm_ffi}/include")
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(_core PRIVATE kiln)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

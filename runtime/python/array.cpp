@@ -1,6 +1,9 @@
 #include "runtime/python/array.hpp"
 
+#include <dlpack/dlpack.h>
+
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -8,36 +11,14 @@
 namespace kiln::python {
 namespace {
 
-// DLPack's declarations, of major version 1, as far as they are read here. Debian's dlpack.h, of 0.6, has
-// none.
-struct Version {
-  std::uint32_t major, minor;
-};
-
-struct VersionedTensor {
-  Version version;
-  void* manager;
-  void* deleter;
-  std::uint64_t flags;
-  kiln_tensor tensor;
-};
-constexpr std::uint64_t kReadOnly = 1, kCopied = 2;
-
-struct ExchangeApi {
-  Version version;
-  const ExchangeApi* older;
-  std::array<void*, 3> for_managed_tensors;
-  int (*view)(void* object, kiln_tensor* tensor);
-  int (*current_stream)(std::int32_t device_type, std::int32_t device_index, void** stream);
-};
-
-const ExchangeApi* exchange_api_of(nb::handle type) {
+const DLPackExchangeAPI* exchange_api_of(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  while (api != nullptr && api->version.major != 1) api = api->older;
-  return api != nullptr && api->view != nullptr ? api : nullptr;
+  const auto* header =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* api = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return api != nullptr && api->dltensor_from_py_object_no_sync != nullptr ? api : nullptr;
 }
 
 }  // namespace
@@ -78,7 +59,7 @@ struct Framework {
     return known->emplace_back(type.inc_ref().ptr(), framework).second;
   }
 
-  const ExchangeApi* api;  // which is several times as quick as asking in Python
+  const DLPackExchangeAPI* api;  // which is several times as quick as asking in Python
   nb::object adapter;
   bool has_memory;
   bool is_known;
@@ -109,7 +90,9 @@ void Array::open(nb::handle object, const char* name, bool is_written) {
   }
   object_ = nb::borrow(object);
   check_what_dlpack_leaves_out();
-  if (framework_->api != nullptr && framework_->api->view(object.ptr(), &tensor_) == 0) {
+  if (DLTensor viewed; framework_->api != nullptr &&
+                       framework_->api->dltensor_from_py_object_no_sync(object.ptr(), &viewed) == 0) {
+    tensor_ = std::bit_cast<kiln_tensor>(viewed);
     has_current_stream_ = true;
     return keep_extents();
   }
@@ -166,13 +149,15 @@ void Array::take_export(std::optional<void*> stream) {
     tensor_ = *static_cast<const kiln_tensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor"));
     return keep_extents();
   }
-  const auto* exported =
-      static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor_versioned"));
+  const auto* exported = static_cast<const DLManagedTensorVersioned*>(
+      PyCapsule_GetPointer(capsule_.ptr(), "dltensor_versioned"));
   if (exported == nullptr) throw nb::python_error();
-  if (exported->version.major != 1 || (exported->flags & kCopied) != 0)
+  if (exported->version.major != DLPACK_MAJOR_VERSION ||
+      (exported->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
     refuse("was exported as a copy, or in a DLPack other than version 1");
-  if (is_written_ && (exported->flags & kReadOnly) != 0) refuse("is written to, but is read-only");
-  tensor_ = exported->tensor;
+  if (is_written_ && (exported->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
+    refuse("is written to, but is read-only");
+  tensor_ = std::bit_cast<kiln_tensor>(exported->dl_tensor);
   keep_extents();
 }
 
@@ -181,7 +166,8 @@ void* Array::current_stream() const {
   if (framework_->api == nullptr)
     return PyLong_AsVoidPtr(nb::int_(framework_->adapter.attr("current_stream")(object_)).ptr());
   void* stream = nullptr;
-  if (framework_->api->current_stream(tensor_.device.type, tensor_.device.index, &stream) != 0)
+  if (framework_->api->current_work_stream(static_cast<DLDeviceType>(tensor_.device.type),
+                                           tensor_.device.index, &stream) != 0)
     throw nb::python_error();
   return stream;
 }

@@ -24,7 +24,10 @@ TEST(Text, DecodesByteOrderMarks) {
   EXPECT_EQ(decode_text("\xef\xbb\xbf{}"), "{}");
   EXPECT_EQ(decode_text("\xff\xfe{\0\xe9\0"s), "{é");
   EXPECT_EQ(decode_text("\xfe\xff\0{\0\xe9"s), "{é");
-  EXPECT_THAT(error_of([] { decode_text("\xff\xfe{"); }), mentions("UTF-16"));
+  EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x00\xde"s), "\U0001f600");
+  EXPECT_EQ(decode_text("5 \xb5s"), "5 \xb5s");  // which is Latin-1, and is left as it is
+  for (const std::string& damaged : {"\xff\xfe{\0}"s, "\xff\xfe{\0\x3d\xd8"s, "\xff\xfe{\0\0\0}\0"s})
+    EXPECT_THAT(error_of([&] { decode_text(damaged); }), mentions("UTF-16"));
 }
 
 TEST(Units, ReadAsPeopleWriteThem) {

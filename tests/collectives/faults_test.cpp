@@ -140,8 +140,16 @@ TEST_P(Faults, ClosingTellsARankThatTookNoPart) {
   });
 }
 
-TEST_P(Faults, ADeadPeerIsATimeOut) {
-  if (!GetParam().has_processes) GTEST_SKIP() << "only a process can die alone";
+// Only a process can die alone.
+std::vector<World> worlds_of_processes() {
+  std::vector<World> worlds = worlds_of_several();
+  std::erase_if(worlds, [](const World& world) { return !world.has_processes; });
+  return worlds;
+}
+
+using FaultsOfProcesses = Faults;
+
+TEST_P(FaultsOfProcesses, ADeadPeerIsATimeOut) {
   on_each_rank([](const Rank& rank) {
     Communicator comm = rank.connect({.timeout_seconds = 1});
     const Array x = rank.input(f32, Numbers(100, 1));
@@ -198,6 +206,7 @@ TEST_P(Faults, ACountBeyondTheCapacityIsNamed) {
   });
 }
 
+INSTANTIATE_TEST_SUITE_P(On, FaultsOfProcesses, ::testing::ValuesIn(worlds_of_processes()), name_of_world);
 INSTANTIATE_TEST_SUITE_P(On, Faults, ::testing::ValuesIn(worlds_of_several()), name_of_world);
 
 }  // namespace

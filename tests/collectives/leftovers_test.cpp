@@ -15,7 +15,9 @@
 namespace kiln::test {
 namespace {
 
-using namespace core::collectives;
+using core::collectives::free_leftovers, core::collectives::leave_over;
+using core::collectives::Heap, core::collectives::HeapPlan, core::collectives::Rendezvous,
+    core::collectives::Terms;
 
 class WatchedMemory final : public core::PeerMemory {
  public:

@@ -106,8 +106,9 @@ TEST_P(Moves, GoRoundARingOfAnySize) {
   });
 }
 
-TEST_P(Moves, AreSwappedWithAPeerThatTakesTheHalvesInTurn) {
-  if (GetParam().size < 2) GTEST_SKIP() << "it takes two";
+using MovesAmongSeveral = Moves;
+
+TEST_P(MovesAmongSeveral, AreSwappedWithAPeerThatTakesTheHalvesInTurn) {
   on_each_rank([](const Rank& rank) {
     Communicator comm = rank.connect(rank.small_heap());
     const Array x = rank.input(f32, Rank::numbers_of(rank.index, f32, 5000));
@@ -275,6 +276,7 @@ TEST_P(Moves, CanBeAUsersOwnModule) {
   });
 }
 
+INSTANTIATE_TEST_SUITE_P(On, MovesAmongSeveral, ::testing::ValuesIn(worlds_of_several()), name_of_world);
 INSTANTIATE_TEST_SUITE_P(On, Moves, ::testing::ValuesIn(every_world()), name_of_world);
 
 }  // namespace

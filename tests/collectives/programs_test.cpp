@@ -1,6 +1,6 @@
 // The command line, and the example that starts under mpirun.
 #include "tests/support/cli.hpp"
-#include "tools/measure/collectives.hpp"
+#include "tools/common/time_collectives.hpp"
 
 namespace kiln::core {
 namespace {

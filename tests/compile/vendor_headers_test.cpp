@@ -139,6 +139,8 @@ TEST(CudaHeaders, AgreeWithOurDeclarations) {
 }
 #endif
 
+// Neither Debian nor conda-forge has the headers of ROCm 6 or 7, so these tests exist only where ROCm is
+// installed.
 #ifdef KILN_HAS_HIP_HEADERS
 TEST(HipHeaders, AgreeWithOurRuntimeFunctions) {
   using namespace hip;
@@ -176,8 +178,6 @@ TEST(HipHeaders, AgreeWithOurConstantsAndLayouts) {
       {offsetof(Properties, target_id), offsetof(hipDeviceProp_tR0600, gcnArchName)},
   });
 }
-#else
-TEST(HipHeaders, AgreeWithOurDeclarations) { GTEST_SKIP() << "ROCm's headers are not installed"; }
 #endif
 
 TEST(CublasLtHeader, AgreesWithOurDeclarations) {
@@ -226,8 +226,8 @@ TEST(CublasLtHeader, AgreesWithOurDeclarations) {
 #endif
 }
 
-TEST(HipblasLtHeader, AgreesWithOurDeclarations) {
 #if HIPBLASLT_VERSION_MAJOR >= 1
+TEST(HipblasLtHeader, AgreesWithOurDeclarations) {
   using namespace lt;
 #define KILN_CHECK(member, symbol, signature) \
   EXPECT_TRUE(same_call(Api{kHipblasLt}.member, decltype(&::hipblasLt##symbol){})) << #symbol;
@@ -260,10 +260,8 @@ TEST(HipblasLtHeader, AgreesWithOurDeclarations) {
       {kHipblasLt.batch_stride, HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET},
       {kE4M3Fnuz, HIP_R_8F_E4M3_FNUZ},
   });
-#else
-  GTEST_SKIP() << "the header of ROCm 7's hipBLASLt is not installed";
-#endif
 }
+#endif
 
 TEST(NcclHeader, AgreesWithOurDeclarations) {
 #ifdef NCCL_MAJOR

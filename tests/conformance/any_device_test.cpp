@@ -56,13 +56,13 @@ TEST_P(Conformance, GivesEveryThreadItsThreeDimensionalIndices) {
   EXPECT_EQ(y.download<std::int32_t>(), expected);
 }
 
+// A sanitizer ends the process when malloc fails.
+#ifndef KILN_SANITIZED
 TEST_P(Conformance, TellsALackOfMemoryFromOtherFailures) {
-#ifdef KILN_SANITIZED
-  GTEST_SKIP() << "a sanitizer owns malloc";
-#endif
   void* memory = nullptr;
   EXPECT_EQ(kiln_device_allocate(device, std::size_t{1} << 50, &memory), KILN_OUT_OF_MEMORY);
 }
+#endif
 
 TEST_P(Conformance, PassesEveryKindOfScalar) {
   const Op op = module(

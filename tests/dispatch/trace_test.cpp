@@ -11,7 +11,7 @@ namespace {
 
 using namespace test;
 
-constexpr const char* kConfig = R"json({
+constexpr const char* kTracedConfig = R"json({
   "schema": 1, "name": "picky", "types": {"T": ["f32", "f16"]},
   "args": [{"name": "x", "in": "T[M, N]", "strides": ["ld"]}, {"name": "bias", "in": "f32[N]", "optional": true},
            {"name": "k", "scalar": "i32"}, {"name": "way", "choice": ["up", "down"]}, {"name": "step", "scalar": "i64"},
@@ -31,7 +31,7 @@ std::vector<TracedCall> calls_in(const std::string& text) {
 TEST(Trace, ChoosesOnAnyTargetWhatTheRecordedCallWould) {
   const TempDir folder;
   Runtime runtime(RuntimeOptions{.record = folder / "trace"}.view());
-  runtime.modules().add(kConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+  runtime.modules().add(kTracedConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
   Operator& op = runtime.open("picky");
   alignas(256) std::array<float, 64> memory{};
   std::mt19937 random(7);

@@ -4,7 +4,7 @@
 #include "runtime/base/csv.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
-#include "runtime/dispatch/shape_cells.hpp"
+#include "runtime/tables/shape_cells.hpp"
 #include "tests/support/support.hpp"
 
 namespace kiln::core {
@@ -12,7 +12,7 @@ namespace {
 
 using namespace test;
 
-constexpr const char* kConfig = R"json({
+constexpr const char* kTunedConfig = R"json({
   "schema": 1, "name": "op", "types": {"T": ["f32", "bf16"]}, "args": [{"name": "x", "in": "T[N, M]"}], "bucket": "M",
   "variants": [
     {"name": "plain", "source": "k.cu", "entry": "k", "pass": [], "tune": {"TILE": {"values": [1, 2, 3, 4]}}, "launch": {"grid": [1], "block": [1]}},
@@ -21,7 +21,7 @@ constexpr std::string_view kHeader = "module,target,multiprocessors,T,N,M,varian
 
 class Tuned : public ::testing::Test {
  protected:
-  void use(const std::vector<std::string>& tables, const std::string& config = kConfig) {
+  void use(const std::vector<std::string>& tables, const std::string& config = kTunedConfig) {
     std::string paths;
     for (const std::string& rows : tables)
       paths += folder.write(fmt::format("{}.csv", paths.size()), std::string(kHeader) + rows) + ':';
@@ -57,7 +57,7 @@ TEST_F(Tuned, TheExactShapeComesFirstThenItsBucketsThenTheDefault) {
 
 TEST_F(Tuned, OneRowServesEverySizeOfTheDimensionsItIsTunedForAnyOf) {
   const auto with = [](const std::string& names) {
-    return replaced(kConfig, R"("bucket")", R"("tuned_for_any": [)" + names + R"(], "bucket")");
+    return replaced(kTunedConfig, R"("bucket")", R"("tuned_for_any": [)" + names + R"(], "bucket")");
   };
   const std::string rows = "op,sm_90a,132,f32,9,100,plain,TILE=2\nop,sm_90a,132,f32,8,128,plain,TILE=3\n";
   use({rows}, with(R"("M")"));
@@ -95,7 +95,7 @@ TEST_F(Tuned, AModuleThatIsNearlyTheOneCalledIsNamedAndAnotherMayYetBeAdded) {
 
 TEST_F(Tuned, ATypeThatARowLeavesOutIsItsDefaultAndCostsNoWarning) {
   const std::string types =
-      replaced(kConfig, R"("bf16"]})", R"("bf16"], "W": {"choices": ["f32", "bf16"], "like": "T"}})");
+      replaced(kTunedConfig, R"("bf16"]})", R"("bf16"], "W": {"choices": ["f32", "bf16"], "like": "T"}})");
   use({"op,sm_90a,132,bf16,8,1,plain,TILE=2\n"},
       replaced(types, R"(], "bucket")", R"(, {"name": "w", "in": "W[N]"}], "bucket")"));
   ::testing::internal::CaptureStderr();
@@ -113,8 +113,9 @@ TEST(TunedRows, ThatDifferInAScalarOrAnOptionalTensorEachServeTheirOwnCalls) {
                       .view());
   const std::string more =
       R"(, {"name": "bias", "in": "T[N]", "optional": true}, {"name": "k", "scalar": "i32"}],)";
-  runtime.modules().add(replaced(replaced(kConfig, R"(], "bucket")", more + R"("bucket")"), "M % 2", "k % 2"),
-                        SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+  runtime.modules().add(
+      replaced(replaced(kTunedConfig, R"(], "bucket")", more + R"("bucket")"), "M % 2", "k % 2"),
+      SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
   const auto tile = [&op = runtime.open("op")](const char* bias, const char* k) {
     const PlaceholderCall call(op.module(), {{"N", "8"}, {"M", "2"}, {"bias", bias}, {"k", k}});
     return choice_of(op.choose(call.args(), {Target::parse("sm_90a"), 132}).plan).params.at("TILE");

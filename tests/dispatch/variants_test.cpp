@@ -11,7 +11,7 @@ namespace {
 
 using namespace test;
 
-constexpr const char* kConfig = R"json({
+constexpr const char* kVariantsConfig = R"json({
   "schema": 1, "name": "op", "types": {"T": ["f32", "f16", "i8"], "O": {"choices": ["f32", "f16"], "like": "T"}},
   "args": [{"name": "x", "in": "T[B?, M, N]", "strides": ["x_batch", "x_row"]}, {"name": "y", "out": "O[B?, M]", "strides": ["y_batch"]}],
   "let": {"_LARGE": "M > 100"}, "specialize": ["_LARGE"], "bucket": "M",
@@ -32,7 +32,8 @@ class Variants : public ::testing::Test {
       .tuned = folder.write("t.csv",
                             "module,target,M,N,variant,params\nop,sm_90,7,4,mapped,\nop,sm_90,9,4,vendor,\n")}
                       .view()};
-  const Module& module = runtime.modules().add(kConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
+  const Module& module =
+      runtime.modules().add(kVariantsConfig, SourceTree(std::vector<SourceFile>{{"k.cu", ""}}));
   Destination hopper{Target::parse("sm_90a"), 132};
 };
 

@@ -12,15 +12,15 @@
 #include "runtime/base/settings.hpp"
 #include "runtime/compile/resources.hpp"
 #include "runtime/dispatch/binder.hpp"
-#include "runtime/dispatch/entry_metadata.hpp"
 #include "runtime/dispatch/problem.hpp"
-#include "runtime/dispatch/trace.hpp"
-#include "runtime/dispatch/tuned_csv.hpp"
 #include "runtime/module/config.hpp"
 #include "runtime/module/includes.hpp"
 #include "runtime/module/registry.hpp"
+#include "runtime/store/entry_metadata.hpp"
+#include "runtime/tables/trace.hpp"
+#include "runtime/tables/tuned_csv.hpp"
+#include "runtime/tune/shapes.hpp"
 #include "tools/common/safetensors.hpp"
-#include "tools/tune/shapes.hpp"
 
 namespace kiln::core {
 namespace {

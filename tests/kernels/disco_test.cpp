@@ -174,8 +174,9 @@ TEST_P(Disco, GivesTheSameResultsWithOtherParameters) {
         {.channels = 41, .params = on_hopper() ? hopper : portable});
 }
 
-TEST_P(Disco, SharesOutSegmentsAmongWarpgroups) {
-  if (!on_hopper()) GTEST_SKIP() << "it has no warpgroups";
+using DiscoOnHopper = Disco;
+
+TEST_P(DiscoOnHopper, SharesOutSegmentsAmongWarpgroups) {
   for (const std::int64_t splits : {1, 4}) check(DiscoPsi(usual), bf16, {.params = {{"SPLITS", splits}}});
   check(ScatteredPsi(random, 3, {6, 72}, {7, 72}, 9), bf16, {.params = {{"SPLITS", 4}}});
 }
@@ -250,6 +251,8 @@ TEST_P(Disco, NamesATensorThatDoesNotFitThePlan) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Disco, ::testing::ValuesIn(disco_places()), name_of);
+INSTANTIATE_TEST_SUITE_P(On, DiscoOnHopper,
+                         ::testing::Values(Place{"cpu", "hopper"}, Place{"cuda", "hopper"}), name_of);
 INSTANTIATE_TEST_SUITE_P(InWavesOf64, Disco, ::testing::Values(Place{"cpu:wave64", "portable"}), name_of);
 
 }  // namespace

@@ -13,7 +13,7 @@
 namespace kiln::test {
 namespace {
 
-constexpr std::int64_t kRows = 12;
+constexpr std::int64_t kTokens = 12;
 constexpr std::int64_t kWidth = 64;
 
 // The same twelve rows, laid out in some way. Strides count rows.
@@ -45,7 +45,7 @@ class Spread : public Tensor {
       : Spread(Buffer(device, dtype, {kRoom * std::max<std::int64_t>(width, 1)}), leading, width) {
     std::string image(memory_.bytes(), '\xff');
     const std::string rows = encoded(values);
-    for (std::int64_t row = 0; row < kRows && !rows.empty(); ++row)
+    for (std::int64_t row = 0; row < kTokens && !rows.empty(); ++row)
       image.replace(leading.place_of(row) * row_bytes(), row_bytes(), rows, row * row_bytes(), row_bytes());
     memory_.upload(image);
   }
@@ -54,16 +54,16 @@ class Spread : public Tensor {
   Numbers read() const {
     std::string image(memory_.bytes(), '\0'), rows;
     EXPECT_EQ(kiln_device_copy(device(), image.data(), data(), image.size(), nullptr), KILN_OK);
-    for (std::int64_t row = 0; row < kRows; ++row) {
+    for (std::int64_t row = 0; row < kTokens; ++row) {
       rows += image.substr(leading_.place_of(row) * row_bytes(), row_bytes());
       image.replace(leading_.place_of(row) * row_bytes(), row_bytes(), row_bytes(), '\xff');
     }
     EXPECT_EQ(image.find_first_not_of('\xff'), std::string::npos);
     if (type().is_float()) return core::decode_floats(rows, type());
     Numbers values;
-    for (std::size_t at = 0; at < rows.size(); at += type().size()) {
+    for (std::size_t at = 0; at < rows.size(); at += type().bytes(1)) {
       std::uint64_t word = 0;
-      rows.copy(reinterpret_cast<char*>(&word), type().size(), at);
+      rows.copy(reinterpret_cast<char*>(&word), type().bytes(1), at);
       const int unused = 64 - dtype().bits;
       values.push_back(static_cast<double>(static_cast<std::int64_t>(word << unused) >> unused));
     }
@@ -93,7 +93,7 @@ class Spread : public Tensor {
     std::string bytes;
     for (const double value : values) {
       const auto word = static_cast<std::int64_t>(value);
-      bytes.append(reinterpret_cast<const char*>(&word), type().size());
+      bytes.append(reinterpret_cast<const char*>(&word), type().bytes(1));
     }
     return bytes;
   }
@@ -125,18 +125,18 @@ class EngineTensors : public OnDevice {
   }
 
   Spread floats(DType dtype = f32) {
-    return {device, dtype, leading_, kWidth, normal_numbers(random_, kRows * kWidth, 2)};
+    return {device, dtype, leading_, kWidth, normal_numbers(random_, kTokens * kWidth, 2)};
   }
 
   Spread even_floats(DType dtype, std::int64_t width) {
-    return {device, dtype, even_, width, normal_numbers(random_, kRows * width, 2)};
+    return {device, dtype, even_, width, normal_numbers(random_, kTokens * width, 2)};
   }
 
   Spread output(DType dtype = f32) const { return {device, dtype, leading_, kWidth}; }
   Spread by_row(DType dtype, std::int64_t width = 0) const { return {device, dtype, even_, width}; }
 
   Spread integers(DType dtype, std::int64_t width, std::uint64_t below) {
-    Numbers values(kRows * std::max<std::int64_t>(width, 1));
+    Numbers values(kTokens * std::max<std::int64_t>(width, 1));
     for (double& value : values) value = static_cast<double>(random_() % below);
     return {device, dtype, even_, width, values};
   }
@@ -210,12 +210,12 @@ TEST_P(EngineTensors, InTopkAndRouting) {
 }
 
 TEST_P(EngineTensors, InSortingByExpert) {
-  const Leading flat{{kRows}, {3}};
+  const Leading flat{{kTokens}, {3}};
   expect_alike([&]() -> Rows {
     const Spread ids = integers(index, 1, 5), weights = even_floats(bf16, 1);
     const Spread entries(device, index, flat, 0), blocks(device, index, flat, 0),
         remaining(device, index, flat, 0);
-    const Spread sorted(device, f32, {{kRows}, {1}}, 0);
+    const Spread sorted(device, f32, {{kTokens}, {1}}, 0);
     const Buffer totals = poisoned(i64, {2}), live = upload(i64, std::vector<std::int64_t>{1LL << 40});
     const Tensor one_number(live.data(), device, i64, {});
     moe_sort(runtime, ids, 5, entries, blocks, totals,
@@ -224,7 +224,7 @@ TEST_P(EngineTensors, InSortingByExpert) {
               .sorted_weights = &sorted,
               .block_remaining = &remaining,
               .live_tokens = &one_number});
-    EXPECT_THAT(totals.download<std::int64_t>(), ElementsAre(kRows, kRows));
+    EXPECT_THAT(totals.download<std::int64_t>(), ElementsAre(kTokens, kTokens));
     return {entries.read(), blocks.read(), remaining.read(), sorted.read()};
   });
 }

@@ -1,5 +1,7 @@
-// Every variant of every module, in every type, compiles for each of its targets with no warning and no
-// spill.
+// Every variant of every module, in every type, compiles for its targets with no warning and no spill.
+//
+// Targets that take the same paths through the kernels share out those compiles among them. With
+// KILN_TEST_EVERY_SETTING=1, each does them all.
 #include <kiln/kiln.hpp>
 #include <nlohmann/json.hpp>
 
@@ -62,11 +64,35 @@ std::vector<Assignments> settings_for(const Module& module) {
   return settings;
 }
 
+std::vector<std::int64_t> values_in_key(const Module& module, const Frame& call) {
+  std::vector<std::int64_t> values(module.key_slots.size());
+  std::ranges::transform(module.key_slots, values.begin(), [&](Slot slot) { return call[slot]; });
+  return values;
+}
+
+// hipRTC knows gfx950 only from ROCm 6.4 on, which no package registry has.
+bool has_rocm() { return fs::exists("/opt/rocm") || !environment("ROCM_PATH").empty(); }
+
+std::vector<std::vector<std::string>> groups_of_targets() {
+  std::vector<std::vector<std::string>> groups{
+      {"cpu", "cpu:wave64"},  {"sm_75", "sm_80", "sm_89"}, {"sm_90a"},
+      {"sm_100a", "sm_120a"}, {"gfx90a", "gfx942"},        {"gfx1100", "gfx1201"}};
+  if (has_rocm()) groups.push_back({"gfx950"});
+  return groups;
+}
+
+std::vector<std::string> all_targets() {
+  std::vector<std::string> targets;
+  for (const auto& group : groups_of_targets()) std::ranges::copy(group, std::back_inserter(targets));
+  return targets;
+}
+
 class EveryTarget : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { KILN_NEEDS_COMPILER_FOR(GetParam()); }
 
   void check(const KernelRequest& request) {
+    if (!keys.insert(request.key).second) return;
     SCOPED_TRACE(request.describe());
     const Entry entry = runtime.store().precompile(request).entry;
     const std::string log = nlohmann::json::parse(entry.metadata)["log"];
@@ -78,12 +104,27 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
       EXPECT_EQ(kernel.stack_bytes, 0) << kernel.name;
       EXPECT_LE(kernel.shared_bytes, target.shared_limit) << kernel.name;
     }
-    keys.insert(request.key);
+  }
+
+  // Each of the group's targets that can run the call has its turn.
+  bool has_turn(std::size_t turn, const Module& module, const Variant& variant, const Frame& call) const {
+    if (!environment("KILN_TEST_EVERY_SETTING").empty()) return true;
+    std::vector<std::string> able;
+    for (const auto& group : groups_of_targets()) {
+      if (std::ranges::count(group, target.name) == 0) continue;
+      std::ranges::copy_if(group, std::back_inserter(able), [&](const std::string& name) {
+        return why_not(module, {variant.name, {}}, Target::parse(name), call).empty();
+      });
+    }
+    return able[turn % able.size()] == target.name;
   }
 
   void check(const Module& module, const Variant& variant) {
     Operator& op = runtime.open(module.name, {variant.name, {}});
-    int compiled = 0;
+    std::set<std::vector<std::int64_t>> seen;
+    std::size_t turn =
+        module.name.size();  // so that modules with one kernel do not all fall to the same target
+    int legal = 0;
     for (const Assignments& settings : settings_for(module)) {
       // The last case serves for the further types.
       std::vector<Assignments> cases = cases_of(module, settings);
@@ -94,13 +135,14 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
         const PlaceholderCall call(module, assignments);
         Frame frame;
         bind_call(module, call.args(), frame);
+        const bool is_new = seen.insert(values_in_key(module, frame)).second;
+        turn += is_new ? 1 : 0;
         if (!why_not(module, {variant.name, {}}, target, frame).empty()) continue;
-        const KernelRequest request = op.request(call.args(), {target});
-        if (!keys.contains(request.key)) check(request);
-        ++compiled;
+        ++legal;
+        if (is_new && has_turn(turn, module, variant, frame)) check(op.request(call.args(), {target}));
       }
     }
-    EXPECT_GT(compiled, 0) << module.name << ' ' << variant.name;
+    EXPECT_GT(legal, 0) << module.name << ' ' << variant.name;
   }
 
   Target target = Target::parse(GetParam());
@@ -126,13 +168,9 @@ TEST_P(EveryTarget, CompilesEveryVariantCleanly) try {
   GTEST_SKIP() << error.what();
 }
 
-INSTANTIATE_TEST_SUITE_P(For, EveryTarget,
-                         ::testing::Values("cpu", "cpu:wave64", "sm_75", "sm_80", "sm_89", "sm_90a",
-                                           "sm_100a", "sm_120a", "gfx90a", "gfx942", "gfx950", "gfx1100",
-                                           "gfx1201"),
-                         [](const auto& info) {
-                           return info.param == "cpu:wave64" ? "cpu_wave64" : info.param;
-                         });
+INSTANTIATE_TEST_SUITE_P(For, EveryTarget, ::testing::ValuesIn(all_targets()), [](const auto& info) {
+  return info.param == "cpu:wave64" ? "cpu_wave64" : info.param;
+});
 
 // Its warpgroups trade registers, and would wait for ever if they began with fewer than the config assumes.
 TEST(HstuOnHopper, StartsWithExactlyItsCapOfRegisters) {

@@ -135,8 +135,9 @@ TEST_P(GemmCalls, CutKOnlyBetweenBlocksOfScales) {
   EXPECT_THAT(y.download<float>(), Each(12800));
 }
 
-TEST_P(GemmCalls, FillAnOutputOfOverTwoGibibytes) {
-  if (!on_nvidia()) GTEST_SKIP() << "it takes too long without a GPU";
+using LargeGemmCalls = GemmCalls;
+
+TEST_P(LargeGemmCalls, FillAnOutputOfOverTwoGibibytes) {
   const Buffer a = filled("bf16", {30840, 128}, 1);
   const Buffer w = filled("bf16", {35840, 128}, 1);
   const Buffer y(device, bf16, {30840, 35840});
@@ -206,6 +207,7 @@ TEST_P(GemmCalls, VisitEachTileExactlyOnce) {
   }
 }
 
+INSTANTIATE_TEST_SUITE_P(On, LargeGemmCalls, ::testing::Values(Place{"cuda"}), name_of);
 INSTANTIATE_TEST_SUITE_P(On, GemmCalls, every_device(), name_of);
 
 TEST(GemmDispatch, TakesAtMostNineKernelsForAnyMAndNoWorkspace) {
@@ -245,12 +247,20 @@ TEST(GemmDispatch, CountsBatchesAmongTheTilesAndFitsAnUnknownGpu) {
   EXPECT_EQ(choice("sm_88", "1", "4096", "4096"), (core::Overrides{"mma", {{"TILE_M", 64}, {"TILE_N", 64}}}));
 }
 
-TEST(GemmDispatch, EveryShippedRowApplies) {
+TEST(ShippedRows, EachSelectsItsKernel) {
   core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
-  const core::Module& gemm = runtime.modules().find("gemm");
-  core::TunedTables& tables = runtime.services().tuned;
-  EXPECT_THAT(tables.rows_of(gemm), Not(IsEmpty()));
-  EXPECT_EQ(tables.select(gemm, core::Target::parse("sm_90a"), 132).size(), tables.rows_of(gemm).size());
+  for (const core::EmbeddedFile& table : core::embedded_tables()) {
+    core::Operator& op = runtime.open(fs::path(table.name).stem());
+    const core::TunedTables::Rows rows = runtime.services().tuned.shipped_rows(op.module());
+    EXPECT_EQ(rows.size() + 1, std::ranges::count(table.text, '\n'));
+    for (const core::TunedRow* row : rows) {
+      core::Frame frame;
+      const core::PlaceholderCall call(op.module(), core::RowReader(op.module()).shape_of(*row, frame).call);
+      const auto [plan, chosen_by] = op.choose(call.args(), {row->target, row->multiprocessors});
+      ASSERT_NE(chosen_by, nullptr) << row->place;
+      EXPECT_EQ(choice_of(plan), row->choice) << row->place;
+    }
+  }
 }
 
 }  // namespace

@@ -9,10 +9,6 @@
 namespace kiln::test {
 namespace {
 
-using Integers = std::vector<std::int32_t>;
-
-const double kNan = std::nan("");
-
 class FromLogits : public OnDevice {
  protected:
   // Calls `check(rows, matrix)` at several sizes, types and alignments.
@@ -144,7 +140,7 @@ TEST_P(FromLogits, NoiseIsExponentialAndBelongsToItsSeedAndOffset) {
     return noise.rows();
   };
   const Rows rows = filled(2, {.seed = 9, .rate = 4, .epsilon = 1});
-  Integers percentiles;
+  Indices percentiles;
   for (const double value : rows[1])
     percentiles.push_back(static_cast<int>(-100 * std::expm1(-4 * (value - 1))));
   EXPECT_TRUE(follows(percentiles, SampleReference(Numbers(100), {})));

@@ -6,8 +6,6 @@
 namespace kiln::test {
 namespace {
 
-using Integers = std::vector<std::int32_t>;
-
 struct Batch {
   int tokens;
   int k;
@@ -15,7 +13,7 @@ struct Batch {
   int block_size;
   SortLayout layout;
   Rows ids{};
-  Integers mask{};
+  Indices mask{};
   std::optional<int> live{};
 
   int entry(int token, int slot) const {
@@ -26,11 +24,11 @@ struct Batch {
 };
 
 struct Sorted {
-  Integers entries;
+  Indices entries;
   std::vector<float> weights;
-  Integers block_experts;
-  Integers block_remaining;
-  Integers totals;
+  Indices block_experts;
+  Indices block_remaining;
+  Indices totals;
 };
 
 float weight_of(int token, int slot) { return static_cast<float>((100 * token) + slot + 1); }
@@ -75,10 +73,10 @@ class MoeSort : public OnDevice {
     };
     const Matrix weights = input(f32, given);
     const Buffer mask = upload(i32, batch.mask);
-    const Buffer live = upload(i32, Integers{batch.live.value_or(0)});
+    const Buffer live = upload(i32, Indices{batch.live.value_or(0)});
     const Buffer entries = poisoned(i32, {batch.sizes().entries});
     const Buffer sorted_weights = poisoned(f32, entries.shape());
-    const Buffer block_experts = upload(i32, Integers(batch.sizes().blocks, -7));
+    const Buffer block_experts = upload(i32, Indices(batch.sizes().blocks, -7));
     const Buffer block_remaining = poisoned(i32, block_experts.shape());
     const Buffer totals = poisoned(i32, {2});
     moe_sort(runtime, input(i32, batch.ids), batch.experts, entries, block_experts, totals,
@@ -122,7 +120,7 @@ TEST_P(MoeSort, IsStableOnRandomBatchesWithMasksAndStrayIds) {
 
 TEST_P(MoeSort, PadsALongerBufferToItsEnd) {
   const Buffer entries = poisoned(i32, {7});
-  const Buffer blocks = upload(i32, Integers(4, -7));
+  const Buffer blocks = upload(i32, Indices(4, -7));
   moe_sort(runtime, Matrix(device, i32, Rows{{1}}), 2, entries, blocks, poisoned(i32, {2}),
            {2, SortLayout::kFlat});
   EXPECT_THAT(entries.download<int>(), ElementsAre(0, 1, 1, 1, 1, 1, 1));

@@ -14,8 +14,6 @@ namespace {
 using ::testing::IsNan;
 using NonFinite = OnDevice;
 
-const double kNan = std::nan("");
-
 TEST_P(NonFinite, ANanSpoilsItsWholeRowOfRmsnorm) {
   const Matrix x(device, f32, {{1, kNan, 1, 1}, {1, HUGE_VAL, 1, 1}, {2, 2, 2, 2}}), y(device, f32, 3, 4);
   rmsnorm(runtime, x, y, {.epsilon = 0});

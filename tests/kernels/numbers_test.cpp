@@ -17,7 +17,7 @@ bool same(double got, double expected) {
 std::string every_pattern_of(const core::DType& type) {
   std::string bytes;
   for (std::uint32_t word = 0; word < 1U << type.dlpack.bits; ++word)
-    bytes.append(reinterpret_cast<char*>(&word), type.size());
+    bytes.append(reinterpret_cast<char*>(&word), type.bytes(1));
   return bytes;
 }
 
@@ -34,7 +34,7 @@ TEST(HostFloats, HaveTheEightBitFormatsPublishedLimits) {
   }
 }
 
-class Numbers : public OnDevice {
+class Arithmetic : public OnDevice {
  protected:
   Op converter(std::string_view from, std::string_view to) {
     return module(
@@ -75,16 +75,16 @@ class Numbers : public OnDevice {
   }
 };
 
-TEST_P(Numbers, ConvertEverySixteenBitFloatAndRoundEveryTie) {
+TEST_P(Arithmetic, ConvertEverySixteenBitFloatAndRoundEveryTie) {
   for (const char* name : {"f16", "bf16"}) expect_exact_conversions(name);
 }
 
-TEST_P(Numbers, ConvertEveryEightBitFloatOfBothEncodingsAndSaturate) {
+TEST_P(Arithmetic, ConvertEveryEightBitFloatOfBothEncodingsAndSaturate) {
   for (const char* name : {"f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz"})
     expect_exact_conversions(name);
 }
 
-TEST_P(Numbers, FunctionsAgreeWithTheHosts) {
+TEST_P(Arithmetic, FunctionsAgreeWithTheHosts) {
   using Reference = double (*)(double, double);
   using namespace std;
   // Each expression is both the kernel's, in float, and the reference's, in double.
@@ -132,7 +132,7 @@ TEST_P(Numbers, FunctionsAgreeWithTheHosts) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Numbers, every_device(), name_of);
+INSTANTIATE_TEST_SUITE_P(On, Arithmetic, every_device(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -10,10 +10,6 @@
 namespace kiln::test {
 namespace {
 
-using Integers = std::vector<std::int32_t>;
-
-const double kNan = std::nan("");
-
 SampleReference reference_for(Numbers probs, const SampleParams& params = {}) {
   for (double& each : probs) each = std::log(each);
   return {probs, params};
@@ -61,8 +57,8 @@ class Probabilities : public OnDevice {
             arbitrary_numbers(random, size)};
   }
 
-  Integers draw_many(const Numbers& probs, const SampleParams& params, std::int64_t count,
-                     DType dtype = f32) const {
+  Indices draw_many(const Numbers& probs, const SampleParams& params, std::int64_t count,
+                    DType dtype = f32) const {
     const Buffer indices = upload(i64, std::vector<std::int64_t>(count, 1));
     const Buffer tokens = poisoned(i32, {count});
     sample_probs(runtime, Matrix(device, dtype, {Numbers(probs.size(), 1), probs}, {1, 1}), tokens,
@@ -161,7 +157,7 @@ TEST_P(Probabilities, KeepTinyEntriesWhenTopPIsOne) {
 
 TEST_P(Probabilities, AreRenormalisedByEachRowsOwnParameters) {
   const Rows rows(3, random_probs(1000, 1));
-  const Buffer top_k = upload(i32, Integers{5, 1000, 5});
+  const Buffer top_k = upload(i32, Indices{5, 1000, 5});
   const Buffer top_p = upload(f32, std::vector{1.0F, 1.0F, NAN});
   const Matrix renormed(device, f32, 3, 1000, {4, 4});
   renorm_probs(runtime, Matrix(device, f32, rows), renormed, {top_k, top_p});
@@ -173,7 +169,7 @@ TEST_P(Probabilities, AreRenormalisedByEachRowsOwnParameters) {
 
 TEST_P(Probabilities, FlagBadRowsAndIndicesAndTakeParametersByDraw) {
   const Matrix probs(device, f32, {Numbers(4, kNan), Numbers(4, 0), {0, 0, 1, 0}, {0.3, 0.3, 0.3, 0.31}});
-  const Buffer indices = upload(i32, Integers{0, 1, 2, -1, 4, 3, 3});
+  const Buffer indices = upload(i32, Indices{0, 1, 2, -1, 4, 3, 3});
   const Buffer top_p = upload(f32, std::vector{0.9F, 0.9F, 0.9F, 0.9F, 0.9F, 0.01F, NAN});
   const Buffer tokens = poisoned(i32, {7});
   const Buffer valid = poisoned(u8, {7});
@@ -193,7 +189,7 @@ TEST_P(Probabilities, GiveARowWithItsOwnSeedTheSameTokenInAnyBatch) {
     sample_probs(runtime, Matrix(device, f32, Rows(count, rows[0])), tokens, {.top_p = 0.5F, .seed = seeds});
     return tokens.download<int>();
   };
-  const Integers together = tokens_for(0, std::ssize(rows));
+  const Indices together = tokens_for(0, std::ssize(rows));
   EXPECT_NE(together[0], together[1]);
   for (const int row : {0, 1, 3}) EXPECT_THAT(tokens_for(row, 1), ElementsAre(together[row]));
 }
@@ -204,8 +200,8 @@ class Chain : public Probabilities {
  protected:
   struct Result {
     Rows tokens;
-    Integers emitted;
-    Integers accepted;
+    Indices emitted;
+    Indices accepted;
     std::vector<std::uint8_t> valid;
   };
 
@@ -216,8 +212,8 @@ class Chain : public Probabilities {
     const Matrix draft = steps > 0 ? Matrix(device, f32, drafts, {1, 0}) : Matrix(device, f32, 0, size);
     const Matrix target(device, f32, targets);
     const Matrix tokens(device, i32, Rows(batch, Numbers(steps + 1, -7)));
-    const Buffer emitted = upload(i32, Integers(batch, 100));
-    const Buffer accepted = upload(i32, Integers(batch, 100));
+    const Buffer emitted = upload(i32, Indices(batch, 100));
+    const Buffer accepted = upload(i32, Indices(batch, 100));
     const Buffer valid = poisoned(u8, {batch});
     sample_chain(runtime, Tensor(draft.data(), device, f32, {batch, steps, size}, {0, size + 1, 1}),
                  Matrix(device, i32, draft_tokens),
@@ -239,7 +235,7 @@ TEST_P(Chain, FollowsTheTargetAtEverySlotWhateverTheDraft) {
   for (std::size_t i = 0; i < 300; ++i) overlap += std::min(drafts[0][i], targets[0][i]);
 
   const Result result = run(drafts, draft_tokens, targets);
-  std::array<Integers, 3> at_slot;
+  std::array<Indices, 3> at_slot;
   for (std::size_t b = 0; b < draft_tokens.size(); ++b) {
     const int emitted = result.emitted[b] - 100;
     Numbers wanted(draft_tokens[b].begin(), draft_tokens[b].begin() + emitted);

@@ -7,7 +7,7 @@
 namespace kiln::test {
 namespace {
 
-using Words = std::vector<std::int32_t>;
+using BitWords = std::vector<std::int32_t>;
 
 // The same words for each of so many rows.
 template <class Value>
@@ -15,7 +15,7 @@ Matrix repeated(Device device, std::size_t rows, const std::vector<Value>& row) 
   return {device, i32, Rows(rows, Numbers(row.begin(), row.end()))};
 }
 
-bool has_bit(const Words& words, std::size_t token) {
+bool has_bit(const BitWords& words, std::size_t token) {
   return (static_cast<std::uint32_t>(words[token / 32]) >> token % 32 & 1) != 0;
 }
 
@@ -41,10 +41,10 @@ TEST_P(Sample, ReportsTheLogProbabilityBeforeTheFiltersWithoutChangingTheToken) 
 TEST_P(Sample, FollowsTheLogitsThatTheBitmaskAndThePenaltiesLeave) {
   constexpr std::size_t kSize = 1001;
   const std::size_t draws = on_gpu() ? 4000 : 300;
-  Words allowed((kSize + 31) / 32);
-  Words prompt(allowed.size());
-  Words counts(kSize);
-  for (Words* words : {&allowed, &prompt})
+  BitWords allowed((kSize + 31) / 32);
+  BitWords prompt(allowed.size());
+  BitWords counts(kSize);
+  for (BitWords* words : {&allowed, &prompt})
     std::ranges::generate(*words, [&] { return static_cast<int>(random()); });
   std::ranges::generate(counts, [&] { return std::max(static_cast<int>(random() % 6) - 2, 0); });
   const Matrix bitmask = repeated(device, draws, allowed);

@@ -7,7 +7,6 @@ namespace kiln::test {
 namespace {
 
 constexpr double kInf = HUGE_VAL;
-constexpr double kNan = NAN;
 
 TEST_P(Sample, MixedBatchTakesEveryPath) {
   for (const bool joint : {false, true}) {

@@ -8,15 +8,13 @@
 namespace kiln::test {
 namespace {
 
-using Integers = std::vector<std::int32_t>;
-
 struct Question {
   int k;
   DType dtype = f32;
   bool largest = true;
   bool sorted = true;
-  Integers starts{};
-  Integers ends{};
+  Indices starts{};
+  Indices ends{};
   Gaps gaps{};
   int threads = 0;  // 0 for the default
 };
@@ -154,8 +152,8 @@ TEST_P(Topk, KeepsToEachRowsRange) {
   EXPECT_THAT(of_example(6), ElementsAre(2, 3, 4, 5, -1, -1));
 
   const Rows rows = hard_rows(2000, f32);
-  const Integers starts{0, 1001, 7, 1500, INT32_MIN, 1999, 2000, INT32_MAX};
-  const Integers ends{2000, 1990, 7, 3, INT32_MAX, 2005, -1, INT32_MAX};
+  const Indices starts{0, 1001, 7, 1500, INT32_MIN, 1999, 2000, INT32_MAX};
+  const Indices ends{2000, 1990, 7, 3, INT32_MAX, 2005, -1, INT32_MAX};
   for (const bool sorted : {true, false})
     check(rows, {.k = 40, .sorted = sorted, .starts = starts, .ends = ends, .threads = 64});
   check(rows, {.k = 300, .dtype = bf16, .starts = starts, .threads = 64});
@@ -176,9 +174,9 @@ using TopkCalls = Topk;
 TEST_P(TopkCalls, GiveThePrefillAndDecodeForms) {
   const Matrix x(device, f32, Rows(4, {9, 1, 8, 2, 10, 11}));
   const Matrix indices(device, i32, 4, 2);
-  topk_decode(runtime, x, 2, upload(i32, Integers{5, 1}), 2, indices);
+  topk_decode(runtime, x, 2, upload(i32, Indices{5, 1}), 2, indices);
   EXPECT_EQ(indices.rows(), (Rows{{0, 2}, {0, 4}, {-1, -1}, {0, -1}}));
-  topk_prefill(runtime, x, 2, upload(i32, Integers{0, 1, 3, 5}), upload(i32, Integers{6, 4, 4, 2}), indices);
+  topk_prefill(runtime, x, 2, upload(i32, Indices{0, 1, 3, 5}), upload(i32, Indices{6, 4, 4, 2}), indices);
   EXPECT_EQ(indices.rows(), (Rows{{4, 5}, {2, 3}, {3, -1}, {-1, -1}}));
 }
 
@@ -191,7 +189,7 @@ TEST_P(TopkCalls, NameWhatIsIllegal) {
   const Matrix x(device, f32, 3, 9);
   const Matrix values(device, f32, 3, 2);
   const Matrix indices(device, i32, 3, 2);
-  const Buffer one = upload(i32, Integers{4});
+  const Buffer one = upload(i32, Indices{4});
   EXPECT_THAT(error_of([&] { topk(runtime, x, 0, values, indices); }), mentions("'k'", "0"));
   EXPECT_THAT(error_of([&] { topk(runtime, x, 3, values, indices); }), mentions("values.shape[-1] == k"));
   EXPECT_THAT(error_of([&] { topk_decode(runtime, x, 2, one, 2, indices); }), mentions("B % next_n == 0"));

@@ -45,7 +45,7 @@ bool is_valid(const json& config) {
 TEST(Schema, AcceptsEveryConfigInTheProject) {
   for (const EmbeddedFile& config : embedded_configs())
     EXPECT_TRUE(is_valid(json::parse(config.text))) << config.name;
-  for (const char* folder : {"examples", "tools/probes"}) {
+  for (const char* folder : {"examples", "runtime/measure/probes"}) {
     for (const fs::path& path : fs::recursive_directory_iterator(source_dir() / folder))
       EXPECT_TRUE(path.extension() != ".json" || is_valid(json::parse(contents_of(path)))) << path;
   }

@@ -18,7 +18,7 @@ constexpr const char* kConfig = R"json({
   "require": ["positive(step)"],
   "variants": [{"name": "only", "source": "k.cu", "entry": "k", "pass": [], "launch": {"grid": [1], "block": [1]}}]})json";
 
-std::string mistake(const std::string& from, const std::string& to) {
+std::string signature_mistake(const std::string& from, const std::string& to) {
   return error_of([&] { parse_config(replaced(kConfig, from, to), "my.json", {}); });
 }
 
@@ -55,12 +55,14 @@ TEST_F(Signature, OnlyAFloatAboveZeroIsPositive) {
 }
 
 TEST_F(Signature, NamesMistakesInTheConfig) {
-  EXPECT_THAT(mistake("positive(step)", "positive(B)"), mentions("/require/0", "'B' is not a float scalar"));
-  EXPECT_THAT(mistake(R"("with": "table")", R"("with": "offsets")"),
+  EXPECT_THAT(signature_mistake("positive(step)", "positive(B)"),
+              mentions("/require/0", "'B' is not a float scalar"));
+  EXPECT_THAT(signature_mistake(R"("with": "table")", R"("with": "offsets")"),
               mentions("/args/2/with", "optional tensors"));
-  EXPECT_THAT(mistake(R"("with": "table")", R"("with": "tabel")"), mentions("/args/2/with", "'table'"));
-  EXPECT_THAT(mistake("i32[B + 1]", "f32[B + 1]"), mentions("/args/0/contents", "signed integers"));
-  EXPECT_THAT(mistake(R"("offsets": 9)", R"("counts_within": "table")"),
+  EXPECT_THAT(signature_mistake(R"("with": "table")", R"("with": "tabel")"),
+              mentions("/args/2/with", "'table'"));
+  EXPECT_THAT(signature_mistake("i32[B + 1]", "f32[B + 1]"), mentions("/args/0/contents", "signed integers"));
+  EXPECT_THAT(signature_mistake(R"("offsets": 9)", R"("counts_within": "table")"),
               mentions("/contents/counts_within", "earlier"));
 }
 

@@ -12,6 +12,8 @@ BELOW_DISPATCH = BASE | {
     "runtime/compile",
     "runtime/device",
     "runtime/vendor",
+    "runtime/store",
+    "runtime/tables",
 }
 # A header of kernels/lib whose name ends in .h is shared with the host.
 MAY_INCLUDE = {
@@ -22,7 +24,11 @@ MAY_INCLUDE = {
     "runtime/compile": BASE,
     "runtime/device": BASE | {"kernels/lib"},
     "runtime/vendor": BASE | {"runtime/module", "runtime/device"},
+    "runtime/store": BELOW_DISPATCH - {"runtime/tables", "runtime/vendor"},
+    "runtime/tables": BASE | {"cache", "runtime/module"},
     "runtime/dispatch": BELOW_DISPATCH,
+    "runtime/measure": BELOW_DISPATCH | {"runtime/dispatch", "kernels/lib"},
+    "runtime/tune": BELOW_DISPATCH | {"runtime/dispatch", "runtime/measure"},
     "runtime/ops": BELOW_DISPATCH | {"runtime/dispatch", "kernels/lib"},
     "runtime/api": BASE | {"runtime/dispatch", "runtime/ops"},
     "runtime/python": {"runtime/include"},
@@ -37,9 +43,8 @@ def folder_of(path):
 def included_by(path):
     text = path.read_text()
     for name in re.findall(r'^\s*#\s*include\s*(?:"|<(?=kiln/))([^">]+)', text, re.MULTILINE):
-        library = (
-            "kernels/lib" if path.is_relative_to(SOURCE / "kernels") else "runtime/include/kiln"
-        )
+        is_kernel = path.is_relative_to(SOURCE / "kernels") or path.suffix == ".cu"
+        library = "kernels/lib" if is_kernel else "runtime/include/kiln"
         places = [SOURCE / library / name.removeprefix("kiln/")] if name.startswith("kiln/") else []
         found = next(each for each in [*places, path.parent / name, SOURCE / name] if each.exists())
         yield found.resolve()

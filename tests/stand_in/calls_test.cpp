@@ -64,9 +64,6 @@ class Calls : public ::testing::Test {
   }
 
   void expect_warm_calls_neither_to_allocate_nor_to_lock() {
-#ifdef KILN_SANITIZED
-    GTEST_SKIP() << "a sanitizer owns malloc";
-#endif
     const Runtime shared({.cache_dir = shared_cache()});
     with_driver(Gpu(0), [&](const auto&, Stream stream) {
       const auto cost_of_call = [&](int batch) {
@@ -235,7 +232,10 @@ TEST_F(CudaCalls, ClearsTheFaultyBitOfASmallTensorsMapOnBlackwellAlone) {
   EXPECT_TRUE(has_bit_85(0, 512));
 }
 
+// A sanitizer has its own malloc, which is not counted.
+#ifndef KILN_SANITIZED
 TEST_F(CudaCalls, AWarmCallNeitherAllocatesNorLocks) { expect_warm_calls_neither_to_allocate_nor_to_lock(); }
+#endif
 
 class HipCalls : public Calls<Device::hip> {
  protected:
@@ -298,7 +298,10 @@ TEST_F(HipCalls, RefusesAGridOfMoreThreadsThanTheHardwareCounts) {
   EXPECT_THAT(error_of([&] { scale(1LL << 32); }), mentions("33554432 blocks of 128 threads", "4294967295"));
 }
 
+// A sanitizer has its own malloc, which is not counted.
+#ifndef KILN_SANITIZED
 TEST_F(HipCalls, AWarmCallNeitherAllocatesNorLocks) { expect_warm_calls_neither_to_allocate_nor_to_lock(); }
+#endif
 
 }  // namespace
 }  // namespace kiln::test

@@ -68,7 +68,7 @@ const DType& dtype_of(std::int64_t type) {
 }
 
 std::vector<double> read(const void* memory, const DType& dtype, std::int64_t first, std::size_t count) {
-  return decode_floats({static_cast<const char*>(memory) + (first * dtype.size()), count * dtype.size()},
+  return decode_floats({static_cast<const char*>(memory) + (first * dtype.bytes(1)), count * dtype.bytes(1)},
                        dtype);
 }
 
@@ -131,7 +131,7 @@ struct Product {
         for (std::int64_t i = 0; i < d.layout.rows; ++i)
           sums[i] = after_epilogue(alpha * sum_of_products(a_columns[i], b_column), i);
         const DType& dtype = dtype_of(d.layout.type);
-        std::ranges::copy(encode_floats(sums, dtype), output + (start_of(d, batch, j) * dtype.size()));
+        std::ranges::copy(encode_floats(sums, dtype), output + (start_of(d, batch, j) * dtype.bytes(1)));
       }
     }
   }

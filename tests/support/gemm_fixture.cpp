@@ -37,7 +37,8 @@ class Matrices {
         geometry_(geometry),
         batch_stride_(
             std::max((geometry.rows + 1) * geometry.row_stride, geometry.columns * geometry.column_stride)),
-        bytes_((kGuard + place(std::max<std::int64_t>(geometry.batches, 1), 0, 0)) * dtype_.size(), '\xff') {}
+        bytes_((kGuard + place(std::max<std::int64_t>(geometry.batches, 1), 0, 0)) * dtype_.bytes(1),
+               '\xff') {}
 
   void randomise(std::mt19937& random, double lowest, double highest) {
     std::vector<double> drawn(1021);  // a prime number of them, so that no two rows are alike
@@ -47,7 +48,8 @@ class Matrices {
                            [](double value) { return static_cast<char>(std::lround(value * 127)); });
     if (dtype_.is_float()) pool = core::encode_floats(drawn, dtype_);
     for_each_place([&](std::size_t at) {
-      std::copy_n(&pool[random() % drawn.size() * dtype_.size()], dtype_.size(), &bytes_[at * dtype_.size()]);
+      std::copy_n(&pool[random() % drawn.size() * dtype_.bytes(1)], dtype_.bytes(1),
+                  &bytes_[at * dtype_.bytes(1)]);
     });
     values_ = decode(bytes_, dtype_);
   }
@@ -58,7 +60,7 @@ class Matrices {
     buffer_->upload(bytes_);
     const std::array shape{geometry_.batches, geometry_.rows, geometry_.columns};
     const std::array strides{batch_stride_, geometry_.row_stride, geometry_.column_stride};
-    return {static_cast<char*>(buffer_->data()) + (place(0, 0, 0) * dtype_.size()), device, dtype_.dlpack,
+    return {static_cast<char*>(buffer_->data()) + (place(0, 0, 0) * dtype_.bytes(1)), device, dtype_.dlpack,
             Dims(std::span(shape).last(rank)), Dims(std::span(strides).last(rank))};
   }
 
@@ -72,7 +74,7 @@ class Matrices {
     std::size_t unwritten = 0;
     for_each_place([&](std::size_t at) {
       unwritten += std::isnan(values_[at]) ? 1 : 0;
-      std::fill_n(&gaps[at * dtype_.size()], dtype_.size(), '\xff');
+      std::fill_n(&gaps[at * dtype_.bytes(1)], dtype_.bytes(1), '\xff');
     });
     EXPECT_EQ(unwritten, 0);
     EXPECT_EQ(gaps.find_first_not_of('\xff'), std::string::npos);

@@ -8,6 +8,7 @@
 namespace kiln::test {
 
 using Numbers = std::vector<double>;
+using Indices = std::vector<std::int32_t>;
 using Rows = std::vector<Numbers>;
 
 struct Gaps {

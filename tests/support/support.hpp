@@ -4,11 +4,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "tools/common/process.hpp"
+#include "runtime/base/process.hpp"
 
 namespace kiln::test {
 
@@ -19,6 +20,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // Found from the running program, so that a checkout can be moved with its build.
 fs::path build_dir();

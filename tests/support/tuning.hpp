@@ -1,7 +1,7 @@
 // For tests of `kiln tune`: a module whose candidates are slow or flawed on purpose.
 #pragma once
 
-#include "runtime/dispatch/tuned_csv.hpp"
+#include "runtime/tables/tuned_csv.hpp"
 #include "tests/support/cli.hpp"
 
 namespace kiln::core {

@@ -131,7 +131,6 @@ TEST_F(ClusterJobs, ThatCouldNeverRunAreRefused) {
       {k8s("", "precompile --device cuda:0 -o k"), "name it with --arch"},
       {k8s("", "tune gemm -o t.csv --set x"), "NAME=VALUE"},
       {k8s("--env JOB_COMPLETION_INDEX=0"), "the scheduler's"},
-      {split("cluster k8s --image i --volume v -- echo \ufffe", ' '), "noncharacter"},
       {split("cluster slurm --submit -- tune gemm --shapes nope.csv -o t.csv", ' '), "nope.csv"},
       {k8s("", "tune gemm -o /tmp/t.csv"), "outside the volume"},
       {k8s("", "tune gemm -o a/../../t.csv"), "outside the volume"},

@@ -145,7 +145,7 @@ TEST_F(ClusterShards, TuneNoCpuForAGpuAndOverwriteNoInput) {
   EXPECT_THAT(refusal(shard_of(1, {"precompile", "plus", "-o", table})), mentions("the output is the input"));
 }
 
-// A scheduler signals every process of a task, so the judge gets it too.
+// A scheduler signals every process of a task, so the evaluator gets it too.
 TEST_F(ClusterShards, SaveOnSigtermAndBlameNoCandidate) {
   offer_flaws("0, 20");
   environment["JOB_COMPLETION_INDEX"] = "0";

@@ -2,8 +2,8 @@
 #include <deque>
 #include <thread>
 
+#include "runtime/base/outputs.hpp"
 #include "tests/support/tuning.hpp"
-#include "tools/common/outputs.hpp"
 
 namespace kiln::core {
 namespace {

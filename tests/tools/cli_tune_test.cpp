@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/dispatch/call_shape.hpp"
+#include "runtime/tables/call_shape.hpp"
 #include "tests/support/tuning.hpp"
 
 namespace kiln::core {
@@ -132,28 +132,29 @@ TEST_F(CliTuning, CompilesACandidateAgainIfItsCompilerIsKilled) {
   fs::permissions(folder.write("libexec/kiln/kiln-worker-llvm",
                                "#!/bin/sh\nmkdir \"$0.once\" && kill -9 $$\nexec \"$WORKER\" \"$@\"\n"),
                   fs::perms::owner_all);
+  fs::copy(build_dir() / "libexec/kiln/kiln-worker-tune", folder / "libexec/kiln");
   const Outcome outcome = run(tuning({"--retune", "--json"}), program);
   ASSERT_TRUE(fs::exists(folder / "libexec/kiln/kiln-worker-llvm.once"));
   EXPECT_EQ(fate_of(json::parse(outcome.out)["results"][0], 10), "timed: ");
 }
 
-TEST_F(CliTuning, BlamesNoCandidateForAJudgeThatIsSuspendedOrKilled) {
+TEST_F(CliTuning, BlamesNoCandidateForAnEvaluatorThatIsSuspendedOrKilled) {
   for (const int signal : {SIGSTOP, SIGKILL}) {
     fs::remove(table + ".trials");
     Process tuner(command(tuning({"--retune", "--timeout", "3s"})), environment);
     while (read_file(table + ".trials", SIZE_MAX).value_or("").empty())
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     const std::string parent = std::to_string(tuner.id());
-    int judges = 0;
+    int evaluators = 0;
     for (const fs::path& process : list_folder("/proc")) {
-      std::string id, name, state, its_parent, program, first_word;
+      std::string id, name, state, its_parent, program;
       std::ifstream(process / "stat") >> id >> name >> state >> its_parent;
       if (its_parent != parent) continue;
       std::ifstream words(process / "cmdline");
-      std::getline(std::getline(words, program, '\0'), first_word, '\0');
-      if (first_word == "judge" && ::kill(std::stoi(id), signal) == 0) ++judges;
+      std::getline(words, program, '\0');
+      if (program.ends_with("kiln-worker-tune") && ::kill(std::stoi(id), signal) == 0) ++evaluators;
     }
-    EXPECT_EQ(judges, 1);
+    EXPECT_EQ(evaluators, 1);
     EXPECT_EQ(tuner.wait().status, 0);
     EXPECT_THAT(contents_of(table + ".trials"),
                 Not(::testing::AnyOf(HasSubstr("hung"), HasSubstr("faulted"))));
@@ -222,7 +223,7 @@ TEST_F(CliTuning, ChecksAFinalistOnEveryKindOfCallThatItsRowWouldServe) {
 }
 
 // Each of these stalls in one run of three, for ten times as long as the default takes.
-TEST_F(CliTuning, JudgesNoCandidateByOneStalledRun) {
+TEST_F(CliTuning, DropsNoCandidateByOneStalledRun) {
   offer_flaws("0, 30, 31, 32");
   const json trials = report(tuning())["results"].at(0)["trials"];
   const double default_us = trials.at(0).at("us");

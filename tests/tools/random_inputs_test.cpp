@@ -1,11 +1,11 @@
 // Inputs as a config's `random` describes them, and the tolerance that outputs are held to.
-#include "tools/measure/random_inputs.hpp"
+#include "runtime/measure/random_inputs.hpp"
 
 #include <numeric>
 
 #include "runtime/module/config.hpp"
+#include "runtime/tune/checker.hpp"
 #include "tests/support/support.hpp"
-#include "tools/tune/checker.hpp"
 
 namespace kiln::core {
 namespace {

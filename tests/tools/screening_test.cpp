@@ -1,10 +1,10 @@
 // What the tuner drops from NVRTC's report, with no GPU.
-#include "tools/tune/screening.hpp"
+#include "runtime/tune/screening.hpp"
 
 #include <kiln/kiln.hpp>
 
+#include "runtime/measure/packed_call.hpp"
 #include "tests/support/support.hpp"
-#include "tools/measure/packed_call.hpp"
 
 namespace kiln::core {
 namespace {

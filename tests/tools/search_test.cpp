@@ -1,5 +1,5 @@
 // The search, on made-up times.
-#include "tools/tune/search.hpp"
+#include "runtime/tune/search.hpp"
 
 #include <deque>
 #include <set>

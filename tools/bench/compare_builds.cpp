@@ -15,8 +15,8 @@
 #include "runtime/device/capture.hpp"
 #include "runtime/device/cuda/context.hpp"
 #include "runtime/dispatch/runtime.hpp"
-#include "tools/common/averages.hpp"
-#include "tools/measure/timing.hpp"
+#include "runtime/measure/averages.hpp"
+#include "runtime/measure/timing.hpp"
 
 namespace {
 

@@ -5,12 +5,12 @@
 
 #include "runtime/base/csv.hpp"
 #include "runtime/dispatch/runtime.hpp"
-#include "tools/common/averages.hpp"
+#include "runtime/measure/averages.hpp"
+#include "runtime/measure/timing.hpp"
+#include "runtime/tune/shapes.hpp"
+#include "runtime/tune/space.hpp"
 #include "tools/common/parallel.hpp"
 #include "tools/common/words.hpp"
-#include "tools/measure/timing.hpp"
-#include "tools/tune/shapes.hpp"
-#include "tools/tune/space.hpp"
 
 namespace kiln::core {
 namespace {

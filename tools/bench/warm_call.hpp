@@ -8,7 +8,7 @@
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/runtime.hpp"
-#include "tools/common/averages.hpp"
+#include "runtime/measure/averages.hpp"
 
 namespace kiln::bench {
 

@@ -2,12 +2,12 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/call_shape.hpp"
+#include "runtime/tables/call_shape.hpp"
+#include "runtime/tune/space.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/measure/collectives.hpp"
+#include "tools/common/time_collectives.hpp"
 #include "tools/report/page.hpp"
-#include "tools/tune/space.hpp"
 
 namespace kiln::core {
 namespace {
@@ -82,7 +82,7 @@ int run_bench(Runtime& runtime, const Invocation& invocation) {
     add_rivals(runtime, call, here, rotation, findings.shapes.back());
   }
   if (!invocation.report.empty()) {
-    findings.ceilings = probes.ceilings();
+    findings.roofline = probes.roofline();
     write_file_atomically(invocation.report, report_page("Benchmark of " + op.module().name, {findings}));
   }
   if (invocation.json) {

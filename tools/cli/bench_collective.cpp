@@ -5,10 +5,10 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "runtime/measure/timing.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/measure/collectives.hpp"
-#include "tools/measure/timing.hpp"
+#include "tools/common/time_collectives.hpp"
 
 namespace kiln::core {
 namespace {

@@ -1,10 +1,10 @@
 // kiln bundle check BUNDLE --trace F --arch A, kiln bundle merge BUNDLE... -o BUNDLE
-#include "runtime/dispatch/entry_metadata.hpp"
-#include "runtime/dispatch/launch_check.hpp"
+#include "runtime/base/outputs.hpp"
+#include "runtime/store/entry_metadata.hpp"
+#include "runtime/store/launch_check.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
 #include "tools/common/merge_bundles.hpp"
-#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
@@ -20,7 +20,7 @@ std::vector<std::string> modules_in(const Bundle& bundle) {
 
 // Looks as a device of that target would, and reads what it finds. Empty if the kernel is there and can run.
 std::string why_missing(const Bundle& bundle, const KernelRequest& request) try {
-  for (const auto& [target, key] : request.servants()) {
+  for (const auto& [target, key] : request.compatible_keys()) {
     const std::optional<Entry> entry = bundle.find(key);
     if (!entry) continue;
     check_launchable(request, *entry);

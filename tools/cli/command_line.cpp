@@ -158,8 +158,6 @@ class CommandLine {
     merge.add_option("-o,--out", given_.output, "The joined table; rows that it has already take part")
         ->required()
         ->type_name("CSV");
-
-    with_device(command(app, "judge", "What `kiln tune` starts for each device", run_judge)).group("");
   }
 
   void declare_deployment_commands() {

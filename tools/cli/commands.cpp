@@ -5,6 +5,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/tune/evaluator_process.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {
@@ -22,11 +23,8 @@ void warn_of_idle_device(const Invocation& given) {
 // Bundles carry tuned rows, so they decide which kernels are chosen. What is built must not depend on those
 // that happen to be deployed, and what is asked about a bundle must depend on that one alone.
 kiln_runtime_options runtime_options_for(Command command, const Invocation& given) {
-  kiln_runtime_options options{};
-  if (command == run_tune || command == run_tune_merge || command == run_judge) {
-    options.bundles = options.tuned = options.record = "";
-    options.jit = "on";
-  }
+  const bool tunes = command == run_tune || command == run_tune_merge;
+  kiln_runtime_options options = tunes ? options_for_tuning() : kiln_runtime_options{};
   if (command == run_precompile || !given.bundle.empty()) options.bundles = "";
   if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty())) {
     if (given.bundle.find(':') != std::string::npos)

@@ -21,7 +21,6 @@ int run_bench_collective(Runtime& runtime, const Invocation& invocation);
 int run_explain(Runtime& runtime, const Invocation& invocation);
 int run_tune(Runtime& runtime, const Invocation& invocation);
 int run_tune_merge(Runtime& runtime, const Invocation& invocation);
-int run_judge(Runtime& runtime, const Invocation& invocation);
 int run_precompile(Runtime& runtime, const Invocation& invocation);
 int run_bundle_check(Runtime& runtime, const Invocation& invocation);
 int run_bundle_merge(Runtime& runtime, const Invocation& invocation);

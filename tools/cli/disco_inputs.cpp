@@ -19,9 +19,9 @@ std::vector<std::int32_t> read_indices(const SafetensorsFile& file, const std::s
     fail(KILN_INVALID_ARGUMENT, "'{}' must be i32 or i64, and as long as 'psi_val'", name);
   std::vector<std::int32_t> indices(values.shape.front());
   for (std::size_t i = 0; i < indices.size(); ++i) {
-    std::memcpy(&indices[i], &tensor.bytes[i * dtype.size()], sizeof(indices[i]));
+    std::memcpy(&indices[i], &tensor.bytes[dtype.bytes(i)], sizeof(indices[i]));
     std::int64_t whole = indices[i];
-    std::memcpy(&whole, &tensor.bytes[i * dtype.size()], dtype.size());
+    std::memcpy(&whole, &tensor.bytes[dtype.bytes(i)], dtype.bytes(1));
     if (whole != indices[i])
       fail(KILN_INVALID_ARGUMENT, "{}[{}] is {}, which is out of range", name, i, whole);
   }

@@ -89,7 +89,8 @@ class Explanation {
     const TunedShape shape = reader_.shape_of(row, rows_call);
     const std::size_t closeness = closeness_of(rows_call);
     if (closeness == kMatches.size()) return {};
-    if (&row == row_) return fmt::format("chosen, for {}", kMatches[closeness]);
+    if (row_ != nullptr && row.place == row_->place)
+      return fmt::format("chosen, for {}", kMatches[closeness]);
     if (!row.is_for(destination_.target, destination_.multiprocessors)) {
       return fmt::format("it is for {} with {} multiprocessors", row.target.name,
                          row.multiprocessors != 0 ? std::to_string(row.multiprocessors) : "any number of");
@@ -147,7 +148,7 @@ int run_explain(Runtime& runtime, const Invocation& invocation) {
   const Destination destination = invocation.destination_for(op);
   const Report report =
       Explanation(op, destination, PlaceholderCall(module, invocation.first_case_of(module)).args())
-          .report(runtime.services().tuned.rows_of(module));
+          .report(runtime.services().tuned.all_rows(module));
   invocation.json ? print_json(report) : print_for_people(report);
   return report["variant"].is_null() ? kExitFailed : 0;
 }

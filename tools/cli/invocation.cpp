@@ -3,11 +3,11 @@
 #include "runtime/base/cores.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/outputs.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "tools/cli/invocation.hpp"
-#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {

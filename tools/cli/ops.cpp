@@ -26,7 +26,7 @@ int list_modules(Runtime& runtime, bool json) {
   return survey.problems.empty() ? 0 : kExitBadInput;
 }
 
-Report describe(const Module& module) {
+Report report_on(const Module& module) {
   Report report{
       {"name", module.name}, {"doc", module.doc}, {"origin", module.origin}, {"types", Report::object()}};
   for (const TypeVariable& type : module.types) {
@@ -53,7 +53,7 @@ Report describe(const Module& module) {
 int run_ops(Runtime& runtime, const Invocation& invocation) {
   if (invocation.module.empty()) return list_modules(runtime, invocation.json);
   const Module& module = runtime.modules().find(invocation.module);
-  const Report report = describe(module);
+  const Report report = report_on(module);
   if (invocation.json) {
     print_json(report);
     return 0;

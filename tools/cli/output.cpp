@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "runtime/base/json_text.hpp"
 #include "runtime/base/text.hpp"
-#include "tools/common/json_text.hpp"
 
 namespace kiln::core {
 

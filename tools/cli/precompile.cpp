@@ -1,9 +1,9 @@
 // kiln precompile [MODULE]... [--trace F] --arch A[,A]... [-o BUNDLE]
+#include "runtime/base/outputs.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/workload.hpp"
 #include "tools/common/merge_bundles.hpp"
-#include "tools/common/outputs.hpp"
 #include "tools/common/parallel.hpp"
 #include "tools/common/progress.hpp"
 

@@ -5,11 +5,11 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/binder.hpp"
+#include "runtime/measure/owned_call.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/disco_inputs.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/common/contents.hpp"
-#include "tools/common/owned_call.hpp"
 #include "tools/common/safetensors.hpp"
 #include "tools/common/warn.hpp"
 

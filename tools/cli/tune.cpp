@@ -1,10 +1,11 @@
 // kiln tune MODULE [--shapes CSV] [--trace F] [-o CSV]
 #include "runtime/base/csv.hpp"
+#include "runtime/tune/space.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/tune_output.hpp"
+#include "tools/common/progress.hpp"
 #include "tools/common/termination.hpp"
 #include "tools/common/warn.hpp"
-#include "tools/tune/space.hpp"
 
 namespace kiln::core {
 namespace {
@@ -108,20 +109,24 @@ int run_tune(Runtime& runtime, const Invocation& invocation) {
   invocation.warn_of_layouts(module);
   std::deque<KindOfDevice> kinds = kinds_among(devices_for(invocation));
   Results results(module, runtime.modules(), invocation.output, invocation.whole_output);
+  warn_of_each(results.notes());
   const LastAct save([&] { results.save(); });
   {
     Progress progress("tuning", shapes.size() * kinds.size(), invocation.on_progress);
-    Campaign campaign{
-        runtime, module,  pinned, budget, invocation.seed, invocation.retune, invocation.compiles_at_once(),
-        results, progress};
-    tune_on_all(campaign, shapes, kinds, timeout, !invocation.report.empty());
+    TuningRun run{runtime,
+                  module,
+                  pinned,
+                  budget,
+                  invocation.seed,
+                  invocation.retune,
+                  invocation.compiles_at_once(),
+                  results,
+                  [&](double shapes_done, bool were_skipped) {
+                    were_skipped ? progress.skip(shapes_done) : progress.advance(shapes_done);
+                  }};
+    tune_on_all(run, shapes, kinds, timeout, !invocation.report.empty());
   }
   return report_tunings(runtime, module, kinds, invocation);
-}
-
-int run_judge(Runtime& runtime, const Invocation& invocation) {
-  serve_as_judge(runtime, device_named(invocation.device));
-  return 0;
 }
 
 }  // namespace kiln::core

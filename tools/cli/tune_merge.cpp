@@ -3,10 +3,11 @@
 
 #include "runtime/base/csv.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/outputs.hpp"
+#include "runtime/tune/tables.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/outputs.hpp"
-#include "tools/tune/tables.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
@@ -26,9 +27,10 @@ int run_tune_merge(Runtime& runtime, const Invocation& invocation) {
     keep_comments(all.opening_comments, table.opening_comments);
     keep_comments(all.closing_comments, table.closing_comments);
   }
-  warn_of_unread(all, runtime.modules());
+  Notes notes = notes_on_unread(all, runtime.modules());
   const std::size_t read = rows.size();
-  rows = merged_rows(std::move(rows), runtime.modules());
+  rows = merged_rows(std::move(rows), runtime.modules(), notes);
+  warn_of_each(notes);
   write_file_atomically(invocation.output, all.text());
   if (invocation.json) {
     print_json({{"path", invocation.output}, {"rows", rows.size()}, {"superseded", read - rows.size()}});

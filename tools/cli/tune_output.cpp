@@ -54,7 +54,7 @@ Report summary_of(const Tuning& tuning, bool with_trials) {
 }
 
 Findings findings_of(const Module& module, const KindOfDevice& kind) {
-  Findings findings{describe_kind(*kind.devices.front()), kind.ceilings};
+  Findings findings{describe_kind(*kind.devices.front()), kind.roofline};
   for (const Tuning& tuning : kind.tunings) {
     const PackedCall call(module, tuning.shape->calls().front());
     findings.shapes.push_back({describe(tuning.shape->facts),

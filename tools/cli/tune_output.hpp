@@ -1,8 +1,8 @@
 // What `kiln tune` tells its user.
 #pragma once
 
+#include "runtime/tune/devices.hpp"
 #include "tools/cli/invocation.hpp"
-#include "tools/tune/campaign.hpp"
 
 namespace kiln::core {
 

@@ -59,8 +59,8 @@ void Workload::add_module(const std::string& name, const Invocation& invocation)
     if (!invocation.settings.empty() || !op.overrides().empty()) continue;
     for (const Destination& destination : destinations_for(op, target)) {
       for (const TunedChoice& tuned :
-           runtime_.services().tuned.select(module, target, destination.multiprocessors)) {
-        // The shipped rows are for other people's shapes, and the output's for those of other runs.
+           runtime_.services().choices.given(module, target, destination.multiprocessors)) {
+        // The output's rows are for the shapes of other runs.
         const TunedRow::Source source = tuned.row->source;
         if (source == TunedRow::Source::kTable ||
             (source == TunedRow::Source::kBundle && !invocation.bundle.empty()))
@@ -112,10 +112,8 @@ std::vector<const Workload::Kernel*> Workload::kernels() const {
 std::vector<TunedRow> Workload::tuned_rows() const {
   std::vector<TunedRow> rows;
   for (const Module* module : modules_) {
-    for (const TunedRow* row : runtime_.services().tuned.rows_of(*module)) {
-      if (row->source != TunedRow::Source::kShipped &&
-          std::ranges::count(targets_, row->target.processor, &Target::processor) > 0)
-        rows.push_back(*row);
+    for (const TunedRow* row : runtime_.services().tuned.given_rows(*module)) {
+      if (std::ranges::count(targets_, row->target.processor, &Target::processor) > 0) rows.push_back(*row);
     }
   }
   return canonical_rows(std::move(rows));

@@ -5,9 +5,10 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/outputs.hpp"
+#include "runtime/tune/tables.hpp"
 #include "tools/common/merge_bundles.hpp"
-#include "tools/common/outputs.hpp"
-#include "tools/tune/tables.hpp"
+#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -41,7 +42,9 @@ void collect_rows(const Ledger& ledger, Registry& modules, Collection& collectio
       receipts[receipt] = digest;
     });
     fresh += of_run.size();
-    if (!of_run.empty()) rows = merged_rows(std::move(of_run), modules, std::move(rows));
+    Notes notes;
+    if (!of_run.empty()) rows = merged_rows(std::move(of_run), modules, notes, std::move(rows));
+    warn_of_each(notes);
   }
   if (!before && fresh == 0 && !collection.is_complete()) return;
   if (!before || fresh > 0) write_file_atomically(table, whole.text());

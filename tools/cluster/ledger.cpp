@@ -7,11 +7,11 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/json_text.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cluster/options.hpp"
-#include "tools/common/json_text.hpp"
 #include "tools/common/shard.hpp"
 #include "tools/common/warn.hpp"
 
@@ -27,7 +27,7 @@ constexpr int kVersion = 1;
 constexpr std::size_t kMaxRecordBytes = std::size_t{16} << 20;
 
 std::optional<ShardRecord> read_record(const fs::path& path) try {
-  const auto fields = nlohmann::json::parse(decode_text(read_file(path, kMaxRecordBytes).value_or("")));
+  const auto fields = nlohmann::json::parse(read_file(path, kMaxRecordBytes).value_or(""));
   if (const int version = fields.at("kiln_shard"); version != kVersion)
     fail(KILN_INVALID_ARGUMENT, "{} has format version {}, and this Kiln reads {}", path.native(), version,
          kVersion);

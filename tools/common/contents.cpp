@@ -18,7 +18,7 @@ struct Integers {
     return high >> (64 - (8 * width()));
   }
 
-  std::int64_t width() const { return tensor.layout.dtype->dlpack.bits / 8; }
+  std::int64_t width() const { return tensor.layout.dtype->bytes(1); }
   std::int64_t length_of(std::int64_t sequence) const { return (*this)[sequence + 1] - (*this)[sequence]; }
 
   const std::string& name;

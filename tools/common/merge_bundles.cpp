@@ -5,8 +5,8 @@
 #include <map>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/outputs.hpp"
 #include "runtime/base/units.hpp"
-#include "tools/common/outputs.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cache/bundle_writer.hpp"
-#include "runtime/dispatch/tuned_csv.hpp"
+#include "runtime/tables/tuned_csv.hpp"
 
 namespace kiln::core {
 

@@ -8,8 +8,8 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/outputs.hpp"
 #include "runtime/base/text.hpp"
-#include "tools/common/outputs.hpp"
 
 namespace kiln::core {
 namespace {
@@ -123,9 +123,9 @@ void write_safetensors(const fs::path& path, const std::map<std::string, HostTen
   // Widest first, which leaves every tensor aligned.
   std::string data;
   std::vector<std::string> entries;
-  for (int size = 8; size > 0; size /= 2) {
+  for (int bits = 64; bits > 0; bits /= 2) {
     for (const auto& [name, tensor] : tensors) {
-      if (tensor.layout.dtype->size() != size) continue;
+      if (tensor.layout.dtype->bits() != bits) continue;
       entries.push_back(fmt::format(R"("{}":{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", name,
                                     name_in_file(*tensor.layout.dtype), tensor.layout.shape, data.size(),
                                     data.size() + tensor.bytes.size()));

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tools/common/averages.hpp"
+#include "runtime/measure/averages.hpp"
 #include "tools/report/plot.hpp"
 
 namespace kiln::core {
@@ -76,11 +76,11 @@ std::string gains(const std::vector<OfShape>& shapes) {
 
 // With a count of operations, the usual roofline. Without one, bandwidth against size, under the roof that a
 // launch's own time and the memory set.
-class Roofline {
+class RooflinePlot {
  public:
-  explicit Roofline(const Findings& findings)
+  explicit RooflinePlot(const Findings& findings)
       : findings_(findings),
-        ceilings_(findings.ceilings),
+        roofline_(findings.roofline),
         has_flops_(
             std::ranges::any_of(findings.shapes, [](const OfShape& shape) { return shape.flops > 0; })) {}
 
@@ -101,12 +101,12 @@ class Roofline {
       plot.dot(place, &trial == &shape.chosen ? "c0" : "untuned",
                fmt::format("{}: {}, {:.2f} us", shape.shape, trial.choice.describe(), trial.us));
     });
-    const std::string memory = fmt::format("reads at {:.4g} GB/s", ceilings_.bytes_per_second / 1e9);
+    const std::string memory = fmt::format("reads at {:.4g} GB/s", roofline_.bytes_per_second / 1e9);
     const std::string roof =
         has_flops_
             ? fmt::format("{}, and f32 multiply-adds at {:.3g} TFLOP/s; matrix instructions can pass that",
-                          memory, ceilings_.flops_per_second / 1e12)
-            : fmt::format("{:.2f} us for a launch, and {}", ceilings_.launch_seconds * 1e6, memory);
+                          memory, roofline_.flops_per_second / 1e12)
+            : fmt::format("{:.2f} us for a launch, and {}", roofline_.launch_seconds * 1e6, memory);
     return fmt::format("<h3>Roofline</h3><p>The roof was measured here: {}.</p><p>{}{}</p>{}", roof,
                        key_entry("c0", "chosen"), key_entry("untuned", "default"), plot.svg());
   }
@@ -125,17 +125,17 @@ class Roofline {
   }
 
   double ridge() const {
-    return has_flops_ ? ceilings_.flops_per_second / ceilings_.bytes_per_second
-                      : ceilings_.launch_seconds * ceilings_.bytes_per_second / 1e6;
+    return has_flops_ ? roofline_.flops_per_second / roofline_.bytes_per_second
+                      : roofline_.launch_seconds * roofline_.bytes_per_second / 1e6;
   }
 
   double roof_at(double x) const {
     return std::min(x / ridge(), 1.0) *
-           (has_flops_ ? ceilings_.flops_per_second / 1e12 : ceilings_.bytes_per_second / 1e9);
+           (has_flops_ ? roofline_.flops_per_second / 1e12 : roofline_.bytes_per_second / 1e9);
   }
 
   const Findings& findings_;
-  const Ceilings& ceilings_;
+  const Roofline& roofline_;
   bool has_flops_;
 };
 
@@ -204,8 +204,8 @@ std::string report_page(const std::string& title, const std::vector<Findings>& d
 )",
       escaped(title), kStyle);
   for (const Findings& findings : devices) {
-    html += "<h2>" + escaped(findings.device) + "</h2>" + gains(findings.shapes) + Roofline(findings).html() +
-            "<h3>Candidates by time</h3>";
+    html += "<h2>" + escaped(findings.device) + "</h2>" + gains(findings.shapes) +
+            RooflinePlot(findings).html() + "<h3>Candidates by time</h3>";
     for (std::size_t shown = 0; const OfShape& shape : findings.shapes) {
       if (!shape.trials.empty()) html += candidates(shape, shown++ < kShapesShownOpen);
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/measure/probes.hpp"
-#include "tools/tune/trial.hpp"
+#include "runtime/measure/probes.hpp"
+#include "runtime/tune/trial.hpp"
 
 namespace kiln::core {
 
@@ -17,7 +17,7 @@ struct Findings {
   };
 
   std::string device;
-  Ceilings ceilings;
+  Roofline roofline;
   std::vector<OfShape> shapes{};
 };
 

@@ -123,13 +123,13 @@ class Tensor {
 namespace detail {
 
 inline std::size_t bytes_of(DType dtype, const Dims& shape) {
-  std::size_t bytes = dtype.bits / 8;
+  std::size_t bits = dtype.bits;
   for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
+    if (extent < 0 || __builtin_mul_overflow(bits, extent, &bits)) {
       throw Error(KILN_INVALID_ARGUMENT, "a buffer's shape is negative or too large");
     }
   }
-  return bytes;
+  return (bits / 8) + (bits % 8 != 0 ? 1 : 0);
 }
 
 }  // namespace detail

@@ -62,7 +62,7 @@ class Round {
       view.ndim = is_matrix ? 2 : 1;
       view.shape = shape_.data();
       view.strides = strides_[position].data();
-      view.byte_offset += static_cast<std::uint64_t>(first * view.strides[0] * (view.dtype.bits / 8));
+      view.byte_offset += static_cast<std::uint64_t>(bytes_of(first * view.strides[0], view.dtype));
       args_[position] = tensor_arg(view);
     }
     own_rows_ = views_[kX];
@@ -104,7 +104,7 @@ void normalise_in_rounds(Communicator& comm, const NormCall& whole, std::int64_t
 
 void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
   const Operand x("x", tensor_at(args, kX), comm.device()), y("y", tensor_at(args, kY), comm.device());
-  const bool keeps_type = y.dtype.size() > 1;
+  const bool keeps_type = y.dtype.bits() > 8;
   if (keeps_type) y.expect_like(x);
   y.expect_apart(x, keeps_type ? 0 : -1);
   if (const kiln_tensor* residual = tensor_at(args, kResidual)) {
@@ -114,7 +114,7 @@ void all_reduce_rmsnorm(Communicator& comm, Operator::Args args, Call call) {
   }
   const NormCall whole(comm.modules().rmsnorm.module(), args);
   const kiln_path path = comm.choose(x.bytes(), call.path);
-  const std::int64_t rows = whole.extent(0), row_bytes = whole.extent(1) * x.dtype.size();
+  const std::int64_t rows = whole.extent(0), row_bytes = x.dtype.bytes(whole.extent(1));
   if (path != KILN_PATH_NCCL && whole.suits_fused_kernel() && row_bytes % 16 == 0 &&
       row_bytes <= std::min<std::int64_t>(kWidestFusedRow, comm.heap().plan.slot_bytes)) {
     return launch(comm.modules().fused, comm.heap(), call.stream, {integer_arg(path - KILN_PATH_ONE_SHOT)},

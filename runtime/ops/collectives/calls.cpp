@@ -32,7 +32,7 @@ void expect_all_apart(std::initializer_list<const Operand*> outputs,
 void combine_on_nccl(Communicator& comm, const Operand& outputs, const Operand& ids, std::int64_t per_rank,
                      const Operand& y, Stream stream) {
   const std::int64_t world = comm.world(), tokens = y.extent(0), width = y.count_from(1), k = ids.extent(1);
-  const std::int64_t row = width * y.dtype.size();
+  const std::int64_t row = y.dtype.bytes(width);
   const std::int64_t at_once = comm.fit_in_scratch(world * row, "a row for each rank");
   const kiln_device device = comm.device().facts().id;
   for (std::int64_t first = 0; first < tokens && row > 0; first += at_once) {
@@ -49,7 +49,7 @@ void combine_on_nccl(Communicator& comm, const Operand& outputs, const Operand& 
     });
     for (std::int64_t part = 0; part < parts; ++part) {
       const Reshaped copy(copy_of(part), device, {KILN_UINT, 8, 1}, {rows, row});
-      const Reshaped chosen(ids.data + (token_of(part) * k * ids.dtype.size()), device, ids.dtype.dlpack,
+      const Reshaped chosen(ids.data + ids.dtype.bytes(token_of(part) * k), device, ids.dtype.dlpack,
                             {rows, k});
       comm.modules().clear.call(
           std::array<kiln_arg, 4>{copy, chosen, integer_arg(comm.rank() * per_rank), integer_arg(per_rank)},
@@ -106,7 +106,7 @@ void all_to_all(Communicator& comm, Given given_send, Given given_send_counts, G
       send_counts("send_counts", given_send_counts, comm.device()),
       receive_counts("receive_counts", given_receive_counts, comm.device());
   const std::int64_t world = comm.world(), capacity = send.extent(1),
-                     row = send.count_from(2) * send.dtype.size();
+                     row = send.dtype.bytes(send.count_from(2));
   if (send.extent(0) != world)
     fail(KILN_INVALID_ARGUMENT, "'send' has {} blocks; it must have one for each of {} ranks", send.extent(0),
          world);
@@ -164,7 +164,7 @@ void dispatch(Communicator& comm, const kiln_routed_tokens& own, int experts, co
       all_x("all.x", all.x, device), all_ids("all.ids", all.ids, device),
       all_weights("all.weights", all.weights, device);
   const std::int64_t world = comm.world(), tokens = x.extent(0), k = ids.extent(1);
-  const std::int64_t row = x.count_from(1) * x.dtype.size(), per_rank = experts_per_rank(comm, experts);
+  const std::int64_t row = x.dtype.bytes(x.count_from(1)), per_rank = experts_per_rank(comm, experts);
   ids.expect_indices();
   ids.expect_count(tokens * k, "a row for each of 'x'");
   weights.expect_type("f32");

@@ -29,7 +29,7 @@ class Operand {
  public:
   Operand(std::string_view name, const kiln_tensor* tensor, const Device& device);
 
-  std::int64_t bytes() const { return count * dtype.size(); }
+  std::int64_t bytes() const { return dtype.bytes(count); }
 
   // Both check that it has so many axes.
   std::int64_t extent(int axis) const;

@@ -29,7 +29,7 @@ class Steps {
                0} {}
 
   const kiln_tensor& piece_of(Count elements) {
-    const std::size_t bytes = elements * (piece_.dtype.bits / 8);
+    const std::size_t bytes = bytes_of(elements, piece_.dtype);
     piece_bytes_ = (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
     return piece_;
   }
@@ -158,7 +158,8 @@ class Layer {
 
   // How many rows of one channel of one item fit in a piece, with all of their K.
   Count rows_that_fit() const {
-    return static_cast<Count>(plan_.piece_bytes / plan_.dtype.size()) / (plan_.kernel_size * plan_.nlon_out);
+    return plan_.dtype.elements_in(static_cast<Count>(plan_.piece_bytes)) /
+           (plan_.kernel_size * plan_.nlon_out);
   }
 
   // All channels, for some rows. Eight rows are a whole number of the table's groups.

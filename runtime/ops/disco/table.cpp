@@ -107,7 +107,7 @@ class Segments {
     HostTensor& padded = table.tensors["taps"] = {{&dtype, {std::ssize(rows_), kMostTaps, kSlots}}, {}};
     padded.bytes.resize(padded.layout.bytes());
     for (std::size_t i = 0; i < places_.size(); ++i)
-      encoded.copy(&padded.bytes[places_[i] * dtype.size()], dtype.size(), i * dtype.size());
+      encoded.copy(&padded.bytes[dtype.bytes(places_[i])], dtype.bytes(1), dtype.bytes(i));
   }
 
  private:

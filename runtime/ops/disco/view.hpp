@@ -6,6 +6,7 @@
 
 #include "kiln/kiln.h"
 #include "runtime/base/args.hpp"
+#include "runtime/base/dtype.hpp"
 
 namespace kiln::core::disco {
 
@@ -24,7 +25,7 @@ class View {
     tensor_.ndim = static_cast<std::int32_t>(axes.size());
     tensor_.shape = shape_.data();
     tensor_.strides = strides_.data();
-    tensor_.byte_offset += offset * (whole.dtype.bits / 8);
+    tensor_.byte_offset += bytes_of(offset, whole.dtype);
   }
 
   View(const View&) = delete;

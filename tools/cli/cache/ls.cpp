@@ -1,8 +1,8 @@
 // kiln cache ls
+#include "runtime/base/json_text.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/cache/stored.hpp"
-#include "tools/common/json_text.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {

@@ -1,10 +1,10 @@
 // kiln cache show KEY
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/outputs.hpp"
+#include "runtime/base/process.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/store/entry_metadata.hpp"
 #include "tools/cli/cache/stored.hpp"
-#include "tools/common/outputs.hpp"
-#include "tools/common/process.hpp"
 
 namespace kiln::core {
 namespace {

@@ -3,7 +3,7 @@
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/dispatch/entry_metadata.hpp"
+#include "runtime/store/entry_metadata.hpp"
 
 namespace kiln::core {
 namespace {

@@ -1,8 +1,8 @@
 // kiln cache verify [--repair]
 #include <unistd.h>
 
+#include "runtime/base/json_text.hpp"
 #include "tools/cli/cache/stored.hpp"
-#include "tools/common/json_text.hpp"
 
 namespace kiln::core {
 

@@ -2,8 +2,8 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/entry_metadata.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "runtime/store/entry_metadata.hpp"
 #include "tools/cli/cache/stored.hpp"
 
 namespace kiln::core {
@@ -37,7 +37,7 @@ Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
   const bool any_will_do =
       compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile;
   Subject subject{request.key.hex(), metadata, "", any_will_do};
-  for (const auto& [target, key] : request.servants()) {
+  for (const auto& [target, key] : request.compatible_keys()) {
     if (any_will_do || target.processor == request.unit.target.processor)
       subject.serving_keys.insert(key.hex());
   }
@@ -141,7 +141,7 @@ class Comparison {
   std::vector<std::string> found_source_ = source_lines(found_);
 };
 
-void print_for_people(const Report& report) {
+void print_reasons(const Report& report) {
   fmt::print("{} for {} has the key {}.\n", plain_text(report["module"]), plain_text(report["target"]),
              plain_text(report["key"]));
   if (report.contains("damaged")) fmt::print("{}\n", plain_text(report["damaged"]));
@@ -186,7 +186,7 @@ int run_cache_why(Runtime& runtime, const Invocation& invocation) {
       report.update({{"nearest", stored.key}, {"differences", differences}});
     }
   });
-  invocation.json ? print_json(report) : print_for_people(report);
+  invocation.json ? print_json(report) : print_reasons(report);
   return 0;
 }
 

@@ -1,4 +1,5 @@
 // kiln cluster status OUTPUT, kiln cluster status --job NAME, kiln cluster collect OUTPUT
+#include "runtime/base/process.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
@@ -6,7 +7,6 @@
 #include "tools/cli/output.hpp"
 #include "tools/cluster/collect.hpp"
 #include "tools/cluster/kubernetes.hpp"
-#include "tools/common/process.hpp"
 
 namespace kiln::core {
 namespace {

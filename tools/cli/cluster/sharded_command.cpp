@@ -1,8 +1,8 @@
 #include "tools/cli/cluster/sharded_command.hpp"
 
 #include "runtime/base/text.hpp"
+#include "runtime/tune/budget.hpp"
 #include "tools/cli/command_line.hpp"
-#include "tools/tune/budget.hpp"
 
 namespace kiln::core {
 

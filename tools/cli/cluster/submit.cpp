@@ -2,13 +2,13 @@
 #include <unistd.h>
 
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/process.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/cluster/request.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cluster/kubernetes.hpp"
 #include "tools/cluster/slurm.hpp"
-#include "tools/common/process.hpp"
 #include "tools/common/warn.hpp"
 
 namespace kiln::core {

@@ -1,0 +1,92 @@
+#include "runtime/store/background.hpp"
+
+#include <unistd.h>
+
+#include <deque>
+#include <thread>
+#include <utility>
+
+#include "runtime/base/cores.hpp"
+#include "runtime/base/interrupt.hpp"
+#include "runtime/base/mutex.hpp"
+
+namespace kiln::core {
+namespace {
+
+thread_local bool in_background = false;
+
+}  // namespace
+
+struct Background::Queue {
+  std::unique_lock<Mutex> lock() {
+    std::unique_lock held(mutex);
+    if (std::exchange(process, ::getpid()) != ::getpid()) {
+      tasks.clear();
+      threads = 0;
+    }
+    return held;
+  }
+
+  void serve() {
+    in_background = true;
+    for (auto held = lock(); true; held.lock()) {
+      if (tasks.empty()) {
+        --threads;
+        break;
+      }
+      const std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      held.unlock();
+      try {
+        task();
+      } catch (...) {
+        const auto noting = lock();
+        if (!failure) failure = std::current_exception();
+      }
+    }
+    threads.notify_all();
+  }
+
+  template <class Await>
+  void wait_for_threads(const Await& await) {
+    lock();
+    for (unsigned running = threads; running != 0; running = threads) await(threads, running);
+  }
+
+  Mutex mutex;
+  int process = ::getpid();
+  std::deque<std::function<void()>> tasks;
+  std::atomic<unsigned> threads = 0;
+  std::exception_ptr failure;
+};
+
+Background::Background() : queue_(std::make_shared<Queue>()) {}
+
+bool Background::is_this_thread() { return in_background; }
+
+void Background::submit(std::function<void()> task) {
+  const auto held = queue_->lock();
+  if (queue_->threads < cores()) {
+    std::thread([queue = queue_] { queue->serve(); }).detach();
+    ++queue_->threads;
+  }
+  queue_->tasks.push_back(std::move(task));
+}
+
+void Background::wait() {
+  queue_->wait_for_threads(await_change<unsigned>);
+  const auto held = queue_->lock();
+  if (queue_->failure) std::rethrow_exception(std::exchange(queue_->failure, nullptr));
+}
+
+void Background::abandon(const std::function<void()>& interrupt) {
+  {
+    const auto held = queue_->lock();
+    queue_->tasks.clear();
+  }
+  interrupt();
+  // The tasks use what the caller is about to destroy, so nothing may cut this wait short.
+  queue_->wait_for_threads([](const auto& threads, unsigned running) { threads.wait(running); });
+}
+
+}  // namespace kiln::core

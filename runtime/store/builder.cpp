@@ -1,0 +1,144 @@
+#include "runtime/store/builder.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/interrupt.hpp"
+#include "runtime/base/log.hpp"
+#include "runtime/base/stopwatch.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/store/entry_metadata.hpp"
+
+namespace kiln::core {
+namespace {
+
+constexpr double kSecondsInSilence = 5;  // of a wait for another process
+constexpr std::array<std::string_view, 4> kBeforeFp8{"12.0", "12.1", "12.2", "12.3"};
+
+std::string hints_for(const KernelRequest& request, const CompileReply& reply) {
+  if (reply.status == KILN_OK) return {};
+  const auto says = [&](std::string_view words) { return reply.log.find(words) != std::string::npos; };
+  std::vector<std::string> hints;
+  if (says("file not found") || says("open source file")) {
+    hints.emplace_back(
+        "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and their kin need "
+        "none. Your own are looked for beside the source and the config.");
+  }
+  // NVRTC converts 8-bit floats for sm_89 from 12.1 on, and has mma.sync for them from 12.4 on.
+  const bool predates_fp8 = std::ranges::count(kBeforeFp8, reply.compiler_version) > 0;
+  if (predates_fp8 && (says("e4m3x2") || says("instruction types specified for 'mma'"))) {
+    hints.push_back(
+        fmt::format("NVRTC {} lacks instructions for 8-bit floats on {}. Install 12.4 or later, such as the "
+                    "Python package "
+                    "nvidia-cuda-nvrtc-cu12, and name its libnvrtc.so with KILN_NVRTC.",
+                    reply.compiler_version, request.unit.target.name));
+  }
+  if (const std::vector<std::string> changed = request.module.sources.changed_files(); !changed.empty()) {
+    hints.push_back(fmt::format(
+        "This runtime read the module before the last change to {}. Start the program again, or make a new "
+        "runtime.",
+        join(changed)));
+  }
+  return join(hints, "\n");
+}
+
+}  // namespace
+
+const Compiler& Builder::compiler_for(Backend backend, int driver_major) {
+  const std::scoped_lock lock(mutex_);
+  const std::pair which(backend, driver_major);
+  if (const auto known = compilers_.find(which); known != compilers_.end()) return known->second;
+  return compilers_.emplace(which, find_compiler(backend, settings_, driver_major)).first->second;
+}
+
+std::optional<Digest> Builder::compiler_identity(Backend backend, int driver_major) try {
+  return compiler_for(backend, driver_major).identity;
+} catch (const Error& error) {
+  log(LogLevel::kDebug, error.what());
+  return std::nullopt;
+}
+
+void Builder::cancel() {
+  cancelled_ = true;
+  workers_.cancel();
+}
+
+Entry Builder::compile(const KernelRequest& request, int driver_major) {
+  const TranslationUnit& unit = request.unit;
+  const Stopwatch stopwatch;
+  const Compiler* compiler = nullptr;
+  CompileReply reply;
+  try {
+    compiler = &compiler_for(unit.target.backend, driver_major);
+    reply = workers_.compile(*compiler, {unit.source, unit.headers, compiler_flags(unit)},
+                             settings_.compile_timeout_seconds);
+    if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
+  } catch (const Error& error) {
+    fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(),
+         hints_for(request, reply));
+  }
+  log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", request.describe(), stopwatch.seconds()));
+  counters_.add(&kiln_stats::compiles);
+  counters_.add(&kiln_stats::compile_seconds, stopwatch.seconds());
+  std::string metadata = entry_metadata(request, *compiler, reply);
+  return {request.key, compiler->identity, std::move(metadata), std::move(reply.binary)};
+}
+
+// The entry may also appear while the lock is still held: from a holder that then stopped, or a waiter that
+// gave up.
+FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const Digest& compiler,
+                                            bool& was_interrupted) const {
+  const double limit = settings_.lock_timeout_seconds;
+  return [&, compiler, limit, said = false](double seconds, int holder) mutable {
+    if (seconds > std::min(kSecondsInSilence, limit / 2) && !std::exchange(said, true)) {
+      log(LogLevel::kWarn,
+          fmt::format(
+              "waiting for process {} to compile {}; after {} s (KILN_LOCK_TIMEOUT) it is compiled here",
+              holder, request.describe(), limit));
+    }
+    was_interrupted = is_interrupted();
+    return !was_interrupted && seconds < limit && !cancelled_ && !cache_.find(request.key, compiler);
+  };
+}
+
+void Builder::tolerate(const Error& error, Purpose purpose) {
+  constexpr std::string_view kAdvice = "set KILN_CACHE_DIR to a writable folder";
+  if (purpose == Purpose::kPrecompile) fail(error.status(), "{}; {}", error.what(), kAdvice);
+  if (warned_of_cache_.exchange(true)) return;
+  log(LogLevel::kWarn,
+      fmt::format("{}. Kernels will be compiled again by every process; {}", error.what(), kAdvice));
+}
+
+Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int driver_major) {
+  const std::optional<Digest> compiler = compiler_identity(request.unit.target.backend, driver_major);
+  const auto find = [&]() -> std::optional<Entry> {
+    if (purpose == Purpose::kReplaceRefused) return std::nullopt;
+    std::optional<Entry> entry = cache_.find(request.key, compiler, DiskCache::Access::kUse);
+    if (entry) counters_.add(&kiln_stats::disk_hits);
+    return entry;
+  };
+  // A launch has looked already.
+  if (std::optional<Entry> entry = purpose == Purpose::kPrecompile ? find() : std::nullopt)
+    return {std::move(*entry), false};
+  if (!compiler) return {compile(request, driver_major), true};
+
+  std::unique_ptr<FileLock> lock;
+  bool was_interrupted = false;
+  try {
+    lock = cache_.lock(request.key, patience_for(request, *compiler, was_interrupted));
+  } catch (const Error& error) {
+    tolerate(error, purpose);
+  }
+  if (was_interrupted) fail_interrupted();
+  // Having had to wait proves nothing: the holder may have died.
+  if (std::optional<Entry> entry = find()) return {std::move(*entry), false};
+  Entry entry = compile(request, driver_major);
+  try {
+    cache_.publish(entry, purpose == Purpose::kReplaceRefused);
+  } catch (const Error& error) {
+    tolerate(error, purpose);
+  }
+  return {std::move(entry), true};
+}
+
+}  // namespace kiln::core

@@ -1,0 +1,37 @@
+// The JSON that is stored beside a binary. It holds no time and no path, so the same compile gives the same
+// entry.
+#pragma once
+
+#include <string>
+
+#include "cache/entry.hpp"
+#include "runtime/compile/compiler.hpp"
+#include "runtime/compile/protocol.hpp"
+#include "runtime/compile/resources.hpp"
+#include "runtime/device/device.hpp"
+#include "runtime/store/kernel_request.hpp"
+
+namespace kiln::core {
+
+std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply);
+
+// The short fields, up to the options, as an object of their own: a tenth of the whole to parse.
+std::string metadata_summary(std::string_view metadata);
+
+// The release of NVRTC that made the binary, such as "13.0"; empty for another compiler. Parses nothing.
+std::string_view nvrtc_release_in(std::string_view metadata);
+
+// What the compiler reported of each of the entry's kernels.
+std::vector<KernelResources> resources_in(const Entry& entry);
+
+// What it takes to load the binary without its module.
+struct LoadRequirements {
+  Target target;
+  std::vector<EntryPoint> entries;
+};
+
+LoadRequirements load_requirements_in(std::string_view metadata);
+
+std::vector<EntryPoint> entry_points(const Variant& variant);
+
+}  // namespace kiln::core

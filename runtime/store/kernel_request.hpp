@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/base/hash.hpp"
+#include "runtime/module/module.hpp"
+
+namespace kiln::core {
+
+// Covers all that a compiler is given, and nothing else: no path, no time, and not which compiler it is.
+Digest cache_key(const TranslationUnit& unit);
+
+// One variant of a module, rendered for one target.
+struct KernelRequest {
+  KernelRequest(const Module& module, const Variant& variant, const Frame& frame, const Target& target);
+
+  struct CompatibleKey {
+    Target target;
+    Digest key;
+  };
+
+  // The binaries that could serve it, the best first: its own, and then the same kernel as each of its
+  // target's substitutes would have it compiled. Each of those takes rendering.
+  std::vector<CompatibleKey> compatible_keys() const;
+
+  // "scale.cu (variant portable) for sm_90a"
+  std::string describe() const;
+
+  const Module& module;
+  const Variant& variant;
+  Frame frame;
+  TranslationUnit unit;
+  Digest key;
+};
+
+}  // namespace kiln::core

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <set>
+
+#include "cache/bundle.hpp"
+#include "runtime/device/device.hpp"
+#include "runtime/store/builder.hpp"
+
+namespace kiln::core {
+
+// The miss path: memory, the bundles, the disk cache, and then a compiler. Thread-safe; threads that want the
+// same key wait for one compile, and delay no others.
+class KernelStore {
+ public:
+  // A bundle that cannot be opened costs a warning.
+  explicit KernelStore(const Settings& settings);
+
+  // A kernel for each of the variant's steps. Throws KILN_NOT_PRECOMPILED if that would take a compile and
+  // there may be none, or if the store is frozen against new kernels.
+  const Kernels& load(const KernelRequest& request, Device& device);
+
+  // Loads a bundle's entry ahead of any call, if it is one that the device can run.
+  void preload(Entry entry, Device& device);
+
+  // Sees that the cache holds the kernel, whatever KILN_JIT says. Throws if the cache cannot take it, or if
+  // its target could not launch it.
+  Builder::Built precompile(const KernelRequest& request);
+
+  // The binary that such a device would be given from the cache or its compiler, whatever KILN_JIT says.
+  Entry build_for(const KernelRequest& request, const DeviceFacts& device) {
+    return builder_.build(request, Builder::Purpose::kLaunch, device.driver_major).entry;
+  }
+
+  void freeze(kiln_freeze mode) { frozen_ = mode; }
+  void cancel() { builder_.cancel(); }
+
+  const DiskCache& cache() const { return cache_; }
+  std::span<const Bundle> bundles() const { return bundles_; }
+  const std::vector<std::string>& bundle_problems() const { return bundle_problems_; }
+  kiln_stats stats() const { return counters_.read(); }
+
+ private:
+  class Search;
+
+  // A binary that was loaded, or compiled here. Its key may be a substitute target's.
+  struct InMemory {
+    Digest key;
+    Binary binary;
+  };
+
+  SlowMutex& turn_for(const Digest& key);
+  std::optional<InMemory> recall(const Digest& key) const;
+  void remember(const Digest& key, const InMemory& loaded);
+  void warn_once(const std::string& problem);
+
+  const Settings& settings_;
+  Counters counters_;
+  DiskCache cache_;
+  std::vector<std::string> bundle_problems_;
+  std::vector<Bundle> bundles_;
+  Builder builder_;
+  std::atomic<kiln_freeze> frozen_ = KILN_THAWED;
+  std::atomic<bool> has_preloaded_ = false;
+
+  mutable Mutex mutex_;
+  std::map<Digest, SlowMutex> turns_;
+  std::map<Digest, InMemory> in_memory_;
+  std::set<std::string> warned_;
+};
+
+}  // namespace kiln::core
