@@ -1,0 +1,152 @@
+"""Runs clang-tidy on all host code, and on every variant of every kernel. `tools/dev lint` calls it.
+
+usage: tidy.py [PATTERN]    only the jobs whose names match
+"""
+
+import bisect
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+BUILD = Path("build")
+SCRATCH = BUILD / "lint"
+TIDY = ["clang-tidy-22", "--quiet"]
+EXAMPLES = sorted({str(config.parent) for config in Path("examples").glob("*/*.json")})
+# The CPU's model stands in for what is written in PTX or AMD's builtins, so these are read as a GPU has them too.
+ON_GPUS = [
+    ("gemm", "persistent", "sm_90a"),
+    ("hstu_attention", "mma", "sm_90a"),
+    ("gemm", "mfma", "gfx950"),
+    ("row_sum", "portable", "gfx942"),
+]
+
+
+@dataclass
+class Job:
+    source: Path
+    options: list[str]
+    flags: list[str]
+    # For a source that joins several files: each of those, by the line that it begins on.
+    parts: dict[int, str] = field(default_factory=dict)
+
+    def run(self) -> str:
+        command = [*TIDY, *self.options, str(self.source), "--", *self.flags]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode == 0:
+            return ""
+        report = re.sub(rf"\S*{re.escape(str(self.source))}:(\d+)", self.place, done.stdout)
+        return f"{self.source}:\n{report or done.stderr}"
+
+    def place(self, match: re.Match[str]) -> str:
+        if not self.parts:
+            return match[0]
+        line, starts = int(match[1]), list(self.parts)
+        start = starts[bisect.bisect_right(starts, line) - 1]
+        return f"{self.parts[start]}:{line - start + 1}"
+
+
+def joined(name: str, files: list[str], flags: list[str]) -> Job:
+    """Some checks skip all but the main file, so a folder's files are pasted into one, not included."""
+    lines: list[str] = []
+    parts = {}
+    for file in files:
+        parts[len(lines) + 1] = file
+        included = {line for line in lines if line.startswith("#include")}
+        lines += ["" if line in included else line for line in Path(file).read_text().splitlines()]
+    source = SCRATCH / name
+    source.write_text("\n".join(lines) + "\n")
+    options = ["--config-file=tests/.clang-tidy"] if files[0].startswith("tests/") else []
+    return Job(source, options, flags, parts)
+
+
+def package_folder(name: str) -> Path:
+    spec = find_spec(name)
+    assert spec is not None and spec.origin is not None, f"{name} is not installed"
+    return Path(spec.origin).parent
+
+
+def host_jobs() -> Iterator[Job]:
+    covered = set()
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        source = Path(os.path.relpath(entry["file"]))
+        words = shlex.split(entry["command"])
+        flags = [*words[1 : words.index("-o")], "-Wno-unknown-warning-option"]
+        if source.parent == BUILD / "units":
+            files = re.findall(r'"(.*)"', source.read_text())
+            covered.update(files)
+            yield joined(source.name, files, flags)
+        elif not source.is_relative_to(BUILD):
+            covered.add(str(source))
+            yield Job(source, [], flags)
+    flags = ["-std=c++20", "-I.", "-Iruntime/include", f"-isystem{sysconfig.get_path('include')}"]
+    flags += [f"-isystem{package_folder(name) / 'include'}" for name in ("nanobind", "tvm_ffi")]
+    files = sorted(map(str, Path("runtime/python").glob("*.cpp")))
+    yield joined("runtime-python.cpp", files, flags)
+    tops = ("cache", "examples", "runtime", "tests", "tools")
+    sources = {str(path) for top in tops for path in Path(top).rglob("*.cpp")}
+    if unbuilt := sources - covered - set(files):
+        sys.exit(f"nothing builds these, so they cannot be linted: {sorted(unbuilt)}")
+
+
+def kiln(*words: str) -> subprocess.CompletedProcess[str]:
+    variables = os.environ | {"KILN_MODULE_PATH": ":".join(EXAMPLES)}
+    return subprocess.run([BUILD / "bin/kiln", *words], capture_output=True, text=True, env=variables)
+
+
+def kernel_job(module: str, variant: str, target: str) -> Job | None:
+    """The source as it is compiled, with the device library under the name that it is included by."""
+    # Only this setting selects the variant.
+    settings = ["--set=group=whole"] if (module, variant) == ("quantize", "whole") else []
+    rendered = kiln("render", module, "--variant", variant, "--arch", target, *settings)
+    if rendered.returncode != 0:
+        return None
+    source = SCRATCH / f"{module}-{variant}-{target}.cpp"
+    source.write_text(rendered.stdout)
+    main = re.findall(r'^#line 1 "(.*)"', rendered.stdout, re.MULTILINE)[0]
+    folders = [*sorted(Path("kernels").iterdir()), *map(Path, EXAMPLES)]
+    holders = [folder for folder in folders if (folder / main).exists()]
+    folder = max(holders, key=lambda each: module.startswith(each.name))
+    flags = ["-std=c++20", f"-I{SCRATCH}", f"-I{folder}"]
+    if target.startswith("sm_"):
+        flags += ["-xcuda", "--cuda-device-only", f"--offload-arch={target}", "-nocudalib"]
+    elif target.startswith("gfx"):
+        flags += ["-xhip", "--offload-device-only", f"--offload-arch={target}"]
+        flags += ["-nogpuinc", "-nogpulib", "-nostdinc"]
+    else:
+        flags.append("-nostdinc")
+    return Job(source, ["--config-file=kernels/.clang-tidy"], flags)
+
+
+def kernel_jobs() -> Iterator[Job]:
+    (SCRATCH / "kiln").symlink_to(Path("kernels/lib").resolve())
+    wanted = [(module, variant, [target]) for module, variant, target in ON_GPUS]
+    for module in json.loads(kiln("ops", "--json").stdout):
+        for variant in json.loads(kiln("ops", module["name"], "--json").stdout)["variants"]:
+            if variant["source"].endswith(".cu"):
+                wanted.append((module["name"], variant["name"], ["cpu:wave64", "cpu:sm_90a"]))
+    for module, variant, targets in wanted:
+        job = next(filter(None, (kernel_job(module, variant, each) for each in targets)), None)
+        if job is None:
+            sys.exit(f"{module}'s variant {variant} cannot be rendered for any of {targets}")
+        yield job
+
+
+if __name__ == "__main__":
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+    SCRATCH.mkdir()
+    pattern = sys.argv[1] if len(sys.argv) > 1 else ""
+    jobs = [job for job in [*host_jobs(), *kernel_jobs()] if re.search(pattern, str(job.source))]
+    jobs.sort(key=lambda job: job.source.stat().st_size, reverse=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        reports = list(filter(None, pool.map(Job.run, jobs)))
+    sys.exit("\n".join(reports) if reports else 0)
