@@ -30,7 +30,7 @@ endif()
 # What the library and its workers share.
 # fmt is taken as headers, since distributions ship only a shared library, which Kiln's users would then need too.
 add_library(kiln_base STATIC compile/protocol.cpp)
-kiln_add_folders(kiln_base runtime/base OPTIONS ${KILN_FUZZED})
+kiln_add_unit(kiln_base runtime/base OPTIONS ${KILN_FUZZED})
 target_include_directories(kiln_base PUBLIC "${PROJECT_SOURCE_DIR}" include)
 target_include_directories(kiln_base SYSTEM PRIVATE "${KILN_SPDLOG_INCLUDE}" "${KILN_XXHASH_INCLUDE}" "${KILN_RAPIDJSON_INCLUDE}")
 target_compile_definitions(kiln_base PRIVATE SPDLOG_FMT_EXTERNAL PUBLIC KILN_VERSION="${PROJECT_VERSION}")
@@ -38,21 +38,26 @@ target_link_libraries(kiln_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohm
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
 add_library(kiln_core STATIC)
-kiln_add_folders(kiln_core runtime/dispatch runtime/module OPTIONS ${KILN_FUZZED})
-kiln_add_folders(kiln_core runtime/device runtime/device/cpu runtime/device/cuda runtime/device/hip runtime/ops/disco
-                 runtime/ops/collectives)
-kiln_add_folders(kiln_core cache runtime/tables OPTIONS ${KILN_COLD} ${KILN_FUZZED})
-kiln_add_folders(kiln_core runtime/compile runtime/store runtime/vendor EXCEPT protocol.cpp OPTIONS ${KILN_COLD})
+kiln_add_unit(kiln_core runtime/dispatch OPTIONS ${KILN_FUZZED})
+kiln_add_unit(kiln_core runtime/module OPTIONS ${KILN_FUZZED})
+kiln_add_unit(kiln_core runtime/device runtime/device/cpu)
+kiln_add_unit(kiln_core runtime/device/cuda)
+kiln_add_unit(kiln_core runtime/device/hip)
+kiln_add_unit(kiln_core runtime/ops/disco runtime/ops/collectives)
+kiln_add_unit(kiln_core cache OPTIONS ${KILN_COLD} ${KILN_FUZZED})
+kiln_add_unit(kiln_core runtime/tables OPTIONS ${KILN_COLD} ${KILN_FUZZED})
+kiln_add_unit(kiln_core runtime/compile runtime/store runtime/vendor EXCEPT protocol.cpp OPTIONS ${KILN_COLD})
 target_include_directories(kiln_core SYSTEM PRIVATE "${KILN_BOOST_INCLUDE}")
 target_compile_definitions(kiln_core PRIVATE KILN_CLANG_LIBRARY="${clang_library}"
                                              KILN_HOST_TRIPLE="${CMAKE_SYSTEM_PROCESSOR}-linux-gnu")
 target_link_libraries(kiln_core PUBLIC kiln_base PRIVATE "${KILN_BOOST_CONTEXT}" "${KILN_ZSTD}")
 kiln_embed(kiln_core embedded_kernels "${PROJECT_SOURCE_DIR}/kernels" *.cu *.cuh *.h)
 kiln_embed(kiln_core embedded_configs "${PROJECT_SOURCE_DIR}/configs/modules" *.json)
+kiln_embed(kiln_core embedded_includes "${PROJECT_SOURCE_DIR}/configs/lib" *.json)
 kiln_embed(kiln_core embedded_tables "${PROJECT_SOURCE_DIR}/configs/tuned" *.csv)
 
 add_library(kiln SHARED)
-kiln_add_folders(kiln runtime/api)
+kiln_add_unit(kiln runtime/api)
 add_library(kiln::kiln ALIAS kiln)
 target_include_directories(kiln PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(kiln INTERFACE cxx_std_20)

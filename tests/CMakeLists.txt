@@ -3,7 +3,7 @@ include(GoogleTest)
 
 file(RELATIVE_PATH source_from_build "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
 add_library(kiln_test_support STATIC)
-kiln_add_folders(kiln_test_support tests/support EXCEPT real_devices.cpp OPTIONS ${KILN_COLD})
+kiln_add_unit(kiln_test_support tests/support EXCEPT real_devices.cpp OPTIONS ${KILN_COLD})
 target_compile_definitions(kiln_test_support PRIVATE KILN_SOURCE_FROM_BUILD="${source_from_build}")
 target_link_libraries(kiln_test_support PUBLIC kiln kiln_tools GTest::gmock GTest::gtest)
 # Tests spend their time in kernels and compilers, so optimising them would only slow the build.
@@ -42,7 +42,7 @@ endfunction()
 
 # What every back end must pass. Both the machine's devices and the stand-in drivers run it.
 add_library(kiln_conformance OBJECT)
-kiln_add_folders(kiln_conformance tests/conformance)
+kiln_add_unit(kiln_conformance tests/conformance)
 target_link_libraries(kiln_conformance PRIVATE kiln_test_support)
 
 add_library(kiln_real_devices OBJECT support/real_devices.cpp)
@@ -50,18 +50,18 @@ target_link_libraries(kiln_real_devices PRIVATE kiln_test_support)
 
 # Kernels, run on every device there is. Their references in f64 are worth optimising.
 kiln_add_tests(kernels $<TARGET_OBJECTS:kiln_real_devices>)
-kiln_add_folders(kiln-test-kernels tests/kernels OPTIONS -Og)
+kiln_add_unit(kiln-test-kernels tests/kernels OPTIONS -Og)
 kiln_add_tests(devices $<TARGET_OBJECTS:kiln_real_devices> $<TARGET_OBJECTS:kiln_conformance>)
-kiln_add_folders(kiln-test-devices tests/device)
+kiln_add_unit(kiln-test-devices tests/device)
 
 # Several ranks, as processes or as threads.
 kiln_add_tests(collectives)
-kiln_add_folders(kiln-test-collectives tests/collectives)
+kiln_add_unit(kiln-test-collectives tests/collectives)
 
 # Host code, which needs no GPU.
 kiln_add_tests(host api/from_c.c compile/vendor_headers_test.cpp)
-kiln_add_folders(kiln-test-host tests/base tests/cache tests/module tests/compile tests/dispatch tests/api tests/tools
-                 EXCEPT vendor_headers_test.cpp)
+kiln_add_unit(kiln-test-host tests/module tests/base tests/compile tests/dispatch tests/cache EXCEPT vendor_headers_test.cpp)
+kiln_add_unit(kiln-test-host tests/api tests/tools)
 add_dependencies(kiln-test-host kiln-demo decode_step sample_token smooth_sphere)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
@@ -95,7 +95,7 @@ kiln_add_script_test(tools skips skips)
 
 # Real processes, with I/O errors injected.
 kiln_add_tests(faults)
-kiln_add_folders(kiln-test-faults tests/faults EXCEPT inject.cpp)
+kiln_add_unit(kiln-test-faults tests/faults EXCEPT inject.cpp)
 add_dependencies(kiln-test-faults inject)
 
 add_library(kiln_fuzz_targets OBJECT fuzz/fuzz.cpp)

@@ -10,8 +10,8 @@
 // stage.
 //
 // SPLITS warpgroups share out the segments, for calls with so few channels that the poles take longest.
-#include "kiln/nvidia/tma.cuh"
 #include "kiln/nvidia/wgmma.cuh"
+#include "kiln/tile/pipeline.cuh"
 #include "kiln/wave.cuh"
 #include "table.cuh"
 
@@ -63,7 +63,6 @@ class Loader {
     } else if (SPLITS > 1 && member() == 0) {
       stage.rounds = 0;
     }
-    kiln::commit_copies();
   }
 
  private:
@@ -100,7 +99,7 @@ class Loader {
   int end_;
 };
 
-class Sums {
+class Accumulator {
  public:
   KILN_DEVICE void start_adding(const Stage& stage) {
     const wgmma::Cores rows(kiln::shared_address(stage.rows), sizeof(uint4), sizeof(stage.rows[0]));
@@ -109,7 +108,7 @@ class Sums {
     const u32 rounds = kiln::shuffle(stage.rounds, 0);  // tells the compiler that a warp agrees
 #pragma unroll 1
     for (u32 round = 0; round < rounds; ++round) {
-      wgmma::begin();
+      wgmma::fence();
 #pragma unroll
       for (u32 plane = 0; plane < kSourceStep; ++plane) {
 #pragma unroll
@@ -126,7 +125,7 @@ class Sums {
   KILN_DEVICE void await() {
     wgmma::await<0>();
 #pragma unroll
-    for (auto& of_part : sums_) wgmma::settle(of_part);
+    for (auto& of_part : sums_) wgmma::fence_operands(of_part);
   }
 
   // By the whole block, which is done with its stages. The first warpgroup gets the totals.
@@ -175,20 +174,19 @@ extern "C" __global__ void disco_contract(const Call call) {
 
   Stage* stages = all_stages + warpgroup() * STAGES;
   Loader loader(call, job, first_channel, first_column);
+  kiln::Pipeline<STAGES> pipeline;
 #pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; ++stage) loader.start_next(stages[stage]);
-  Sums sums;
+  for (int stage = 0; stage < pipeline.kAhead; ++stage)
+    loader.start_next(stages[pipeline.acquire()]), pipeline.commit();
+  Accumulator sums;
   sums.await();
-  int stage = 0, spare = STAGES - 1;
 #pragma unroll 1
   for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS) {
-    kiln::await_copies<STAGES - 2>();
-    kiln::publish_to_tma();
-    __syncthreads();
-    sums.start_adding(stages[stage]);
-    loader.start_next(stages[spare]);
+    pipeline.wait</*FOR_WGMMA=*/true>();
+    sums.start_adding(stages[pipeline.front()]);
+    loader.start_next(stages[pipeline.acquire()]), pipeline.commit();
     sums.await();
-    spare = stage, stage = stage + 1 == STAGES ? 0 : stage + 1;
+    pipeline.release();
   }
   if constexpr (SPLITS > 1) sums.add_up_splits();
   if (warpgroup() == 0) sums.store(call, job.first_slot, first_channel, first_column);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kiln/math.cuh"
-#include "kiln/tile_order.cuh"
+#include "kiln/tile/scheduler.cuh"
 #include "kiln/vector.cuh"
 
 using kiln::i64;
@@ -12,14 +12,19 @@ using Sum = kiln::SumOf<T>;
 
 constexpr int kScaleBlock = 128;
 
-// Tiles of ROWS x COLUMNS outputs.
-template <u32 BAND, u32 ROWS, u32 COLUMNS>
-KILN_DEVICE kiln::TileOrder<BAND> tiles_of(const Call& call) {
-  return {static_cast<u32>(call.B), kiln::cdiv(static_cast<u32>(call.M), ROWS), kiln::cdiv(u32{N}, COLUMNS)};
+// For tiles of ROWS x COLUMNS outputs, each of which BLOCKS blocks work on.
+template <u32 ROWS, u32 COLUMNS, u32 BAND, u32 BLOCKS = 1, u32 DIES = 1>
+KILN_DEVICE kiln::BandedScheduler<BAND, BLOCKS, DIES> scheduler_for(const Call& call) {
+  return {
+      {static_cast<u32>(call.B), kiln::cdiv(static_cast<u32>(call.M), ROWS), kiln::cdiv(u32{N}, COLUMNS)}};
 }
 
-// A block's outputs begin here.
+// The first of a block's outputs.
 struct Origin {
+  static KILN_DEVICE Origin of(kiln::Tile tile) {
+    return {tile.batch, tile.row * TILE_M, tile.column * TILE_N};
+  }
+
   u32 batch;
   u32 m;
   u32 n;

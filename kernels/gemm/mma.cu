@@ -1,107 +1,112 @@
-// y = a w^T with mma.sync, for sm_80 and later.
+// y = a w^T on mma.sync, on MFMA, or with plain multiply-adds.
 //
-// Asynchronous copies keep STAGES - 1 steps of K, of 128 bytes each, on their way into swizzled shared
-// memory. Each warp multiplies a WARP_M x WARP_N part of the tile from there.
-#include "kiln/nvidia/mma.cuh"
-#include "kiln/wave.cuh"
-#include "operand.cuh"
-#include "staged_sums.cuh"
+// A block takes tile after tile. For each it walks along K, while the next steps of both operands are on
+// their way into shared memory. Each wave multiplies a WARP_M x WARP_N part of the tile; with scalars the
+// block is one unit. The sums leave through shared memory, so that the epilogue is one short loop over runs
+// of a row.
+#include "call.cuh"
+#include "kiln/tile/loader.cuh"
+#include "kiln/tile/mma.cuh"
 
-namespace mma = kiln::mma;
+using Mma =
+    kiln::Mma<T, kiln::Conditional<MATRIX_CORES, kiln::Wave, kiln::Scalars<kiln::GridLayout<SIDE, SIDE>>>>;
+using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 
-constexpr int kRowBytes = 128;
-constexpr int kDown = WARP_M / 16;
-constexpr int kAcross = WARP_N / 8;
+constexpr kiln::Copy kCopy = MATRIX_CORES ? kiln::kBlockCopy : kiln::Copy::kPlain;
+constexpr int kDepth = MATRIX_CORES ? DEPTH : 16;
+constexpr int kSteps = kiln::cdiv<i64>(K, kDepth);
+// NVIDIA's tensor cores keep too few bits of a sum of 8-bit floats, so there too each step's is added in f32.
+constexpr bool kAddsEachStep = BLOCK_SCALED || (PROMOTED && kCopy == kiln::Copy::kAsync);
 
-struct alignas(128) Stage {
-  u8 a[TILE_M][kRowBytes];
-  u8 w[TILE_N][kRowBytes];
+struct Stage {
+  Mma::Tile<TILE_M, kDepth> a;
+  Mma::Tile<TILE_N, kDepth> w;
 };
+
+constexpr int kRun = 4;
+
+// As many of the tile's rows as fit in the stages' place.
+constexpr int staged_rows(int rows = TILE_M) {
+  return sizeof(float) * rows * (TILE_N + kRun) <= SHARED_BYTES ? rows : staged_rows(rows / 2);
+}
 
 union Shared {
   Stage stages[STAGES];
-  StagedSums sums;
+  kiln::PaddedTile<float, staged_rows(), TILE_N> sums;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-template <int ROWS>
-KILN_DEVICE void copy_step(const OperandTile<ROWS, kRowBytes>& tile, int step, u8 (&to)[ROWS][kRowBytes]) {
-  tile.for_each_piece([&](int, int row, int column) {
-    const i64 k = tile.k_of(step, column);
-    const int valid = tile.count(k);
-    kiln::copy_async<16>(kiln::shared_address(to) + kiln::swizzled<kRowBytes>(row, 16 * column),
-                         valid > 0 ? tile.address(row, k) : tile.first, valid * sizeof(T));
-  });
+KILN_DEVICE int top() { return threadIdx.x / Mma::kThreads / (TILE_N / WARP_N) * WARP_M; }
+KILN_DEVICE int left() { return threadIdx.x / Mma::kThreads % (TILE_N / WARP_N) * WARP_N; }
+
+KILN_DEVICE void add_step(const Call& call, Origin at, int step, const Stage& stage, Accumulator& sums) {
+  const auto a = kiln::rows_of(stage.a, top());
+  const auto w = kiln::rows_of(stage.w, left());
+  if constexpr (!kAddsEachStep) return Mma::multiply_add(sums, a, w);
+  Accumulator of_step;
+  Mma::multiply(of_step, a, w);
+  const int block = step / (kScaleBlock / kDepth);
+#pragma unroll
+  for (int i = 0; i < Accumulator::kCount; ++i) {
+    const Sum scale = BLOCK_SCALED
+                          ? *a_block_scale(call, at.batch, at.m + top() + Accumulator::row(i), block) *
+                                *w_block_scale(call, at.batch, at.n, block)
+                          : 1;
+    sums[i] += scale * of_step[i];
+  }
 }
 
-struct WarpTile {
-  // Calls `visit(i, j, k, row, column)` for each of this lane's sums.
-  template <class Visit>
-  KILN_DEVICE void for_each_sum(Visit visit) const {
-#pragma unroll
-    for (int sum = 0; sum < kDown * kAcross * 4; ++sum) {
-      const int i = sum / 4 / kAcross, j = sum / 4 % kAcross, k = sum % 4;
-      visit(i, j, k, top + 16 * i + mma::row(k), left + 8 * j + mma::column(k));
-    }
-  }
-
-  KILN_DEVICE void multiply_add(const Stage& stage, Sum (&sums)[kDown][kAcross][4]) const {
-#pragma unroll
-    for (int byte = 0; byte < kRowBytes; byte += mma::kStepBytes) {
-      kiln::Matrices w[kAcross / 2];
-#pragma unroll
-      for (int j = 0; j < kAcross / 2; ++j)
-        w[j] = mma::load<kRowBytes>(kiln::shared_address(stage.w), left + 16 * j, byte);
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) {
-        const kiln::Matrices a = mma::load<kRowBytes>(kiln::shared_address(stage.a), top + 16 * i, byte);
-#pragma unroll
-        for (int j = 0; j < kAcross; ++j) mma::multiply_add<T>(a, w[j / 2], j % 2, sums[i][j]);
-      }
-    }
-  }
-
-  int top = kiln::wave_index() / (TILE_N / WARP_N) * WARP_M;
-  int left = kiln::wave_index() % (TILE_N / WARP_N) * WARP_N;
-};
-
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Call call) {
-  extern __shared__ Shared dynamic_shared[];
-  Shared& shared = *dynamic_shared;
-  const WarpTile warp;
-
-  for_each_tile<BAND, 1>(call, [&](Origin at) {
-    const auto start_step = [&, a = tile_of_a<kRowBytes>(call, at),
-                             w = tile_of_w<kRowBytes>(call, at)](int step) {
-      Stage& stage = shared.stages[step % STAGES];
-      if (step < STEPS) copy_step(a, step, stage.a), copy_step(w, step, stage.w);
-      kiln::commit_copies();
-    };
-    Sum sums[kDown][kAcross][4] = {};
+KILN_DEVICE void multiply(const Call& call, Origin at, Shared& shared, Accumulator& sums) {
+  const kiln::GlobalTile<const T> a{call.a + at.batch * call.a_batch + at.m * call.a_row, call.a_row,
+                                    static_cast<int>(call.M - at.m), K};
+  const kiln::GlobalTile<const T> w{call.w + at.batch * call.w_batch + at.n * call.w_row, call.w_row,
+                                    static_cast<int>(N - at.n), K};
+  kiln::Loader<T, decltype(Stage::a), THREADS, kCopy> a_loader;
+  kiln::Loader<T, decltype(Stage::w), THREADS, kCopy> w_loader;
+  kiln::Pipeline<STAGES, kCopy> pipeline;
 #pragma unroll 1
-    for (int step = 1 - STAGES; step < STEPS; ++step) {
-      kiln::await_copies<STAGES - 2>();
-      __syncthreads();
-      start_step(step + STAGES - 1);
-      if (step < 0) continue;
-      if constexpr (PROMOTED) {
-        // The tensor cores keep too few bits of an 8-bit float's sum, so each step's is added in f32.
-        Sum of_step[kDown][kAcross][4] = {};
-        warp.multiply_add(shared.stages[step % STAGES], of_step);
-        warp.for_each_sum([&](int i, int j, int k, int row, int) {
-          const float scale = BLOCK_SCALED ? *a_block_scale(call, at.batch, at.m + row, step) *
-                                                 *w_block_scale(call, at.batch, at.n + warp.left, step)
-                                           : 1.0f;
-          sums[i][j][k] += scale * of_step[i][j][k];
-        });
-      } else {
-        warp.multiply_add(shared.stages[step % STAGES], sums);
-      }
+  for (int step = -pipeline.kAhead; step < kSteps; ++step) {
+    if (step >= 0) pipeline.wait();
+    Stage& next = shared.stages[pipeline.acquire()];
+    const int ahead = step + pipeline.kAhead;
+    if (ahead < kSteps)
+      a_loader.start(a.moved(0, ahead * kDepth), next.a), w_loader.start(w.moved(0, ahead * kDepth), next.w);
+    pipeline.commit();
+    if (step >= 0) add_step(call, at, step, shared.stages[pipeline.front()], sums), pipeline.release();
+    if (ahead < kSteps) a_loader.finish(next.a), w_loader.finish(next.w);
+  }
+}
+
+// It is a barrier at both ends.
+KILN_DEVICE void store(const Call& call, Origin at, const Accumulator& sums, Shared& shared) {
+  constexpr int kRows = staged_rows();
+#pragma unroll 1
+  for (int first_row = 0; first_row < TILE_M; first_row += kRows) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < Accumulator::kCount; ++i) {
+      const u32 row = top() + Accumulator::row(i) - first_row;
+      if (kRows == TILE_M || row < kRows)
+        shared.sums.set(row, left() + Accumulator::column(i), static_cast<float>(sums[i]));
     }
     __syncthreads();
-    warp.for_each_sum([&](int i, int j, int k, int row, int column) {
-      shared.sums.at[row][column] = static_cast<float>(sums[i][j][k]);
-    });
-    shared.sums.store(call, at);
+#pragma unroll 1
+    for (u32 first = threadIdx.x * kRun; first < kRows * TILE_N; first += THREADS * kRun) {
+      const int row = first / TILE_N, column = first % TILE_N;
+      float values[kRun];
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) values[i] = shared.sums.get(row, column + i);
+      store_outputs(call, at.batch, at.m + first_row + row, at.n + column, values);
+    }
+  }
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) gemm_mma(const Call call) {
+  extern __shared__ Shared dynamic_shared[];
+  scheduler_for<TILE_M, TILE_N, BAND, 1, DIES>(call).for_each([&](kiln::Tile tile) {
+    Accumulator sums = {};
+    multiply(call, Origin::of(tile), *dynamic_shared, sums);
+    store(call, Origin::of(tile), sums, *dynamic_shared);
   });
 }

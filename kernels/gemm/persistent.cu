@@ -5,72 +5,89 @@
 // with TILE_M / CONSUMERS rows of the tile. Its last only loads, and runs ahead into the next tile while they
 // finish this one: a warp each for the operands, the block scales, and the other scales and the bias.
 #include "epilogue.cuh"
+#include "kiln/tile/tma_store.cuh"
 
-constexpr u32 kBand = kiln::cdiv(BAND, GROUP_M);  // in groups
+enum LoadingWarp { kOperands = kConsumerThreads / 32, kBlockScales, kScaleAndBias };
 
-enum Loader { kOperands = kConsumerThreads / 32, kBlockScales, kFactors };
+template <int BYTES>
+using StoreWith = kiln::TmaStore<O, Results, CHUNK, BYTES>;
 
-struct Shared {
-  Stage stages[STAGES];
-  Outbox::Memory outboxes[kConsumerThreads / 32];
-  Factors factors;
-  Controls controls;
+template <int COUNT, int STORE_BYTES>
+struct SharedWith {
+  Stage stages[COUNT];
+  typename StoreWith<STORE_BYTES>::Memory stores[kConsumerThreads / 32];
+  ScaleAndBias scale_and_bias;
+  Pipeline<COUNT> pipeline;
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES);
+
+// Stages come first, as far as more of them help. What they leave doubles the stores' buffers, if it can.
+template <int COUNT = 16>
+constexpr int stages_that_fit() {
+  if constexpr (sizeof(SharedWith<COUNT, 2048>) <= SHARED_BYTES)
+    return COUNT;
+  else
+    return stages_that_fit<COUNT - 1>();
+}
+
+constexpr int kStages = stages_that_fit();
+constexpr int kStoreBytes = sizeof(SharedWith<kStages, 4096>) <= SHARED_BYTES ? 4096 : 2048;
+using Shared = SharedWith<kStages, kStoreBytes>;
+using Store = StoreWith<kStoreBytes>;
+static_assert(kStages >= 3, "with fewer stages the tensor cores would wait for every load");
 
 class Jobs {
  public:
   KILN_DEVICE explicit Jobs(const Call& call)
-      : tiles_(tiles_of<kBand, TILE_M * GROUP_M, TILE_N * GROUP_N>(call)) {}
+      : tiles_(scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, kBand, Group::kBlocks>(call)) {}
 
-  KILN_DEVICE Job first() const { return job_for(tiles_[blockIdx.x / kGroup]); }
+  KILN_DEVICE Job first() const { return Job::of(tiles_.first(), {0, STEPS}); }
 
   // With how many came before.
   template <class Work>
   KILN_DEVICE void for_each(Work work) const {
     u32 number = 0;
-    tiles_.for_each(blockIdx.x / kGroup, gridDim.x / kGroup,
-                    [&](kiln::Tile tile) { work(job_for(tile), number++); });
+    tiles_.for_each([&](kiln::Tile tile) { work(Job::of(tile, {0, STEPS}), number++); });
   }
 
  private:
-  static KILN_DEVICE Job job_for(kiln::Tile tile) { return {Member::origin(tile), 0, STEPS}; }
+  static constexpr u32 kBand = kiln::cdiv(BAND, GROUP_M);  // in groups
 
-  kiln::TileOrder<kBand> tiles_;
+  kiln::BandedScheduler<kBand, Group::kBlocks> tiles_;
 };
 
-KILN_DEVICE void load(const Call& call, const Jobs& jobs, Producer& producer, Shared& shared) {
+KILN_DEVICE void load(const Call& call, const Jobs& jobs, Producer<kStages>& producer, Shared& shared) {
   if (threadIdx.x == 32 * kOperands) {
     jobs.for_each([&](const Job& job, u32) { producer.load(job); });
-    if constexpr (kGroup > 1) producer.drain();
+    if constexpr (Group::kBlocks > 1) producer.drain();
   } else if (kiln::wave_index() == kBlockScales && BLOCK_SCALED) {
-    Cursor cursor;
-    jobs.for_each([&](const Job& job, u32) { load_block_scales(call, job, shared.controls, cursor); });
+    kiln::RingCursor<kStages> state;
+    jobs.for_each([&](const Job& job, u32) { load_block_scales(call, job, shared.pipeline, state); });
     kiln::commit_copies(), kiln::await_copies<0>();
-  } else if (kiln::wave_index() == kFactors && Factors::are_needed(call)) {
-    jobs.for_each([&](const Job& job, u32 number) { shared.factors.fetch(call, job, number); });
+  } else if (kiln::wave_index() == kScaleAndBias && ScaleAndBias::are_needed(call)) {
+    jobs.for_each([&](const Job& job, u32 number) { shared.scale_and_bias.fetch(call, job, number); });
   }
 }
 
+// With STORES_LATE, a tile's outputs leave during the first steps of the next.
 KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorMap& y, Shared& shared) {
-  Consumer consumer(shared.stages, shared.controls);
-  Outbox outbox(y, shared.outboxes[kiln::wave_index()]);
+  constexpr int kChunksAStep = kiln::cdiv(Store::kChunks, int{STEPS});
+  Consumer consumer(shared.stages, shared.pipeline);
+  Store store(y, shared.stores[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
-    Consumer::Sums sums;
+    Accumulator sums;
     consumer.multiply(STEPS, sums, [&](int step) {
-      if (STORES_LATE && number > 0) outbox.send_during(step);
+      if (STORES_LATE && number > 0 && step * kChunksAStep < Store::kChunks)
+        store.send(step * kChunksAStep, (step + 1) * kChunksAStep);
     });
-    Values values;
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) to_floats(sums[slab], values[slab]);
-    if (Factors::are_needed(call)) shared.factors.apply(consumer, values, number);
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) activate(call, values[slab]);
-    outbox.hold({job.batch, job.m + consumer.first_row(0), job.n}, values);
-    if constexpr (!STORES_LATE) outbox.send();
+    Results results;
+    to_floats(sums.values, results.values);
+    if (ScaleAndBias::are_needed(call)) shared.scale_and_bias.apply(consumer.first_row, results, number);
+    activate(call, results.values);
+    store.hold({job.batch, job.m + consumer.first_row, job.n}, results);
+    if constexpr (!STORES_LATE) store.send();
   });
-  if constexpr (STORES_LATE) outbox.send();
-  outbox.flush();
+  if constexpr (STORES_LATE) store.send();
+  store.flush();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -79,19 +96,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   extern __shared__ Shared dynamic_shared[];
   Shared& shared = *dynamic_shared;
   const Jobs jobs(call);
-  Producer producer(call, a, w, shared.stages, shared.controls);
+  Producer producer(call, a, w, shared.stages, shared.pipeline);
 
   if (threadIdx.x == 32 * kOperands) producer.prefetch(jobs.first());
-  if (threadIdx.x == 0) y.prefetch(), shared.factors.init(), shared.controls.init();
-  kiln::Team<(kGroup > 1)>::publish_own();
+  if (threadIdx.x == 0) y.prefetch(), shared.scale_and_bias.init(), shared.pipeline.init();
+  kiln::Team<(Group::kBlocks > 1)>::publish_own();
   kiln::await_previous_kernel();
 
   // Three warpgroups start with 168 registers a thread.
   if (threadIdx.x >= kConsumerThreads) {
-    if constexpr (CONSUMERS > 1) wgmma::shrink_registers<40>();
+    if constexpr (CONSUMERS > 1) kiln::wgmma::shrink_registers<40>();
     load(call, jobs, producer, shared);
   } else {
-    if constexpr (CONSUMERS > 1) wgmma::grow_registers<232>();
+    if constexpr (CONSUMERS > 1) kiln::wgmma::grow_registers<232>();
     compute(call, jobs, y, shared);
   }
 }

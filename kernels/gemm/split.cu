@@ -4,9 +4,9 @@
 // as little as 8. A cluster has one tile, and each of its SPLITS blocks (or groups) sums a part of K. They
 // leave their sums in their own shared memory, and then each adds up a share of the tile from all of them, in
 // a fixed order. So there is no workspace, no atomic and no second launch.
-#include "pipeline.cuh"
+#include "mainloop.cuh"
 
-using Team = kiln::Team<(SPLITS * kGroup > 1)>;
+using Team = kiln::Team<(SPLITS * Group::kBlocks > 1)>;
 
 constexpr int kRun = 8;  // sums that a thread adds up at a time
 
@@ -19,19 +19,15 @@ struct Shared {
     Stage stages[STAGES];
     Sum sums[TILE_M][TILE_N + 4];  // the padding spreads a warp's stores over every bank
   };
-  Controls controls;
+  Pipeline<STAGES> pipeline;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-KILN_DEVICE void put_down(const Consumer& consumer, const Consumer::Sums& sums, Shared& shared) {
+KILN_DEVICE void put_down(int first_row, const Accumulator& sums, Shared& shared) {
 #pragma unroll
-  for (int slab = 0; slab < kSlabs; ++slab) {
-#pragma unroll
-    for (int i = 0; i < kSumsASlab; ++i) {
-      const int row = consumer.first_row(slab) + wgmma::row(i);
-      const int column = wgmma::column(i);
-      (TRANSPOSED ? shared.sums[column][row] : shared.sums[row][column]) = sums[slab][i];
-    }
+  for (int i = 0; i < Accumulator::kCount; ++i) {
+    const int row = first_row + Accumulator::row(i), column = Accumulator::column(i);
+    (TRANSPOSED ? shared.sums[column][row] : shared.sums[row][column]) = sums[i];
   }
 }
 
@@ -45,8 +41,8 @@ KILN_DEVICE void add_up(const Call& call, Origin origin, int split, Shared& shar
     Run total = {};
 #pragma unroll
     for (int part = 0; part < SPLITS; ++part) {
-      const Run sums =
-          Team::in_member(part * kGroup + Member::rank(), reinterpret_cast<Run&>(shared.sums[row][column]));
+      const Run sums = Team::in_member(part * Group::kBlocks + Group::rank(),
+                                       reinterpret_cast<Run&>(shared.sums[row][column]));
 #pragma unroll
       for (int i = 0; i < kRun; ++i) total.at[i] += sums.at[i];
     }
@@ -61,31 +57,31 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                const __grid_constant__ kiln::TensorMap w) {
   extern __shared__ Shared dynamic_shared[];
   Shared& shared = *dynamic_shared;
-  const int split = blockIdx.x / kGroup % SPLITS;
+  const int split = blockIdx.x / Group::kBlocks % SPLITS;
   const kiln::Tile tile =
-      tiles_of<8, TILE_M * GROUP_M, TILE_N * GROUP_N>(call)[blockIdx.x / (kGroup * SPLITS)];
-  const Job job{Member::origin(tile), STEPS * split / SPLITS, STEPS * (split + 1) / SPLITS};
-  Producer producer(call, a, w, shared.stages, shared.controls);
-  Consumer consumer(shared.stages, shared.controls);
+      scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, 8, Group::kBlocks * SPLITS>(call).first();
+  const Job job = Job::of(tile, kiln::Steps{0, STEPS}.split<SPLITS>(split));
+  Producer producer(call, a, w, shared.stages, shared.pipeline);
+  Consumer consumer(shared.stages, shared.pipeline);
   const bool is_consumer = threadIdx.x < kConsumerThreads;
   const bool is_producer = threadIdx.x == kConsumerThreads;
 
   if (is_producer) producer.prefetch(job);
-  if (threadIdx.x == 0) shared.controls.init();
-  kiln::Team<(kGroup > 1)>::publish_own();
+  if (threadIdx.x == 0) shared.pipeline.init();
+  kiln::Team<(Group::kBlocks > 1)>::publish_own();
   kiln::await_previous_kernel();
 
-  Consumer::Sums sums;
+  Accumulator sums;
   if (is_consumer) {
-    consumer.multiply(job.end_step - job.first_step, sums, [](int) {});
+    consumer.multiply(job.steps.count(), sums, [](int) {});
   } else if (is_producer) {
     producer.load(job);
   } else if (BLOCK_SCALED && kiln::wave_index() == kConsumerThreads / 32 + 1) {
-    Cursor cursor;
-    load_block_scales(call, job, shared.controls, cursor);
+    kiln::RingCursor<STAGES> state;
+    load_block_scales(call, job, shared.pipeline, state);
   }
   __syncthreads();  // the sums take the stages' place
-  if (is_consumer) put_down(consumer, sums, shared);
+  if (is_consumer) put_down(consumer.first_row, sums, shared);
   Team::sync();
   add_up(call, job, split, shared);
   Team::leave();

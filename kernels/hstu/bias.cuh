@@ -11,7 +11,7 @@
 KILN_DEVICE void finish_in_this_branch([[maybe_unused]] PairValues& values) {
 #if KILN_CUDA
 #pragma unroll
-  for (float& value : values) asm volatile("" : "+f"(value));
+  for (float& value : values.values) asm volatile("" : "+f"(value));
 #endif
 }
 
@@ -70,7 +70,7 @@ class TimeBias {
 #pragma unroll
       for (int i = first; i < first + 4; ++i) {
         const TimeTable::Found found =
-            table.find_narrow(difference(of_rows[Fragment::half(i)], columns.times[i % 2]));
+            table.find_narrow(difference(of_rows[Fragment::slot(i)], columns.times[i % 2]));
         buckets_[i] = found.bucket;
         bias[i] = found.weight;
       }
@@ -89,7 +89,7 @@ class TimeBias {
       for (int i = 4; i < kPairs; ++i) buckets_[i - 4] = buckets_[i];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const u64 of_row = times[place.row(Fragment::half(i)) + kRowLag];
+        const u64 of_row = times[place.row(Fragment::slot(i)) + kRowLag];
         const u64 of_column = times[min(place.column(first + i) + kColumnLag, sequence.length)];
         buckets_[kPairs - 4 + i] =
             table.wide_bucket(difference(of_row, of_column), context.workspace.bucket_edges());
@@ -120,7 +120,7 @@ struct PositionBias {
                                           lowest, lowest + context.workspace.positions() - 1 + TILE_N);
 #pragma unroll
       for (int i = 0; i < kPairs; ++i) {
-        if (Fragment::half(i) == half) take(i, of_row[kDirection * Fragment::step(i)]);
+        if (Fragment::slot(i) == half) take(i, of_row[kDirection * Fragment::step(i)]);
       }
     }
     finish_in_this_branch(bias);
@@ -144,7 +144,7 @@ struct PositionBias {
 
   static KILN_DEVICE int index_of(const Context& context, Place place, int i) {
     const int column_position = place.job.sequence.position(place.column(i));
-    return clamp(unclamped(context, place, Fragment::half(i), column_position), 0,
+    return clamp(unclamped(context, place, Fragment::slot(i), column_position), 0,
                  context.workspace.positions() - 1);
   }
 };

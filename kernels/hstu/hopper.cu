@@ -2,61 +2,30 @@
 //
 // Blocks stay on their multiprocessors and take job after job. A block's last warpgroup only loads
 // (loaders.cuh). The others are consumers, with 64 rows each. A step is one tile of columns for one head. A
-// consumer finds the tile's bias while the tensor cores multiply features, and the activation while they
-// multiply payloads or work for another consumer. Weights go back to them from registers, and that product
+// consumer finds the tile's bias while the tensor cores multiply q by k, and the activation while they
+// multiply dout by v or work for another consumer. Weights go back to them from registers, and that product
 // runs on into the next step.
-#include "kiln/nvidia/wgmma.cuh"
+#include "accumulators.cuh"
+#include "kiln/tile/wgmma.cuh"
 #include "loaders.cuh"
 #include "prepare.cuh"
-#include "sums.cuh"
 
-namespace wgmma = kiln::wgmma;
-
-// Starts on 64 rows times the columns, transposed.
-template <class RowTile, class ColumnTile>
-KILN_DEVICE void start_products(const RowTile& rows, int first_row, const ColumnTile& columns,
-                                PairValues& products) {
-  using Descriptor = wgmma::Descriptor<RowTile::kRowBytes>;
-  const Descriptor a(kiln::shared_address(rows.bytes[0][first_row])), b(kiln::shared_address(&columns));
-  wgmma::begin();
-#pragma unroll
-  for (int k = 0; k < RowTile::kColumns; k += 16) {
-    wgmma::multiply<T, TILE_N>(a.moved(0, RowTile::panel_of(k) + RowTile::byte_of(k)),
-                               b.moved(0, ColumnTile::panel_of(k) + ColumnTile::byte_of(k)), products, k > 0);
-  }
-  wgmma::commit();
-}
-
-// Starts to add the weights times the columns.
-template <class Tile, int COUNT>
-KILN_DEVICE void start_adding(Weights weights, const Tile& columns, float (&sums)[COUNT]) {
-  const wgmma::Descriptor<Tile::kRowBytes> b(kiln::shared_address(&columns), Tile::kPanelBytes);
-#pragma unroll
-  for (kiln::Matrices& step : weights.steps) wgmma::settle(step.words);
-  wgmma::begin();
-#pragma unroll
-  for (int step = 0; step < Weights::kSteps; ++step)
-    wgmma::multiply_add<T, 2 * COUNT>(weights.steps[step], b.moved(16 * step, 0), sums);
-  wgmma::commit();
-}
+using Mma = kiln::Mma<T, Unit>;
 
 template <class Pass>
 class Consumer {
  public:
-  // The shuffle tells the compiler that a warp agrees on its row.
   KILN_DEVICE Consumer(const Context& context, Shared<Pass>& shared)
-      : context_(context),
-        shared_(shared),
-        first_row_(kiln::shuffle(threadIdx.x / wgmma::kThreads, 0) * wgmma::kRows) {}
+      : context_(context), shared_(shared), first_row_(Mma::index() * Mma::Layout::kRows) {}
 
   KILN_DEVICE void run(const Job& job, u32 jobs_done) {
     rows_ = kiln::RingCursor<JOBS_IN_FLIGHT>::after(jobs_done);
     const Sweep sweep = Sweep::over<Pass>(job.sequence, job.first_row, TILE_M);
-    const Sweep own = Sweep::over<Pass>(job.sequence, job.first_row + first_row_, wgmma::kRows);
+    const Sweep own = Sweep::over<Pass>(job.sequence, job.first_row + first_row_, Mma::Layout::kRows);
     Pairs<Pass> pairs(context_, job);
     HeadSums sums[HEADS];
-    settle(sums);
-    for_each_row_tile([&](kiln::Ring<kRowSlots>& ring, int slot) { ring.full[slot].await(rows_.lap); });
+    fence(sums);
+    for_each_row_tile([&](Pipeline<kRowSlots>& rows, u32 slot) { rows.wait({slot, rows_.phase}); });
 
     int column = sweep.begin;
     for (; column < min(own.begin, sweep.end); column = sweep.after(column)) pass_over();
@@ -65,54 +34,54 @@ class Consumer {
 #pragma unroll
       for (int head = 0; head < HEADS; ++head) step(pairs, column, head, sums[head]);
     }
-    for_each_row_tile([&](kiln::Ring<kRowSlots>& ring, int slot) { hand_back(ring.empty[slot]); });
-    wgmma::await<0>();
-    hand_back_weighted();
-    settle(sums);
+    for_each_row_tile([&](Pipeline<kRowSlots>& rows, u32 slot) { rows.release(slot); });
+    Mma::wait();
+    release_weighted();
+    fence(sums);
     for (; column < sweep.end; column = sweep.after(column)) pass_over();
 #pragma unroll
     for (int head = 0; head < HEADS; ++head) sums[head].store(context_.call, job, job.head + head);
   }
 
  private:
-  using HeadSums = Sums<Pass, ColumnFeatures::kPanels * ColumnFeatures::kPanelWidth,
-                        ColumnPayloads::kPanels * ColumnPayloads::kPanelWidth>;
-  static constexpr int kFeatures = Shared<Pass>::kFeatures, kPayloads = Shared<Pass>::kPayloads;
+  using HeadSums =
+      Accumulators<Pass, ColumnQk::kPanels * ColumnQk::kPanelWidth, ColumnV::kPanels * ColumnV::kPanelWidth>;
+  static constexpr int kQk = Shared<Pass>::kQk, kV = Shared<Pass>::kV;
   static constexpr int kNone = -1;
 
   KILN_DEVICE void step(Pairs<Pass>& pairs, int column, int head, HeadSums& sums) {
     const int stage = columns_.index;
     const int slot = rows_.index * HEADS + head;
     PairValues scores, weights;
-    shared_.columns[kFeatures].await_full(columns_);
-    start_products(shared_.row_features[slot], first_row_, shared_.column_features[stage], scores);
-    wgmma::await<1>();
-    hand_back_weighted();
+    shared_.columns[kQk].wait(columns_);
+    Mma::multiply(scores, kiln::rows_of(shared_.row_qk[slot], first_row_),
+                  kiln::rows_of(shared_.column_qk[stage]));
+    Mma::wait<1>();
+    release_weighted();
     if (head == 0) pairs.enter(column);
-    shared_.columns[kPayloads].await_full(columns_);
-    wgmma::await<0>();
-    wgmma::settle(scores);
-    if constexpr (!Pass::kSumsGradients) hand_back(shared_.columns[kFeatures].empty[stage]);
+    shared_.columns[kV].wait(columns_);
+    Mma::wait(scores);
+    if constexpr (!Pass::kSumsGradients) shared_.columns[kQk].release(stage);
     pairs.score(scores);
 
     PairValues gradients;
     if constexpr (Pass::kSumsGradients) {
-      wgmma::settle(scores);
-      start_products(shared_.row_payloads.only[slot], first_row_, shared_.column_payloads[stage], gradients);
+      Mma::fence(scores);
+      Mma::multiply(gradients, kiln::rows_of(shared_.row_v.only[slot], first_row_),
+                    kiln::rows_of(shared_.column_v[stage]));
     }
     pairs.activate(scores, weights);
-    const Weights of_payloads(weights);
+    const auto of_v = kiln::as_operand<T>(weights);
     if constexpr (Pass::kSumsGradients) {
-      wgmma::settle(scores);
-      wgmma::await<0>();
-      wgmma::settle(gradients);
-      if constexpr (!Pass::kSumsValues) hand_back(shared_.columns[kPayloads].empty[stage]);
+      Mma::fence(scores);
+      Mma::wait(gradients);
+      if constexpr (!Pass::kSumsValues) shared_.columns[kV].release(stage);
       pairs.differentiate(scores, gradients);
+      Mma::multiply_add(sums.gradients, kiln::as_operand<T>(gradients),
+                        kiln::columns_of(shared_.column_qk[stage]));
     }
-    const Weights of_features(gradients);
-    if constexpr (Pass::kSumsGradients)
-      start_adding(of_features, shared_.column_features[stage], sums.gradients);
-    if constexpr (Pass::kSumsValues) start_adding(of_payloads, shared_.column_payloads[stage], sums.values);
+    if constexpr (Pass::kSumsValues)
+      Mma::multiply_add(sums.values, of_v, kiln::columns_of(shared_.column_v[stage]));
     if constexpr (Pass::kSumsTables) pairs.add_to_tables(head, gradients, shared_.windows.only.own());
     weighted_stage_ = stage;
     columns_.advance();
@@ -122,22 +91,18 @@ class Consumer {
   KILN_DEVICE void pass_over() {
 #pragma unroll 1
     for (int head = 0; head < HEADS; ++head, columns_.advance()) {
-      for (kiln::Ring<RING>& ring : shared_.columns) ring.await_full(columns_);
+      for (Pipeline<RING>& each : shared_.columns) each.wait(columns_);
       __syncwarp();
-      for (kiln::Ring<RING>& ring : shared_.columns) hand_back(ring.empty[columns_.index]);
+      for (Pipeline<RING>& each : shared_.columns) each.release(columns_.index);
     }
   }
 
   // Once the products by the last step's weights are done.
-  KILN_DEVICE void hand_back_weighted() {
+  KILN_DEVICE void release_weighted() {
     if (weighted_stage_ == kNone) return;
-    if constexpr (Pass::kSumsGradients) hand_back(shared_.columns[kFeatures].empty[weighted_stage_]);
-    if constexpr (Pass::kSumsValues) hand_back(shared_.columns[kPayloads].empty[weighted_stage_]);
+    if constexpr (Pass::kSumsGradients) shared_.columns[kQk].release(weighted_stage_);
+    if constexpr (Pass::kSumsValues) shared_.columns[kV].release(weighted_stage_);
     weighted_stage_ = kNone;
-  }
-
-  static KILN_DEVICE void hand_back(kiln::Barrier& empty) {
-    if (kiln::lane_index() == 0) empty.arrive();
   }
 
   template <class Visit>
@@ -145,16 +110,16 @@ class Consumer {
     __syncwarp();
 #pragma unroll
     for (int head = 0; head < HEADS; ++head) {
-      visit(shared_.rows[kFeatures], rows_.index * HEADS + head);
-      if constexpr (Pass::kSumsGradients) visit(shared_.rows[kPayloads], rows_.index * HEADS + head);
+      visit(shared_.rows[kQk], rows_.index * HEADS + head);
+      if constexpr (Pass::kSumsGradients) visit(shared_.rows[kV], rows_.index * HEADS + head);
     }
   }
 
-  static KILN_DEVICE void settle(HeadSums (&sums)[HEADS]) {
+  static KILN_DEVICE void fence(HeadSums (&sums)[HEADS]) {
 #pragma unroll
     for (HeadSums& of_head : sums) {
-      if constexpr (Pass::kSumsValues) wgmma::settle(of_head.values);
-      if constexpr (Pass::kSumsGradients) wgmma::settle(of_head.gradients);
+      if constexpr (Pass::kSumsValues) Mma::fence(of_head.values);
+      if constexpr (Pass::kSumsGradients) Mma::fence(of_head.gradients);
     }
   }
 
@@ -175,12 +140,12 @@ KILN_DEVICE void run(const Call& call, kiln::u8* scratch, const Maps& maps) {
     if constexpr (Pass::kSumsTables) shared.windows.only.clear();
     __syncthreads();
     if (threadIdx.x >= kConsumers) {
-      wgmma::shrink_registers<LOADER_REGISTERS>();
+      kiln::wgmma::shrink_registers<LOADER_REGISTERS>();
       run_loaders(context.workspace, maps, shared);
     } else {
-      wgmma::grow_registers<CONSUMER_REGISTERS>();
+      kiln::wgmma::grow_registers<CONSUMER_REGISTERS>();
       Consumer<Pass> consumer(context, shared);
-      shared.for_each_job([&](const Job& job, u32 done) { consumer.run(job, done); });
+      shared.jobs.for_each([&](const Job& job, u32 done) { consumer.run(job, done); });
     }
   }
 }

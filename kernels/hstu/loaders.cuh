@@ -1,22 +1,22 @@
-// The loading half of the Hopper variant. Each operand has a ring of tiles in shared memory, and a warp that
-// has TMA fill it. The first of those warps also takes jobs from the queue, and announces them in a ring of
-// their own.
+// The loading half of the Hopper variant. Each operand has a pipeline of its own, and a warp that has TMA
+// fill it. The first of those warps also takes jobs from the queue, and posts them for the whole block.
 #pragma once
 
-#include "kiln/nvidia/ring.cuh"
-#include "kiln/nvidia/tma.cuh"
-#include "operands.cuh"
+#include "kiln/tile/job_ring.cuh"
+#include "kiln/tile/tma.cuh"
 #include "pairs.cuh"
 
 constexpr int kConsumers = 2 * TILE_M;  // threads
 constexpr int kRowSlots = JOBS_IN_FLIGHT * HEADS;
-constexpr int kJobSlots = 2;
+
+template <int COUNT>
+using Pipeline = kiln::Pipeline<COUNT, kiln::Copy::kTma>;
 
 struct Maps {
-  const kiln::TensorMap& row_features;
-  const kiln::TensorMap& column_features;
-  const kiln::TensorMap& column_payloads;
-  const kiln::TensorMap* row_payloads = nullptr;  // for gradients
+  const kiln::TensorMap& row_qk;
+  const kiln::TensorMap& column_qk;
+  const kiln::TensorMap& column_v;
+  const kiln::TensorMap* row_v = nullptr;  // for gradients
 };
 
 template <class Pass>
@@ -25,37 +25,23 @@ struct Shared {
 
   // By one thread, before the block synchronises.
   KILN_DEVICE void init() {
-    for (kiln::Ring<RING>& ring : columns) ring.init(kConsumers / 32);
-    for (kiln::Ring<kRowSlots>& ring : rows) ring.init(kConsumers / 32);
+    for (Pipeline<RING>& each : columns) each.init(kConsumers / 32);
+    for (Pipeline<kRowSlots>& each : rows) each.init(kConsumers / 32);
     for (kiln::Barrier& barrier : landed) barrier.init(1);
-    announcements.init(kConsumers + 32 * kLoaders);
+    jobs.init(kConsumers + 32 * kLoaders);
     kiln::Barrier::publish();
   }
 
-  // By every consumer and loader. `work` also gets the number of jobs before its own.
-  template <class Work>
-  KILN_DEVICE void for_each_job(Work work) {
-    for (u32 done = 0;; ++done) {
-      done = kiln::shuffle(done, 0);  // so that what follows from it takes no thread's registers
-      const auto at = kiln::RingCursor<kJobSlots>::after(done);
-      announcements.await_full(at);
-      if (!jobs[at.index].exists()) return;
-      work(jobs[at.index], done);
-      announcements.empty[at.index].arrive();
-    }
-  }
+  enum Part { kQk, kV };
 
-  enum Part { kFeatures, kPayloads };
-
-  ColumnFeatures column_features[RING];
-  ColumnPayloads column_payloads[RING];
-  RowFeatures row_features[kRowSlots];
-  OnlyIf<Pass::kSumsGradients, RowPayloads[kRowSlots]> row_payloads;
+  ColumnQk column_qk[RING];
+  ColumnV column_v[RING];
+  RowQk row_qk[kRowSlots];
+  OnlyIf<Pass::kSumsGradients, RowV[kRowSlots]> row_v;
   OnlyIf<Pass::kSumsTables, Windows<kConsumers>> windows;
-  Job jobs[kJobSlots];
-  kiln::Ring<kJobSlots> announcements;
-  kiln::Ring<RING> columns[2];
-  kiln::Ring<kRowSlots> rows[2];
+  kiln::JobRing<Job> jobs;
+  Pipeline<RING> columns[2];
+  Pipeline<kRowSlots> rows[2];
   kiln::Barrier landed[2];  // for tiles of columns that are not ready as they come
 };
 
@@ -63,11 +49,11 @@ struct Shared {
 template <class Tile, int COUNT>
 class Loader {
  public:
-  KILN_DEVICE Loader(const kiln::TensorMap& map, Tile (&tiles)[COUNT], kiln::Ring<COUNT>& ring)
-      : map_(map), tiles_(tiles), ring_(ring) {}
+  KILN_DEVICE Loader(const kiln::TensorMap& map, Tile (&tiles)[COUNT], Pipeline<COUNT>& pipeline)
+      : map_(map), tiles_(tiles), pipeline_(pipeline) {}
 
   KILN_DEVICE void load(int token, int head) {
-    if (kiln::lane_index() == 0) start(token, head, ring_.full[at_.index]);
+    if (kiln::lane_index() == 0) start(token, head, pipeline_.full(at_));
     __syncwarp();
     at_.advance();
   }
@@ -84,29 +70,23 @@ class Loader {
            byte += 16 * 32)
         *reinterpret_cast<uint4*>(panel[0] + byte) = {};
     }
-    kiln::publish_to_tma();
+    kiln::fence_proxy_async();
     __syncwarp();
-    if (kiln::lane_index() == 0) ring_.full[at_.index].arrive();
+    if (kiln::lane_index() == 0) pipeline_.full(at_).arrive();
     at_.advance();
   }
 
  private:
   KILN_DEVICE void start(u32 token, u32 head, kiln::Barrier& done) {
-    ring_.await_empty(at_);
+    pipeline_.acquire(at_);
     done.arrive_expecting(sizeof(Tile::bytes));
-#pragma unroll
-    for (u32 panel = 0; panel < Tile::kPanels; ++panel) {
-#pragma unroll
-      for (u32 row = 0; row < Tile::kRows; row += BOX_ROWS) {
-        map_.load<kiln::Reuse::kSome>({token + row, head, panel * Tile::kPanelWidth},
-                                      kiln::shared_address(tiles_[at_.index].bytes[panel][row]), done);
-      }
-    }
+    const auto coordinate = [&](u32 row, u32 column) { return kiln::Coordinate{token + row, head, column}; };
+    kiln::tma_load<BOX_ROWS>(map_, coordinate, tiles_[at_.index], done);
   }
 
   const kiln::TensorMap& map_;
   Tile (&tiles_)[COUNT];
-  kiln::Ring<COUNT>& ring_;
+  Pipeline<COUNT>& pipeline_;
   kiln::RingCursor<COUNT> at_;
   u32 landings_ = 0;
 };
@@ -121,7 +101,7 @@ KILN_DEVICE void load_rows(RowLoader& loader, const Job& job) {
 // Only tiles that are multiplied by weights need their spare rows cleared: the mask sees to the others.
 template <class Pass, bool IS_WEIGHTED, class ColumnLoader>
 KILN_DEVICE void load_columns(ColumnLoader loader, Shared<Pass>& shared, kiln::Barrier& landed) {
-  shared.for_each_job([&](const Job& job, u32) {
+  shared.jobs.for_each([&](const Job& job, u32) {
     const Sweep sweep = Sweep::over<Pass>(job.sequence, job.first_row, TILE_M);
 #pragma unroll 1
     for (int column = sweep.begin; column < sweep.end; column = sweep.after(column)) {
@@ -140,32 +120,23 @@ KILN_DEVICE void load_columns(ColumnLoader loader, Shared<Pass>& shared, kiln::B
 
 template <class Pass>
 KILN_DEVICE void run_loaders(const Workspace& workspace, const Maps& maps, Shared<Pass>& shared) {
-  constexpr int kFeatures = Shared<Pass>::kFeatures, kPayloads = Shared<Pass>::kPayloads;
+  constexpr int kQk = Shared<Pass>::kQk, kV = Shared<Pass>::kV;
   const int warp = kiln::wave_index() % 4;
   if (warp == 0) {
-    kiln::RingCursor<kJobSlots> next;
-    const auto announce_job = [&] {
-      if (kiln::lane_index() == 0) {
-        shared.announcements.await_empty(next);
-        shared.jobs[next.index] = workspace.take_job<Pass>();
-        shared.announcements.full[next.index].arrive();
-      }
-      __syncwarp();
-      next.advance();
+    const auto post = [&](u32 number) {
+      shared.jobs.post(number, [&] { return workspace.take_job<Pass>(); });
     };
-    Loader loader(maps.row_features, shared.row_features, shared.rows[kFeatures]);
-    announce_job();
-    shared.for_each_job([&](const Job& job, u32) { load_rows<Pass>(loader, job), announce_job(); });
+    Loader loader(maps.row_qk, shared.row_qk, shared.rows[kQk]);
+    post(0);
+    shared.jobs.for_each([&](const Job& job, u32 done) { load_rows<Pass>(loader, job), post(done + 1); });
   } else if (warp == 1) {
-    load_columns<Pass, Pass::kSumsGradients>(
-        Loader(maps.column_features, shared.column_features, shared.columns[kFeatures]), shared,
-        shared.landed[kFeatures]);
+    load_columns<Pass, Pass::kSumsGradients>(Loader(maps.column_qk, shared.column_qk, shared.columns[kQk]),
+                                             shared, shared.landed[kQk]);
   } else if (warp == 2) {
-    load_columns<Pass, Pass::kSumsValues>(
-        Loader(maps.column_payloads, shared.column_payloads, shared.columns[kPayloads]), shared,
-        shared.landed[kPayloads]);
+    load_columns<Pass, Pass::kSumsValues>(Loader(maps.column_v, shared.column_v, shared.columns[kV]), shared,
+                                          shared.landed[kV]);
   } else if constexpr (Pass::kSumsGradients) {
-    Loader loader(*maps.row_payloads, shared.row_payloads.only, shared.rows[kPayloads]);
-    shared.for_each_job([&](const Job& job, u32) { load_rows<Pass>(loader, job); });
+    Loader loader(*maps.row_v, shared.row_v.only, shared.rows[kV]);
+    shared.jobs.for_each([&](const Job& job, u32) { load_rows<Pass>(loader, job); });
   }
 }

@@ -2,9 +2,10 @@
 // which brings in the operands and multiplies them.
 #pragma once
 
+#include "accumulators.cuh"
+#include "kiln/tile/scheduler.cuh"
 #include "pairs.cuh"
 #include "prepare.cuh"
-#include "sums.cuh"
 
 template <class Pass>
 struct Shared {
@@ -22,7 +23,7 @@ KILN_DEVICE void run_job(const Context& context, Shared<Pass>& shared) {
       job.sequence, job.first_row + (Fragment::row(0) & -Multiplier::kRowsInStep), Multiplier::kRowsInStep);
   Multiplier products(context.call, job, sweep, shared.operands);
   Pairs<Pass> pairs(context, job);
-  Sums<Pass, Multiplier::width_for(Dqk), Multiplier::width_for(Dv)> sums[HEADS];
+  Accumulators<Pass, Multiplier::width_for(Dqk), Multiplier::width_for(Dv)> sums[HEADS];
 
 #pragma unroll 1
   for (int column = sweep.begin; column < sweep.end; column = sweep.after(column)) {
@@ -30,19 +31,21 @@ KILN_DEVICE void run_job(const Context& context, Shared<Pass>& shared) {
 #pragma unroll
     for (int head = 0; head < HEADS; ++head) {
       products.enter(column, head);
-      if (!own.spans(column)) continue;
-      PairValues scores = {}, weights;
-      products.of_features(scores);
-      pairs.score(scores);
-      pairs.activate(scores, weights);
-      if constexpr (Pass::kSumsValues) products.add_payloads(weights, sums[head].values);
-      if constexpr (Pass::kSumsGradients) {
-        PairValues gradients = {};
-        products.of_payloads(gradients);
-        pairs.differentiate(scores, gradients);
-        products.add_features(gradients, sums[head].gradients);
-        if constexpr (Pass::kSumsTables) pairs.add_to_tables(head, gradients, shared.windows.only.own());
+      if (own.spans(column)) {
+        PairValues scores, weights;
+        products.multiply_qk(scores);
+        pairs.score(scores);
+        pairs.activate(scores, weights);
+        if constexpr (Pass::kSumsValues) products.add_v(weights, sums[head].values);
+        if constexpr (Pass::kSumsGradients) {
+          PairValues gradients;
+          products.multiply_v(gradients);
+          pairs.differentiate(scores, gradients);
+          products.add_qk(gradients, sums[head].gradients);
+          if constexpr (Pass::kSumsTables) pairs.add_to_tables(head, gradients, shared.windows.only.own());
+        }
       }
+      products.leave();
     }
   }
 #pragma unroll
@@ -55,13 +58,9 @@ KILN_DEVICE void run(const Call& call, kiln::u8* scratch) {
     auto& shared = shared_as<Shared<Pass>>();
     const Context context = Context::of(call, scratch, shared);
     if constexpr (Pass::kSumsTables) shared.windows.only.clear();
-    while (true) {
-      if (threadIdx.x == 0) shared.job = context.workspace.take_job<Pass>();
-      __syncthreads();
-      if (!shared.job.exists()) return;
-      run_job(context, shared);
-      __syncthreads();
-    }
+    kiln::for_each_job(
+        shared.job, [&] { return context.workspace.take_job<Pass>(); },
+        [&](const Job&) { run_job(context, shared); });
   }
 }
 

@@ -39,7 +39,7 @@ class Pairs {
     if constexpr (kHasBias) mask_.apply(bias_);
   }
 
-  // Turns products of features into half their scores. A hidden pair's is 0, and so is its silu.
+  // Turns products of q and k into half their scores. A hidden pair's is 0, and so is its silu.
   KILN_DEVICE void score(PairValues& products) const {
     mask_.apply(products);
     const float scale = 0.5f * context_.call.alpha;
@@ -58,7 +58,7 @@ class Pairs {
     }
   }
 
-  // Turns products of payloads into the scores' gradients.
+  // Turns products of dout and v into the scores' gradients.
   KILN_DEVICE void differentiate(const PairValues& slopes, PairValues& products) const {
     mask_.apply(products);
 #pragma unroll
@@ -70,7 +70,7 @@ class Pairs {
     for (int i = 0; i < kPairs; ++i)
       of_all_heads_[i] = head == 0 ? gradients[i] : of_all_heads_[i] + gradients[i];
     if (head < HEADS - 1) return;
-    const kiln::WaveScatter<kPairs> scatter(of_all_heads_, window);
+    const kiln::WaveScatter<kPairs> scatter(of_all_heads_.values, window);
     float* tables = context_.workspace.table_gradients(blockIdx.x % GRADIENT_COPIES);
     if constexpr (TIME_BIAS) time_.add_gradients(scatter, tables);
     if constexpr (POSITION_BIAS)

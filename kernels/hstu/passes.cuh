@@ -1,22 +1,30 @@
 // The forward and backward computations, as passes of one form.
 //
 // A pass keeps TILE_M tokens as its rows, and visits the tokens paired with them, TILE_N columns at a time.
-// The rows are queries and the columns keys, or the other way round. Each side has a `feature` of Dqk (q or
-// k) and a `payload` of Dv (dout or v). With S the biased products of features, a pass sums either or both
-// of:
+// The rows are queries and the columns keys, or the other way round. Each side has a tensor of width Dqk,
+// called `qk` (q or k), and one of width Dv, called `v` (dout or v). With S the biased products of the two
+// sides' qk, a pass sums either or both of:
 //
-//     values:     silu(S) x the columns' payloads                                   out, dv
-//     gradients:  silu'(S) * (products of payloads) x the columns' features         dq, dk
+//     values:     silu(S) x the columns' v                                        out, dv
+//     gradients:  silu'(S) * (products of the two sides' v) x the columns' qk     dq, dk
 //
 // Computing S again in each pass spares dq any atomics, so all three gradients repeat bit for bit.
 #pragma once
 
+#include "kiln/tile/global.cuh"
+#include "kiln/tile/mma.cuh"
 #include "sequence.cuh"
 
 template <class Element>
 struct Jagged {
   KILN_DEVICE Element* at(int token, int head) const {
     return data + token * token_stride + head * head_stride;
+  }
+
+  // One head of a sequence's tokens from `first` on. The sequence begins at `start`.
+  KILN_DEVICE kiln::GlobalTile<Element> tile(int start, const Sequence& sequence, int first, int head,
+                                             int width) const {
+    return {at(start + first, head), token_stride, sequence.length - first, width};
   }
 
   Element* data;
@@ -48,12 +56,12 @@ struct Tokens {
     return SIDE == Side::kQueries ? sequence.query_start : sequence.start;
   }
 
-  static KILN_DEVICE Jagged<const T> features(const Call& call) {
+  static KILN_DEVICE Jagged<const T> qk(const Call& call) {
     return SIDE == Side::kQueries ? q_of(call) : k_of(call);
   }
 
   template <class AnyCall>
-  static KILN_DEVICE Jagged<const T> payloads(const AnyCall& call) {
+  static KILN_DEVICE Jagged<const T> v(const AnyCall& call) {
     if constexpr (SIDE == Side::kQueries)
       return dout_of(call);
     else
@@ -88,15 +96,28 @@ struct OnlyIf {
 template <class Type>
 struct OnlyIf<false, Type> {};
 
-// A thread's part of a tile, as the matrix instructions lay out their sums. Each 32 threads have 16 rows, and
-// element i of a thread is in one of its two, `half(i)`, and in column(i).
-struct Fragment {
-  static KILN_DEVICE constexpr int half(int i) { return i / 2 % 2; }
-  static KILN_DEVICE constexpr int step(int i) { return i / 4 * 8 + i % 2; }
+// Scalar products use NVIDIA's layout too, so that each thread of every variant has two rows.
+using Unit =
+    kiln::Conditional<WARPGROUPS, kiln::Warpgroup,
+                      kiln::Conditional<TENSOR_CORES, kiln::Wave, kiln::Scalars<kiln::QuadLayout<32>, 1>>>;
 
-  static KILN_DEVICE int row(int half) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + half * 8; }
-  static KILN_DEVICE int column(int i) { return threadIdx.x % 4 * 2 + step(i); }
+// A unit's rows of a tile.
+template <int COLUMNS>
+using UnitTile = kiln::RegTile<float, Unit::Layout::kRows, COLUMNS, Unit::Layout>;
+
+// A value for each pair of a row and a column.
+using PairValues = UnitTile<TILE_N>;
+constexpr int kPairs = PairValues::kCount;
+
+// Where a thread's pairs lie in the block's tile. Value i is in the upper or the lower of its rows, slot(i).
+struct Fragment : Unit::Layout {
+  static KILN_DEVICE int row(int slot) { return Unit::Layout::row(slot, threadIdx.x); }
+  static KILN_DEVICE int column(int i) { return PairValues::column(i); }
+  static KILN_DEVICE int first_row_of_unit() { return threadIdx.x / kThreads * kRows; }
 };
 
-constexpr int kPairs = TILE_N / 2;  // of a row and a column, that a thread has in one tile
-using PairValues = float[kPairs];
+// The operands of the variants that have tensor cores.
+using RowQk = kiln::SharedTile<T, TILE_M, Dqk>;
+using RowV = kiln::SharedTile<T, TILE_M, Dv>;
+using ColumnQk = kiln::SharedTile<T, TILE_N, Dqk>;
+using ColumnV = kiln::SharedTile<T, TILE_N, Dv>;

@@ -1,9 +1,9 @@
 // HSTU attention with plain multiply-adds in f32, for any type, head size, stride and alignment. passes.cuh
 // has the algorithm.
 //
-// Each product first stages its operands in shared memory, as floats: the columns whole, and either 32
-// elements of the rows at a time, or the weights.
-#include "kiln/block.cuh"
+// Each product first copies its operands to shared memory, as floats: either 32 terms of both sides at a
+// time, or the weights and the whole of the columns.
+#include "kiln/tile/loader.cuh"
 #include "visibility.cuh"
 #include "workspace.cuh"
 
@@ -11,15 +11,17 @@ template <class Pass>
 class Products {
  public:
   static constexpr int kRowsInStep = TILE_M;
-  static constexpr int kSlice = 32;
-  static_assert(TILE_N == kSlice, "the weights take the place of a slice");
+  static constexpr int kSlice = TILE_N;  // so that the weights can take the place of a slice
 
   static KILN_DEVICE constexpr int width_for(int size) { return kiln::cdiv(size, 8) * 8; }
 
-  // The four spare floats spread the rows over the banks.
-  struct alignas(16) Memory {
-    float rows[TILE_M][kSlice + 4];
-    float columns[TILE_N][WIDEST + 4];
+  struct Memory {
+    kiln::PaddedTile<float, TILE_M, kSlice> rows;
+    union {
+      kiln::PaddedTile<float, TILE_N, kSlice> slice;
+      kiln::PaddedTile<float, TILE_N, width_for(Dqk)> qk;
+      kiln::PaddedTile<float, TILE_N, width_for(Dv)> v;
+    };
   };
 
   KILN_DEVICE Products(const Call& call, const Job& job, const Sweep&, Memory& memory)
@@ -28,77 +30,59 @@ class Products {
   KILN_DEVICE void enter(int first_column, int head) {
     first_column_ = first_column, head_ = job_.head + head;
   }
+  KILN_DEVICE void leave() const {}
 
-  KILN_DEVICE void of_features(PairValues& products) const {
-    multiply<Dqk>(Rows::features(call_), Columns::features(call_), products);
+  KILN_DEVICE void multiply_qk(PairValues& products) const {
+    multiply<Dqk>(Rows::qk(call_), Columns::qk(call_), products);
+  }
+  KILN_DEVICE void multiply_v(PairValues& products) const {
+    multiply<Dv>(Rows::v(call_), Columns::v(call_), products);
   }
 
-  KILN_DEVICE void of_payloads(PairValues& products) const {
-    multiply<Dv>(Rows::payloads(call_), Columns::payloads(call_), products);
+  KILN_DEVICE void add_qk(const PairValues& weights, UnitTile<width_for(Dqk)>& sums) const {
+    add(weights, columns(Columns::qk(call_), Dqk), memory_.qk, sums);
   }
 
-  KILN_DEVICE void add_features(const PairValues& weights, float* sums) const {
-    add<Dqk>(weights, Columns::features(call_), sums);
-  }
-
-  KILN_DEVICE void add_payloads(const PairValues& weights, float* sums) const {
-    add<Dv>(weights, Columns::payloads(call_), sums);
+  KILN_DEVICE void add_v(const PairValues& weights, UnitTile<width_for(Dv)>& sums) const {
+    add(weights, columns(Columns::v(call_), Dv), memory_.v, sums);
   }
 
  private:
   using Rows = typename Pass::Rows;
   using Columns = typename Pass::Columns;
 
-  // Elements [first, first + WIDTH) of COUNT tokens, with zeros past SIZE and past the sequence.
-  template <class Of, int SIZE, int WIDTH, int COUNT, int STRIDE>
-  KILN_DEVICE void stage(Jagged<const T> from, int first_token, int first, float (&to)[COUNT][STRIDE]) const {
-    const T* corner = from.at(Of::start(job_.sequence) + first_token, head_) + first;
-    const int tokens = job_.sequence.length - first_token;
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < COUNT * WIDTH; i += THREADS) {
-      const int token = i / WIDTH, element = i % WIDTH;
-      const bool exists = token < tokens && first + element < SIZE;
-      to[token][element] = exists ? static_cast<float>(corner[token * from.token_stride + element]) : 0.0f;
-    }
+  KILN_DEVICE kiln::GlobalTile<const T> columns(Jagged<const T> from, int width) const {
+    return from.tile(Columns::start(job_.sequence), job_.sequence, first_column_, head_, width);
   }
 
+  // Four terms a round make loads of 16 bytes.
   template <int SIZE>
-  KILN_DEVICE void multiply(Jagged<const T> rows, Jagged<const T> columns, PairValues& products) const {
-    constexpr int kWidth = width_for(SIZE);
-    stage<Columns, SIZE, kWidth>(columns, first_column_, 0, memory_.columns);
+  KILN_DEVICE void multiply(Jagged<const T> of_rows, Jagged<const T> of_columns, PairValues& products) const {
+    using Mma = kiln::Mma<float, kiln::Scalars<Unit::Layout, 4>>;
+    constexpr int kDepth = SIZE < kSlice ? width_for(SIZE) : kSlice;
+    const auto rows = of_rows.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, head_, SIZE);
+    products = {};
 #pragma unroll 1
-    for (int first = 0; first < kWidth; first += kSlice) {
-      stage<Rows, SIZE, kSlice>(rows, job_.first_row, first, memory_.rows);
+    for (int first = 0; first < SIZE; first += kSlice) {
+      kiln::copy_tile<THREADS>(rows.moved(0, first), memory_.rows);
+      kiln::copy_tile<THREADS>(columns(of_columns, SIZE).moved(0, first), memory_.slice);
       __syncthreads();
-#pragma unroll 1
-      for (int k = 0; k < min(kSlice, kWidth - first); k += 4) {
-#pragma unroll
-        for (int i = 0; i < kPairs; ++i) {
-          const float4 a =
-              *reinterpret_cast<const float4*>(&memory_.rows[Fragment::row(Fragment::half(i))][k]);
-          const float4 b = *reinterpret_cast<const float4*>(&memory_.columns[Fragment::column(i)][first + k]);
-          products[i] = products[i] + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-        }
-      }
+      Mma::multiply_add(products, kiln::rows_of<kDepth>(memory_.rows, Fragment::first_row_of_unit()),
+                        kiln::rows_of<kDepth>(memory_.slice));
       __syncthreads();
     }
   }
 
-  template <int SIZE>
-  KILN_DEVICE void add(const PairValues& weights, Jagged<const T> columns, float* sums) const {
-    constexpr int kWidth = width_for(SIZE);
-    stage<Columns, SIZE, kWidth>(columns, first_column_, 0, memory_.columns);
+  template <class Tile, class Sums>
+  KILN_DEVICE void add(const PairValues& weights, kiln::GlobalTile<const T> from, Tile& tile,
+                       Sums& sums) const {
+    kiln::copy_tile<THREADS>(from, tile);
 #pragma unroll
     for (int i = 0; i < kPairs; ++i)
-      memory_.rows[Fragment::row(Fragment::half(i))][Fragment::column(i)] = weights[i];
+      memory_.rows.set(Fragment::row(Fragment::slot(i)), Fragment::column(i), weights[i]);
     __syncthreads();
-#pragma unroll 1
-    for (int k = 0; k < TILE_N; ++k) {
-#pragma unroll
-      for (int i = 0; i < kWidth / 2; ++i)
-        sums[i] +=
-            memory_.rows[Fragment::row(Fragment::half(i))][k] * memory_.columns[k][Fragment::column(i)];
-    }
+    kiln::Mma<float, Unit>::multiply_add(sums, kiln::rows_of(memory_.rows, Fragment::first_row_of_unit()),
+                                         kiln::columns_of(tile));
     __syncthreads();
   }
 

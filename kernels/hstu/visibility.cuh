@@ -83,7 +83,7 @@ class Mask {
     if (!hides_any_) return;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      if ((visible_[Fragment::half(i)][Fragment::step(i) / 32] >> Fragment::step(i) % 32 & 1) == 0)
+      if ((visible_[Fragment::slot(i)][Fragment::step(i) / 32] >> Fragment::step(i) % 32 & 1) == 0)
         values[i] = 0;
     }
   }

@@ -88,6 +88,25 @@ struct Team<true> {
     return *address;
   }
 };
+#elif KILN_CPU && KILN_SM >= 90
+template <>
+struct Team<true> {
+  static constexpr bool kIsCluster = true;
+
+  static u32 index() { return cpu::self->block->cluster->index.x; }
+  static int size() { return cpu::self->block->cluster->size; }
+  static int rank() { return cpu::self->block->rank; }
+  static void announce() { ++cpu::self->cluster_arrivals; }
+  static void await_members() { cpu::wait(cpu::State::kAtClusterBarrier, 0); }
+  static void sync() { announce(), await_members(); }
+  static void publish_own() { __syncthreads(), sync(); }
+  static void leave() { sync(); }
+
+  template <class Value>
+  static Value& in_member(int member, Value& shared) {
+    return *cpu::in_block(member, &shared);
+  }
+};
 #endif
 
 // Folds the members' values in the order of their ranks, for every thread. A block's threads give one value.

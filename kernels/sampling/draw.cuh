@@ -18,7 +18,7 @@ namespace kiln::sampling {
 struct Request {
   Filters filters;
   Noise noise;
-  float sharpness;
+  float inverse_temperature;
   bool greedy;
   bool wants_probability;
 
@@ -76,7 +76,7 @@ KILN_DEVICE Drawn draw_from_summary(const Row& row, Scratch& scratch) {
   const KeyRange tops = span_of_tops(scratch.summary, row.segments);
   if (tops.low > tops.high) return {-1, -infinity()};
   const bool is_finite = from_ordered_key(tops.high) < infinity();
-  const Masses masses(from_ordered_key(tops.high), request.sharpness, row.size);
+  const Masses masses(from_ordered_key(tops.high), request.inverse_temperature, row.size);
   const Filters& filters = request.filters;
   Candidates<Row, THREADS> candidates(row, scratch.summary, scratch.candidates);
 
@@ -113,7 +113,8 @@ KILN_DEVICE Drawn draw(const Row& row, const Request& request) {
   if (threadIdx.x == 0) scratch.request = request;
   // Only proposals need the rest of the team.
   const int informed = request.proposes() ? RowTeam::size() : 1;
-  summarise<RowTeam, THREADS, DEPTH>(row, request.weighs_row(), request.sharpness, informed, scratch.summary);
+  summarise<RowTeam, THREADS, DEPTH>(row, request.weighs_row(), request.inverse_temperature, informed,
+                                     scratch.summary);
   if (!request.filters.are_legal() || RowTeam::rank() >= informed) return {-1, -infinity()};
   return draw_from_summary<FILTERED>(row, scratch);
 }

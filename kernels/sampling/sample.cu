@@ -15,7 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample(cons
   const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
                                     call.order == order_joint, row.size),
                         Noise::of_row(call.seed, call.offset, RowTeam::index()),
-                        greedy ? kLog2E : sharpness_at(temperature), greedy,
+                        greedy ? kLog2E : inverse_temperature_at(temperature), greedy,
                         static_cast<bool>(call.logprobs)};
 
   bool legal = temperature >= 0.0f;
@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample(cons
     drawn = draw(row, request);
   }
 
-  if (!is_spokesman()) return;
+  if (!is_leader()) return;
   if (!legal) drawn = {-1, -infinity()};
   write_token(drawn.token, call.tokens, call.valid, position);
   if (call.logprobs) call.logprobs[position] = fminf(drawn.log2_probability, 0.0f) * kLn2;

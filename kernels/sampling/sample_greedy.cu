@@ -9,5 +9,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_gree
   const T* logits = call.logits[position];
   await_previous_kernel();
   const int token = find_top(share_of(logits, call.V)).token;
-  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
+  if (is_leader()) write_token(token, call.tokens, call.valid, position);
 }

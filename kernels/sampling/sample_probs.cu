@@ -15,5 +15,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_prob
   const bool exists = index >= 0 && index < call.B;
   const int token = exists ? draw(StoredRow(call.probs[index], size), request).token : -1;
 
-  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
+  if (is_leader()) write_token(token, call.tokens, call.valid, position);
 }

@@ -34,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_with
   const Top top = find_top(share);
   int token = temperature >= 0.0f ? top.token : -1;
   if (token >= 0 && temperature > 0.0f) {
-    const Scale scale(top.value, sharpness_at(fmaxf(temperature, kLeastTemperature)));
+    const Scale scale(top.value, inverse_temperature_at(fmaxf(temperature, kLeastTemperature)));
     token = race(share, scale, call.noise + position * call.noise_stride, call.epsilon);
   }
-  if (is_spokesman()) write_token(token, call.tokens, call.valid, position);
+  if (is_leader()) write_token(token, call.tokens, call.valid, position);
 }

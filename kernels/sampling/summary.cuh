@@ -18,13 +18,13 @@ struct RunningSummary {
   float weight = 0.0f;
 
   template <class Element>
-  KILN_DEVICE void add(const Slice<Element>& slice, bool weigh, float sharpness) {
+  KILN_DEVICE void add(const Slice<Element>& slice, bool weigh, float inverse_temperature) {
     float new_top = top;
 #pragma unroll
     for (int i = 0; i < kSliceSize; ++i) new_top = fmaxf(new_top, slice[i]);
     new_top = wave_reduce<kGroupLanes>(new_top, Max{});
     if (weigh) {
-      const Scale scale(new_top, sharpness);
+      const Scale scale(new_top, inverse_temperature);
       weight =
           fmaf(weight, scale.carried_from(top), slice.sum([&](float value) { return scale.weight(value); }));
     }
@@ -36,7 +36,8 @@ struct RunningSummary {
 // DEPTH tiles in flight. A segment's additions have a fixed order, so the result does not depend on who
 // computed it.
 template <class Team, int THREADS, int DEPTH, class Row>
-KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, int informed, Summary& summary) {
+KILN_DEVICE void summarise(const Row& row, bool weigh, float inverse_temperature, int informed,
+                           Summary& summary) {
   const int groups = Team::size() * (THREADS / kGroupLanes);
   const int waves_first_group = (Team::rank() * THREADS + wave_index() * kWaveSize) / kGroupLanes;
   const int group_in_wave = lane_index() / kGroupLanes;
@@ -60,7 +61,7 @@ KILN_DEVICE void summarise(const Row& row, bool weigh, float sharpness, int info
       }
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {
-        if (first + d * groups < row.segments) running[d].add(slices[d], weigh, sharpness);
+        if (first + d * groups < row.segments) running[d].add(slices[d], weigh, inverse_temperature);
       }
     }
     if (first == waves_first_group) Team::await_members();

@@ -14,14 +14,17 @@ constexpr u32 kLowestKey = FROM_LOGITS ? 0x00800001u : 0x80000001u;
 KILN_DEVICE bool can_be_drawn(float value) { return value > (FROM_LOGITS ? -infinity() : 0.0f); }
 
 // log2(e) / temperature.
-KILN_DEVICE float sharpness_at(float temperature) { return fminf(kLog2E / fabsf(temperature), kFloatMax); }
+KILN_DEVICE float inverse_temperature_at(float temperature) {
+  return fminf(kLog2E / fabsf(temperature), kFloatMax);
+}
 
 // Under a finite top. A logit's weight is exp((logit - top) / temperature). A probability is only multiplied
 // by a power of two, which keeps it exact, and below 4.
 class Scale {
  public:
-  KILN_DEVICE Scale(float top, float sharpness)
-      : top_(top), factor_(FROM_LOGITS ? sharpness : bit_cast<float>((254u << 23) - exponent_bits(top))) {}
+  KILN_DEVICE Scale(float top, float inverse_temperature)
+      : top_(top),
+        factor_(FROM_LOGITS ? inverse_temperature : bit_cast<float>((254u << 23) - exponent_bits(top))) {}
 
   KILN_DEVICE float weight(float value) const {
     if constexpr (FROM_LOGITS)
@@ -68,8 +71,8 @@ class Scale {
 class Masses : public Scale {
  public:
   // The unit is as fine as lets a whole row of ties add up within 63 bits.
-  KILN_DEVICE Masses(float top, float sharpness, u32 row_size)
-      : Scale(top, sharpness),
+  KILN_DEVICE Masses(float top, float inverse_temperature, u32 row_size)
+      : Scale(top, inverse_temperature),
         unit_(bit_cast<float>((127 + (FROM_LOGITS ? 63 : 61) - bit_width(row_size)) << 23)) {}
 
   KILN_DEVICE u64 to_mass(float weight) const { return static_cast<u64>(weight * unit_); }

@@ -75,6 +75,7 @@ Description describe(const Module& module, const Argument& argument) {
 }
 
 bool may_need_workspace(const Variant& variant) {
+  if (!variant.calls.empty()) return true;
   const ExprNode& bytes = *variant.workspace_bytes.expr;
   return bytes.opcode != Opcode::kConstant || bytes.value != 0;
 }

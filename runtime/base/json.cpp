@@ -41,7 +41,9 @@ const std::vector<Json>& nothing() {
 // Takes nlohmann's SAX events.
 class JsonBuilder {
  public:
-  explicit JsonBuilder(JsonLimits limits) : limits_(limits) {}
+  JsonBuilder(JsonLimits limits, std::shared_ptr<const std::string> file) : limits_(limits) {
+    root_.file_ = std::move(file);
+  }
 
   Json take() { return std::move(root_); }
 
@@ -99,6 +101,7 @@ class JsonBuilder {
       }
       node = &parent.children_.emplace_back();
       node->pointer_ = parent.pointer_ + '/' + step;
+      node->file_ = parent.file_;
       if (named) node->key_ = key_;
     }
     node->kind_ = kind;
@@ -125,8 +128,8 @@ class JsonBuilder {
   std::string key_;
 };
 
-Json Json::parse(std::string_view text, JsonLimits limits) {
-  JsonBuilder builder(limits);
+Json Json::parse(std::string_view text, JsonLimits limits, std::shared_ptr<const std::string> file) {
+  JsonBuilder builder(limits, std::move(file));
   nlohmann::json::sax_parse(text, &builder, nlohmann::json::input_format_t::json, /*strict=*/true,
                             /*ignore_comments=*/true);
   return builder.take();
@@ -134,12 +137,22 @@ Json Json::parse(std::string_view text, JsonLimits limits) {
 
 void Json::refuse(const std::string& problem) const {
   // The message quotes the file, whose control characters must not reach a terminal or end a C string.
-  std::string message;
+  std::string message = file_ ? *file_ + ": " : "";
   for (const char c : (pointer_.empty() ? "top level" : pointer_) + ": " + problem) {
     const auto code = static_cast<unsigned char>(c);
     message += code < ' ' ? fmt::format("\\x{:02x}", code) : std::string(1, c);
   }
   throw JsonError(KILN_INVALID_ARGUMENT, message);
+}
+
+std::size_t Json::count_values() const {
+  std::size_t count = 1;
+  for (const Json& child : children_) count += child.count_values();
+  return count;
+}
+
+void Json::erase(std::string_view key) {
+  std::erase_if(children_, [&](const Json& member) { return member.key_ == key; });
 }
 
 void Json::expect(Kind kind) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,10 +28,21 @@ class Json {
   enum class Kind : std::uint8_t { kNull, kBoolean, kNumber, kString, kArray, kObject };
 
   // Comments are allowed; a repeated key is not. Stops as soon as a limit is passed.
-  static Json parse(std::string_view text, JsonLimits limits);
+  // With a `file`, every message about a node begins with that.
+  static Json parse(std::string_view text, JsonLimits limits,
+                    std::shared_ptr<const std::string> file = nullptr);
 
   Kind kind() const { return kind_; }
   const std::string& key() const { return key_; }  // within its object
+
+  const std::shared_ptr<const std::string>& file() const { return file_; }
+  std::size_t count_values() const;
+
+  // For joining trees. A node that moves to another still names the place where it was written.
+  std::vector<Json>& children() { return children_; }
+  Json* find(std::string_view key) { return const_cast<Json*>(std::as_const(*this).find(key)); }
+  void erase(std::string_view key);
+  void take_place_of(const Json& other) { file_ = other.file_, pointer_ = other.pointer_; }
 
   // Each throws if the node is of another kind.
   bool boolean() const;
@@ -69,6 +81,7 @@ class Json {
 
   Kind kind_ = Kind::kNull;
   std::string key_;
+  std::shared_ptr<const std::string> file_;
   std::string pointer_;
   std::string text_;
   std::vector<Json> children_;

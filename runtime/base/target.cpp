@@ -54,7 +54,8 @@ bool mode_runs_on(Mode code, Mode device) { return code == Mode::kAny || code ==
 
 [[noreturn]] void fail_unknown(std::string_view name) {
   fail(KILN_INVALID_ARGUMENT,
-       "unknown target '{}'; use a name such as sm_80, sm_90a, gfx942, gfx90a:xnack-, cpu or cpu:wave64",
+       "unknown target '{}'; use a name such as sm_80, sm_90a, gfx942, gfx90a:xnack-, cpu, cpu:wave64 or "
+       "cpu:sm_90a",
        name);
 }
 
@@ -107,10 +108,13 @@ Mode mode_in(const std::vector<std::string>& pieces, const std::string& feature)
 }  // namespace
 
 Target Target::parse(std::string_view name) {
-  if (name == "cpu" || name == "cpu:wave64") {
+  if (std::ranges::count(kCpuTargets, name) > 0) {
+    const bool is_hopper = name.ends_with("sm_90a");
     return {.name = std::string(name),
             .processor = std::string(name),
-            .wave_size = name == "cpu" ? 32 : 64,
+            .sm = is_hopper ? 90 : 0,
+            .suffix = is_hopper ? 'a' : '\0',
+            .wave_size = name == "cpu:wave64" ? 64 : 32,
             .shared_limit = kHopperSharedLimit};
   }
   if (name.starts_with("sm_")) return parse_cuda(name);
@@ -135,6 +139,28 @@ Target Target::of_hip_device(std::string_view id) {
                     mode_in(pieces, "xnack"));
 }
 
+// GPUs that can run each other's code share a list.
+std::span<const int> Target::standard_counts() const {
+  static constexpr std::array kAmpereAndAda{142, 108, 58};  // L40S, A100 and L4
+  static constexpr std::array kHopper{132, 114, 78};        // H100 SXM and H200, H100 PCIe, and H20
+  static constexpr std::array kBlackwell{148};              // B200
+  static constexpr std::array kCdna3{304, 228};             // MI300X and MI300A
+  static constexpr std::array kOthers{96};
+  if (backend == Backend::kCpu && sm == 90) return std::span(kHopper).first(1);
+  if (sm / 10 == 8) return kAmpereAndAda;
+  if (sm / 10 == 9) return kHopper;
+  if (sm >= 100) return kBlackwell;
+  return gfx >= 940 && gfx < 1000 ? std::span<const int>(kCdna3) : kOthers;
+}
+
+int Target::standard_count(int multiprocessors) const {
+  const std::span<const int> counts = standard_counts();
+  for (const int count : counts) {
+    if (multiprocessors == 0 || count <= multiprocessors) return count;
+  }
+  return counts.back();
+}
+
 bool Target::runs_on(const Target& device) const {
   if (backend != device.backend) return false;
   if (backend == Backend::kCuda) return cubin_runs_on(*this, device);
@@ -153,7 +179,7 @@ std::vector<Target> Target::substitutes() const {
     consider(hip_target(processor, sramecc, Mode::kAny));
     consider(hip_target(processor, Mode::kAny, Mode::kAny));
   }
-  for (int older = sm; older > 0 && older / 10 == sm / 10; --older) {
+  for (int older = sm; backend == Backend::kCuda && older / 10 == sm / 10; --older) {
     if (older != sm && std::ranges::count(kCudaArchitectures, older) == 0) continue;
     if (older >= 100) consider(parse(fmt::format("sm_{}f", older)));
     consider(parse(fmt::format("sm_{}", older)));
@@ -178,6 +204,8 @@ TargetPattern::TargetPattern(std::string_view text) : text_(text) {
 }
 
 bool TargetPattern::matches(const Target& target) const {
+  if (target.backend == Backend::kCpu && target.sm != 0 && base_.backend == Backend::kCuda)
+    return matches(Target::parse(target.name.substr(target.name.find(':') + 1)));
   if (target.backend != base_.backend) return false;
   if (reach_ == Reach::kWholeBackend) return true;
   if (reach_ == Reach::kAndLater) return target.sm >= base_.sm;

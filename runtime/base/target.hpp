@@ -1,7 +1,9 @@
 // What code is compiled for, and which code runs where. All matching of targets is here.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,7 +20,7 @@ struct Target {
   std::string name;       // with AMD's features in their canonical order
   std::string processor;  // "sm_90", "gfx942": the name without suffix or features
   Backend backend = Backend::kCpu;
-  int sm = 0;          // 10 x major + minor on NVIDIA, else 0
+  int sm = 0;          // 10 x major + minor on NVIDIA and on the CPU's model of it, else 0
   char suffix = '\0';  // 'a' or 'f' on NVIDIA
   int gfx = 0;         // 100 x major + 10 x minor + stepping on AMD, else 0: gfx90a is 910
   Mode sramecc = Mode::kAny;
@@ -28,13 +30,19 @@ struct Target {
 
   bool has_clusters() const { return sm >= 90; }
 
+  // The numbers of multiprocessors that kernels are chosen for, the most first. A device is taken to have one
+  // of them, so that a bundle which is built for each serves any device.
+  std::span<const int> standard_counts() const;
+  // The largest of those that is no more than the device's, else the least. With 0, the largest of all.
+  int standard_count(int multiprocessors) const;
+
   // Whether a binary for this target runs on a device whose own target is that one.
   bool runs_on(const Target& device) const;
 
   // For a device's target: the others whose binaries it runs, the best first.
   std::vector<Target> substitutes() const;
 
-  // "cpu", "cpu:wave64", "sm_80", "sm_90a", "sm_100f", "gfx942", "gfx90a:sramecc+:xnack-".
+  // "cpu", "cpu:wave64", "cpu:sm_90a", "sm_80", "sm_90a", "sm_100f", "gfx942", "gfx90a:sramecc+:xnack-".
   static Target parse(std::string_view name);
 
   // The target with all the features of that compute capability.
@@ -43,6 +51,9 @@ struct Target {
   // From HIP's gcnArchName. A feature that Kiln does not know is left open.
   static Target of_hip_device(std::string_view id);
 };
+
+// In the order of their devices' indices. The last runs NVIDIA's instructions on a model of them.
+constexpr std::array<std::string_view, 3> kCpuTargets{"cpu", "cpu:wave64", "cpu:sm_90a"};
 
 // On any device of that kind.
 inline int largest_cluster_of(const Target& target) { return target.has_clusters() ? 16 : 1; }

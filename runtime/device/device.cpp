@@ -47,8 +47,8 @@ const std::vector<BackendEntry>& backends() {
 }
 
 std::string describe_device(kiln_device id) {
-  if (id.type == KILN_DEVICE_CPU && (id.index == 0 || id.index == 1))
-    return id.index == 0 ? "cpu" : "cpu:wave64";
+  if (id.type == KILN_DEVICE_CPU && id.index >= 0 && id.index < std::ssize(kCpuTargets))
+    return std::string(kCpuTargets[id.index]);
   if (id.type == KILN_DEVICE_CUDA_MANAGED) return "CUDA's managed memory";
   const auto backend = std::ranges::find(backends(), id.type, &BackendEntry::device_type);
   if (backend != backends().end()) return fmt::format("{}:{}", backend->name, id.index);
@@ -73,7 +73,8 @@ Device& device_with_id(kiln_device id) {
 }
 
 Device& device_named(std::string_view name) {
-  if (name == "cpu:wave64") return device_with_id({KILN_DEVICE_CPU, 1});
+  if (const auto* cpu = std::ranges::find(kCpuTargets, name); cpu != kCpuTargets.end())
+    return device_with_id({KILN_DEVICE_CPU, static_cast<int>(cpu - kCpuTargets.begin())});
   const std::size_t colon = name.find(':');
   for (const BackendEntry& backend : backends()) {
     if (name.empty() && !backend.discover().devices.empty()) return *backend.discover().devices.front();
@@ -82,7 +83,7 @@ Device& device_named(std::string_view name) {
         colon == std::string_view::npos ? 0 : parse_number<int>(name.substr(colon + 1)).value_or(-1);
     if (index >= 0) return device_with_id({backend.device_type, index});
   }
-  fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, hip:N, cpu or cpu:wave64", name);
+  fail(KILN_INVALID_ARGUMENT, "unknown device '{}'; use cuda:N, hip:N, cpu, cpu:wave64 or cpu:sm_90a", name);
 }
 
 }  // namespace kiln::core

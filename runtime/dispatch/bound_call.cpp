@@ -11,8 +11,11 @@ void BoundCall::launch_from_a_copy(Stream stream, const Partition* less) const {
   if (seed) {
     if (!seed->may_be_captured && device->is_capturing(stream)) refuse_capture_without(seed->name);
     own[seed->slot] = static_cast<std::int64_t>(draw_seed());
-    less = for_whole_device->launch(own, stream, ready);
   }
+  if (!inner.empty())
+    return for_whole_device->launch_among(inner, own, stream, ready,
+                                          [&](const Inner& each) { each.call->launch(stream); });
+  if (seed) less = for_whole_device->launch(own, stream, ready);
   if (less == nullptr) return;
   if (std::cmp_greater(for_any_context->fixed_cluster, less->largest_cluster)) {
     fail(KILN_INVALID_ARGUMENT,

@@ -25,12 +25,18 @@ struct BoundCall {
     bool may_be_captured;
   };
 
+  // A step that calls another module.
+  struct Inner {
+    std::size_t launches_before;
+    std::unique_ptr<BoundCall> call;
+  };
+
   BoundCall() = default;
   BoundCall(const BoundCall&) = delete;
   BoundCall& operator=(const BoundCall&) = delete;
 
   void launch(Stream stream) const try {
-    if (seed) [[unlikely]]
+    if (seed || !inner.empty()) [[unlikely]]
       return launch_from_a_copy(stream, nullptr);
     for (const Launch& each : launches) {
       const Partition* less =
@@ -45,6 +51,7 @@ struct BoundCall {
   std::vector<Launch> launches;
   bool assumes_whole_device = false;
   std::optional<Seed> seed;
+  std::vector<Inner> inner;
   std::string module_name;
 
   // These are set unless there is nothing to launch.

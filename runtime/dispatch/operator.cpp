@@ -5,6 +5,7 @@
 #include "runtime/device/cuda/cuda_device.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/fresh_seed.hpp"
+#include "runtime/dispatch/parameters.hpp"
 #include "runtime/vendor/libraries.hpp"
 
 namespace kiln::core {
@@ -27,18 +28,23 @@ class Counted {
 
 }  // namespace
 
-Operator::Operator(const Module& module, Overrides overrides, Services& services)
-    : module_(module), table_(module.key_slots), overrides_(std::move(overrides)), services_(services) {
+Operator::Operator(const Module& module, Overrides overrides, Services& services,
+                   std::vector<Operator*> callees)
+    : module_(module),
+      table_(module.key_slots),
+      callees_(std::move(callees)),
+      overrides_(std::move(overrides)),
+      services_(services) {
   overrides_.check(module);
   if (services.trace) recorder_ = std::make_unique<Recorder>(module, overrides_, *services.trace);
 }
 
 // A caller who names a variant or a parameter has overruled the tuner.
 Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
-  const auto& [target, multiprocessors] = destination;
+  const auto& [target, multiprocessors, standard_count] = destination;
   TunedChoices::Choices tuned;
   if (overrides_.empty()) tuned = services_.choices.for_key_of(frame, module_, target, multiprocessors);
-  return {module_, overrides_, target, multiprocessors, frame, tuned};
+  return {module_, overrides_, target, multiprocessors != 0 ? multiprocessors : standard_count, frame, tuned};
 }
 
 [[gnu::noinline]] Operator::OnDevice& Operator::specialize(kiln_device id, const Frame& frame) {
@@ -47,6 +53,16 @@ Specialization Operator::specialization_for(const Destination& destination, cons
   return table_.insert(
       id, frame,
       std::make_unique<OnDevice>(OnDevice{device, specialization_for(Destination::of(facts), frame)}));
+}
+
+[[gnu::noinline]] void Operator::complete_key_on(kiln_device id, Frame& frame) {
+  const int* count = standard_counts_.find(id, frame);
+  if (count == nullptr) {
+    const DeviceFacts& facts = device_with_id(id).facts();
+    count = &standard_counts_.insert(
+        id, frame, std::make_unique<int>(facts.target.standard_count(facts.multiprocessors)));
+  }
+  complete_key(module_, *count, frame);
 }
 
 std::string Operator::precompile_command(const Target& target, const Frame& call) const {
@@ -82,6 +98,8 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
                                                                    Frame& frame) {
   if (id.type == KILN_DEVICE_CUDA_MANAGED) [[unlikely]]
     id = gpu_for_managed_memory(id, options.stream);
+  if (!module_.device_lets.empty()) [[unlikely]]
+    complete_key_on(id, frame);
   OnDevice* found = table_.find(id, frame);
   OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
   Plan& plan = entry.specialization.choose(frame);
@@ -105,7 +123,8 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
   if ((binding.doubts & kMayHaveUnused) != 0) [[unlikely]]
     check_all_are_used(module_, args, frame);
   const Resolved resolved = resolve(binding.device, options, frame);
-  if (const std::int64_t needed = resolved.plan.workspace_bytes.read(frame); needed != 0) [[unlikely]]
+  if (const std::int64_t needed = resolved.plan.workspace_bytes.read(frame);
+      needed != 0 && resolved.plan.calls.empty()) [[unlikely]]
     check_workspace_for(args, needed, options);
   return resolved;
 }
@@ -133,6 +152,45 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
   return *kernels;
 }
 
+template <class Visit>
+void Operator::for_each_inner_call(Args args, const Resolved& resolved, const Frame& frame,
+                                   const Visit& visit) const {
+  for (const InnerCall& call : resolved.plan.calls)
+    visit(*callees_[call.callee], InnerArgs(call, module_, args, frame, resolved.device.facts().id).args(),
+          call);
+}
+
+std::int64_t Operator::whole_workspace(Args args, const Resolved& resolved, const Frame& frame) const {
+  std::size_t most = 0;
+  for_each_inner_call(args, resolved, frame, [&](Operator& callee, Args inner, const InnerCall&) {
+    most = std::max(most, callee.query(inner).workspace_bytes);
+  });
+  return resolved.plan.workspace_bytes.read(frame) + static_cast<std::int64_t>(most);
+}
+
+// Every call is checked before the first is launched. Returns the options for them.
+kiln_call_options Operator::ready_inner_calls(Args args, const Resolved& resolved,
+                                              const kiln_call_options& options, const Frame& frame) const {
+  const std::int64_t needed = whole_workspace(args, resolved, frame);
+  if (needed == 0) return {sizeof(kiln_call_options), options.stream, nullptr, 0};
+  check_workspace_for(args, needed, options);
+  const std::int64_t own = resolved.plan.workspace_bytes.read(frame);
+  return {sizeof(kiln_call_options), options.stream, static_cast<char*>(options.workspace) + own,
+          options.workspace_bytes - own};
+}
+
+[[gnu::noinline]] void Operator::call_with_inner_calls(Args args, const Resolved& resolved,
+                                                       const kiln_call_options& options, Frame& frame) {
+  const kiln_call_options inner = ready_inner_calls(args, resolved, options, frame);
+  resolved.plan.launch_among(
+      resolved.plan.calls, frame, options.stream,
+      [&]() -> const Kernels& { return make_ready(resolved, frame); },
+      [&](const InnerCall& call) {
+        callees_[call.callee]->call(InnerArgs(call, module_, args, frame, resolved.device.facts().id).args(),
+                                    inner);
+      });
+}
+
 [[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
   // A value that was just written by a wide store is slow to read back if that store crossed a cache line.
   alignas(64) Frame frame;
@@ -142,6 +200,8 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
       refuse_capture_without(module_.args[seed->position].name);
     frame[seed->slot] = static_cast<std::int64_t>(draw_seed());
   }
+  if (!resolved.plan.calls.empty()) [[unlikely]]
+    return call_with_inner_calls(args, resolved, options, frame);
   const Partition* less = resolved.plan.launch(
       frame, options.stream, [&]() -> const Kernels& { return make_ready(resolved, frame); });
   if (less != nullptr) [[unlikely]]
@@ -166,14 +226,21 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
   bound->module_name = module_.name;
   const Resolved resolved = resolve_to_launch(args, options, bound->frame);
   Plan& plan = resolved.plan;
-  plan.for_each_launch(
-      bound->frame, [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
-        if (bound->kernels == nullptr) bound->kernels = &make_ready(resolved, bound->frame);
-        bound->launches.push_back(
-            {(*bound->kernels)[step].get(), geometry, {parameters.begin(), parameters.end()}});
-        return true;
-      });
-  if (bound->launches.empty()) return bound;
+  if (!plan.calls.empty()) {
+    const kiln_call_options inner = ready_inner_calls(args, resolved, options, bound->frame);
+    for_each_inner_call(args, resolved, bound->frame, [&](Operator& callee, Args own, const InnerCall& call) {
+      bound->inner.push_back({call.launches_before, callee.bind(own, inner)});
+    });
+  }
+  if (!plan.launches.empty())
+    plan.for_each_launch(
+        bound->frame, [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
+          if (bound->kernels == nullptr) bound->kernels = &make_ready(resolved, bound->frame);
+          bound->launches.push_back(
+              {(*bound->kernels)[step].get(), geometry, {parameters.begin(), parameters.end()}});
+          return true;
+        });
+  if (bound->launches.empty() && bound->inner.empty()) return bound;
 
   bound->device = &resolved.device;
   bound->assumes_whole_device = plan.assumes_whole_device;
@@ -190,7 +257,10 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
 
 void Operator::prepare(Args args) try {
   Frame frame;
-  load(resolve_to_prepare(args, frame), frame);
+  const Resolved resolved = resolve_to_prepare(args, frame);
+  for_each_inner_call(args, resolved, frame,
+                      [](Operator& callee, Args inner, const InnerCall&) { callee.prepare(inner); });
+  if (!resolved.plan.launches.empty()) load(resolved, frame);
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }
@@ -198,7 +268,12 @@ void Operator::prepare(Args args) try {
 void Operator::prepare_in_background(Args args) try {
   Frame frame;
   const Resolved resolved = resolve_to_prepare(args, frame);
-  if (resolved.plan.kernels.load() != nullptr || resolved.plan.queued.exchange(true)) return;
+  for_each_inner_call(args, resolved, frame, [](Operator& callee, Args inner, const InnerCall&) {
+    callee.prepare_in_background(inner);
+  });
+  if (resolved.plan.launches.empty() || resolved.plan.kernels.load() != nullptr ||
+      resolved.plan.queued.exchange(true))
+    return;
   services_.background.submit([this, resolved, frame] {
     try {
       load(resolved, frame);
@@ -213,8 +288,8 @@ void Operator::prepare_in_background(Args args) try {
 
 Operator::CallInfo Operator::query(Args args) try {
   Frame frame;
-  const Plan& plan = resolve_to_prepare(args, frame).plan;
-  return {plan.variant, static_cast<std::size_t>(plan.workspace_bytes.read(frame))};
+  const Resolved resolved = resolve_to_prepare(args, frame);
+  return {resolved.plan.variant, static_cast<std::size_t>(whole_workspace(args, resolved, frame))};
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }
@@ -223,12 +298,13 @@ Operator::Choice Operator::choose(Args args, const Destination& destination, Ven
   Frame call;
   bind_call(module_, args, call);
 
+  const auto& [target, multiprocessors, standard_count] = destination;
+  complete_key(module_, target.standard_count(multiprocessors != 0 ? multiprocessors : standard_count), call);
   std::vector<std::int64_t> key(module_.key_slots.size());
   std::ranges::transform(module_.key_slots, key.begin(), [&](Slot slot) { return call[slot]; });
 
   const std::scoped_lock lock(choosing_);
-  std::shared_ptr<Specialization>& known =
-      elsewhere_[{destination.target.name, destination.multiprocessors, key}];
+  std::shared_ptr<Specialization>& known = elsewhere_[{target.name, multiprocessors, standard_count, key}];
   if (!known) known = std::make_shared<Specialization>(specialization_for(destination, call));
   const Specialization::Tuned* tuned = known->find_tuned(call, libraries);
   return {known->choose(call, libraries), tuned != nullptr ? tuned->choice->row : nullptr};
@@ -240,14 +316,27 @@ KernelRequest Operator::request(const Plan& plan, const Target& target) const {
   return {module_, plan.variant, compile_time_frame(plan), target};
 }
 
+void Operator::for_each_inner_call(Args args, const Plan& plan,
+                                   const std::function<void(Operator&, Args)>& visit) const {
+  if (plan.calls.empty()) return;
+  Frame frame;
+  const kiln_device device = bind_call(module_, args, frame).device;
+  for (const InnerCall& call : plan.calls)
+    visit(*callees_[call.callee], InnerArgs(call, module_, args, frame, device).args());
+}
+
 std::vector<Destination> Operator::destinations_for(const Target& target) const {
-  std::set<int, std::greater<>> counts{0};
+  std::set<int, std::greater<>> counts;
   for (const TunedRow* row : services_.tuned.all_rows(module_)) {
-    if (row->target.processor == target.processor && overrides_.empty()) counts.insert(row->multiprocessors);
+    if (row->target.processor == target.processor && row->multiprocessors != 0 && overrides_.empty())
+      counts.insert(row->multiprocessors);
   }
   std::vector<Destination> destinations;
   destinations.reserve(counts.size());
   for (const int count : counts) destinations.push_back({target, count});
+  for (const int count :
+       target.standard_counts().first(module_.chooses_by_count ? target.standard_counts().size() : 1))
+    destinations.push_back({target, 0, count});
   return destinations;
 }
 

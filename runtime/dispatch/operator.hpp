@@ -17,6 +17,7 @@ struct Destination {
 
   Target target;
   int multiprocessors = 0;  // decides among tuned rows; 0 takes only those for any number
+  int standard_count = 0;   // with 0 above, the one that defaults are chosen for; or 0 for the largest
 };
 
 // A module as it is called: bind, look up, launch. Thread-safe. Errors begin with the module's name.
@@ -29,7 +30,8 @@ class Operator {
     std::size_t workspace_bytes;
   };
 
-  Operator(const Module& module, Overrides overrides, Services& services);
+  // `callees` are the operators of the module's own.
+  Operator(const Module& module, Overrides overrides, Services& services, std::vector<Operator*> callees);
 
   const Module& module() const { return module_; }
   const Overrides& overrides() const { return overrides_; }
@@ -56,7 +58,11 @@ class Operator {
     return request(choose(args, destination).plan, destination.target);
   }
 
-  // One for each number of multiprocessors that tuned rows tell apart, and last one for any other.
+  // Visits the calls to other modules that a plan from `choose` makes.
+  void for_each_inner_call(Args args, const Plan& plan,
+                           const std::function<void(Operator&, Args)>& visit) const;
+
+  // One for each number of multiprocessors that tuned rows tell apart, and then those for any other.
   std::vector<Destination> destinations_for(const Target& target) const;
 
  private:
@@ -86,13 +92,27 @@ class Operator {
   void call_within(const Partition& partition, const Resolved& usual, Args args,
                    const kiln_call_options& options, Frame& frame);
 
+  void complete_key_on(kiln_device id, Frame& frame);
+
+  // These are for plans that call other modules. Each of those has in turn the workspace after this one's
+  // regions.
+  template <class Visit>
+  void for_each_inner_call(Args args, const Resolved& resolved, const Frame& frame, const Visit& visit) const;
+  std::int64_t whole_workspace(Args args, const Resolved& resolved, const Frame& frame) const;
+  kiln_call_options ready_inner_calls(Args args, const Resolved& resolved, const kiln_call_options& options,
+                                      const Frame& frame) const;
+  void call_with_inner_calls(Args args, const Resolved& resolved, const kiln_call_options& options,
+                             Frame& frame);
+
   const Module& module_;
   HotTable<OnDevice> table_;
+  HotTable<int> standard_counts_{std::span<const Slot>()};
+  std::vector<Operator*> callees_;
   std::unique_ptr<Recorder> recorder_;
   Overrides overrides_;
   Services& services_;
   SlowMutex choosing_;
-  std::map<std::tuple<std::string, int, std::vector<std::int64_t>>, std::shared_ptr<Specialization>>
+  std::map<std::tuple<std::string, int, int, std::vector<std::int64_t>>, std::shared_ptr<Specialization>>
       elsewhere_;
 };
 

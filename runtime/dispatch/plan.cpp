@@ -4,51 +4,9 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/vendor/libraries.hpp"
+#include "runtime/dispatch/parameters.hpp"
 
 namespace kiln::core {
-namespace {
-
-std::string does_not_hold(const Formula& condition) {
-  return fmt::format("`{}` does not hold", condition.text);
-}
-
-// Puts the variant's tuned values in the frame. Returns why it can never run here, or nothing if it may.
-std::string rule_out(const Variant& variant, const Overrides& overrides, const Target& target, Frame& known) {
-  if (!variant.serves(target)) return "it is for " + variant.describe_targets();
-  for (const TuneParameter& parameter : variant.tune) {
-    const auto given = overrides.params.find(parameter.name);
-    const std::int64_t value =
-        given != overrides.params.end() ? given->second : evaluate(parameter.initial, known);
-    if (std::ranges::count(parameter.values, value) == 0) {
-      return fmt::format("{} is {}, and must be one of {}", parameter.name, value, parameter.values);
-    }
-    known[parameter.slot] = value;
-  }
-  const Expr when = fold(variant.when.expr, known);
-  if (when->opcode == Opcode::kConstant && when->value == 0) return does_not_hold(variant.when);
-  for (const Formula& requirement : variant.requirements) {
-    if (evaluate(requirement, known) == 0) return does_not_hold(requirement);
-  }
-  return variant.is_library() ? why_unavailable(variant.library, target) : "";
-}
-
-// What is settled once a call's types and specialised values are, and its device.
-Frame known_for(const Module& module, const Target& target, int multiprocessors, const Frame& call) {
-  Frame known{};
-  for (const Slot slot : module.key_slots) known[slot] = call[slot];
-  known[kIsCpuSlot] = target.backend == Backend::kCpu ? 1 : 0;
-  known[kIsHipSlot] = target.backend == Backend::kHip ? 1 : 0;
-  known[kSmSlot] = target.sm;
-  known[kGfxSlot] = target.gfx;
-  known[kWaveSizeSlot] = target.wave_size;
-  known[kSharedLimitSlot] = target.shared_limit;
-  known[kMultiprocessorsSlot] = std::max(multiprocessors, 1);
-  known[kLargestClusterSlot] = largest_cluster_of(target);
-  return known;
-}
-
-}  // namespace
 
 Plan::Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known)
     : Schedule(variant, target, known, kVariesWithCall),
@@ -59,6 +17,7 @@ Plan::Plan(const Module& module, const Variant& variant, const Target& target, c
     when.require(condition);
   }
   for (const TensorMap& map : variant.tensor_maps) maps.emplace_back(map, module, known);
+  for (const InnerCall& call : variant.calls) calls.push_back(folded(call, known));
 }
 
 const Schedule& Plan::for_any_context(const Target& target) {
@@ -87,20 +46,22 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
     std::string reason = variant.is_library() && overrides.variant.empty()
                              ? "it runs only where it is named"
-                             : rule_out(variant, overrides, target, known);
-    if (reason.empty() && overrides.variant.empty() && evaluate(variant.preferred, known) == 0)
+                             : settle_parameters(variant, overrides, target, call, known);
+    if (reason.empty() && overrides.variant.empty() && !is_preferred(variant, target, known))
       reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
       const Plan& plan = *plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known));
-      if (plan.when.empty() && plan.fixed_cluster == 1) break;
+      if (variant.cost.expr)
+        costed_.push_back(std::make_unique<Costed>(module, plan, overrides, target, known));
+      if (plan.when.empty() && plan.fixed_cluster == 1 && costed_.empty()) break;
       reason = does_not_hold(variant.when);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
   }
-  add_tuned(module, target, known, tuned);
+  add_tuned(module, target, call, known, tuned);
 }
 
-void Specialization::add_tuned(const Module& module, const Target& target, Frame& known,
+void Specialization::add_tuned(const Module& module, const Target& target, const Frame& call, Frame& known,
                                std::span<const TunedChoice* const> tuned) {
   if (tuned.empty()) return;
   index_ = std::make_unique<TunedIndex<Tuned>>(module, tuned.size());
@@ -109,11 +70,44 @@ void Specialization::add_tuned(const Module& module, const Target& target, Frame
     if (!plan) {
       const Variant& variant = module.variant_named(choice->row->choice.variant);
       // A row may serve types that its variant does not take.
-      if (!rule_out(variant, choice->row->choice, target, known).empty()) continue;
+      if (!settle_parameters(variant, choice->row->choice, target, call, known).empty()) continue;
       plan = std::make_unique<Plan>(module, variant, target, known);
     }
     index_->add(choice->dimensions, {plan.get(), choice});
   }
+}
+
+Specialization::Costed::Costed(const Module& module, const Plan& any, Overrides overrides, Target target,
+                               const Frame& known)
+    : any(any),
+      module_(module),
+      overrides_(std::move(overrides)),
+      target_(std::move(target)),
+      known_(known),
+      cheapest_(any.variant.cost_slots) {}
+
+const Specialization::Costed::Cheapest& Specialization::Costed::cheapest_for(const Frame& call) {
+  if (const Cheapest* known = cheapest_.find({}, call)) [[likely]]
+    return *known;
+  const Variant& variant = any.variant;
+  Frame known = known_;
+  settle_parameters(variant, overrides_, target_, call, known);
+  const std::int64_t cost = cost_of(variant, target_, call, known);
+  const std::scoped_lock lock(mutex_);
+  std::unique_ptr<Plan>& plan = plans_[{known.begin(), known.begin() + variant.first_free_slot}];
+  if (!plan) plan = std::make_unique<Plan>(module_, variant, target_, known);
+  return cheapest_.insert({}, call, std::make_unique<Cheapest>(Cheapest{*plan, cost}));
+}
+
+Plan& Specialization::choose_by_cost(Frame& frame) {
+  const Costed::Cheapest* best = nullptr;
+  for (const auto& costed : costed_) {
+    if (!costed->any.takes(frame)) continue;
+    const Costed::Cheapest& own = costed->cheapest_for(frame);
+    if (best == nullptr || own.cost < best->cost) best = &own;
+  }
+  if (best == nullptr) fail_to_choose();
+  return best->plan;
 }
 
 Plan& Specialization::choose_within(const Partition& partition, Frame& frame) {
@@ -129,10 +123,11 @@ Plan& Specialization::choose_within(const Partition& partition, Frame& frame) {
        usual.variant.name, usual.fixed_cluster, partition.largest_cluster);
 }
 
-std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call) {
+std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call,
+                    int multiprocessors) {
   const Variant& variant = module.variant_named(choice.variant);
-  Frame known = known_for(module, target, 0, call);
-  std::string reason = rule_out(variant, choice, target, known);
+  Frame known = known_for(module, target, multiprocessors, call);
+  std::string reason = settle_parameters(variant, choice, target, call, known);
   if (reason.empty() && evaluate(fold(variant.when, known), call) == 0) return does_not_hold(variant.when);
   return reason;
 }
@@ -142,8 +137,17 @@ bool is_worth_tuning(const Module& module, const Overrides& choice, const Target
   const Variant& variant = module.variant_named(choice.variant);
   Frame known = known_for(module, target, multiprocessors, call);
   const auto holds = [&](const Formula& condition) { return evaluate(fold(condition, known), call) != 0; };
-  return rule_out(variant, choice, target, known).empty() && holds(variant.when) &&
+  return settle_parameters(variant, choice, target, call, known).empty() && holds(variant.when) &&
          std::ranges::all_of(variant.worth_tuning, holds);
+}
+
+std::optional<std::int64_t> cost_of(const Module& module, const Overrides& choice, const Target& target,
+                                    int multiprocessors, const Frame& call) {
+  const Variant& variant = module.variant_named(choice.variant);
+  Frame known = known_for(module, target, multiprocessors, call);
+  if (!variant.cost.expr || !settle_parameters(variant, choice, target, call, known).empty())
+    return std::nullopt;
+  return cost_of(variant, target, call, known);
 }
 
 Overrides choice_of(const Plan& plan) {
@@ -157,7 +161,7 @@ std::unique_ptr<Plan> plan_for(const Module& module, const Overrides& choice, co
                                int multiprocessors, const Frame& call) {
   const Variant& variant = module.variant_named(choice.variant);
   Frame known = known_for(module, target, multiprocessors, call);
-  if (const std::string reason = rule_out(variant, choice, target, known); !reason.empty())
+  if (const std::string reason = settle_parameters(variant, choice, target, call, known); !reason.empty())
     throw Error(KILN_INVALID_ARGUMENT, reason);
   return std::make_unique<Plan>(module, variant, target, known);
 }

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "runtime/device/device.hpp"
+#include "runtime/dispatch/hot_table.hpp"
+#include "runtime/dispatch/inner_call.hpp"
 #include "runtime/dispatch/map_plan.hpp"
 #include "runtime/dispatch/row_reader.hpp"
 #include "runtime/dispatch/schedule.hpp"
@@ -25,6 +27,7 @@ struct Plan : Schedule {
   std::atomic<const Kernels*> kernels = nullptr;  // one a launch, once loaded
   Program when;
   std::vector<MapPlan> maps;
+  std::vector<InnerCall> calls;
 
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
@@ -51,12 +54,13 @@ class Specialization {
   Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
                  const Frame& call, std::span<const TunedChoice* const> tuned);
 
-  // A tuned row's plan, else the first whose `when` holds. Throws, with each variant's reason, if there is
-  // none.
+  // A tuned row's plan, else the first whose `when` holds; or if that has a cost, the cheapest that does.
+  // Throws, with each variant's reason, if there is none.
   [[gnu::always_inline]] Plan& choose(Frame& frame, VendorLibraries libraries = VendorLibraries::kAtHand) {
     if (const Tuned* tuned = find_tuned(frame, libraries)) return *tuned->plan;
     for (const auto& plan : plans_) {
-      if (plan->takes(frame)) return *plan;
+      if (plan->takes(frame))
+        return costed_.empty() || !plan->variant.cost.expr ? *plan : choose_by_cost(frame);
     }
     fail_to_choose();
   }
@@ -75,22 +79,53 @@ class Specialization {
   }
 
  private:
-  void add_tuned(const Module& module, const Target& target, Frame& known,
+  // A variant that has a cost. Its parameters are searched once for each set of the sizes that the cost
+  // reads.
+  class Costed {
+   public:
+    struct Cheapest {
+      Plan& plan;
+      std::int64_t cost;
+    };
+
+    Costed(const Module& module, const Plan& any, Overrides overrides, Target target, const Frame& known);
+    const Cheapest& cheapest_for(const Frame& call);
+
+    const Plan& any;  // whose `when` is that of all
+
+   private:
+    const Module& module_;
+    Overrides overrides_;
+    Target target_;
+    Frame known_;
+    HotTable<Cheapest> cheapest_;
+    SlowMutex mutex_;
+    std::map<std::vector<std::int64_t>, std::unique_ptr<Plan>> plans_;
+  };
+
+  Plan& choose_by_cost(Frame& frame);
+  void add_tuned(const Module& module, const Target& target, const Frame& call, Frame& known,
                  std::span<const TunedChoice* const> tuned);
   [[noreturn]] void fail_to_choose() const;
 
   std::unique_ptr<TunedIndex<Tuned>> index_;  // null with no rows
   std::vector<std::unique_ptr<Plan>> plans_;
+  std::vector<std::unique_ptr<Costed>> costed_;
   std::map<Overrides, std::unique_ptr<Plan>> tuned_plans_;
   std::string reasons_;
 };
 
 // Why the variant that `choice` names cannot run that call with those parameters; empty if it can.
-std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call);
+std::string why_not(const Module& module, const Overrides& choice, const Target& target, const Frame& call,
+                    int multiprocessors = 0);
 
 // Whether it can, and meets the variant's `worth_tuning` too.
 bool is_worth_tuning(const Module& module, const Overrides& choice, const Target& target, int multiprocessors,
                      const Frame& call);
+
+// Empty if the variant has no `cost`, or cannot run there.
+std::optional<std::int64_t> cost_of(const Module& module, const Overrides& choice, const Target& target,
+                                    int multiprocessors, const Frame& call);
 
 // The variant and all its parameters.
 Overrides choice_of(const Plan& plan);

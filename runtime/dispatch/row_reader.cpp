@@ -45,7 +45,9 @@ TunedShape RowReader::shape_of(const TunedRow& row, Frame& frame) const {
   }
   for (const Dimension& dimension : module_.dimensions) {
     if (assigned(call, dimension.name) != nullptr) continue;
-    const std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
+    std::optional<std::int64_t> fallback = module_.fallback_for(dimension.slot);
+    if (!fallback && row.module != module_.name && std::ranges::count(module_.row_slots, dimension.slot) == 0)
+      fallback = 1;
     if (!fallback) fail(KILN_INVALID_ARGUMENT, "it has no {}", dimension.name);
     call.emplace_back(dimension.name, std::to_string(*fallback));
   }
@@ -66,7 +68,8 @@ TunedChoice RowReader::choice_from(const TunedRow& row, const Target& target) co
   Frame call;
   TunedShape shape = shape_of(row, call);
   row.choice.check(module_);
-  if (const std::string reason = why_not(module_, row.choice, target, call); !reason.empty())
+  if (const std::string reason = why_not(module_, row.choice, target, call, row.multiprocessors);
+      !reason.empty())
     fail(KILN_INVALID_ARGUMENT, "the variant {} cannot run it: {}", row.choice.variant, reason);
   return {std::move(shape), &row};
 }

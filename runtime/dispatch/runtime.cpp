@@ -39,8 +39,12 @@ void Runtime::warn_of_unknown_modules(const std::function<bool(const std::string
 // A program may yet add a module that a table names, so only names that are nearly this one's are doubted.
 Operator& Runtime::open(const std::string& name, const Overrides& overrides) {
   const Module& module = modules_.find(name);
+  std::vector<Operator*> callees(module.callees.size());
+  std::ranges::transform(module.callees, callees.begin(),
+                         [&](const Module* callee) { return &open(callee->name); });
   std::unique_lock lock(mutex_);
-  const auto [place, is_new] = operators_.try_emplace({name, overrides}, module, overrides, services_);
+  const auto [place, is_new] =
+      operators_.try_emplace({name, overrides}, module, overrides, services_, std::move(callees));
   lock.unlock();
   if (is_new)
     warn_of_unknown_modules([&](const std::string& other) { return suggest(other, {name}).ends_with('?'); });

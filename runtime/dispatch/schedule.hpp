@@ -50,6 +50,27 @@ struct Schedule {
     return less;
   }
 
+  // For a variant that also calls other modules: `make` gets each of the `calls`, in its place among the
+  // launches. These are planned for the whole device, since the calls before them cannot be taken back.
+  template <class Calls, class Ready, class Make>
+  void launch_among(const Calls& calls, Frame& frame, Stream stream, const Ready& ready,
+                    const Make& make) const {
+    auto next = calls.begin();
+    const auto make_calls_before = [&](std::size_t step) {
+      for (; next != calls.end() && next->launches_before <= step; ++next) make(*next);
+    };
+    if (!launches.empty()) {
+      for_each_launch(frame,
+                      [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
+                        const Kernels& kernels = ready();
+                        make_calls_before(step);
+                        kernels[step]->launch(geometry, parameters.data(), stream);
+                        return true;
+                      });
+    }
+    make_calls_before(launches.size());
+  }
+
   Program program;  // computes all that the members below read
   Operand workspace_bytes;
   std::vector<LaunchPlan> launches;

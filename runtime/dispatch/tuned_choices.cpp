@@ -57,7 +57,8 @@ const std::vector<TunedChoice>& TunedChoices::select(const Selection& selection,
       std::vector<std::int64_t> key = choice.key;
       by_key.emplace(std::move(key), std::move(choice));
     } catch (const Error& error) {
-      skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
+      // An inherited row may well name a variant or a call that this module does not have.
+      if (row->module == module->name) skipped.push_back(fmt::format("{}: {}", row->place, error.what()));
     }
   warn_of_skipped_rows(skipped);
   if (!cells) warn_of_own_rows(*module, target, multiprocessors);

@@ -2,12 +2,11 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/module/config_reader.hpp"
+#include "runtime/module/functions.hpp"
 
 namespace kiln::core {
 namespace {
 
-constexpr std::int64_t kSchemaVersion = 1;
-constexpr JsonLimits kLimits{.depth = 16, .values = 20000};
 constexpr std::size_t kMaxCases = 4096;
 
 // A name may have a list of values; the cases are all the combinations.
@@ -69,26 +68,54 @@ void read_row_matching(const Json& config, Module& module) {
   }
 }
 
-void read_module(const Json& config, Module& module) {
-  // The version comes first: a newer one may well have keys that this one lacks.
-  if (const Json* schema = config.find("schema"); schema != nullptr && schema->integer() != kSchemaVersion) {
-    schema->refuse(fmt::format("this Kiln reads schema {}, not {}", kSchemaVersion, schema->integer()));
+// A row was tuned on the base, and says nothing of what this module adds.
+void inherit_rows(const Module& base, Module& module) {
+  module.rows_from = &base;
+  for (const Dimension& dimension : module.dimensions) {
+    if (find_named(base.dimensions, dimension.name) == nullptr) std::erase(module.row_slots, dimension.slot);
   }
-  config.allow_keys({"$schema", "schema", "name", "doc", "types", "args", "let", "specialize", "require",
-                     "variants", "cases", "bucket", "tuned_for_any", "flops", "columns"});
-  config.at("schema");
+  for (const auto& [name, value] : module.constants) {
+    const auto slot = static_cast<Slot>(value.expr->value);
+    if (value.expr->opcode == Opcode::kSlot && value.text == name &&
+        find_named(base.constants, name) == nullptr && std::ranges::count(module.any_slots, slot) == 0)
+      module.any_slots.push_back(slot);
+  }
+}
+
+void read_hooks(const ComposedConfig& config, Module& module) {
+  for (const Json& node : config.json.members_at("hooks")) {
+    const Hook& hook = module.hooks.emplace_back(
+        Hook{checked_name(node, node.key()), normal_path(read_path(node)), config.sources_of(node)});
+    if (hook.path.starts_with('/') || hook.path.starts_with("../"))
+      node.refuse("give a path within the config's folder");
+    if (!node.blame([&] { return hook.sources.read(hook.path); }))
+      node.refuse(fmt::format("there is no file {}", hook.sources.describe(hook.path)));
+  }
+}
+
+void read_module(const ComposedConfig& composed, const ModuleFinder& find_module, Module& module) {
+  const Json& config = composed.json;
   module.name = read_name(config.at("name"));
   module.doc = read_doc(config);
-  Scope scope;
+  read_hooks(composed, module);
+  Functions functions(config);
+  Scope scope(functions);
   read_signature(config, module, scope);
   for (const Json& node : config.at("variants").items()) {
-    Variant variant = read_variant(node, module, scope);
+    Variant variant = read_variant(node, module, scope, find_module);
     if (find_named(module.variants, variant.name) != nullptr)
       node.at("name").refuse("another variant has this name");
     module.variants.push_back(std::move(variant));
   }
   if (module.variants.empty()) config.at("variants").refuse("list at least one variant");
   read_row_matching(config, module);
+  if (composed.base != nullptr) {
+    module.depth = std::max(module.depth, composed.base->depth + 1);
+    if (!composed.changes_variants) inherit_rows(*composed.base, module);
+  }
+  if (module.depth > kMaxModuleDepth)
+    config.refuse(
+        fmt::format("modules call or extend each other past the limit of {} levels", kMaxModuleDepth));
   const Json* flops = config.find("flops");
   module.flops = flops != nullptr ? read_formula(*flops, scope, ValueType::kInteger, kVariesWithCall)
                                   : Formula{"0", make_constant(0)};
@@ -98,18 +125,22 @@ void read_module(const Json& config, Module& module) {
 
 }  // namespace
 
-std::shared_ptr<const Module> parse_config(std::string bytes, const std::string& origin, SourceTree sources) {
+std::shared_ptr<const Module> parse_config(std::string bytes, const std::string& origin,
+                                           const SourceTree& sources, const ModuleFinder& find_module) try {
+  const ModuleFinder finder =
+      find_module ? find_module : [](const std::string& name, const std::string&) -> const Module& {
+    fail(KILN_NOT_FOUND, "unknown module '{}'", name);
+  };
   auto module = std::make_shared<Module>();
   module->origin = origin;
-  module->sources = std::move(sources);
-  try {
-    if (bytes.size() > kMaxConfigBytes)
-      fail(KILN_INVALID_CONFIG, "over the limit of {} bytes", kMaxConfigBytes);
-    read_module(Json::parse(decode_text(std::move(bytes)), kLimits), *module);
-  } catch (const Error& error) {
-    fail(KILN_INVALID_CONFIG, "{}: {}", origin, error.what());
-  }
+  module->sources = sources;
+  module->config =
+      std::make_shared<ComposedConfig>(compose_config(std::move(bytes), origin, sources, finder));
+  read_module(*module->config, finder, *module);
   return module;
+} catch (const Error& error) {
+  const std::string_view message = error.what();
+  fail(KILN_INVALID_CONFIG, "{}{}", message.starts_with(origin + ": ") ? "" : origin + ": ", message);
 }
 
 }  // namespace kiln::core

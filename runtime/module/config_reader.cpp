@@ -27,6 +27,13 @@ const std::string& checked_name(const Json& blamed, const std::string& name) {
 
 const std::string& read_name(const Json& node) { return checked_name(node, node.string()); }
 
+const std::string& read_path(const Json& node) {
+  const auto unfit = [](char c) { return c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' '; };
+  if (node.string().empty() || std::ranges::any_of(node.string(), unfit))
+    node.refuse("give a file's path, without quotes, backslashes or control characters");
+  return node.string();
+}
+
 std::string read_doc(const Json& object) {
   const Json* doc = object.find("doc");
   return doc != nullptr ? doc->string() : "";
@@ -49,8 +56,9 @@ Formula parse_typed(std::string_view text, const Scope& scope, ValueType type, u
   const unsigned excess = formula.expr->varies & ~may_vary;
   if ((excess & kVariesWithDevice) != 0) {
     fail(KILN_INVALID_CONFIG,
-         "`{}` reads device.multiprocessors or device.largest_cluster, which only launch, pass and workspace "
-         "may",
+         "`{}` reads device.multiprocessors or device.largest_cluster, which only launch, pass, workspace, "
+         "cost, "
+         "preferred, a parameter's default and a specialised let may",
          text);
   }
   if (excess != 0) {

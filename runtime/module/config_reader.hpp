@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "runtime/base/json.hpp"
+#include "runtime/module/compose.hpp"
 #include "runtime/module/expression_parser.hpp"
-#include "runtime/module/module.hpp"
 
 namespace kiln::core {
 
@@ -23,6 +23,9 @@ class SlotAllocator {
 // Names become C++ identifiers in kernels, so nothing else is let through.
 const std::string& checked_name(const Json& blamed, const std::string& name);
 const std::string& read_name(const Json& node);
+
+// A file's name, which may be written into a directive.
+const std::string& read_path(const Json& node);
 
 std::string read_doc(const Json& object);
 bool read_flag(const Json& object, std::string_view key);
@@ -59,6 +62,19 @@ Distribution read_distribution(const Json& node, const Module& module, const Arg
 // A tensor's `contents`.
 Contents read_contents(const Json& node, const Module& module, const Argument& tensor, const Scope& scope);
 
-Variant read_variant(const Json& node, const Module& module, const Scope& module_scope);
+// A region of a variant's workspace.
+struct Region {
+  std::string name;
+  Expr offset;
+  Expr type;
+  std::vector<Formula> extents;
+};
+
+// A step that has `call`. Adds the callee to the module's.
+InnerCall read_inner_call(const Json& node, Module& module, const Scope& scope,
+                          std::span<const Region> regions, const ModuleFinder& find_module);
+
+Variant read_variant(const Json& node, Module& module, const Scope& module_scope,
+                     const ModuleFinder& find_module);
 
 }  // namespace kiln::core

@@ -45,6 +45,15 @@ Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b, Expr c) {
   return std::make_shared<ExprNode>(std::move(node));
 }
 
+bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as) {
+  if (!expr) return false;
+  const auto is_it = [&](const Expr& each) {
+    return each && each->opcode == Opcode::kSlot && each->value == slot;
+  };
+  if (!as ? is_it(expr) : expr->opcode == *as && std::ranges::any_of(expr->operands, is_it)) return true;
+  return std::ranges::any_of(expr->operands, [&](const Expr& operand) { return reads(operand, slot, as); });
+}
+
 void fail_arithmetic(const std::string& text) {
   fail(KILN_INVALID_ARGUMENT, "`{}` divides by zero or overflows 64 bits", text);
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "runtime/base/dtype.hpp"
@@ -67,6 +68,9 @@ Expr fold(const Expr& expr, const Frame& frame, unsigned open = kVariesWithCall)
 inline Formula fold(const Formula& formula, const Frame& frame, unsigned open = kVariesWithCall) {
   return {formula.text, fold(formula.expr, frame, open)};
 }
+
+// Whether it reads that slot; with `as`, as an operand of that operation.
+bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as = std::nullopt);
 
 [[noreturn]] void fail_arithmetic(const std::string& text);
 

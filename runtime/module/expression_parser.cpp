@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/module/functions.hpp"
 
 namespace kiln::core {
 namespace {
@@ -192,9 +193,7 @@ class Parser {
 
   Expr call(std::string_view name) {
     const Function* function = find_named(kFunctions, name);
-    if (function == nullptr) {
-      fail(KILN_INVALID_CONFIG, "unknown function '{}'; {}", name, suggest(name, names_of(kFunctions)));
-    }
+    if (function == nullptr) return call_defined(name);
     if (function->opcode == Opcode::kLess) {
       // A float has the sign of its bits, taken as an integer.
       const Expr bits = scope_.float_bits(advance());
@@ -208,6 +207,28 @@ class Parser {
     expect(")");
     return make_operation(function->opcode, function->opcode == Opcode::kNotEqual ? kBoolean : kInteger, a,
                           b);
+  }
+
+  // A config's function is written out in place, with its parameters standing for the arguments.
+  Expr call_defined(std::string_view name) {
+    Functions none;
+    Functions& functions = scope_.functions() != nullptr ? *scope_.functions() : none;
+    const Functions::Definition& function = functions.named(name, names_of(kFunctions));
+    const auto expect_mark = [&](std::string_view mark) {
+      if (!accept(mark)) refuse(fmt::format("{} takes {} arguments", name, function.parameters.size()));
+    };
+    Scope inside(functions);
+    for (const std::string& parameter : function.parameters) {
+      if (&parameter != function.parameters.data()) expect_mark(",");
+      if (token_ == ")") expect_mark(",");
+      if (inside.define_alias(parameter, scope_, token_)) {
+        advance();
+      } else {
+        inside.define(parameter, nested(&Parser::conditional));
+      }
+    }
+    expect_mark(")");
+    return functions.expand(function, inside);
   }
 
   std::string_view text_;
@@ -242,6 +263,13 @@ void Scope::define_opaque(const std::string& name, Expr pointer) { add(name, {nu
 
 void Scope::define_float(const std::string& name, Expr bits, Expr pointer) {
   add(name, {nullptr, std::move(pointer), std::move(bits)});
+}
+
+bool Scope::define_alias(const std::string& name, const Scope& callers, std::string_view other) {
+  const Meaning* meaning = callers.find(other);
+  if (meaning == nullptr || meaning->value) return false;
+  add(name, *meaning);
+  return true;
 }
 
 Expr Scope::value(std::string_view name) const {
@@ -282,6 +310,20 @@ void expect_type(const Formula& formula, ValueType type) {
   if (formula.expr->type == type) return;
   fail(KILN_INVALID_CONFIG, "`{}` is {}, where {} is needed", formula.text, describe(formula.expr->type),
        describe(type));
+}
+
+bool is_built_in_function(std::string_view name) { return find_named(kFunctions, name) != nullptr; }
+
+std::vector<std::string_view> calls_in(std::string_view text) {
+  text = text.substr(0, kMaxLength);
+  std::vector<std::string_view> names;
+  std::string_view previous;
+  for (std::size_t position = 0; position < text.size();) {
+    const std::string_view token = next_token(text, position);
+    if (token == "(" && is_identifier(previous)) names.push_back(previous);
+    previous = token;
+  }
+  return names;
 }
 
 std::vector<std::string_view> words_in(std::string_view text) {

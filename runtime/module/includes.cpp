@@ -4,11 +4,13 @@
 #include <map>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr std::string_view kLibraryPrefix = "kiln/";
+constexpr std::string_view kHooksPrefix = "kiln/hooks/";
 constexpr std::size_t kMaxHeaders = 1024;
 constexpr std::size_t kNowhere = std::string_view::npos;
 
@@ -101,8 +103,8 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 class Resolver {
  public:
-  Resolver(const SourceTree& tree, const std::string& source)
-      : tree_(tree), source_folder_(folder_of(source)) {
+  Resolver(const SourceTree& tree, const std::string& source, std::span<const Hook> hooks)
+      : tree_(tree), hooks_(hooks), source_folder_(folder_of(source)) {
     const std::string folder = normal_path(source_folder_);
     if (!folder.starts_with('/') && !folder.starts_with('.')) {
       for (const char c : folder) up_to_config_ += c == '/' ? "../" : "";
@@ -111,6 +113,11 @@ class Resolver {
 
   // The header's name, if there is such a file.
   std::optional<std::string> find(const std::string& spelling, const std::string& includers_folder) {
+    if (const Hook* hook = hook_in(spelling)) {
+      // Beside the source it is an ordinary header, so that what both include is not included twice.
+      return load(
+          normal_path((hook->sources.is_same_as(tree_) ? up_to_config_ : spelling + '/') + hook->path));
+    }
     if (spelling.starts_with(kLibraryPrefix) || spelling.starts_with('/')) return load(normal_path(spelling));
     for (const std::string& folder : {includers_folder, std::string(), up_to_config_}) {
       if (std::optional<std::string> name = load(normal_path(folder + spelling))) return name;
@@ -152,6 +159,11 @@ class Resolver {
 
   std::optional<std::string> load(std::string name) {
     if (headers_.contains(name)) return name;
+    if (const Hook* hook = hook_in(name)) {
+      const std::size_t start = std::min(kHooksPrefix.size() + hook->name.size() + 1, name.size());
+      std::optional<std::string> text = hook->sources.read(name.substr(start));
+      return text ? keep(std::move(name), std::move(*text)) : std::nullopt;
+    }
     const bool in_library = name.starts_with(kLibraryPrefix);
     const std::string path = in_library              ? "lib/" + name.substr(kLibraryPrefix.size())
                              : name.starts_with('/') ? name
@@ -163,9 +175,20 @@ class Resolver {
       const auto [first, is_new] = names_by_identity_.emplace(tree_.identity(path), name);
       if (!is_new) return first->second;
     }
+    return keep(std::move(name), std::move(*text));
+  }
+
+  // The hook in whose folder that name lies, if any.
+  const Hook* hook_in(std::string_view name) const {
+    if (!name.starts_with(kHooksPrefix)) return nullptr;
+    name.remove_prefix(kHooksPrefix.size());
+    return find_named(hooks_, name.substr(0, name.find('/')));
+  }
+
+  std::optional<std::string> keep(std::string name, std::string text) {
     if (headers_.size() == kMaxHeaders)
       fail(KILN_COMPILE_FAILED, "the source reaches over {} headers", kMaxHeaders);
-    unfollowed_.push_back(headers_.emplace(name, std::move(*text)).first);
+    unfollowed_.push_back(headers_.emplace(name, std::move(text)).first);
     return name;
   }
 
@@ -179,6 +202,7 @@ class Resolver {
   }
 
   const SourceTree& tree_;
+  std::span<const Hook> hooks_;
   SourceTree library_{embedded_kernels()};
   std::string source_folder_;
   std::string up_to_config_;
@@ -192,13 +216,14 @@ class Resolver {
 }  // namespace
 
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
-                                 const std::vector<std::string>& library_headers) {
+                                 const std::vector<std::string>& library_headers,
+                                 std::span<const Hook> hooks) {
   std::optional<std::string> text = tree.read(source);
   if (!text)
     fail(KILN_NOT_FOUND,
          "there was no source file {} when this runtime read the module; `source` is relative to the config",
          tree.describe(source));
-  Resolver resolver(tree, source);
+  Resolver resolver(tree, source, hooks);
   for (const std::string& header : library_headers) resolver.find(header, "");
   resolver.follow(*text, "");
   return {std::move(*text), resolver.finish()};

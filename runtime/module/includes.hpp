@@ -14,13 +14,15 @@ struct ResolvedSources {
 
 // Reads a kernel's source and every header that it, or `library_headers`, may reach.
 //
-// "kiln/..." is the device library. Any other name is looked for beside the file that includes it, then
-// beside the source, then beside the config. Headers are named by their path from the source's folder; a
-// directive that spells one otherwise is respelled, because NVRTC matches names exactly.
+// "kiln/..." is the device library, and "kiln/hooks/NAME" one of the hooks. Any other name is looked for
+// beside the file that includes it, then beside the source, then beside the config. Headers are named by
+// their path from the source's folder; a directive that spells one otherwise is respelled, because NVRTC
+// matches names exactly.
 //
 // Conditionals are not evaluated, so this finds too much rather than too little. What it does not find the
 // compiler does not get, which is an error there and never a stale kernel.
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
-                                 const std::vector<std::string>& library_headers);
+                                 const std::vector<std::string>& library_headers,
+                                 std::span<const Hook> hooks = {});
 
 }  // namespace kiln::core

@@ -113,6 +113,20 @@ bool Variant::serves(const Target& target) const {
          std::ranges::any_of(targets, [&](const TargetPattern& each) { return each.matches(target); });
 }
 
+bool Variant::passes_on(const Module& module, Slot slot) const {
+  const auto gives_it = [&](const CallArgument& given) {
+    if (given.kind == CallArgument::Kind::kForwarded) {
+      const Argument& own = module.args[given.position];
+      return own.slot == slot || std::ranges::count(own.axes, slot, &Axis::stride_slot) > 0;
+    }
+    return reads(given.value.expr, slot) || std::ranges::any_of(given.extents, [&](const Formula& extent) {
+             return reads(extent.expr, slot);
+           });
+  };
+  return std::ranges::any_of(calls,
+                             [&](const InnerCall& call) { return std::ranges::any_of(call.args, gives_it); });
+}
+
 std::string Variant::describe_targets() const {
   std::vector<std::string> names;
   names.reserve(targets.size());

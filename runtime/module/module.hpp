@@ -95,6 +95,27 @@ struct Step {
   Geometry<Formula> launch;
 };
 
+// What a step that calls another module gives for one of that one's arguments.
+struct CallArgument {
+  enum class Kind : std::uint8_t { kLeftOut, kForwarded, kRegion, kInteger, kFloat };
+
+  Kind kind = Kind::kLeftOut;
+  std::size_t position = 0;           // of the caller's argument that is forwarded
+  std::vector<std::int64_t> words{};  // for a forwarded choice, the callee's number for each of the caller's
+  double number = 0;
+  Formula value{};  // an integer, or a region's offset in the workspace
+  Formula type{};   // these three are a region's
+  Formula room{};   // in elements
+  std::vector<Formula> extents{};
+};
+
+// A step that calls another module.
+struct InnerCall {
+  std::size_t callee;           // among the module's `callees`
+  std::size_t launches_before;  // of the variant's own steps
+  std::vector<CallArgument> args;
+};
+
 // In `pass`: every argument, dimension and stride, as one struct that lies over the frame's slots.
 constexpr std::string_view kWholeCall = "*";
 constexpr std::string_view kWholeCallType = "Call";
@@ -109,19 +130,27 @@ struct TensorMap {
 };
 
 constexpr std::size_t kMaxPassed = 64;
+constexpr std::size_t kMaxRegionsPassed = 16;
 constexpr std::size_t kMaxSteps = 8;
 constexpr std::int64_t kWorkspaceAlignment = 256;
 // A described call has no memory. Its tensors have their alignment for an address.
 constexpr std::int64_t kFullAlignment = 256;
 
+struct Module;
+struct ComposedConfig;
+
 struct Variant {
   bool serves(const Target& target) const;
   bool is_library() const { return !library.empty(); }
+  bool has_source() const { return !source.empty(); }
+  // Whether a step hands what is in that slot to another module, where it may decide between kernels.
+  bool passes_on(const Module& module, Slot slot) const;
   std::string describe_targets() const;
 
   std::string name;
   std::string doc;
   std::string source;
+  SourceTree sources;
   std::string library;                 // a vendor's, in place of a source
   std::vector<TargetPattern> targets;  // empty: all
   std::vector<TuneParameter> tune;
@@ -130,11 +159,14 @@ struct Variant {
   std::vector<Formula> worth_tuning;  // what else the tuner asks of a candidate
   Formula when;
   Formula preferred;  // where it is false, the variant runs only if a caller or a tuned row names it
+  Formula cost;       // null if the defaults decide
+  std::vector<Slot> cost_slots;  // those of the call that it reads
   Formula max_registers;
   Formula fast_math;
   Formula workspace_bytes;
   std::vector<TensorMap> tensor_maps;
-  std::vector<Step> steps;
+  std::vector<Step> steps;  // those that launch a kernel
+  std::vector<InnerCall> calls;
   Slot first_free_slot = 0;
 };
 
@@ -175,13 +207,19 @@ struct Module {
   std::string doc;
   std::string origin;  // the config's path, or how else it came
   SourceTree sources;
+  std::shared_ptr<const ComposedConfig> config;  // for the modules that extend this one
+  const Module* rows_from = nullptr;  // the module that it extends, if that one's tuned rows serve it
+  std::vector<const Module*> callees;
+  std::vector<Hook> hooks;
+  int depth = 1;                  // of the longest chain of modules that it calls or extends
+  std::size_t most_launches = 1;  // in one call
 
   std::vector<TypeVariable> types;
   std::vector<Dimension> dimensions;
   std::vector<Dimension> strides;
   std::size_t bucket_dimension = 0;  // the one that may be rounded up to find a tuned row
   std::vector<Slot> row_slots;       // the dimensions that a tuned row must match
-  std::vector<Slot> any_slots;       // the types and optional tensors that it need not match
+  std::vector<Slot> any_slots;  // the types, specialised values and optional tensors that it need not match
   std::vector<Argument> args;
   std::size_t fewest_args = 0;  // up to the last that is required
   std::optional<FreshSeed> fresh_seed;
@@ -195,8 +233,11 @@ struct Module {
   std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set
   std::vector<TypeVariable> following_types;              // likewise, where it is `like` another
   std::vector<SolvedDimension> solved;                    // `checks` begins by setting these
-  Program checks;               // `require`, computed extents, and the specialised lets
-  std::vector<Slot> key_slots;  // the types and the specialised values: what selects a kernel
+  Program checks;  // `require`, computed extents, and the specialised lets
+  Program
+      device_lets;  // the specialised lets that read the number of multiprocessors; they run after `checks`
+  bool chooses_by_count = false;  // whether that number may decide between kernels
+  std::vector<Slot> key_slots;    // the types and the specialised values: what selects a kernel
 };
 
 }  // namespace kiln::core

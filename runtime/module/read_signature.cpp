@@ -54,6 +54,7 @@ class SignatureReader {
 
   // Shapes may use scalars and lets, and lets may use dimensions, so the arguments are gone over three times.
   void read() {
+    scope_.define("device.multiprocessors", make_slot(kMultiprocessorsSlot, kVariesWithDevice));
     for (const Json& node : config_.members_at("types")) node.blame([&] { read_type(node); });
     const std::vector<Json>& nodes = config_.at("args").items();
     for (const Json& node : nodes) node.blame([&] { declare_argument(node); });
@@ -74,7 +75,7 @@ class SignatureReader {
     for (const Json& node : config_.items_at("require")) {
       node.blame([&] { module_.checks.require(read_formula(node, scope_, kBoolean, kVariesWithCall)); });
     }
-    for (const auto& [slot, formula] : specialized_lets_) module_.checks.compute_into(formula, slot);
+    const std::vector<Slot> by_device = compute_specialized_lets();
     for (std::size_t i = 0; i < nodes.size(); ++i)
       kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
     for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -84,6 +85,7 @@ class SignatureReader {
         module_.args[i].contents = read_contents(*contents, module_, module_.args[i], scope_);
       read_call_rules(nodes[i], i);
     }
+    for (const Slot slot : by_device) check_only_variants_read(slot);
     module_.initial_frame.assign(initial_.begin(), initial_.begin() + slots_.next());
   }
 
@@ -214,6 +216,33 @@ class SignatureReader {
     }
     scope_.define(let.name, let.value.expr);
     if (let.value.expr->varies == 0) module_.constants.push_back(std::move(let));
+  }
+
+  // Returns the slots of those that depend on the device, which is not known yet when `checks` runs.
+  std::vector<Slot> compute_specialized_lets() {
+    module_.device_lets = Program(slots_.next());
+    std::vector<Slot> by_device;
+    for (const auto& [slot, formula] : specialized_lets_) {
+      const Expr& value = formula.expr;
+      if ((value->varies & kVariesWithDevice) == 0 &&
+          std::ranges::none_of(by_device, [&](Slot other) { return reads(value, other); })) {
+        module_.checks.compute_into(formula, slot);
+        continue;
+      }
+      module_.device_lets.compute_into(formula, by_device.emplace_back(slot));
+      module_.any_slots.push_back(slot);  // a tuned row names its device itself
+      module_.chooses_by_count = true;
+    }
+    return by_device;
+  }
+
+  void check_only_variants_read(Slot slot) const {
+    const auto reads_it = [&](const Argument& argument) { return reads(argument.used_if.expr, slot); };
+    if (module_.checks.reads(slot) || std::ranges::any_of(module_.args, reads_it))
+      config_.at("specialize")
+          .refuse(
+              "a let that reads device.multiprocessors is for the variants, and cannot decide which calls "
+              "are legal");
   }
 
   void check_symbols() {

@@ -8,13 +8,16 @@ namespace {
 
 using enum ValueType;
 
+constexpr std::size_t kMaxCosted = 10000;  // combinations of parameters
+constexpr std::size_t kMaxLaunches = 256;
 constexpr unsigned kMayVaryFreely = kVariesWithCall | kVariesWithDevice;
 
 class VariantReader {
  public:
-  VariantReader(const Json& node, const Module& module, const Scope& module_scope)
+  VariantReader(const Json& node, Module& module, const Scope& module_scope, const ModuleFinder& find_module)
       : node_(node),
         module_(module),
+        find_module_(find_module),
         scope_(&module_scope),
         slots_(static_cast<Slot>(module.initial_frame.size())) {
     scope_.define("device.is_cpu", make_slot(kIsCpuSlot, 0, kBoolean));
@@ -23,18 +26,17 @@ class VariantReader {
     scope_.define("device.gfx", make_slot(kGfxSlot, 0));
     scope_.define("device.wave_size", make_slot(kWaveSizeSlot, 0));
     scope_.define("device.shared_limit", make_slot(kSharedLimitSlot, 0));
-    scope_.define("device.multiprocessors", make_slot(kMultiprocessorsSlot, kVariesWithDevice));
     scope_.define("device.largest_cluster", make_slot(kLargestClusterSlot, kVariesWithDevice));
   }
 
   Variant read() {
-    node_.allow_keys({"name", "doc", "targets", "when", "preferred", "source", "library", "tune", "let",
-                      "require", "worth_tuning", "options", "workspace", "tensor_maps", "entry", "pass",
-                      "launch", "steps"});
+    node_.allow_keys({"name",      "doc",         "targets", "extends", "when",    "preferred",    "cost",
+                      "source",    "library",     "tune",    "let",     "require", "worth_tuning", "options",
+                      "workspace", "tensor_maps", "entry",   "pass",    "launch",  "steps"});
     variant_.name = read_name(node_.at("name"));
     variant_.doc = read_doc(node_);
     const Json* library = node_.find("library");
-    library != nullptr ? read_library(*library) : read_source(node_.at("source"));
+    if (library != nullptr) read_library(*library);
     for (const Json& target : node_.items_at("targets")) {
       target.blame([&] { variant_.targets.emplace_back(target.string()); });
     }
@@ -54,22 +56,55 @@ class VariantReader {
                                     : Formula{"", make_constant(1)};
     const Json* preferred = node_.find("preferred");
     variant_.preferred =
-        preferred != nullptr ? read_formula(*preferred, scope_, kBoolean, 0) : Formula{"", one_};
+        preferred != nullptr ? read_choosing_formula(*preferred, kBoolean) : Formula{"", one_};
+    if (const Json* cost = node_.find("cost")) read_cost(*cost);
     read_options();
     read_workspace();
     for (const Json& map : node_.members_at("tensor_maps")) map.blame([&] { read_tensor_map(map); });
     variant_.first_free_slot = slots_.next();
     library != nullptr ? add_library_step() : read_steps();
+    if (library == nullptr) read_source();
     return std::move(variant_);
   }
 
  private:
-  void read_source(const Json& node) {
-    variant_.source = node.string();
-    // The name is written into a #line directive.
-    const auto unfit = [](char c) { return c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' '; };
-    if (variant_.source.empty() || std::ranges::any_of(variant_.source, unfit)) {
-      node.refuse("give a file's path, without quotes, backslashes or control characters");
+  // A variant that only calls other modules has none.
+  void read_source() {
+    if (variant_.steps.empty()) {
+      if (const Json* stray = node_.find("source")) stray->refuse("no step has an entry in this source");
+      return;
+    }
+    variant_.source = read_path(node_.at("source"));
+    variant_.sources = module_.config->sources_of(node_.at("source"));
+  }
+
+  // One that decides which kernel runs, and so may read the number of multiprocessors.
+  Formula read_choosing_formula(const Json& node, ValueType type, unsigned may_vary = 0) {
+    Formula formula = read_formula(node, scope_, type, may_vary | kVariesWithDevice);
+    module_.chooses_by_count |= reads(formula.expr, kMultiprocessorsSlot);
+    return formula;
+  }
+
+  void read_cost(const Json& node) {
+    variant_.cost = read_choosing_formula(node, kInteger, kVariesWithCall);
+    const Expr& cost = variant_.cost.expr;
+    for (const Argument& argument : module_.args) {
+      if (argument.may_be_tensor() && reads(cost, argument.slot))
+        node.refuse(
+            fmt::format("a cost cannot read the address of '{}'; specialize a let that does", argument.name));
+    }
+    for (Slot slot = kFixedSlots; slot < module_.initial_frame.size(); ++slot) {
+      if (reads(cost, slot) && std::ranges::count(module_.key_slots, slot) == 0)
+        variant_.cost_slots.push_back(slot);
+    }
+    std::size_t combinations = 1;
+    for (const TuneParameter& parameter : variant_.tune) {
+      if (reads(variant_.when.expr, parameter.slot))
+        node.refuse(fmt::format("with a cost, `when` cannot read {}; put that condition in `require`",
+                                parameter.name));
+      if (reads(cost, parameter.slot) && (combinations *= parameter.values.size()) > kMaxCosted)
+        node.refuse(
+            fmt::format("the parameters that it reads pass the limit of {} combinations", kMaxCosted));
     }
   }
 
@@ -103,7 +138,7 @@ class VariantReader {
     map.swizzle = swizzle != nullptr ? read_formula(*swizzle, scope_, kInteger, 0) : Formula{"0", zero_};
     map.slot = slots_.take(kTensorMapBytes / sizeof(std::int64_t));
     scope_.define_opaque(map.name);
-    regions_.push_back({"kiln::TensorMap", {map.name, make_slot(map.slot, kVariesWithCall)}});
+    passable_.push_back({"kiln::TensorMap", {map.name, make_slot(map.slot, kVariesWithCall)}});
     variant_.tensor_maps.push_back(std::move(map));
   }
 
@@ -118,7 +153,7 @@ class VariantReader {
     if (parameter.values.empty()) node.at("values").refuse("list at least one value");
     const Json* given = node.find("default");
     const Json& initial = given != nullptr ? *given : node.at("values").items().front();
-    parameter.initial = read_formula(initial, scope_, kInteger, 0);
+    parameter.initial = read_choosing_formula(initial, kInteger);
     if (initial.kind() == Json::Kind::kNumber &&
         std::ranges::count(parameter.values, initial.integer()) == 0) {
       initial.refuse("the default is not among the values");
@@ -156,19 +191,21 @@ class VariantReader {
       node.blame([&] {
         const TensorType type(node.string());
         const Expr element = parse_typed(type.element, scope_, kDType, 0).expr;
-        Expr bytes = operation(Opcode::kSizeOf, element, nullptr);
+        Region& region = regions_.emplace_back(Region{node.key(), end, element, {}});
+        Expr bits = operation(Opcode::kBitsOf, element, nullptr);
         for (const std::string& text : type.extents) {
           const Expr extent = parse_typed(text, scope_, kInteger, kMayVaryFreely).expr;
-          bytes = operation(Opcode::kMultiply, bytes, operation(Opcode::kMax, extent, zero_));
+          region.extents.push_back({text, operation(Opcode::kMax, extent, zero_)});
+          bits = operation(Opcode::kMultiply, bits, region.extents.back().expr);
         }
         scope_.define_opaque(checked_name(node, node.key()));
         const bool fixed = element->opcode == Opcode::kConstant;
-        regions_.push_back(
+        passable_.push_back(
             {(fixed ? std::string(dtype_with_id(element->value).in_kernels) : type.element) + '*',
              {node.key(), operation(Opcode::kAdd, make_slot(kWorkspaceSlot, kVariesWithCall), end)}});
-        const Expr unit = make_constant(kWorkspaceAlignment);
+        const Expr units = operation(Opcode::kCeilDivide, bits, make_constant(8 * kWorkspaceAlignment));
         end = operation(Opcode::kAdd, end,
-                        operation(Opcode::kMultiply, operation(Opcode::kCeilDivide, bytes, unit), unit));
+                        operation(Opcode::kMultiply, units, make_constant(kWorkspaceAlignment)));
       });
     }
     variant_.workspace_bytes = {"the workspace's size", end};
@@ -187,10 +224,23 @@ class VariantReader {
     if (steps->items().empty() || steps->items().size() > kMaxSteps) {
       steps->refuse(fmt::format("list from 1 to {} steps", kMaxSteps));
     }
+    std::size_t launches = 0;
     for (const Json& step : steps->items()) {
-      step.allow_keys({"entry", "pass", "launch"});
-      variant_.steps.push_back(read_step(step));
+      step.allow_keys({"entry", "pass", "launch", "call", "args"});
+      if (step.find("call") == nullptr) {
+        step.allow_keys({"entry", "pass", "launch"});
+        variant_.steps.push_back(read_step(step));
+        continue;
+      }
+      InnerCall& call =
+          variant_.calls.emplace_back(read_inner_call(step, module_, scope_, regions_, find_module_));
+      call.launches_before = variant_.steps.size();
+      launches += module_.callees[call.callee]->most_launches;
     }
+    if (launches + variant_.steps.size() > kMaxLaunches)
+      steps->refuse(fmt::format(
+          "with those of the modules that they call, these pass the limit of {} launches", kMaxLaunches));
+    module_.most_launches = std::max(module_.most_launches, launches + variant_.steps.size());
   }
 
   Step read_step(const Json& node) const {
@@ -218,7 +268,7 @@ class VariantReader {
     if (const Argument* argument = find_named(module_.args, text)) {
       return {argument->parameter_type(), {text, make_slot(argument->slot, kVariesWithCall)}};
     }
-    for (const Passed& region : regions_) {
+    for (const Passed& region : passable_) {
       if (region.value.text == text) return region;
     }
     Formula value = parse_formula(text, scope_);
@@ -240,19 +290,22 @@ class VariantReader {
   }
 
   const Json& node_;
-  const Module& module_;
+  Module& module_;
+  const ModuleFinder& find_module_;
   Scope scope_;
   SlotAllocator slots_;
   Variant variant_;
-  std::vector<Passed> regions_;  // and tensor maps
+  std::vector<Region> regions_;
+  std::vector<Passed> passable_;  // the regions and the tensor maps
   Expr zero_ = make_constant(0);
   Expr one_ = make_constant(1);
 };
 
 }  // namespace
 
-Variant read_variant(const Json& node, const Module& module, const Scope& module_scope) {
-  return VariantReader(node, module, module_scope).read();
+Variant read_variant(const Json& node, Module& module, const Scope& module_scope,
+                     const ModuleFinder& find_module) {
+  return VariantReader(node, module, module_scope, find_module).read();
 }
 
 }  // namespace kiln::core

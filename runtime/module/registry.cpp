@@ -1,5 +1,6 @@
 #include "runtime/module/registry.hpp"
 
+#include <functional>
 #include <set>
 
 #include "runtime/base/error.hpp"
@@ -10,11 +11,6 @@
 
 namespace kiln::core {
 namespace {
-
-std::shared_ptr<const Module> load(const fs::path& path) {
-  std::optional<std::string> bytes = read_file(path, kMaxConfigBytes);
-  return bytes ? parse_config(std::move(*bytes), path, SourceTree(path.parent_path())) : nullptr;
-}
 
 std::vector<fs::path> configs_in(const fs::path& folder) {
   std::vector<fs::path> paths = list_folder(folder);
@@ -39,7 +35,7 @@ std::string name_declared_in(const fs::path& path) try {
 // too.
 void read_sources(const Module& module) {
   for (const Variant& variant : module.variants) try {
-      if (!variant.is_library()) resolve_includes(module.sources, variant.source, {});
+      if (variant.has_source()) resolve_includes(variant.sources, variant.source, {}, module.hooks);
     } catch (const Error&) {
       continue;  // It is reported when that variant is rendered, and must not stop the others.
     }
@@ -51,15 +47,47 @@ Registry::Registry(std::string_view module_path) {
   for (const std::string& folder : split(module_path, ':')) folders_.push_back(fs::absolute(folder));
 }
 
-const Module& Registry::add(std::string config, SourceTree sources) {
-  const auto module = parse_config(std::move(config), "the config given as a string", std::move(sources));
+const Module& Registry::add(std::string config, const SourceTree& sources) {
   const std::scoped_lock lock(mutex_);
+  const auto module = parse(std::move(config), "the config given as a string", sources);
   const auto [place, added] = modules_.emplace(module->name, module);
   if (!added) {
     fail(KILN_INVALID_ARGUMENT, "a module named '{}' is already in use, from {}; choose another name",
          module->name, place->second->origin);
   }
   return *module;
+}
+
+std::shared_ptr<const Module> Registry::parse(std::string config, const std::string& origin,
+                                              const SourceTree& sources) {
+  return parse_config(std::move(config), origin, sources, std::bind_front(&Registry::find_for, this));
+}
+
+std::shared_ptr<const Module> Registry::load(const fs::path& path) {
+  std::optional<std::string> bytes = read_file(path, kMaxConfigBytes);
+  return bytes ? parse(std::move(*bytes), path, SourceTree(path.parent_path())) : nullptr;
+}
+
+// It makes no survey for its message, since that would read the user again.
+const Module& Registry::find_for(const std::string& name, const std::string& user) {
+  waiting_.push_back(user);
+  const std::shared_ptr<void> leaving(nullptr, [&](void*) { waiting_.pop_back(); });
+  if (const auto first = std::ranges::find(waiting_, name); first != waiting_.end())
+    fail(KILN_INVALID_CONFIG, "these modules call or extend each other in a circle: {} -> {}",
+         join({first, waiting_.end()}, " -> "), name);
+  if (std::ssize(waiting_) >= kMaxModuleDepth)
+    fail(KILN_INVALID_CONFIG, "modules call or extend each other past the limit of {} levels",
+         kMaxModuleDepth);
+  const std::vector<Claims> claims = read_claims();
+  if (const Module* module = look_up(name, claims)) return *module;
+  std::set<std::string> known;
+  for (const auto& entry : modules_) known.insert(entry.first);
+  for (const EmbeddedFile& config : embedded_configs()) known.insert(fs::path(config.name).stem());
+  for (const Claims& of_folder : claims) {
+    for (const auto& claim : of_folder) known.insert(claim.first);
+  }
+  known.erase("");
+  fail(KILN_NOT_FOUND, "unknown module '{}'; {}", name, suggest(name, {known.begin(), known.end()}));
 }
 
 std::vector<Registry::Claims> Registry::read_claims() const {
@@ -106,8 +134,7 @@ const Module* Registry::look_up(const std::string& name, const std::vector<Claim
     if (auto module = load(path); module && module->name == name) return keep(std::move(module), of_folder);
   }
   if (built_in == nullptr) return nullptr;
-  auto module =
-      parse_config(std::string(built_in->text), std::string(kBuiltIn), SourceTree(embedded_kernels()));
+  auto module = parse(std::string(built_in->text), std::string(kBuiltIn), SourceTree(embedded_kernels()));
   return modules_.emplace(name, std::move(module)).first->second.get();
 }
 
@@ -131,6 +158,14 @@ Registry::Survey Registry::survey() {
   return survey_locked();
 }
 
+bool Registry::is_included(const fs::path& path) const {
+  std::error_code ignored;
+  const std::string identity = fs::canonical(path, ignored);
+  return std::ranges::any_of(modules_, [&](const auto& entry) {
+    return std::ranges::count(entry.second->config->included, identity) > 0;
+  });
+}
+
 Registry::Survey Registry::survey_locked() {
   std::set<std::string> problems;
   const auto noting_problems = [&](const auto& action) {
@@ -144,11 +179,16 @@ Registry::Survey Registry::survey_locked() {
   for (const EmbeddedFile& config : embedded_configs()) {
     noting_problems([&] { look_up(fs::path(config.name).stem(), claims); });
   }
+  for (const Claims& of_folder : claims) {
+    for (const auto& claim : of_folder) noting_problems([&] { look_up(claim.first, claims); });
+  }
   for (const fs::path& folder : folders_) {
     if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
       problems.insert(fmt::format("{}, in KILN_MODULE_PATH, is not a folder", folder.native()));
     }
     for (const fs::path& path : configs_in(folder)) {
+      // A file without a name is at fault only if no module includes it.
+      if (is_included(path)) continue;
       noting_problems([&] {
         if (const auto module = load(path)) look_up(module->name, claims);
       });

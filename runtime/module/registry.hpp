@@ -24,7 +24,7 @@ class Registry {
 
   explicit Registry(std::string_view module_path);
 
-  const Module& add(std::string config, SourceTree sources);
+  const Module& add(std::string config, const SourceTree& sources);
 
   // The module lives as long as the registry.
   const Module& find(const std::string& name);
@@ -35,6 +35,12 @@ class Registry {
   // A folder's configs, under the names that they declare.
   using Claims = std::map<std::string, std::vector<fs::path>>;
 
+  std::shared_ptr<const Module> parse(std::string config, const std::string& origin,
+                                      const SourceTree& sources);
+  std::shared_ptr<const Module> load(const fs::path& path);
+  // For the config of `user`, which calls or extends it.
+  const Module& find_for(const std::string& name, const std::string& user);
+  bool is_included(const fs::path& path) const;
   std::vector<Claims> read_claims() const;
   const Module* look_up(const std::string& name, const std::vector<Claims>& claims);
   const Module* keep(std::shared_ptr<const Module> module, const Claims& of_its_folder);
@@ -42,6 +48,7 @@ class Registry {
 
   std::vector<fs::path> folders_;
   Mutex mutex_;
+  std::vector<std::string> waiting_;  // the modules whose configs are being read, the outermost first
   std::map<std::string, std::shared_ptr<const Module>> modules_;
 };
 

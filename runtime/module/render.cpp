@@ -104,6 +104,9 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
                        const Frame& frame) {
   if (variant.is_library())
     fail(KILN_INVALID_ARGUMENT, "the variant {} calls a vendor's library, and has no source", variant.name);
+  if (!variant.has_source())
+    fail(KILN_INVALID_ARGUMENT,
+         "the variant {} only calls other modules, and has no source; name one of those", variant.name);
   std::string declarations;
   for (const Constant& constant : constants_of(module, variant, frame)) {
     declarations += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
@@ -127,13 +130,13 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   if ((declarations + checks).find("kiln::f8_") != std::string::npos) library.emplace_back("kiln/fp8.cuh");
   const auto has_view = [](const Argument& each) { return each.is_tensor() && each.view != View::kPointer; };
   if (std::ranges::any_of(module.args, has_view)) library.emplace_back("kiln/views.cuh");
-  ResolvedSources resolved = resolve_includes(module.sources, variant.source, library);
+  ResolvedSources resolved = resolve_includes(variant.sources, variant.source, library, module.hooks);
 
   std::string source;
   source.reserve(resolved.text.size() + 4096);
   append(source, "// ", module.name, ", variant ", variant.name, ", for ", target.name, "\n");
   append(source, "#define ", dialect.macro, " 1\n#define KILN_WAVE_SIZE ", std::to_string(target.wave_size),
-         "\n");
+         "\n#define KILN_SM ", std::to_string(target.sm), "\n");
   for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
   append(source, declarations, "#line 1 \"", variant.source.substr(variant.source.rfind('/') + 1), "\"\n");
   append(source, resolved.text, "\n\n#line 1 \"kiln-checks\"\n", checks);

@@ -71,14 +71,24 @@ SourceTree::SourceTree(fs::path folder) : place_(std::make_shared<Folder>(std::m
 
 SourceTree::SourceTree(std::vector<SourceFile> files) {
   for (SourceFile& file : files) file = {normal_path(file.name), decode_text(std::move(file.text))};
-  place_ = std::move(files);
+  place_ = std::make_shared<const std::vector<SourceFile>>(std::move(files));
 }
 
 std::optional<std::string> SourceTree::read(const std::string& path) const {
   if (const auto* folder = std::get_if<std::shared_ptr<Folder>>(&place_)) return (*folder)->file(path).text;
-  if (const auto* files = std::get_if<std::vector<SourceFile>>(&place_))
-    return text_of(*files, normal_path(path));
+  if (const auto* files = std::get_if<Strings>(&place_)) return text_of(**files, normal_path(path));
   return text_of(std::get<std::span<const EmbeddedFile>>(place_), normal_path(path));
+}
+
+bool SourceTree::is_same_as(const SourceTree& other) const {
+  const auto address = [](const auto& place) -> const void* {
+    if constexpr (requires { place.data(); }) {
+      return place.data();
+    } else {
+      return place.get();
+    }
+  };
+  return std::visit(address, place_) == std::visit(address, other.place_);
 }
 
 std::string SourceTree::identity(const std::string& path) const {

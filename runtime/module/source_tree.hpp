@@ -18,9 +18,10 @@ struct EmbeddedFile {
   std::string_view text;
 };
 
-// Compiled in from kernels/ and configs/modules/.
+// Compiled in from kernels/, configs/modules/ and configs/lib/.
 std::span<const EmbeddedFile> embedded_kernels();
 std::span<const EmbeddedFile> embedded_configs();
+std::span<const EmbeddedFile> embedded_includes();
 
 // Where a module's kernels are read from: its config's folder, the library itself, or strings.
 class SourceTree {
@@ -34,6 +35,9 @@ class SourceTree {
   // Thread-safe.
   std::optional<std::string> read(const std::string& path) const;
 
+  // Whether one is a copy of the other.
+  bool is_same_as(const SourceTree& other) const;
+
   // The same for every path that leads to one file.
   std::string identity(const std::string& path) const;
 
@@ -45,8 +49,16 @@ class SourceTree {
 
  private:
   class Folder;
+  using Strings = std::shared_ptr<const std::vector<SourceFile>>;
 
-  std::variant<std::span<const EmbeddedFile>, std::shared_ptr<Folder>, std::vector<SourceFile>> place_;
+  std::variant<std::span<const EmbeddedFile>, std::shared_ptr<Folder>, Strings> place_;
+};
+
+// A header that a config names for its kernels, which include it as "kiln/hooks/NAME".
+struct Hook {
+  std::string name;
+  std::string path;
+  SourceTree sources;
 };
 
 // Without "." and with ".." only at the front.

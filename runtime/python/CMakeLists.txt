@@ -7,7 +7,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; p
                 OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS)
-kiln_add_folders(_core runtime/python)
+kiln_add_unit(_core runtime/python)
 target_include_directories(_core SYSTEM PRIVATE "${tvm_ffi}/include")
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(_core PRIVATE kiln)

@@ -35,7 +35,7 @@ std::vector<KernelRequest::CompatibleKey> KernelRequest::compatible_keys() const
 }
 
 std::string KernelRequest::describe() const {
-  return fmt::format("{} (variant {}) for {}", module.sources.describe(variant.source), variant.name,
+  return fmt::format("{} (variant {}) for {}", variant.sources.describe(variant.source), variant.name,
                      unit.target.name);
 }
 

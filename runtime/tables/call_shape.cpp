@@ -5,17 +5,13 @@
 namespace kiln::core {
 namespace {
 
-bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as, Opcode user = Opcode::kCopy) {
-  if (!expr) return false;
-  if (expr->opcode == Opcode::kSlot) return std::cmp_equal(expr->value, slot) && user == as.value_or(user);
-  return std::ranges::any_of(expr->operands,
-                             [&](const Expr& operand) { return reads(operand, slot, as, expr->opcode); });
-}
-
 bool matters(const Module& module, Slot slot, std::optional<Opcode> as = std::nullopt) {
   return std::ranges::count(module.key_slots, slot) > 0 || module.checks.reads(slot, as) ||
-         std::ranges::any_of(module.variants,
-                             [&](const Variant& variant) { return reads(variant.when.expr, slot, as); });
+         module.device_lets.reads(slot, as) ||
+         std::ranges::any_of(module.variants, [&](const Variant& variant) {
+           return reads(variant.when.expr, slot, as) || reads(variant.cost.expr, slot, as) ||
+                  variant.passes_on(module, slot);
+         });
 }
 
 }  // namespace

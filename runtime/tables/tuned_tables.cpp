@@ -84,7 +84,9 @@ void TunedTables::add(const Bundle& bundle) {
 
 TunedTables::Rows TunedTables::given_rows(const Module& module) const {
   const auto given = given_.find(module.name);
-  return given != given_.end() ? addresses_of(given->second) : Rows();
+  Rows rows = given != given_.end() ? addresses_of(given->second) : Rows();
+  if (module.rows_from != nullptr) std::ranges::copy(given_rows(*module.rows_from), std::back_inserter(rows));
+  return rows;
 }
 
 TunedTables::Rows TunedTables::all_rows(const Module& module) {
@@ -95,6 +97,7 @@ TunedTables::Rows TunedTables::all_rows(const Module& module) {
 
 // They were measured on the built-in module, not on a user's of the same name.
 TunedTables::Rows TunedTables::shipped_rows(const Module& module, const Assignments& cells) {
+  if (module.rows_from != nullptr && module.origin != kBuiltIn) return shipped_rows(*module.rows_from, cells);
   const auto tables = embedded_tables();
   const EmbeddedFile* table = module.origin == kBuiltIn ? find_named(tables, module.name + ".csv") : nullptr;
   if (table == nullptr) return {};

@@ -23,7 +23,8 @@ class TunedTables {
   // The modules that KILN_TUNED's tables name, each with the place of its first row.
   const std::map<std::string, std::string>& modules_named() const { return modules_named_; }
 
-  // Each gives rows for any GPU, which live as long as the tables.
+  // Each gives rows for any GPU, which live as long as the tables. A module's own come before those of the
+  // one that it extends.
   Rows given_rows(const Module& module) const;
   Rows all_rows(const Module& module);
   // Only the lines that have those cells are parsed, so that a first call does not pay for the whole table.

@@ -53,7 +53,7 @@ Evaluator::Evaluator(Runtime& runtime, Device& device, const Probes& probes, Ran
 // Whether dispatch could give it that call, by this shape's row.
 bool Evaluator::is_served(const Frame& call, const Overrides& choice) const {
   return module_.key_of(call) == module_.key_of(tuned_) &&
-         why_not(module_, choice, device_.facts().target, call).empty();
+         why_not(module_, choice, device_.facts().target, call, device_.facts().multiprocessors).empty();
 }
 
 // A row also serves the smaller calls that round up to it, and their last tile is ragged. This is the largest

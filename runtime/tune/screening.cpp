@@ -43,7 +43,7 @@ Screened screen(KernelStore& store, const Module& module, const Overrides& choic
     for (std::size_t step = 0; step < launches.size(); ++step)
       plan->launches[step].fill(frame, launches[step]);
 
-    if (plan->variant.is_library()) return screened;
+    if (!plan->variant.has_source()) return screened;
 
     if_it_throws = Trial::Outcome::kFailed;
     const KernelRequest request = request_for(module, *plan, device.target);
@@ -67,7 +67,7 @@ Screened screen(KernelStore& store, const Module& module, const Overrides& choic
 
 std::string key_of(const Module& module, const Overrides& choice, const DeviceFacts& device,
                    const Frame& call) {
-  if (module.variant_named(choice.variant).is_library()) return {};
+  if (!module.variant_named(choice.variant).has_source()) return {};
   return request_for(module, *plan_for(module, choice, device.target, device.multiprocessors, call),
                      device.target)
       .key.hex();

@@ -15,8 +15,8 @@ bool is_candidate(const Module& module, const Overrides& choice, const Destinati
   return false;
 }
 
-bool can_run(const Module& module, const Overrides& choice, const Target& target, const Frame& call) try {
-  return why_not(module, choice, target, call).empty();
+bool can_run(const Module& module, const Overrides& choice, const Destination& where, const Frame& call) try {
+  return why_not(module, choice, where.target, call, where.multiprocessors).empty();
 } catch (const Error&) {
   return false;
 }
@@ -48,7 +48,7 @@ std::vector<Overrides> eligible_variants(const Module& module, const Destination
   std::vector<Overrides> choices;
   for (const Variant& variant : module.variants) {
     if (variant.is_library() && libraries == VendorLibraries::kNone) continue;
-    if (const Overrides named{variant.name, {}}; can_run(module, named, destination.target, call))
+    if (const Overrides named{variant.name, {}}; can_run(module, named, destination, call))
       choices.push_back(
           choice_of(*plan_for(module, named, destination.target, destination.multiprocessors, call)));
   }
@@ -83,6 +83,22 @@ Space::Space(const Module& module, const Pins& pinned, const Overrides* holder,
     if (module.variants[points_[i].variant].is_library() || std::ranges::count(untuned, points_[i]) > 0)
       std::swap(points_[i], points_[openers_++]);
   }
+  put_cheapest_first(destination, call);
+}
+
+void Space::put_cheapest_first(const Destination& destination, const Frame& call) {
+  constexpr std::size_t kCheapestOpeners = 8;
+  constexpr std::int64_t kUnknown = std::numeric_limits<std::int64_t>::max();
+  if (std::ranges::none_of(module_.variants, [](const Variant& each) { return each.cost.expr != nullptr; }))
+    return;
+  std::multimap<std::int64_t, Point> by_cost;
+  for (const Point& point : std::span(points_).subspan(openers_))
+    by_cost.emplace(cost_of(module_, choice_at(point), destination.target, destination.multiprocessors, call)
+                        .value_or(kUnknown),
+                    point);
+  points_.resize(openers_);
+  for (auto& [cost, point] : by_cost) points_.push_back(std::move(point));
+  openers_ += std::min(by_cost.size() - by_cost.count(kUnknown), kCheapestOpeners);
 }
 
 Overrides Space::choice_at(const Point& point) const {

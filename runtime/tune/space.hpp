@@ -34,13 +34,15 @@ class Space {
 
   std::size_t size() const { return points_.size(); }
   // So many come first, and are worth a try whatever is learnt: the default, each variant as it runs untuned,
-  // and all that the vendors' libraries offer.
+  // all that the vendors' libraries offer, and the few that a `cost` finds cheapest. The rest follow by their
+  // costs.
   std::size_t openers() const { return openers_; }
   const std::vector<Point>& points() const { return points_; }
   Overrides choice(std::size_t candidate) const { return choice_at(points_[candidate]); }
 
  private:
   Overrides choice_at(const Point& point) const;
+  void put_cheapest_first(const Destination& destination, const Frame& call);
   Point point_of(const Overrides& choice) const;
   void add_variant(std::size_t variant, const Overrides& pinned, const Destination& destination,
                    const Frame& call);

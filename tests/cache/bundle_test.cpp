@@ -25,7 +25,7 @@ std::string bundle_of(const TempDir& folder, const std::vector<Entry>& entries, 
 void read_all_of(const std::string& path) {
   const Bundle bundle(path);
   bundle.tuned_rows();
-  bundle.for_each_slot([&](const Slot& slot) { bundle.entry_in(slot); });
+  bundle.for_each_slot([&](const Bundle::Slot& slot) { bundle.entry_in(slot); });
 }
 
 // Bundles that users already have must keep opening, so this file never changes.
@@ -34,8 +34,9 @@ TEST(Bundle, OfVersionOneStillOpens) {
   EXPECT_EQ(bundle.size(), 2);
   EXPECT_THAT(bundle.tuned_rows(), mentions("1,row_sum,cpu,", "THREADS=128"));
   std::vector<std::string> metadata;
-  bundle.for_each_slot(
-      [&](const Slot& slot) { metadata.push_back(bundle.find(slot.key).value_or(Entry()).metadata); });
+  bundle.for_each_slot([&](const Bundle::Slot& slot) {
+    metadata.push_back(bundle.find(slot.key).value_or(Entry()).metadata);
+  });
   EXPECT_THAT(metadata, AllOf(::testing::SizeIs(2), Each(HasSubstr(R"("module":"row_sum")"))));
 }
 

@@ -14,7 +14,7 @@
 namespace kiln::test {
 namespace {
 
-constexpr const char* kConfig = R"json({
+constexpr const char* kBinderConfig = R"json({
   "schema": 1, "name": "m", "types": {"T": ["f32", "f16"], "W": {"choices": ["f32", "f16"], "like": "T"}},
   "args": [{"name": "x", "in": "T[M..., 2 * D]"},
            {"name": "y", "out": "T[M..., D]", "may_be": ["x"]},
@@ -45,10 +45,10 @@ class Binder : public ::testing::Test {
   }
 
   static std::string mistake(const std::string& from, const std::string& to) {
-    return error_of([&] { core::parse_config(replaced(kConfig, from, to), "m.json", {}); });
+    return error_of([&] { core::parse_config(replaced(kBinderConfig, from, to), "m.json", {}); });
   }
 
-  std::shared_ptr<const core::Module> module = core::parse_config(kConfig, "m.json", {});
+  std::shared_ptr<const core::Module> module = core::parse_config(kBinderConfig, "m.json", {});
   core::Frame frame{};
 };
 
@@ -60,7 +60,7 @@ TEST_F(Binder, GivesOutputsTheLeadingAxesAndTheDimensionsThatAnInputImplies) {
   EXPECT_THAT(shape_of(2, {view(f32, {8})}), IsEmpty());
   EXPECT_THAT(shape_of(1, {view(f32, {2, 0, 8})}), ElementsAre(2, 0, 4));
   EXPECT_THAT(shape_of(1, {view(f32, {5, 8}), {}, view(i32, {5, 1})}), ElementsAre(5, 4));
-  module = core::parse_config(replaced(kConfig, "2 * D", "D * 2"), "m.json", {});
+  module = core::parse_config(replaced(kBinderConfig, "2 * D", "D * 2"), "m.json", {});
   EXPECT_THAT(shape_of(1, {view(f32, {5, 8})}), ElementsAre(5, 4));
   EXPECT_THAT(refusal({view(f32, {5, 9}), view(f32, {5, 4})}), mentions("x.shape[-1] == D * 2"));
 }

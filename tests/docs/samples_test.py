@@ -12,10 +12,17 @@ import unittest
 from programs import BUILD, KILN, SOURCE, WithFolder, run
 
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
+# tests/kernels runs these examples, so a page that quotes one needs no more than to quote it rightly.
+QUOTED = [
+    file.read_text()
+    for example in ("center", "mlp", "tile_product")
+    for file in (SOURCE / "examples" / example).iterdir()
+]
 SAMPLES = [
     (page.stem, language, text)
     for page in PAGES
     for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M)
+    if not any(text in file for file in QUOTED)
 ]
 
 # For what needs a GPU, a cluster or a registry, or would run this test again.

@@ -12,6 +12,7 @@
 #include "runtime/base/settings.hpp"
 #include "runtime/compile/resources.hpp"
 #include "runtime/dispatch/binder.hpp"
+#include "runtime/dispatch/plan.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/module/config.hpp"
 #include "runtime/module/includes.hpp"
@@ -110,15 +111,31 @@ void fuzz_expression(const std::string& input) {
 }
 
 // Form feeds part the input into files.
-void fuzz_includes(const std::string& input) {
+std::vector<SourceFile> files_in(const std::string& input, std::initializer_list<const char*> names) {
   std::vector<SourceFile> files;
   std::size_t start = 0;
-  for (const char* name : {"src/main.cu", "src/a.h", "src/sub/b.h", "c.h"}) {
+  for (const char* name : names) {
     const std::size_t end = std::min(input.find('\f', start), input.size());
     files.push_back({name, input.substr(start, end - start)});
     start = std::min(end + 1, input.size());
   }
-  resolve_includes(SourceTree(files), "src/main.cu", {});
+  return files;
+}
+
+void fuzz_includes(const std::string& input) {
+  resolve_includes(SourceTree(files_in(input, {"src/main.cu", "src/a.h", "src/sub/b.h", "c.h"})),
+                   "src/main.cu", {});
+}
+
+// The first config may include the second, and extend or call the third.
+void fuzz_config(const std::string& input) {
+  const std::vector<SourceFile> files = files_in(input, {"m.json", "a.json", "base.json"});
+  Registry modules("");
+  tolerating_errors([&] { modules.add(files[2].text, SourceTree(files)); });
+  const Module& module = modules.add(files[0].text, SourceTree(files));
+  Frame frame;
+  bind_call(module, PlaceholderCall(module, {{"N", "7"}}).args(), frame);
+  plan_for(module, {}, Target::parse("sm_90a"), 132, frame);
 }
 
 void fuzz_safetensors(const std::string& input) {
@@ -152,7 +169,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const std::map<std::string, void (*)(const std::string&)> targets{
         {"entry", fuzz_entry},           {"bundle", fuzz_bundle},     {"trace", fuzz_trace},
         {"expression", fuzz_expression}, {"includes", fuzz_includes}, {"safetensors", fuzz_safetensors},
-        {"table", fuzz_table},           {"shapes", fuzz_shapes}};
+        {"table", fuzz_table},           {"shapes", fuzz_shapes},     {"config", fuzz_config}};
     return targets.at(environment("KILN_FUZZ"));
   }();
   tolerating_errors([&] { target({reinterpret_cast<const char*>(data), size}); });

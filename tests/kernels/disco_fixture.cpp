@@ -3,8 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "tests/kernels/emulated.hpp"
-
 namespace kiln::test {
 namespace {
 
@@ -77,12 +75,7 @@ Numbers Field::read() const {
 
 void DiscoFixture::SetUp() {
   OnDevice::SetUp();
-  if (IsSkipped() || !on_hopper()) return;
-  if (on_gpu() && !has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
-  for (const char* module :
-       {"disco_contract", "disco_contract_adjoint", "disco_mix", "disco_weight_gradient"}) {
-    if (!on_gpu()) add_emulated(runtime, module, "disco");
-  }
+  if (!IsSkipped()) skip_unless_served("disco_mix");
 }
 
 std::vector<DType> DiscoFixture::types() const {
@@ -104,8 +97,11 @@ void DiscoFixture::expect_close(const Numbers& got, const Numbers& wanted, DType
 }
 
 std::vector<Place> disco_places() {
-  return {
-      {"cpu", "portable"}, {"cpu", "hopper"}, {"cuda", "portable"}, {"cuda", "hopper"}, {"hip", "portable"}};
+  return {{"cpu", "portable"},
+          {"cpu:sm_90a", "hopper"},
+          {"cuda", "portable"},
+          {"cuda", "hopper"},
+          {"hip", "portable"}};
 }
 
 }  // namespace kiln::test

@@ -1,4 +1,4 @@
-// Runs DISCO on one variant, and in f64 straight from psi. On the CPU, `hopper` runs on emulated/.
+// Runs DISCO on one variant, and in f64 straight from psi.
 #pragma once
 
 #include <kiln/ops/disco.hpp>

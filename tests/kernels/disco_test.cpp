@@ -252,7 +252,7 @@ TEST_P(Disco, NamesATensorThatDoesNotFitThePlan) {
 
 INSTANTIATE_TEST_SUITE_P(On, Disco, ::testing::ValuesIn(disco_places()), name_of);
 INSTANTIATE_TEST_SUITE_P(On, DiscoOnHopper,
-                         ::testing::Values(Place{"cpu", "hopper"}, Place{"cuda", "hopper"}), name_of);
+                         ::testing::Values(Place{"cpu:sm_90a", "hopper"}, Place{"cuda", "hopper"}), name_of);
 INSTANTIATE_TEST_SUITE_P(InWavesOf64, Disco, ::testing::Values(Place{"cpu:wave64", "portable"}), name_of);
 
 }  // namespace

@@ -83,10 +83,12 @@ TEST_P(GemmVariant, IsRightOverManyTilesAndSteps) {
 
 INSTANTIATE_TEST_SUITE_P(On, GemmVariant,
                          ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
-                                           Place{"cuda", "persistent"}, Place{"cuda", "split"},
-                                           Place{"cuda", "mma"}, Place{"cuda", "cublaslt"},
-                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
-                                           Place{"hip", "hipblaslt"}, Place{"hip", "portable"}),
+                                           Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
+                                           Place{"cpu:sm_90a", "mma"}, Place{"cuda", "persistent"},
+                                           Place{"cuda", "split"}, Place{"cuda", "mma"},
+                                           Place{"cuda", "cublaslt"}, Place{"cuda", "portable"},
+                                           Place{"hip", "mfma"}, Place{"hip", "hipblaslt"},
+                                           Place{"hip", "portable"}),
                          name_of);
 
 using GemmAnyLayout = GemmVariant;
@@ -139,21 +141,30 @@ std::vector<std::vector<kiln_param>> parameters_for(std::string_view variant) {
 }
 
 TEST_P(GemmOnHopper, IsRightWithOtherTilesGroupsAndSplits) {
-  const std::int64_t m = is("persistent") ? 2100 : 150;
+  // On either device, a persistent block then has several tiles, and the stages are used more than once.
+  const std::int64_t m = !is("persistent") ? 150 : on_gpu() ? 2100 : 530;
+  const std::int64_t n = on_gpu() ? 1400 : 328;
   for (const std::vector<kiln_param>& params : parameters_for(GetParam().variant)) {
-    check({.m = m, .n = 1400, .k = 1100, .has_bias = true, .params = params});
-    check(
-        {.m = m, .n = 1400, .k = 2200, .type = fp8(), .output = "f32", .scales = kBlocks, .params = params});
+    check({.m = m, .n = n, .k = 1100, .has_bias = true, .params = params});
+    check({.m = m,
+           .n = n,
+           .k = on_gpu() ? 2200 : 1100,
+           .type = fp8(),
+           .output = "f32",
+           .scales = kBlocks,
+           .params = params});
   }
 }
 
 // A tile's outputs leave during the next tile's steps, which here are fewer than its chunks.
 TEST_P(GemmOnHopper, IsRightWithManyTilesOfFewSteps) {
-  for (const int k : {8, 136}) check({.m = 2500, .n = 3000, .k = k});
+  for (const int k : {8, 136}) check({.m = on_gpu() ? 2500 : 700, .n = on_gpu() ? 3000 : 1000, .k = k});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,
-                         ::testing::Values(Place{"cuda", "persistent"}, Place{"cuda", "split"}), name_of);
+                         ::testing::Values(Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
+                                           Place{"cuda", "persistent"}, Place{"cuda", "split"}),
+                         name_of);
 
 }  // namespace
 }  // namespace kiln::test

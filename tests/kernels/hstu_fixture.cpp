@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "tests/kernels/emulated.hpp"
-
 namespace kiln::test {
 namespace {
 
@@ -107,15 +105,7 @@ Numbers HstuTensors::read(const std::string& name) const {
 
 void HstuFixture::SetUp() {
   OnDevice::SetUp();
-  if (IsSkipped() || !on_tensor_cores()) return;
-  if (on_gpu()) {
-    const std::string target = device.info().target;
-    if (GetParam().variant == "hopper" ? target != "sm_90a" : target == "sm_75")
-      GTEST_SKIP() << "not for " << target;
-    return;
-  }
-  add_emulated(runtime, "hstu_attention", "hstu");
-  add_emulated(runtime, "hstu_attention_backward", "hstu");
+  if (!IsSkipped()) skip_unless_served("hstu_attention");
 }
 
 HstuProblem HstuFixture::random_problem(const HstuShape& shape) {
@@ -207,9 +197,10 @@ void HstuFixture::check_problem(const HstuProblem& problem, const HstuSetup& set
 }
 
 std::vector<Place> hstu_places() {
-  return {{"cpu", "portable"}, {"cpu:wave64", "portable"}, {"cpu", "mma"},
-          {"cpu", "hopper"},   {"cuda", "portable"},       {"cuda", "mma"},
-          {"cuda", "hopper"},  {"hip", "portable"}};
+  return {{"cpu", "portable"},   {"cpu:wave64", "portable"}, {"cpu:wave64", "mfma"},
+          {"cpu:sm_90a", "mma"}, {"cpu:sm_90a", "hopper"},   {"cuda", "portable"},
+          {"cuda", "mma"},       {"cuda", "hopper"},         {"hip", "portable"},
+          {"hip", "mfma"}};
 }
 
 }  // namespace kiln::test

@@ -1,4 +1,4 @@
-// Runs both directions of HSTU attention on one variant. On the CPU, NVIDIA's variants run on emulated/.
+// Runs both directions of HSTU attention on one variant.
 #pragma once
 
 #include <kiln/ops/hstu.hpp>

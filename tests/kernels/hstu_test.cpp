@@ -190,6 +190,11 @@ TEST_P(Hstu, GivesTheSameResultsWithOtherParameters) {
         problem,
         {.params = {
              {"TILE_M", 128}, {"TILE_N", 64}, {"HEADS", 1}, {"STAGES", 4}, {"PRELOAD", 0}, {"FUSED", 0}}});
+  } else if (GetParam().variant == "mfma") {
+    check_problem(
+        problem,
+        {.params = {
+             {"TILE_M", 64}, {"TILE_N", 64}, {"HEADS", 2}, {"STAGES", 2}, {"PRELOAD", 0}, {"FUSED", 0}}});
   } else {
     check_problem(problem, {.params = {{"TILE_M", 128}, {"HEADS", 2}, {"PRELOAD", 0}, {"FUSED", 0}}});
   }

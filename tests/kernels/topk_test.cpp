@@ -160,7 +160,7 @@ TEST_P(Topk, KeepsToEachRowsRange) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Topk, ::testing::ValuesIn([] {
-                           std::vector<Place> places{{"cuda", "cluster"}};
+                           std::vector<Place> places{{"cpu:sm_90a", "cluster"}, {"cuda", "cluster"}};
                            for (const Place& place : devices_under_test()) {
                              for (const char* strategy : {"sort", "filter", "radix", "split"})
                                places.push_back({place.device, strategy});

@@ -43,12 +43,14 @@ bool is_valid(const json& config) {
 }
 
 TEST(Schema, AcceptsEveryConfigInTheProject) {
-  for (const EmbeddedFile& config : embedded_configs())
-    EXPECT_TRUE(is_valid(json::parse(config.text))) << config.name;
-  for (const char* folder : {"examples", "runtime/measure/probes"}) {
-    for (const fs::path& path : fs::recursive_directory_iterator(source_dir() / folder))
-      EXPECT_TRUE(path.extension() != ".json" || is_valid(json::parse(contents_of(path)))) << path;
+  for (const char* folder : {"configs/modules", "configs/lib", "examples", "runtime/measure/probes"}) {
+    for (const fs::path& path : fs::recursive_directory_iterator(source_dir() / folder)) {
+      if (path.extension() != ".json") continue;
+      EXPECT_TRUE(is_valid(json::parse(contents_of(path), nullptr, true, /*ignore_comments=*/true))) << path;
+    }
   }
+  for (const char* needed : {"/args/0/in", "/variants/0/entry", "/variants/0/launch/grid"})
+    EXPECT_FALSE(is_valid(json::parse(kEveryKey).patch({{{"op", "remove"}, {"path", needed}}}))) << needed;
   EXPECT_TRUE(is_valid(json::parse(kEveryKey)));
   EXPECT_EQ(parse_config(kEveryKey, "", {})->variants.size(), 2);
 }

@@ -9,7 +9,7 @@ namespace {
 
 using namespace test;
 
-constexpr const char* kConfig = R"json({
+constexpr const char* kSignatureConfig = R"json({
   "schema": 1, "name": "jagged",
   "args": [{"name": "offsets", "in": "i32[B + 1]", "contents": {"offsets": 9}},
            {"name": "table", "in": "f32[2 * P - 1]", "optional": true},
@@ -19,7 +19,7 @@ constexpr const char* kConfig = R"json({
   "variants": [{"name": "only", "source": "k.cu", "entry": "k", "pass": [], "launch": {"grid": [1], "block": [1]}}]})json";
 
 std::string signature_mistake(const std::string& from, const std::string& to) {
-  return error_of([&] { parse_config(replaced(kConfig, from, to), "my.json", {}); });
+  return error_of([&] { parse_config(replaced(kSignatureConfig, from, to), "my.json", {}); });
 }
 
 class Signature : public ::testing::Test {
@@ -30,7 +30,7 @@ class Signature : public ::testing::Test {
     bind_call(*module, call.args(), frame);
   }
 
-  std::shared_ptr<const Module> module = parse_config(kConfig, "my.json", {});
+  std::shared_ptr<const Module> module = parse_config(kSignatureConfig, "my.json", {});
 };
 
 TEST_F(Signature, SolvesExtentsForTheirDimensions) {

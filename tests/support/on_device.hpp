@@ -35,6 +35,9 @@ class OnDevice : public ::testing::TestWithParam<Place> {
     if (!can_compile_for(device.info().target)) GTEST_SKIP() << "its compiler is not installed";
   }
 
+  // A GPU may be of a kind that the place's variant is not for.
+  void skip_unless_served(const std::string& module) const;
+
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
   bool has_hopper() const { return std::string_view(device.info().target) == "sm_90a"; }
 

@@ -4,6 +4,8 @@
 //     host      a warm call's time on the host; it is meant for the stand-in driver
 //     kernels   each operator's time on the GPU, at random sizes
 //     spaced    the same, with an empty kernel after each call, so that no launch overlaps the one before
+//
+// With KILN_COMPARE_WARM=1 it only compiles, so that several processes can fill the cache beforehand.
 #include <dlfcn.h>
 
 #include <cmath>
@@ -34,13 +36,15 @@ class Build {
   }
 
   // It leaves out the last arguments that have their defaults, as the C++ functions do. An older build may
-  // lack them.
-  std::function<void(Operator::Args, Stream)> caller(const std::string& module, Operator::Args example,
+  // lack them. The name is a module's, or MODULE:VARIANT.
+  std::function<void(Operator::Args, Stream)> caller(const std::string& name, Operator::Args example,
                                                      Device& device) const {
     std::size_t count = example.size();
     while (example[count - 1].kind == KILN_ARG_DEFAULT) --count;
     kiln_op* op = nullptr;
-    check(function<kiln_op_open>("kiln_op_open")(runtime_, module.c_str(), nullptr, &op));
+    const std::vector<std::string> parts = split(name, ':');
+    const kiln_op_options choice{sizeof(choice), parts.size() > 1 ? parts[1].c_str() : nullptr, nullptr, 0};
+    check(function<kiln_op_open>("kiln_op_open")(runtime_, parts[0].c_str(), &choice, &op));
     kiln_call_info info{sizeof(info), nullptr, 0};
     check(function<kiln_op_query>("kiln_op_query")(op, example.data(), count, &info));
     return [this, op, count, call = function<kiln_op_call>("kiln_op_call"), bytes = info.workspace_bytes,
@@ -103,24 +107,26 @@ class Comparison {
       spacer_args.add_tensor(position, layout, device_);
     random_.seed(seed);
     std::map<std::string, std::vector<double>> ratios;
-    for (const auto& [module, settings] : random_calls()) {
-      if (!only.empty() && std::ranges::count(only, module) == 0) continue;
+    for (const auto& [name, settings] : random_calls()) {
+      if (!only.empty() && std::ranges::count(only, name) == 0) continue;
+      const std::string module = name.substr(0, name.find(':'));
       const PackedCall call = packed(module, settings);
       RandomInputs inputs(device_);
       const Rotation rotation(call, device_, inputs);
       const auto timer = [&](const Build& build) {
-        return rotation.timer_for([&, run = build.caller(call.module.name, rotation.copies().front().args(),
-                                                         device_)](Operator::Args args, Stream stream) {
+        return rotation.timer_for([&, run = build.caller(name, rotation.copies().front().args(), device_)](
+                                      Operator::Args args, Stream stream) {
           run(args, stream);
           if (is_spaced) spacer.call(spacer_args.args(), {sizeof(kiln_call_options), stream, nullptr, 0});
         });
       };
       const std::array timers{timer(builds_[0]), timer(builds_[1])};
+      if (!environment("KILN_COMPARE_WARM").empty()) continue;
       const auto [older, newer, ratio] = take_turns(40, [&](int side) { return timers[side].seconds(); });
-      fmt::print("{:<24} {:9.2f} us {:9.2f} us  {:.3f}  {}\n", module, 1e6 * older, 1e6 * newer, ratio,
+      fmt::print("{:<24} {:9.2f} us {:9.2f} us  {:.3f}  {}\n", name, 1e6 * older, 1e6 * newer, ratio,
                  settings);
       std::fflush(stdout);
-      ratios[module].push_back(ratio);
+      ratios[name].push_back(ratio);
     }
     for (const auto& [module, all] : ratios)
       fmt::print("{:<24} geometric mean {:.3f}, most {:.3f}\n", module, geometric_mean(all),
@@ -191,12 +197,30 @@ class Comparison {
       add("moe_route", "T={} E=256 k=8 score=sigmoid bias=true groups=8 groups_kept=4 L={}", tokens, type);
       add("moe_sort", "T={} K=8 experts={} weights=true", tokens, size(32, 300));
       add("gemm", "M={} N={} K={} bias={}", rows(12), size(1000, 8192, 8), size(1000, 8192, 8), is_other);
-      if (is_other) continue;
+      const auto side = [&] { return size(1000, 8192, 16); };
+      add("gemm", "T=f8_e4m3 M={} N={} K={} {}", rows(12), side(), side(),
+          is_other ? "a_block_scales=true w_block_scales=true" : "a_scale=tensor w_scale=tensor");
+      add("gemm", "{} M={} N={} K={}", is_other ? "T=i8" : "T=f32", rows(6), side(), side());
+      if (!is_other) add("gemm", "B=16 M={} N={} K={}", rows(3), size(1000, 2000, 8), side());
+      const std::int64_t channels = size(8, 300), stride = round == 2 ? 2 : 1;
+      const std::string grid = fmt::format(
+          "T={} B=1 C={} kernel_size=9 nlat_in={} nlon_in={} nlat_out=180 nlon_out=360 entries=400000", type,
+          channels, 180 * stride, 360 * stride);
+      add("disco_contract", "{} G=203 S={}", grid, size(1000, 4000));
+      add("disco_contract_adjoint", "{} G={} S={}", grid, round == 2 ? 90 : 23, size(2000, 7000));
+      add("disco_mix", "T={} B=1 G=1 P=420 S=90 K=9 I=810 O=420 N={}", type, 8 * rows(100));
+      add("disco_weight_gradient", "T={} B=1 G=1 P=420 S=90 K=9 N={}", type, 8 * rows(100));
       const std::int64_t sequences = rows() + 8;
       for (const char* module : {"hstu_attention", "hstu_attention_backward"})
-        add(module,
-            "H=4 Dqk=128 Dv=128 B={} L={} max_seq_len=1000 alpha=0.1 num_targets=true timestamps=true "
-            "ts_weights=true "
+        add(module, "H=4 Dqk=128 Dv=128 B={} L={} max_seq_len=1000 alpha=0.1 num_targets=true{}", sequences,
+            sequences * size(200, 700),
+            is_other ? "" : " timestamps=true ts_weights=true pos_weights=true num_buckets=2048 P=1000");
+      if (is_other) continue;
+      add("gemm:mma", "M={} N={} K={}", rows(12), side(), side());
+      for (const char* name : {"hstu_attention:mma", "hstu_attention_backward:mma", "hstu_attention:portable",
+                               "hstu_attention_backward:portable"})
+        add(name,
+            "H=4 Dqk=128 Dv=128 B={} L={} max_seq_len=1000 alpha=0.1 timestamps=true ts_weights=true "
             "pos_weights=true num_buckets=2048 P=1000",
             sequences, sequences * size(200, 700));
       add("disco_mix", "B=1 G=1 P=120 S=24 K=9 I=216 O=120 N={} bias=true", 8 * rows(300));

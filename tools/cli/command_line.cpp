@@ -48,7 +48,7 @@ class CommandLine {
 
   CLI::App& with_device(CLI::App& to) {
     to.add_option("--device", given_.device,
-                  "cuda:N, hip:N, cpu or cpu:wave64 (default: the first GPU, else cpu)");
+                  "cuda:N, hip:N, cpu, cpu:wave64 or cpu:sm_90a (default: the first GPU, else cpu)");
     return to;
   }
 
@@ -142,7 +142,7 @@ class CommandLine {
     tune.add_option("--variant", given_.variant, "Search only this variant");
     add_list(tune, "--param", given_.params, "NAME=VALUE", "Search only with this value");
     add_list(tune, "--device", given_.devices, "D[,D]",
-             "cuda:N, hip:N, cpu or cpu:wave64 (default: every GPU, else cpu)")
+             "cuda:N, hip:N, cpu, cpu:wave64 or cpu:sm_90a (default: every GPU, else cpu)")
         ->delimiter(',');
     tune.add_option("--budget", given_.budget,
                     "For each shape: so many candidates, a time such as 30s, or all");

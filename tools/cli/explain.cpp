@@ -56,9 +56,17 @@ class Explanation {
   std::string verdict_on(const Variant& variant) const try {
     if (variant.name == choice_.variant) return "chosen";
     if (!overrides_.variant.empty() && overrides_.variant != variant.name) return "--variant names another";
-    std::string reason = why_not(module_, {variant.name, overrides_.params}, destination_.target, call_);
+    std::string reason = why_not(module_, {variant.name, overrides_.params}, destination_.target, call_,
+                                 destination_.multiprocessors);
     if (!reason.empty()) return reason;
     if (row_ == nullptr && variant.is_library()) return "it could run, if a tuned row named it";
+    if (row_ == nullptr && variant.cost.expr && module_.variant_named(choice_.variant).cost.expr) {
+      const auto cost = [&](const Overrides& choice) {
+        return cost_of(module_, choice, destination_.target, destination_.multiprocessors, call_).value_or(0);
+      };
+      if (const std::int64_t own = cost({variant.name, overrides_.params}); own > cost(choice_))
+        return fmt::format("it could run, but costs {} against {}", own, cost(choice_));
+    }
     if (row_ == nullptr && &variant < &module_.variant_named(choice_.variant))
       return fmt::format("it could run, but is preferred only where `{}`", variant.preferred.text);
     return row_ != nullptr ? "it could run, but the tuned row names another"
@@ -99,7 +107,8 @@ class Explanation {
     if (!shape.conditions_hold(call_)) return "its scalars or optional tensors differ";
     reader_.choice_from(row, destination_.target);
     if (!overrides_.empty()) return "--variant and --param overrule every row";
-    if (const std::string reason = why_not(module_, row.choice, destination_.target, call_);
+    if (const std::string reason =
+            why_not(module_, row.choice, destination_.target, call_, destination_.multiprocessors);
         !reason.empty() || row_ == nullptr)
       return "it cannot run this call: " + reason;
     Frame winners_call;

@@ -26,7 +26,7 @@ std::vector<WorkItem> work_in(const ShapeList& list, const Module& module, const
   constexpr double kSecondsACall = 0.79, kRunsOfACall = 220, kBytesASecond = 2.5e12, kFlopsASecond = 5e14;
   FieldHasher sources;
   for (const Variant& variant : module.variants)
-    sources.add(variant.is_library() ? "" : module.sources.read(variant.source).value_or(""));
+    sources.add(variant.has_source() ? variant.sources.read(variant.source).value_or("") : "");
   const std::string of_sources = sources.digest().hex();
   std::vector<WorkItem> work;
   for (const Shape& shape : list.shapes()) {

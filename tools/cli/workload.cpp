@@ -83,23 +83,33 @@ Selection Workload::add_call(Operator& op, const Assignments& call, const Target
   const PlaceholderCall placeholder(op.module(), call);
   Frame frame;
   bind_call(op.module(), placeholder.args(), frame);
+  Selection selection;
+  add_kernels(op, placeholder.args(), describe(call), target, selection);
+  return selection;
+}
+
+void Workload::add_kernels(Operator& op, Operator::Args args, const std::string& call, const Target& target,
+                           Selection& selection) {
   if (modules_.insert(&op.module()).second) {
     for (const Target& each : targets_) warn_if_the_gpu_has_more(op.module(), each);
   }
-  Selection selection;
+  std::set<const Plan*> followed;
   for (const Destination& destination : destinations_for(op, target)) {
     try {
-      const Plan& plan = op.choose(placeholder.args(), destination, VendorLibraries::kNone).plan;
+      const Plan& plan = op.choose(args, destination, VendorLibraries::kNone).plan;
       selection.push_back(&plan);
-      if (plan.variant.is_library() || !plans_.insert(&plan).second) continue;
+      if (followed.insert(&plan).second)
+        op.for_each_inner_call(args, plan, [&](Operator& callee, Operator::Args inner) {
+          add_kernels(callee, inner, call, target, selection);
+        });
+      if (!plan.variant.has_source() || !plans_.insert(&plan).second) continue;
       KernelRequest request = op.request(plan, target);
       const std::tuple order(op.module().name, target.name, request.key);
-      kernels_.emplace(order, Kernel{std::move(request), describe(call)});
+      kernels_.emplace(order, Kernel{std::move(request), call});
     } catch (const Error& error) {
-      problems_.insert(fmt::format("{} (for the call {})", error.what(), describe(call)));
+      problems_.insert(fmt::format("{} (for the call {})", error.what(), call));
     }
   }
-  return selection;
 }
 
 std::vector<const Workload::Kernel*> Workload::kernels() const {

@@ -33,6 +33,9 @@ class Workload {
  private:
   void add_module(const std::string& name, const Invocation& invocation);
   Selection add_call(Operator& op, const Assignments& call, const Target& target);
+  // Those of the modules that it calls too.
+  void add_kernels(Operator& op, Operator::Args args, const std::string& call, const Target& target,
+                   Selection& selection);
   const std::vector<Destination>& destinations_for(const Operator& op, const Target& target);
 
   Runtime& runtime_;

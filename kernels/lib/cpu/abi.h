@@ -17,6 +17,17 @@ struct Transfer {
   void* data;
 };
 
+constexpr int kMaxClusterSize = 16;
+
+// Each block of a cluster runs on a host thread of its own, since its shared memory is that thread's local
+// storage. They take turns, so nothing here needs to be atomic.
+struct Cluster {
+  unsigned size;
+  Dim3 index;
+  char* anchors[kMaxClusterSize];  // the address of one and the same variable in each block; null unless it
+                                   // is running
+};
+
 struct Block {
   Dim3 index;
   Dim3 size;
@@ -24,9 +35,19 @@ struct Block {
   void* const* arguments;
   Transfer (*jump)(void* context, void* data);
   unsigned barrier_votes;  // how many threads brought a non-zero offer to the last barrier
+  Cluster* cluster;
+  unsigned rank;  // in the cluster
 };
 
-enum class State : unsigned char { kRunnable, kAtBarrier, kAtExchange, kExited, kTrapped, kDividedByZero };
+enum class State : unsigned char {
+  kRunnable,
+  kAtBarrier,
+  kAtExchange,
+  kAtClusterBarrier,
+  kExited,
+  kTrapped,
+  kDividedByZero
+};
 
 struct Thread {
   Dim3 index;
@@ -39,6 +60,10 @@ struct Thread {
   unsigned long long lanes;          // who must join the exchange; afterwards, who did
   unsigned long long offer;          // this thread's value for the exchange
   const unsigned long long* offers;  // afterwards, the whole wave's
+  const char* reason;                // for a trap, if there is one
+  unsigned cluster_arrivals;
+  char* locals;          // on the fiber's stack, for the model of NVIDIA's instructions
+  unsigned locals_made;  // a bit for each
 };
 
 }  // namespace kiln::cpu

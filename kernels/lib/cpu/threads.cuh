@@ -22,6 +22,36 @@ inline Thread& wait(State state, int line) {
   return thread;
 }
 
+// The reason follows "thread (1, 0, 0)" in the launch's error.
+inline void require(bool holds, const char* reason) {
+  if (holds) return;
+  self->reason = reason;
+  wait(State::kTrapped, 0);
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <class Value>
+inline Value* in_block(unsigned rank, Value* own) {
+  const Cluster& cluster = *self->block->cluster;
+  require(rank < cluster.size && cluster.anchors[rank] != nullptr,
+          "reached into a block that is not in its cluster, has not started, or has ended");
+  return reinterpret_cast<Value*>(cluster.anchors[rank] +
+                                  (reinterpret_cast<size_t>(own) - reinterpret_cast<size_t>(&self)));
+}
+
+constexpr int kLocals = 3;
+constexpr int kLocalBytes = 16384;
+
+// One of a fiber's own variables, which is made when it is first used.
+template <class Value, int INDEX>
+inline Value& local() {
+  static_assert(INDEX < kLocals && sizeof(Value) <= kLocalBytes);
+  Value& value = *reinterpret_cast<Value*>(self->locals + INDEX * kLocalBytes);
+  if ((self->locals_made >> INDEX & 1) == 0) value.clear();
+  self->locals_made |= 1 << INDEX;
+  return value;
+}
+
 inline unsigned barrier(bool vote, int line) {
   self->offer = vote;
   return wait(State::kAtBarrier, line).block->barrier_votes;
@@ -55,6 +85,11 @@ template <class... Parameters>
 inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
   self = static_cast<Thread*>(start.data);
   self->scheduler = start.context;
+#if KILN_SM
+  alignas(16) char locals[kLocals * kLocalBytes];
+  self->locals = locals;
+  self->block->cluster->anchors[self->block->rank] = reinterpret_cast<char*>(&self);
+#endif
   __make_integer_seq<Unpack, int, sizeof...(Parameters)>::call(entry, self->block->arguments);
   wait(State::kExited, 0);
 }

@@ -3,6 +3,10 @@
 
 #include "kiln/nvidia/shared.cuh"
 
+#if KILN_CPU
+#include "kiln/cpu/nvidia/barrier.cuh"
+#else
+
 namespace kiln {
 
 // It passes through phases. One ends when the set number have arrived, and all expected bytes have too.
@@ -54,3 +58,5 @@ class Barrier {
 };
 
 }  // namespace kiln
+
+#endif

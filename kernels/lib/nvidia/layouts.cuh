@@ -11,25 +11,14 @@ KILN_DEVICE u32 swizzled(u32 row, u32 byte) {
   return offset ^ (offset >> 3 & (ROW_BYTES - 16));
 }
 
-// ROWS x COLUMNS 16-bit elements. Wide rows are cut into panels, each of which is a swizzled tile.
-template <int ROWS, int COLUMNS>
-struct alignas(1024) PanelledTile {
-  static constexpr int kRows = ROWS;
-  static constexpr int kColumns = COLUMNS;
-  static constexpr int kPanelWidth = COLUMNS <= 16 ? 16 : COLUMNS <= 32 ? 32 : 64;
-  static constexpr int kPanels = (COLUMNS + kPanelWidth - 1) / kPanelWidth;
-  static constexpr int kRowBytes = 2 * kPanelWidth;
-  static constexpr int kPanelBytes = ROWS * kRowBytes;
+// What is read only once should be the first to leave L2. Even the policy `evict_normal` is slower than none.
+enum class Reuse { kSome, kNone };
 
-  // A column's panel, as an offset, and its byte in that panel's rows.
-  static KILN_DEVICE int panel_of(int column) { return column / kPanelWidth * kPanelBytes; }
-  static KILN_DEVICE int byte_of(int column) { return column % kPanelWidth * 2; }
-
-  static KILN_DEVICE u32 offset_of(int row, int column) {
-    return panel_of(column) + swizzled<kRowBytes>(row, byte_of(column));
-  }
-
-  u8 bytes[kPanels][ROWS][kRowBytes];
+// The first element of a box of a three-dimensional tensor.
+struct Coordinate {
+  u32 batch;
+  u32 row;
+  u32 column;
 };
 
 namespace mma {

@@ -13,6 +13,14 @@ KILN_DEVICE Matrices load(u32 tile, int first_row, int first_byte) {
   return Matrices::load(tile + lane_offset<ROW_BYTES>(first_row, first_byte));
 }
 
+}  // namespace kiln::mma
+
+#if KILN_CPU
+#include "kiln/cpu/nvidia/mma.cuh"
+#else
+
+namespace kiln::mma {
+
 #define KILN_MMA(constraint, shape, types)                                                      \
   asm("mma.sync.aligned.m16n8" shape ".row.col." types                                          \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
@@ -36,3 +44,5 @@ KILN_DEVICE void multiply_add(const Matrices& a, const Matrices& b, int half, Su
 #undef KILN_MMA
 
 }  // namespace kiln::mma
+
+#endif

@@ -5,17 +5,18 @@
 
 namespace kiln {
 
-// A place in a ring of COUNT, and whether it has been round an odd number of times.
+// A place in a ring of COUNT, and the phase of its barriers: whether it has been round an odd number of
+// times.
 template <int COUNT>
 struct RingCursor {
   static KILN_DEVICE RingCursor after(u32 steps) { return {steps % COUNT, steps / COUNT % 2}; }
 
   KILN_DEVICE void advance() {
-    if (++index == COUNT) index = 0, lap ^= 1;
+    if (++index == COUNT) index = 0, phase ^= 1;
   }
 
   u32 index = 0;
-  u32 lap = 0;
+  u32 phase = 0;
 };
 
 // The barriers. The buffers are apart, since they often need far more alignment.
@@ -28,8 +29,8 @@ struct Ring {
     for (int i = 0; i < COUNT; ++i) full[i].init(writers), empty[i].init(readers);
   }
 
-  KILN_DEVICE void await_empty(Cursor at) const { empty[at.index].await(at.lap ^ 1); }
-  KILN_DEVICE void await_full(Cursor at) const { full[at.index].await(at.lap); }
+  KILN_DEVICE void await_empty(Cursor at) const { empty[at.index].await(at.phase ^ 1); }
+  KILN_DEVICE void await_full(Cursor at) const { full[at.index].await(at.phase); }
 
   Barrier full[COUNT];
   Barrier empty[COUNT];

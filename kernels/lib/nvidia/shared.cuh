@@ -3,6 +3,10 @@
 
 #include "kiln/nvidia/layouts.cuh"
 
+#if KILN_CPU
+#include "kiln/cpu/nvidia/shared.cuh"
+#else
+
 namespace kiln {
 
 KILN_DEVICE u32 shared_address(const void* pointer) {
@@ -62,3 +66,5 @@ KILN_DEVICE void store_shared(u32 address, u32 first, u32 second) {
 }
 
 }  // namespace kiln
+
+#endif

@@ -4,10 +4,11 @@
 
 #include "kiln/nvidia/barrier.cuh"
 
-namespace kiln {
+#if KILN_CPU
+#include "kiln/cpu/nvidia/tma.cuh"
+#else
 
-// What is read only once should be the first to leave L2. Even the policy `evict_normal` is slower than none.
-enum class Reuse { kSome, kNone };
+namespace kiln {
 
 KILN_DEVICE u64 evict_first() {
   u64 policy;
@@ -25,24 +26,17 @@ KILN_DEVICE u64 evict_first() {
 
 // From a variant's `tensor_maps`. Take it as `const __grid_constant__ kiln::TensorMap`.
 struct alignas(64) TensorMap {
-  // A box's first element.
-  struct Corner {
-    u32 batch;
-    u32 row;
-    u32 column;
-  };
-
   KILN_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
 
   // Into L2 only, so it is safe whatever an earlier kernel is still writing.
   template <Reuse REUSE>
-  KILN_DEVICE void prefetch(Corner at) const {
+  KILN_DEVICE void prefetch(Coordinate at) const {
     KILN_BULK("cp.async.bulk.prefetch.tensor.3d.L2.global", "[%0, {%1, %2, %3}]", "%4", "l"(this),
               "r"(at.column), "r"(at.row), "r"(at.batch));
   }
 
   template <Reuse REUSE>
-  KILN_DEVICE void load(Corner at, u32 to, Barrier& done) const {
+  KILN_DEVICE void load(Coordinate at, u32 to, Barrier& done) const {
     KILN_BULK("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes",
               "[%0], [%1, {%2, %3, %4}], [%5]", "%6", "r"(to), "l"(this), "r"(at.column), "r"(at.row),
               "r"(at.batch), "r"(done.address()));
@@ -50,14 +44,14 @@ struct alignas(64) TensorMap {
 
   // To the same address, and the same barrier, in each block of the cluster that has a bit in `members`.
   template <Reuse REUSE>
-  KILN_DEVICE void multicast(Corner at, u32 to, Barrier& done, u16 members) const {
+  KILN_DEVICE void multicast(Coordinate at, u32 to, Barrier& done, u16 members) const {
     KILN_BULK(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
         "[%0], [%1, {%2, %3, %4}], [%5], %6", "%7", "r"(to), "l"(this), "r"(at.column), "r"(at.row),
         "r"(at.batch), "r"(done.address()), "h"(members));
   }
 
-  KILN_DEVICE void store(Corner at, u32 from) const {
+  KILN_DEVICE void store(Coordinate at, u32 from) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n\t"
         "cp.async.bulk.commit_group;" ::"l"(this),
@@ -70,8 +64,8 @@ struct alignas(64) TensorMap {
 
 #undef KILN_BULK
 
-// Each thread that wrote shared memory calls this before a store is issued from it.
-KILN_DEVICE void publish_to_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Each thread that wrote shared memory calls this before TMA or WGMMA reads it.
+KILN_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Until at most so many of this thread's stores are still reading shared memory.
 template <int LEFT>
@@ -80,3 +74,5 @@ KILN_DEVICE void await_store_reads() {
 }
 
 }  // namespace kiln
+
+#endif

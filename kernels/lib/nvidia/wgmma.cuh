@@ -4,12 +4,17 @@
 
 #include "kiln/fp8.cuh"
 #include "kiln/nvidia/shared.cuh"
+
+#if KILN_CPU
+#include "kiln/cpu/nvidia/wgmma.cuh"
+#else
+
 #include "kiln/nvidia/wgmma_widths.cuh"
 
 namespace kiln::wgmma {
 
 // Before the first of a group, if its sums were touched in between.
-KILN_DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KILN_DEVICE void fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KILN_DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Until at most so many committed groups are left.
@@ -21,7 +26,7 @@ KILN_DEVICE void await() {
 // Keeps the compiler from moving a use of the sums across this point, and so among the instructions in
 // flight.
 template <class Sum, int COUNT>
-KILN_DEVICE void settle(Sum (&sums)[COUNT]) {
+KILN_DEVICE void fence_operands(Sum (&sums)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) {  // NVRTC does not always unroll a loop over a range
     if constexpr (kIsSame<Sum, float>)
@@ -42,8 +47,7 @@ KILN_DEVICE void settle(Sum (&sums)[COUNT]) {
 // Element is f16, bf16 or f8_e4m3, with float sums, or i8 with int sums. Unless it `adds`, it overwrites
 // them.
 template <class Element, int WIDTH, class Sum, int ROW_BYTES>
-KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum (&sums)[WIDTH / 2],
-                          bool adds) {
+KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum* sums, bool adds) {
   static_assert(WIDTH == 8 || (WIDTH % 16 == 0 && WIDTH <= 256),
                 "a width is 8, or a multiple of 16 up to 256");
   u64 a_bits = a.bits();
@@ -63,7 +67,7 @@ KILN_DEVICE void multiply(Descriptor<ROW_BYTES> a, Descriptor<ROW_BYTES> b, Sum 
 
 // Adds A B for f16 or bf16, where B is 16 x WIDTH. Each is a Descriptor, or Cores.
 template <class Element, int WIDTH, class A, class B>
-KILN_DEVICE void multiply_add(A a, B b, float (&sums)[WIDTH / 2]) {
+KILN_DEVICE void multiply_add(A a, B b, float* sums) {
   static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");
   u64 a_bits = a.bits();
   u64 b_bits = b.bits();
@@ -90,7 +94,7 @@ KILN_DEVICE void multiply_add(A a, B b, float (&sums)[WIDTH / 2]) {
 // The same, where each warp holds its 16 rows of A as for mma.sync. Those registers are in use until the
 // group is done.
 template <class Element, int WIDTH, int ROW_BYTES>
-KILN_DEVICE void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float (&sums)[WIDTH / 2]) {
+KILN_DEVICE void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float* sums) {
   static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");
   u64 a_first = u64{a.words[1]} << 32 | a.words[0];
   u64 a_second = u64{a.words[3]} << 32 | a.words[2];
@@ -117,3 +121,5 @@ KILN_DEVICE void grow_registers() {
 }
 
 }  // namespace kiln::wgmma
+
+#endif

@@ -6,6 +6,7 @@
 #include <bit>
 #include <boost/context/detail/fcontext.hpp>
 #include <cerrno>
+#include <climits>
 
 #include "runtime/base/error.hpp"
 
@@ -28,7 +29,10 @@ std::string describe(const cpu::Thread& thread) {
   switch (thread.state) {
     case State::kAtBarrier: return fmt::format("{} waits at the barrier on line {}", who, thread.line);
     case State::kAtExchange: return who + " waits at a shuffle or vote";
-    case State::kTrapped: return fmt::format("{} trapped on line {}", who, thread.line);
+    case State::kAtClusterBarrier: return who + " waits at the cluster's barrier";
+    case State::kTrapped:
+      return thread.reason != nullptr ? who + ' ' + thread.reason
+                                      : fmt::format("{} trapped on line {}", who, thread.line);
     case State::kDividedByZero: return who + " divided an integer by zero";
     default: return who + " has exited";
   }
@@ -38,7 +42,12 @@ std::string describe(const cpu::Thread& thread) {
 
 void BlockRunner::Unmap::operator()(char* stack) const noexcept { ::munmap(stack, kStackBytes); }
 
-void BlockRunner::start_fibers(FiberEntry entry, const cpu::Block& block, unsigned wave_size) {
+void BlockRunner::start(FiberEntry entry, const cpu::Block& block, unsigned wave_size) {
+  static_assert(sizeof(cpu::Transfer) == sizeof(fcontext::transfer_t), "kernels call jump_fcontext directly");
+  block_ = block;
+  // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast)
+  block_.jump = std::bit_cast<decltype(block.jump)>(&fcontext::jump_fcontext);
+  wave_size_ = wave_size;
   const unsigned count = block.size.x * block.size.y * block.size.z;
   while (stacks_.size() < count) {
     void* stack = ::mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
@@ -54,13 +63,13 @@ void BlockRunner::start_fibers(FiberEntry entry, const cpu::Block& block, unsign
     cpu::Thread& thread = threads_[i];
     thread.index = {i % block.size.x, i / block.size.x % block.size.y, i / block.size.x / block.size.y};
     thread.lane = i % wave_size;
-    thread.block = &block;
+    thread.block = &block_;
     thread.offers = offers_.data();
     // Staggered, or the tops of all the stacks would compete for the same cache sets.
     const std::size_t top = kStackBytes - (std::size_t{i % 128} * 320);
     // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast): the two kinds of transfer have one layout
-    const auto start = std::bit_cast<void (*)(fcontext::transfer_t)>(entry);
-    contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes, start);
+    const auto body = std::bit_cast<void (*)(fcontext::transfer_t)>(entry);
+    contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes, body);
   }
 }
 
@@ -100,13 +109,16 @@ void BlockRunner::run_wave(std::size_t first, std::size_t lanes) {
   } while (complete_exchanges(std::span(threads_).subspan(first, lanes)));
 }
 
-// Every wave has had its turn. False if all threads have exited.
-bool BlockRunner::complete_barrier(cpu::Block& block) {
+// Every wave has had its turn.
+BlockRunner::Progress BlockRunner::complete_barrier() {
   const auto faulted = std::ranges::find_if(
       threads_, [](const cpu::Thread& thread) { return thread.state >= State::kTrapped; });
   if (faulted != threads_.end())
-    fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block.index), describe(*faulted));
-  if (std::ranges::count(threads_, State::kRunnable, &cpu::Thread::state) > 0) return true;  // one that slept
+    fail(KILN_DEVICE_ERROR, "in block {}, {}", describe(block_.index), describe(*faulted));
+  if (std::ranges::count(threads_, State::kRunnable, &cpu::Thread::state) > 0)
+    return Progress::kGoesOn;  // one that slept
+  if (std::ranges::count(threads_, State::kAtClusterBarrier, &cpu::Thread::state) > 0)
+    return Progress::kWaitsForCluster;
   const cpu::Thread first = threads_.front();
   const auto other = std::ranges::find_if(threads_, [&](const cpu::Thread& thread) {
     return thread.state != first.state || thread.line != first.line;
@@ -115,27 +127,42 @@ bool BlockRunner::complete_barrier(cpu::Block& block) {
     fail(KILN_DEVICE_ERROR,
          "divergent barrier in block {}: {}, while {}. Every thread of a block must reach the same "
          "__syncthreads, and every lane in a mask the same shuffle",
-         describe(block.index), describe(first),
+         describe(block_.index), describe(first),
          other != threads_.end() ? describe(*other) : "others use another mask");
   }
-  block.barrier_votes = 0;
+  if (first.state == State::kExited) return Progress::kEnded;
+  block_.barrier_votes = 0;
   for (cpu::Thread& thread : threads_) {
-    block.barrier_votes += thread.offer != 0 ? 1 : 0;
+    block_.barrier_votes += thread.offer != 0 ? 1 : 0;
     thread.state = State::kRunnable;
   }
-  return first.state == State::kAtBarrier;
+  return Progress::kGoesOn;
 }
 
-void BlockRunner::run(FiberEntry entry, cpu::Block block, unsigned wave_size) {
-  static_assert(sizeof(cpu::Transfer) == sizeof(fcontext::transfer_t), "kernels call jump_fcontext directly");
-  // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast)
-  block.jump = std::bit_cast<decltype(block.jump)>(&fcontext::jump_fcontext);
-  start_fibers(entry, block, wave_size);
-  do {
-    for (std::size_t first = 0; first < threads_.size(); first += wave_size) {
-      run_wave(first, std::min<std::size_t>(wave_size, threads_.size() - first));
-    }
-  } while (complete_barrier(block));
+BlockRunner::Progress BlockRunner::step(unsigned cluster_barriers) {
+  for (cpu::Thread& thread : threads_) {
+    if (thread.state == State::kAtClusterBarrier && thread.cluster_arrivals <= cluster_barriers)
+      thread.state = State::kRunnable;
+  }
+  for (std::size_t first = 0; first < threads_.size(); first += wave_size_)
+    run_wave(first, std::min<std::size_t>(wave_size_, threads_.size() - first));
+  return complete_barrier();
+}
+
+unsigned BlockRunner::cluster_arrivals() const {
+  unsigned least = UINT_MAX;
+  for (const cpu::Thread& thread : threads_) {
+    if (thread.state != State::kExited) least = std::min(least, thread.cluster_arrivals);
+  }
+  return least;
+}
+
+void BlockRunner::fail_to_meet() const {
+  const auto late = std::ranges::min_element(threads_, {}, [](const cpu::Thread& thread) {
+    return thread.state == State::kExited ? UINT_MAX : thread.cluster_arrivals;
+  });
+  fail(KILN_DEVICE_ERROR, "others wait at the cluster's barrier, while in block {}, {}",
+       describe(block_.index), describe(*late));
 }
 
 }  // namespace kiln::core

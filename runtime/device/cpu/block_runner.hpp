@@ -17,19 +17,30 @@ using FiberEntry = void (*)(cpu::Transfer);
 // (kernels/lib/cpu/abi.h).
 class BlockRunner {
  public:
-  // Throws if a thread traps, or if threads wait for others that will never come.
-  void run(FiberEntry entry, cpu::Block block, unsigned wave_size);
+  enum class Progress : std::uint8_t { kGoesOn, kWaitsForCluster, kEnded };
+
+  void start(FiberEntry entry, const cpu::Block& block, unsigned wave_size);
+
+  // Gives each thread that can run a turn. The cluster's barrier has completed so many times. Throws if a
+  // thread traps, or if threads wait for others of the block that will never come.
+  Progress step(unsigned cluster_barriers);
+
+  // How often every thread that has not exited has arrived at the cluster's barrier.
+  unsigned cluster_arrivals() const;
+
+  [[noreturn]] void fail_to_meet() const;
 
  private:
   struct Unmap {
     void operator()(char* stack) const noexcept;
   };
 
-  void start_fibers(FiberEntry entry, const cpu::Block& block, unsigned wave_size);
   void run_wave(std::size_t first, std::size_t lanes);
   bool complete_exchanges(std::span<cpu::Thread> wave);
-  bool complete_barrier(cpu::Block& block);
+  Progress complete_barrier();
 
+  cpu::Block block_{};
+  unsigned wave_size_ = 0;
   std::vector<std::unique_ptr<char, Unmap>> stacks_;
   std::vector<cpu::Thread> threads_;
   std::vector<void*> contexts_;

@@ -10,7 +10,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/stopwatch.hpp"
-#include "runtime/device/cpu/block_runner.hpp"
+#include "runtime/device/cpu/cluster_runner.hpp"
 #include "runtime/device/cpu/cpu_peer_memory.hpp"
 #include "runtime/device/cpu/thread_pool.hpp"
 
@@ -21,35 +21,45 @@ cpu::Dim3 to_dim3(const std::array<std::uint32_t, 3>& extents) {
   return {extents[0], extents[1], extents[2]};
 }
 
-// One launch: threads take blocks until none are left or one fails.
+cpu::Dim3 clusters_in(const Geometry<std::uint32_t>& geometry) {
+  const auto& [x, y, z] = geometry.cluster;
+  if (std::uint64_t{x} * y * z > cpu::kMaxClusterSize || geometry.grid[0] % x != 0 ||
+      geometry.grid[1] % y != 0 || geometry.grid[2] % z != 0)
+    fail(KILN_INVALID_ARGUMENT, "clusters of {} x {} x {} blocks are too large, or do not divide the grid", x,
+         y, z);
+  return {geometry.grid[0] / x, geometry.grid[1] / y, geometry.grid[2] / z};
+}
+
+// One launch: threads take clusters until none are left or one fails.
 class GridRun {
  public:
   GridRun(FiberEntry entry, const Geometry<std::uint32_t>& geometry, void* const* arguments,
           unsigned wave_size)
       : entry_(entry),
         wave_size_(wave_size),
-        block_{{}, to_dim3(geometry.block), to_dim3(geometry.grid), arguments, nullptr, 0},
-        count_(std::uint64_t{geometry.grid[0]} * geometry.grid[1] * geometry.grid[2]) {}
+        block_{{}, to_dim3(geometry.block), to_dim3(geometry.grid), arguments, nullptr, 0, nullptr, 0},
+        cluster_(to_dim3(geometry.cluster)),
+        clusters_(clusters_in(geometry)),
+        count_(std::uint64_t{clusters_.x} * clusters_.y * clusters_.z) {}
 
   void run() {
     if (count_ == 1) {
-      take_blocks();
+      take_clusters();
     } else {
-      ThreadPool::shared().run([this] { take_blocks(); });
+      ThreadPool::shared().run([this] { take_clusters(); });
     }
     if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
-  void take_blocks() noexcept {
-    thread_local BlockRunner runner;
+  void take_clusters() noexcept {
     try {
-      cpu::Block block = block_;
+      std::optional<ClusterRunner> runner;
       for (std::uint64_t i = next_++; i < count_ && !failed_; i = next_++) {
-        block.index = {static_cast<unsigned>(i % block.grid.x),
-                       static_cast<unsigned>(i / block.grid.x % block.grid.y),
-                       static_cast<unsigned>(i / block.grid.x / block.grid.y)};
-        runner.run(entry_, block, wave_size_);
+        if (!runner) runner.emplace(entry_, block_, cluster_, wave_size_);
+        runner->run({static_cast<unsigned>(i % clusters_.x),
+                     static_cast<unsigned>(i / clusters_.x % clusters_.y),
+                     static_cast<unsigned>(i / clusters_.x / clusters_.y)});
       }
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
@@ -59,6 +69,8 @@ class GridRun {
   FiberEntry entry_;
   unsigned wave_size_;
   cpu::Block block_;
+  cpu::Dim3 cluster_;
+  cpu::Dim3 clusters_;
   std::uint64_t count_;
   std::atomic<std::uint64_t> next_ = 0;
   std::atomic<bool> failed_ = false;
@@ -134,7 +146,7 @@ class CpuDevice final : public Device {
   void while_current(const std::function<void()>& calls) override { calls(); }
   PeerMemory& peer_memory() override { return peer_memory_; }
 
-  // No instruction here reads a map, but a kernel that emulates one can.
+  // kernels/lib/cpu/nvidia/tma.cuh reads it as it is.
   void encode_tensor_map(const MappedTensor& tensor, void* map) override {
     static_assert(sizeof(tensor) <= kTensorMapBytes);
     std::memcpy(map, &tensor, sizeof(tensor));
@@ -170,7 +182,7 @@ Device* make_device(int index) {
 
 const Discovery& discover_cpu() {
   static const Discovery* const found =
-      new Discovery{{make_device(0), make_device(1)}, "kernels run as fibers"};
+      new Discovery{{make_device(0), make_device(1), make_device(2)}, "kernels run as fibers"};
   return *found;
 }
 

@@ -92,7 +92,8 @@ typedef struct kiln_tensor {
 
 /* ---- Devices ---- */
 
-/* `name` is "cuda:N", "hip:N", "cpu" or "cpu:wave64". NULL or "" means the first GPU, else the CPU. */
+/* `name` is "cuda:N", "hip:N", "cpu", "cpu:wave64" or "cpu:sm_90a". NULL or "" means the first GPU, else the
+ * CPU. */
 KILN_API kiln_status kiln_device_find(const char* name, kiln_device* device);
 
 /* The strings last as long as the process. */

@@ -37,7 +37,7 @@ struct Device : kiln_device {
   static constexpr Device cuda(int index = 0) noexcept { return {{KILN_DEVICE_CUDA, index}}; }
   static constexpr Device hip(int index = 0) noexcept { return {{KILN_DEVICE_HIP, index}}; }
 
-  /// "cuda:N", "hip:N", "cpu" or "cpu:wave64"; without a name, the first GPU, else the CPU.
+  /// "cuda:N", "hip:N", "cpu", "cpu:wave64" or "cpu:sm_90a"; without a name, the first GPU, else the CPU.
   static Device find(const std::string& name = {}) {
     Device device{};
     detail::check(kiln_device_find(name.c_str(), &device));

@@ -1,0 +1,1 @@
+__device__ float value(const Call& call, long long i) { return call.x[i] * call.weights[i]; }

@@ -1,0 +1,51 @@
+// Stores of register tiles. Each takes `value(i)`, a thread's result for its place i, so that an epilogue
+// needs no second tile.
+#pragma once
+
+#include "kiln/quad.cuh"
+#include "kiln/tile/global.cuh"
+#include "kiln/tile/register.cuh"
+
+namespace kiln {
+
+// Element by element, at any alignment.
+template <class Results, class Element, class Value>
+KILN_DEVICE void store_tile(GlobalTile<Element> to, Value value) {
+#pragma unroll
+  for (int i = 0; i < Results::kCount; ++i) {
+    if (to.has(Results::row(i), Results::column(i)))
+      *to.at(Results::row(i), Results::column(i)) = static_cast<Element>(value(i));
+  }
+}
+
+// For rows that start and end at multiples of 16 bytes. Every lane must make the call, since 16-bit results
+// change lanes so that each stores a wide piece.
+template <class Results, class Element, class Value>
+KILN_DEVICE void store_aligned_tile(GlobalTile<Element> to, Value value) {
+  using Layout = typename Results::Layout;
+  if constexpr (sizeof(Element) == 2 && kIsSame<Layout, QuadLayout<Layout::kThreads>> &&
+                Results::kColumns % 16 == 0) {
+#pragma unroll
+    for (int slab = 0; slab < Results::kSlabs; ++slab) {
+      const int row = slab * Layout::kRows + Layout::row(threadIdx.x % 2, threadIdx.x % Layout::kThreads);
+      for_each_piece_of_sums<Element, Results::kColumns>(
+          [&](int i) { return value(slab * Results::kInASlab + i); },
+          [&](int column, uint4 piece) {
+            if (to.has(row, column)) *reinterpret_cast<uint4*>(to.at(row, column)) = piece;
+          });
+    }
+  } else if constexpr (sizeof(Element) == 2 && kIsSame<Layout, MfmaLayout>) {
+#pragma unroll
+    for (int run = 0; run < Results::kCount / 4; ++run) {
+      const int i = run / 2 * 8 + run % 2 * 2;
+      const uint2 piece = {pack_pair<Element>(value(i), value(i + 1)),
+                           pack_pair<Element>(value(i + 4), value(i + 5))};
+      if (to.has(Results::row(i), Results::column(i)))
+        *reinterpret_cast<uint2*>(to.at(Results::row(i), Results::column(i))) = piece;
+    }
+  } else {
+    store_tile<Results>(to, value);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,30 @@
+// Settles what is compiled into a variant: the device's facts, the call's key, and the tuned parameters.
+#pragma once
+
+#include "runtime/module/module.hpp"
+#include "runtime/module/overrides.hpp"
+
+namespace kiln::core {
+
+// Works out the specialised lets that read the number of multiprocessors, which binding has to leave out.
+inline void complete_key(const Module& module, int standard_count, Frame& call) {
+  call[kMultiprocessorsSlot] = standard_count;
+  module.device_lets.run(call);
+}
+
+// What is settled once a call's types and specialised values are, and its device. `multiprocessors` may be 0.
+Frame known_for(const Module& module, const Target& target, int multiprocessors, const Frame& call);
+
+// Puts the variant's tuned values in `known`: those that are given, else the cheapest for that call, else the
+// defaults. Returns why the variant can never run here, or nothing if it may.
+std::string settle_parameters(const Variant& variant, const Overrides& given, const Target& target,
+                              const Frame& call, Frame& known);
+
+// Of a variant that has a `cost`, once its parameters are settled.
+std::int64_t cost_of(const Variant& variant, const Target& target, const Frame& call, Frame known);
+
+bool is_preferred(const Variant& variant, const Target& target, Frame known);
+
+std::string does_not_hold(const Formula& condition);
+
+}  // namespace kiln::core
