@@ -182,9 +182,10 @@ extern "C" __global__ void disco_contract(const Call call) {
   sums.await();
 #pragma unroll 1
   for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS) {
+    Stage& next = stages[pipeline.acquire()];
     pipeline.wait</*FOR_WGMMA=*/true>();
     sums.start_adding(stages[pipeline.front()]);
-    loader.start_next(stages[pipeline.acquire()]), pipeline.commit();
+    loader.start_next(next), pipeline.commit();
     sums.await();
     pipeline.release();
   }

@@ -34,8 +34,8 @@ class Product {
   // By the whole block. There are as many terms as `a` has columns.
   KILN_DEVICE void add(Matrix a, Matrix b) {
     Stage* stages = reinterpret_cast<Stage*>(dynamic_shared);
-    kiln::Loader<T, TileOfA, THREADS, kCopy> a_loader;
-    kiln::Loader<T, TileOfB, THREADS, kCopy> b_loader;
+    kiln::Loader<T, TileOfA, THREADS, kCopy, TENSOR_CORES> a_loader;
+    kiln::Loader<T, TileOfB, THREADS, kCopy, TENSOR_CORES> b_loader;
     kiln::Pipeline<STAGES, kCopy, Mma::kIsAsync ? 1 : 0> pipeline;
     const auto start_step = [&](int term, Stage& stage) {
       if (term < a.columns) {

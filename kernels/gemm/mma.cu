@@ -8,11 +8,13 @@
 #include "kiln/tile/loader.cuh"
 #include "kiln/tile/mma.cuh"
 
-using Mma =
-    kiln::Mma<T, kiln::Conditional<MATRIX_CORES, kiln::Wave, kiln::Scalars<kiln::GridLayout<SIDE, SIDE>>>>;
+// A thread with few sums has registers to read further ahead with.
+using Scalars = kiln::Scalars < kiln::GridLayout<SIDE, SIDE>, TILE_M<128 ? 8 : 2>;
+using Mma = kiln::Mma<T, kiln::Conditional<MATRIX_CORES, kiln::Wave, Scalars>>;
 using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 
 constexpr kiln::Copy kCopy = MATRIX_CORES ? kiln::kBlockCopy : kiln::Copy::kPlain;
+constexpr bool kWholePieces = kCopy == kiln::Copy::kAsync && K * sizeof(T) % 16 == 0;
 constexpr int kDepth = MATRIX_CORES ? DEPTH : 16;
 constexpr int kSteps = kiln::cdiv<i64>(K, kDepth);
 // NVIDIA's tensor cores keep too few bits of a sum of 8-bit floats, so there too each step's is added in f32.
@@ -61,8 +63,8 @@ KILN_DEVICE void multiply(const Call& call, Origin at, Shared& shared, Accumulat
                                     static_cast<int>(call.M - at.m), K};
   const kiln::GlobalTile<const T> w{call.w + at.batch * call.w_batch + at.n * call.w_row, call.w_row,
                                     static_cast<int>(N - at.n), K};
-  kiln::Loader<T, decltype(Stage::a), THREADS, kCopy> a_loader;
-  kiln::Loader<T, decltype(Stage::w), THREADS, kCopy> w_loader;
+  kiln::Loader<T, decltype(Stage::a), THREADS, kCopy, kWholePieces> a_loader;
+  kiln::Loader<T, decltype(Stage::w), THREADS, kCopy, kWholePieces> w_loader;
   kiln::Pipeline<STAGES, kCopy> pipeline;
 #pragma unroll 1
   for (int step = -pipeline.kAhead; step < kSteps; ++step) {

@@ -60,7 +60,7 @@ KILN_DEVICE void run(const Call& call, kiln::u8* scratch) {
     if constexpr (Pass::kSumsTables) shared.windows.only.clear();
     kiln::for_each_job(
         shared.job, [&] { return context.workspace.take_job<Pass>(); },
-        [&](const Job&) { run_job(context, shared); });
+        [&](const Job&) KILN_INLINED { run_job(context, shared); });
   }
 }
 

@@ -8,6 +8,9 @@
 
 using Mma = kiln::Mma<T, Unit>;
 
+template <class Tile>
+using Loader = kiln::Loader<T, Tile, THREADS, kiln::kBlockCopy, /*WHOLE_PIECES=*/true>;
+
 template <class Pass>
 class Products {
  public:
@@ -72,7 +75,7 @@ class Products {
 
   template <class Tile>
   KILN_DEVICE void load_rows(Jagged<const T> from, int head, Tile& to) const {
-    kiln::Loader<T, Tile, THREADS> loader;
+    Loader<Tile> loader;
     loader.start(from.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, job_.head + head,
                            Tile::kColumns),
                  to);
@@ -102,8 +105,8 @@ class Products {
   const Sweep& sweep_;
   Memory& memory_;
   kiln::Pipeline<RING> pipeline_;
-  kiln::Loader<T, ColumnQk, THREADS> qk_loader_;
-  kiln::Loader<T, ColumnV, THREADS> v_loader_;
+  Loader<ColumnQk> qk_loader_;
+  Loader<ColumnV> v_loader_;
   int filling_ = 0;
   int head_ = 0;
   int next_column_;

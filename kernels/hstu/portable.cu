@@ -55,17 +55,19 @@ class Products {
     return from.tile(Columns::start(job_.sequence), job_.sequence, first_column_, head_, width);
   }
 
-  // Four terms a round make loads of 16 bytes.
   template <int SIZE>
   KILN_DEVICE void multiply(Jagged<const T> of_rows, Jagged<const T> of_columns, PairValues& products) const {
-    using Mma = kiln::Mma<float, kiln::Scalars<Unit::Layout, 4>>;
+    using Mma = kiln::Mma<float, kiln::Scalars<Unit::Layout, 4>>;  // four terms make loads of 16 bytes
     constexpr int kDepth = SIZE < kSlice ? width_for(SIZE) : kSlice;
     const auto rows = of_rows.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, head_, SIZE);
     products = {};
 #pragma unroll 1
     for (int first = 0; first < SIZE; first += kSlice) {
-      kiln::copy_tile<THREADS>(rows.moved(0, first), memory_.rows);
-      kiln::copy_tile<THREADS>(columns(of_columns, SIZE).moved(0, first), memory_.slice);
+      kiln::Loader<T, decltype(Memory::rows), THREADS, kiln::Copy::kPlain> row_loader;
+      kiln::Loader<T, decltype(Memory::slice), THREADS, kiln::Copy::kPlain> column_loader;
+      row_loader.start(rows.moved(0, first), memory_.rows);
+      column_loader.start(columns(of_columns, SIZE).moved(0, first), memory_.slice);
+      row_loader.finish(memory_.rows), column_loader.finish(memory_.slice);
       __syncthreads();
       Mma::multiply_add(products, kiln::rows_of<kDepth>(memory_.rows, Fragment::first_row_of_unit()),
                         kiln::rows_of<kDepth>(memory_.slice));

@@ -2,6 +2,10 @@
 #pragma once
 
 #define KILN_DEVICE __device__ __forceinline__
+
+// For a long lambda, which AMD's compiler would otherwise call, with all that it captures on the stack.
+#define KILN_INLINED __attribute__((always_inline))
+
 // For a large piece with many callers: a first call's wait grows with the kernel's size. On AMD a call saves
 // registers in scratch memory, which costs more.
 #if KILN_HIP

@@ -1,5 +1,8 @@
 #include "runtime/dispatch/map_plan.hpp"
 
+#include <atomic>
+#include <cstring>
+
 #include "runtime/base/error.hpp"
 
 namespace kiln::core {
@@ -10,9 +13,28 @@ constexpr std::int64_t kLongestBox = 256;
 constexpr std::int64_t kLongestAxis = std::int64_t{1} << 32;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
 
+// A model's calls come back to the same tensors, and the driver takes longer to encode a map than all else in
+// a call.
+struct RecentMap {
+  static constexpr int kPlaceBits = 9;
+
+  // The plan, the address, and each axis's extent and stride.
+  std::array<std::int64_t, 2 + (2 * kMaxMappedRank)> key;
+  std::array<std::byte, kTensorMapBytes> encoded;
+};
+
+RecentMap& recent_map(std::uint64_t hash) {
+  using Maps = std::array<RecentMap, std::size_t{1} << RecentMap::kPlaceBits>;
+  thread_local const auto maps = std::make_unique<Maps>();
+  return (*maps)[hash * 0x9e3779b97f4a7c15 >> (64 - RecentMap::kPlaceBits)];
+}
+
+std::atomic<std::int64_t> plans_made = 0;
+
 }  // namespace
 
-MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known) : map_(map) {
+MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known)
+    : map_(map), serial_(++plans_made) {
   fixed_.element_bytes = static_cast<std::uint32_t>(module.type_in(*map.of, known).bytes(1));
   for (auto extent = map.box.rbegin(); extent != map.box.rend(); ++extent) {
     const std::int64_t elements = evaluate(*extent, known);
@@ -34,8 +56,28 @@ MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known)
   fixed_.swizzle_bytes = static_cast<std::uint32_t>(swizzle);
 }
 
-// An axis that is never stepped along, or along which the tensor is shared, is mapped as one of one element.
 void MapPlan::encode(Device& device, Frame& frame) const {
+  const std::int64_t address = frame[map_.of->slot];
+  RecentMap& recent = recent_map(static_cast<std::uint64_t>(address + serial_));
+  const auto for_each_word = [&](const auto& visit) {
+    std::int64_t* word = recent.key.data();
+    visit(*word++, serial_), visit(*word++, address);
+    for (const Axis& axis : map_.of->axes)
+      visit(*word++, frame[axis.slot]), visit(*word++, axis.stride_slot != 0 ? frame[axis.stride_slot] : 0);
+  };
+  std::int64_t differences = 0;
+  for_each_word([&](std::int64_t known, std::int64_t wanted) { differences |= known ^ wanted; });
+  if (differences == 0) {
+    std::memcpy(&frame[map_.slot], recent.encoded.data(), kTensorMapBytes);
+    return;
+  }
+  encode_anew(device, frame);
+  for_each_word([](std::int64_t& known, std::int64_t wanted) { known = wanted; });
+  std::memcpy(recent.encoded.data(), &frame[map_.slot], kTensorMapBytes);
+}
+
+// An axis that is never stepped along, or along which the tensor is shared, is mapped as one of one element.
+void MapPlan::encode_anew(Device& device, Frame& frame) const {
   MappedTensor mapped = fixed_;
   mapped.data = std::bit_cast<void*>(frame[map_.of->slot]);
   bool is_legal = mapped.data != nullptr && frame[map_.of->slot] % kAlignment == 0;

@@ -15,7 +15,10 @@ class MapPlan {
   void encode(Device& device, Frame& frame) const;
 
  private:
+  void encode_anew(Device& device, Frame& frame) const;
+
   const TensorMap& map_;
+  std::int64_t serial_;  // which, unlike its address, no later plan has
   MappedTensor fixed_;
 };
 

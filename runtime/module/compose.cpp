@@ -97,7 +97,7 @@ class Composer {
                        "tuned_for_any", "flops", "columns"});
     config.at("schema");
     const std::string name = read_name(config.at("name"));
-    result_.trees.emplace(file, sources);
+    result_.folders[file] = {sources};
     if (const Json* base = config.find("extends")) inherit(*base, name, config);
     read_includes(config, sources, "");
     expand_lists(config);
@@ -130,7 +130,7 @@ class Composer {
     result_.base = &base;
     result_.changes_variants = config.find("variants") != nullptr;
     result_.json = copy_of(base.config->json, node);
-    result_.trees.insert(base.config->trees.begin(), base.config->trees.end());
+    result_.folders.insert(base.config->folders.begin(), base.config->folders.end());
     for (const Json& hook : config.members_at("hooks")) {
       if (find_named(base.hooks, hook.key()) == nullptr)
         hook.refuse(fmt::format("{} has no hook '{}'; {}", base.name, hook.key(),
@@ -174,14 +174,15 @@ class Composer {
     result_.included.push_back(identity);
 
     const auto file = std::make_shared<const std::string>(label);
-    result_.trees.emplace(file, is_own ? SourceTree(embedded_kernels()) : tree);
+    const std::string folder = path.substr(0, path.rfind('/') + 1);
+    result_.folders[file] = {is_own ? SourceTree(embedded_kernels()) : tree, folder};
     Json shared = node.blame([&] { return parse_file(std::move(*text), file); });
     shared.allow_keys({"$schema", "schema", "doc", "include", "functions", "types", "args", "let",
                        "specialize", "require", "variants", "bucket", "tuned_for_any", "flops", "columns"});
     shared.at("schema");
     count(shared, node);
     including_.push_back(identity);
-    read_includes(shared, tree, path.substr(0, path.rfind('/') + 1));
+    read_includes(shared, tree, folder);
     including_.pop_back();
     expand_lists(shared);
     keep_as_templates(shared, "args", arguments_);

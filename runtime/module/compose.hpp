@@ -10,12 +10,17 @@
 namespace kiln::core {
 
 struct ComposedConfig {
-  // Where a path that was written at that node is read from.
-  const SourceTree& sources_of(const Json& node) const { return trees.at(node.file()); }
+  // Where the paths in one of its files start from.
+  struct Folder {
+    SourceTree sources;
+    std::string prefix{};
+  };
+
+  const Folder& folder_of(const Json& node) const { return folders.at(node.file()); }
 
   Json json;
-  std::map<std::shared_ptr<const std::string>, SourceTree> trees;  // by the files' names
-  std::vector<std::string> included;                               // the identities of the user's files
+  std::map<std::shared_ptr<const std::string>, Folder> folders;  // by the files' names
+  std::vector<std::string> included;                             // the identities of the user's files
   const Module* base = nullptr;
   bool changes_variants = false;  // of the base
 };

@@ -85,7 +85,7 @@ void inherit_rows(const Module& base, Module& module) {
 void read_hooks(const ComposedConfig& config, Module& module) {
   for (const Json& node : config.json.members_at("hooks")) {
     const Hook& hook = module.hooks.emplace_back(
-        Hook{checked_name(node, node.key()), normal_path(read_path(node)), config.sources_of(node)});
+        Hook{checked_name(node, node.key()), normal_path(read_path(node)), config.folder_of(node).sources});
     if (hook.path.starts_with('/') || hook.path.starts_with("../"))
       node.refuse("give a path within the config's folder");
     if (!node.blame([&] { return hook.sources.read(hook.path); }))

@@ -122,10 +122,10 @@ void read_choice(const Json& node, const Json& words, Argument& argument) {
 }  // namespace
 
 const Json& kind_of(const Json& node) {
-  node.allow_keys({"name",      "doc",       "in",      "out",     "inout",     "scalar",
-                   "choice",    "optional",  "strides", "random",  "contents",  "with",
-                   "tolerance", "symmetric", "wanted",  "default", "per",       "min",
-                   "max",       "allow_nan", "may_be",  "used_if", "capture_if"});
+  node.allow_keys({"name",      "doc",       "in",      "out",     "inout",      "scalar",
+                   "choice",    "optional",  "strides", "random",  "contents",   "with",
+                   "tolerance", "symmetric", "wanted",  "default", "per",        "min",
+                   "max",       "allow_nan", "may_be",  "used_if", "capture_if", "extends"});
   const Json* found = nullptr;
   for (const std::string_view key : kKindKeys) {
     const Json* kind = node.find(key);

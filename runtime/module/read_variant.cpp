@@ -74,8 +74,10 @@ class VariantReader {
       if (const Json* stray = node_.find("source")) stray->refuse("no step has an entry in this source");
       return;
     }
-    variant_.source = read_path(node_.at("source"));
-    variant_.sources = module_.config->sources_of(node_.at("source"));
+    const std::string& path = read_path(node_.at("source"));
+    const auto& [sources, prefix] = module_.config->folder_of(node_.at("source"));
+    variant_.source = path.starts_with('/') ? path : prefix + path;
+    variant_.sources = sources;
   }
 
   // One that decides which kernel runs, and so may read the number of multiprocessors.

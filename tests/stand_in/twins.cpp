@@ -57,11 +57,12 @@ std::string compile_twin(const json& metadata, const std::string& entry, const c
 }
 
 // No test has a larger parameter, and a frame has room for this much after any of theirs.
-stand_in::Work bound(const core::Kernel& kernel, const core::Geometry<std::uint32_t>& geometry,
+stand_in::Work bound(const core::Kernel& kernel, core::Geometry<std::uint32_t> geometry,
                      std::span<void* const> parameters) {
   using Value = std::array<std::int64_t, 64>;
   std::vector<Value> values;
   for (const void* parameter : parameters) values.push_back(*static_cast<const Value*>(parameter));
+  geometry.cluster = {1, 1, 1};  // a twin is compiled for the plain CPU
   return [&kernel, geometry, values]() mutable {
     std::vector<void*> pointers(values.size());
     std::ranges::transform(values, pointers.begin(), [](Value& value) { return value.data(); });

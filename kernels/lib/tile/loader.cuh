@@ -12,12 +12,22 @@
 
 namespace kiln {
 
+// This thread's number. RDNA has too few registers to keep each copy's addresses from one step to the next,
+// as the compiler would if it saw where they come from.
+KILN_DEVICE u32 copying_thread() {
+  u32 thread = threadIdx.x;
+#if KILN_HIP && KILN_WAVE_SIZE == 32
+  asm volatile("" : "+v"(thread));
+#endif
+  return thread;
+}
+
 // Element by element and at once, for any types and any alignment. It takes hardly any registers.
 template <int THREADS, class Source, class Tile>
 KILN_DEVICE void copy_tile(const Source& from, Tile& to) {
   using Element = typename Tile::Element;
 #pragma unroll 4
-  for (u32 i = threadIdx.x; i < Tile::kRows * Tile::kFilledColumns; i += THREADS) {
+  for (u32 i = copying_thread(); i < Tile::kRows * Tile::kFilledColumns; i += THREADS) {
     const int row = i / Tile::kFilledColumns, column = i % Tile::kFilledColumns;
     to.set(row, column, from.has(row, column) ? static_cast<Element>(*from.at(row, column)) : Element{});
   }
@@ -35,10 +45,11 @@ struct Pieces {
   // Calls `visit(i, row, column)` for this thread's.
   template <class Visit>
   static KILN_DEVICE void for_each(Visit visit) {
+    const u32 thread = copying_thread();
 #pragma unroll
     for (int i = 0; i < kInAThread; ++i) {
       // In the usual case a thread keeps its column, and the compiler must be able to see that.
-      const u32 piece = THREADS % kAcross == 0 ? threadIdx.x : i * THREADS + threadIdx.x;
+      const u32 piece = THREADS % kAcross == 0 ? thread : i * THREADS + thread;
       const int row = piece / kAcross + (THREADS % kAcross == 0 ? i * (THREADS / kAcross) : 0);
       if (kCount % THREADS == 0 || row < Tile::kRows)
         visit(i, row, static_cast<int>(piece % kAcross * kSize));
@@ -46,8 +57,9 @@ struct Pieces {
   }
 };
 
-// Element is the source's type. Plain copies take any alignment, and may convert on the way.
-template <class Element, class Tile, int THREADS, Copy COPY = kBlockCopy>
+// Element is the source's type. Plain copies take any alignment, and may convert on the way. WHOLE_PIECES
+// promises that the source's rows start and end at multiples of 16 bytes, which saves instructions.
+template <class Element, class Tile, int THREADS, Copy COPY = kBlockCopy, bool WHOLE_PIECES = false>
 class Loader {
   static_assert(COPY == Copy::kPlain, "cp.async needs sm_80, and TMA has its own loads in kiln/tile/tma.cuh");
   using Own = Pieces<Element, Tile, THREADS>;
@@ -57,9 +69,12 @@ class Loader {
  public:
   template <class Source>
   KILN_DEVICE void start(const Source& from, Tile&) {
-    if (from.is_aligned() && (from.columns >= Tile::kFilledColumns || from.columns % Own::kSize == 0)) {
+    if (WHOLE_PIECES ||
+        (from.is_aligned() && (from.columns >= Tile::kFilledColumns || from.columns % Own::kSize == 0))) {
       Own::for_each([&](int i, int row, int column) {
-        pieces_[i] = from.has(row, column) ? *reinterpret_cast<const Piece*>(from.at(row, column)) : Piece{};
+        uint4 bits = {};
+        if (from.has(row, column)) bits = *reinterpret_cast<const uint4*>(from.at(row, column));
+        pieces_[i] = {{bits.x, bits.y, bits.z, bits.w}};
       });
       return;
     }
@@ -73,7 +88,10 @@ class Loader {
 
   KILN_DEVICE void finish(Tile& to) const {
     if constexpr (kIsSame<Tile, SharedTile<Element, Tile::kRows, Tile::kColumns>>)
-      Own::for_each([&](int i, int row, int column) { to.template as<Piece>(row, column) = pieces_[i]; });
+      Own::for_each([&](int i, int row, int column) {
+        const u32* words = pieces_[i].words;
+        to.template as<uint4>(row, column) = {words[0], words[1], words[2], words[3]};
+      });
     else
       finish(to, [](int, int, Element element) { return element; });
   }
@@ -104,8 +122,8 @@ class Loader {
 
 #if KILN_SM >= 80
 // The source must be aligned. The pipeline's wait() finishes the copies.
-template <class Element, class Tile, int THREADS>
-class Loader<Element, Tile, THREADS, Copy::kAsync> {
+template <class Element, class Tile, int THREADS, bool WHOLE_PIECES>
+class Loader<Element, Tile, THREADS, Copy::kAsync, WHOLE_PIECES> {
   static_assert(kIsSame<Tile, SharedTile<Element, Tile::kRows, Tile::kColumns>>,
                 "cp.async cannot convert, and fills only a SharedTile; use Copy::kPlain");
   using Own = Pieces<Element, Tile, THREADS>;
@@ -114,7 +132,7 @@ class Loader<Element, Tile, THREADS, Copy::kAsync> {
   template <class Source>
   KILN_DEVICE void start(const Source& from, Tile& to) const {
     Own::for_each([&](int, int row, int column) {
-      const u32 bytes = min(from.columns - column, Own::kSize) * sizeof(Element);
+      const u32 bytes = WHOLE_PIECES ? 16 : min(from.columns - column, Own::kSize) * sizeof(Element);
       copy_async<16>(shared_address(&to) + Tile::offset_of(row, column), from.at(row, column),
                      from.has(row, column) ? bytes : 0);
     });

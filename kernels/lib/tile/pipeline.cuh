@@ -58,8 +58,10 @@ class Pipeline {
   // The stage that was waited for.
   KILN_DEVICE int front() const { return reading_; }
 
+  // After the commit that followed its wait.
   KILN_DEVICE void release() {
     if constexpr (STAGES == 1) __syncthreads();
+    if constexpr (kAhead == STAGES - 1) filling_ = reading_;  // so that the compiler needs only one counter
     reading_ = after(reading_);
   }
 

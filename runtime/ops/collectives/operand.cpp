@@ -54,7 +54,7 @@ Operand::Operand(std::string_view name, const kiln_tensor* tensor, const Device&
   }
   if (data == nullptr) fail(KILN_INVALID_ARGUMENT, "'{}' has elements, but its data pointer is null", name);
   data += tensor->byte_offset;
-  if (reinterpret_cast<std::uintptr_t>(data) % dtype.bits() != 0)
+  if (reinterpret_cast<std::uintptr_t>(data) % dtype.bytes(1) != 0)
     fail(KILN_INVALID_ARGUMENT, "'{}' is not aligned to its {}-byte elements", name, dtype.bytes(1));
 }
 
