@@ -1,4 +1,4 @@
-"""Runs clang-tidy on all host code, and on every variant of every kernel. `tools/dev lint` calls it.
+"""Runs clang-tidy on all host code, and on every variant of every kernel.
 
 usage: tidy.py [PATTERN]    only the jobs whose names match
 """
@@ -22,7 +22,7 @@ BUILD = Path("build")
 SCRATCH = BUILD / "lint"
 TIDY = ["clang-tidy-22", "--quiet"]
 EXAMPLES = sorted({str(config.parent) for config in Path("examples").glob("*/*.json")})
-# The CPU's model stands in for what is written in PTX or AMD's builtins, so these are read as a GPU has them too.
+# The CPU's model hides what is written in PTX or AMD's builtins, so these are also read for a GPU.
 ON_GPUS = [
     ("gemm", "persistent", "sm_90a"),
     ("hstu_attention", "mma", "sm_90a"),
@@ -56,7 +56,7 @@ class Job:
 
 
 def joined(name: str, files: list[str], flags: list[str]) -> Job:
-    """Some checks skip all but the main file, so a folder's files are pasted into one, not included."""
+    """Some checks skip all but the main file, so a folder's files are pasted into one."""
     lines: list[str] = []
     parts = {}
     for file in files:
@@ -100,11 +100,13 @@ def host_jobs() -> Iterator[Job]:
 
 def kiln(*words: str) -> subprocess.CompletedProcess[str]:
     variables = os.environ | {"KILN_MODULE_PATH": ":".join(EXAMPLES)}
-    return subprocess.run([BUILD / "bin/kiln", *words], capture_output=True, text=True, env=variables)
+    return subprocess.run(
+        [BUILD / "bin/kiln", *words], capture_output=True, text=True, env=variables
+    )
 
 
 def kernel_job(module: str, variant: str, target: str) -> Job | None:
-    """The source as it is compiled, with the device library under the name that it is included by."""
+    """Lints the source as it is compiled."""
     # Only this setting selects the variant.
     settings = ["--set=group=whole"] if (module, variant) == ("quantize", "whole") else []
     rendered = kiln("render", module, "--variant", variant, "--arch", target, *settings)

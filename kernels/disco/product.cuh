@@ -49,15 +49,17 @@ class Product {
       start_step(step * TILE_K, stages[step]);
       a_loader.finish(stages[step].a), b_loader.finish(stages[step].b);
     }
+    const bool loads_first = !Mma::kIsAsync || (THREADS > Mma::kThreads && Mma::index() % 2 == 1);
     Mma::fence(sums_);
 #pragma unroll 1
     for (int term = 0; term < a.columns; term += TILE_K) {
       pipeline.template wait<Mma::kIsAsync>();
       Stage& next = stages[pipeline.acquire()];
-      // Whichever of the product and the loads does not hold up the threads goes first.
-      if constexpr (Mma::kIsAsync) multiply(stages[pipeline.front()]);
-      start_step(term + pipeline.kAhead * TILE_K, next);
-      if constexpr (!Mma::kIsAsync) multiply(stages[pipeline.front()]);
+      // Loads go first, but every other warpgroup multiplies first. Then one has the tensor cores while the
+      // other loads.
+      if (loads_first) start_step(term + pipeline.kAhead * TILE_K, next);
+      multiply(stages[pipeline.front()]);
+      if (!loads_first) start_step(term + pipeline.kAhead * TILE_K, next);
       Mma::wait<1>();
       pipeline.release();
       a_loader.finish(next.a), b_loader.finish(next.b);
@@ -71,10 +73,10 @@ class Product {
     float biases[Accumulator::kSlots];
 #pragma unroll
     for (int slot = 0; slot < Accumulator::kSlots; ++slot)
-      biases[slot] = bias_of(min(first_row() + Accumulator::row_of_slot(slot), to.rows - 1));
+      biases[slot] = bias_of(min(first_row_ + Accumulator::row_of_slot(slot), to.rows - 1));
     const auto biased = [&](int i) { return sums_[i] + biases[Accumulator::slot(i)]; };
     if constexpr (TENSOR_CORES)
-      kiln::store_aligned_tile<Accumulator>(to.moved(first_row(), 0), biased);
+      kiln::store_aligned_tile<Accumulator>(to.moved(first_row_, 0), biased);
     else
       kiln::store_tile<Accumulator>(to, biased);
   }
@@ -91,16 +93,13 @@ class Product {
   };
   static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
 
-  static KILN_DEVICE int first_row() {
-    return THREADS == Mma::kThreads ? 0 : threadIdx.x / Mma::kThreads * Accumulator::kRows;
-  }
-
   KILN_DEVICE void multiply(const Stage& stage) {
     if constexpr (B_IS_K_MAJOR)
-      Mma::multiply_add(sums_, kiln::rows_of(stage.a, first_row()), kiln::rows_of(stage.b));
+      Mma::multiply_add(sums_, kiln::rows_of(stage.a, first_row_), kiln::rows_of(stage.b));
     else
-      Mma::multiply_add(sums_, kiln::rows_of(stage.a, first_row()), kiln::columns_of(stage.b));
+      Mma::multiply_add(sums_, kiln::rows_of(stage.a, first_row_), kiln::columns_of(stage.b));
   }
 
+  int first_row_ = THREADS == Mma::kThreads ? 0 : Mma::index() * Accumulator::kRows;
   Accumulator sums_ = {};
 };

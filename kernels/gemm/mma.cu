@@ -15,14 +15,13 @@ using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 
 constexpr kiln::Copy kCopy = MATRIX_CORES ? kiln::kBlockCopy : kiln::Copy::kPlain;
 constexpr bool kWholePieces = kCopy == kiln::Copy::kAsync && K * sizeof(T) % 16 == 0;
-constexpr int kDepth = MATRIX_CORES ? DEPTH : 16;
-constexpr int kSteps = kiln::cdiv<i64>(K, kDepth);
+constexpr int kSteps = kiln::cdiv<i64>(K, TERMS);
 // NVIDIA's tensor cores keep too few bits of a sum of 8-bit floats, so there too each step's is added in f32.
 constexpr bool kAddsEachStep = BLOCK_SCALED || (PROMOTED && kCopy == kiln::Copy::kAsync);
 
 struct Stage {
-  Mma::Tile<TILE_M, kDepth> a;
-  Mma::Tile<TILE_N, kDepth> w;
+  Mma::Tile<TILE_M, TERMS> a;
+  Mma::Tile<TILE_N, TERMS> w;
 };
 
 constexpr int kRun = 4;
@@ -38,8 +37,8 @@ union Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-KILN_DEVICE int top() { return threadIdx.x / Mma::kThreads / (TILE_N / WARP_N) * WARP_M; }
-KILN_DEVICE int left() { return threadIdx.x / Mma::kThreads % (TILE_N / WARP_N) * WARP_N; }
+KILN_DEVICE int top() { return Mma::index() / (TILE_N / WARP_N) * WARP_M; }
+KILN_DEVICE int left() { return Mma::index() % (TILE_N / WARP_N) * WARP_N; }
 
 KILN_DEVICE void add_step(const Call& call, Origin at, int step, const Stage& stage, Accumulator& sums) {
   const auto a = kiln::rows_of(stage.a, top());
@@ -47,7 +46,7 @@ KILN_DEVICE void add_step(const Call& call, Origin at, int step, const Stage& st
   if constexpr (!kAddsEachStep) return Mma::multiply_add(sums, a, w);
   Accumulator of_step;
   Mma::multiply(of_step, a, w);
-  const int block = step / (kScaleBlock / kDepth);
+  const int block = step / (kScaleBlock / TERMS);
 #pragma unroll
   for (int i = 0; i < Accumulator::kCount; ++i) {
     const Sum scale = BLOCK_SCALED
@@ -72,7 +71,7 @@ KILN_DEVICE void multiply(const Call& call, Origin at, Shared& shared, Accumulat
     Stage& next = shared.stages[pipeline.acquire()];
     const int ahead = step + pipeline.kAhead;
     if (ahead < kSteps)
-      a_loader.start(a.moved(0, ahead * kDepth), next.a), w_loader.start(w.moved(0, ahead * kDepth), next.w);
+      a_loader.start(a.moved(0, ahead * TERMS), next.a), w_loader.start(w.moved(0, ahead * TERMS), next.w);
     pipeline.commit();
     if (step >= 0) add_step(call, at, step, shared.stages[pipeline.front()], sums), pipeline.release();
     if (ahead < kSteps) a_loader.finish(next.a), w_loader.finish(next.w);

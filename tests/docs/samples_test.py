@@ -12,7 +12,7 @@ import unittest
 from programs import BUILD, KILN, SOURCE, WithFolder, run
 
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
-# tests/kernels runs these examples, so a page that quotes one needs no more than to quote it rightly.
+# tests/kernels runs these examples, so a page need only quote them rightly.
 QUOTED = [
     file.read_text()
     for example in ("center", "mlp", "tile_product")

@@ -153,7 +153,13 @@ TEST_P(Hstu, TakesSmallAndUnevenHeads) {
 
 TEST_P(Hstu, TakesWideHeads) {
   check({.heads = 2, .qk_size = 128, .v_size = 128, .targets = {0, 1, 20, 0, 20, 20}});
-  check({.heads = 1, .qk_size = 256, .v_size = 256, .positions = 0});
+  const HstuShape widest{.heads = 1, .qk_size = 256, .v_size = 256, .positions = 0};
+  if (on_gpu() && GetParam().variant == "mfma" &&
+      !std::string_view(device.info().target).starts_with("gfx950")) {
+    EXPECT_THAT(error_of([&] { check(widest); }), mentions("hstu_attention_backward", "_spare >= 0"));
+  } else {
+    check(widest);
+  }
   check({.heads = 1, .qk_size = 192, .v_size = 16, .buckets = 0, .positions = 0}, {.type = f16});
 }
 

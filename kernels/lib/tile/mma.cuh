@@ -63,6 +63,9 @@ struct MmaBase {
   template <int ROWS, int COLUMNS, bool K_MAJOR = true>
   using Tile = SharedTile<Element, ROWS, COLUMNS>;
 
+  // The number of this thread's unit in its block.
+  static KILN_DEVICE int index() { return threadIdx.x / kThreads; }
+
   // Until at most so many products are in flight. Their accumulators may not be touched until then.
   template <int LEFT = 0, class... Accumulators>
   static KILN_DEVICE void wait(Accumulators&...) {}
