@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -41,7 +42,9 @@ class Job:
 
     def run(self) -> str:
         command = [*TIDY, *self.options, str(self.source), "--", *self.flags]
+        started = time.monotonic()
         done = subprocess.run(command, capture_output=True, text=True)
+        print(f"{time.monotonic() - started:5.1f} s  {self.source.name}", flush=True)
         if done.returncode == 0:
             return ""
         report = re.sub(rf"\S*{re.escape(str(self.source))}:(\d+)", self.place, done.stdout)
@@ -119,6 +122,14 @@ def kernel_job(module: str, variant: str, target: str) -> Job | None:
     holders = [folder for folder in folders if (folder / main).exists()]
     folder = max(holders, key=lambda each: module.startswith(each.name))
     flags = ["-std=c++20", f"-I{SCRATCH}", f"-I{folder}"]
+    for hook in re.findall(r"<(kiln/hooks/\w+)/", rendered.stdout):
+        link = source.with_suffix("") / hook
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(folder.resolve())
+        flags.append(f"-I{source.with_suffix('')}")
+    options = ["--config-file=kernels/.clang-tidy"]
+    if not target.startswith("cpu"):
+        options.append("--checks=-bugprone-branch-clone")  # It takes all assembly to be the same.
     if target.startswith("sm_"):
         flags += ["-xcuda", "--cuda-device-only", f"--offload-arch={target}", "-nocudalib"]
     elif target.startswith("gfx"):
@@ -126,7 +137,7 @@ def kernel_job(module: str, variant: str, target: str) -> Job | None:
         flags += ["-nogpuinc", "-nogpulib", "-nostdinc"]
     else:
         flags.append("-nostdinc")
-    return Job(source, ["--config-file=kernels/.clang-tidy"], flags)
+    return Job(source, options, flags)
 
 
 def kernel_jobs() -> Iterator[Job]:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -32,10 +33,13 @@ struct DType {
 
   constexpr std::int64_t id() const { return id_of(dlpack); }
   constexpr int bits() const { return dlpack.bits; }
-  constexpr std::int64_t bytes(std::int64_t elements) const { return bytes_of(elements, dlpack); }
+  constexpr std::int64_t bytes(std::integral auto elements) const {
+    return bytes_of(static_cast<std::int64_t>(elements), dlpack);
+  }
   // How many whole elements fit in so many bytes.
-  constexpr std::int64_t elements_in(std::int64_t bytes) const {
-    return bits() >= 8 ? bytes / this->bytes(1) : bytes * (8 / bits());
+  constexpr std::int64_t elements_in(std::integral auto size) const {
+    const auto room = static_cast<std::int64_t>(size);
+    return bits() >= 8 ? room / bytes(1) : room * (8 / bits());
   }
   constexpr bool is_float() const {
     return dlpack.code != KILN_INT && dlpack.code != KILN_UINT && dlpack.code != KILN_BOOL;

@@ -24,7 +24,7 @@ bool is_row_of(const kiln_tensor& whole, const kiln_tensor& part) {
   --row.ndim;
   ++row.shape;
   if (row.strides != nullptr) {
-    if (static_cast<std::uint64_t>(bytes_of(*row.strides++, row.dtype)) != row_bytes) return false;
+    if (std::cmp_not_equal(bytes_of(*row.strides++, row.dtype), row_bytes)) return false;
   }
   row.byte_offset += (own.begin - all.begin) / row_bytes * row_bytes;
   return are_same_view(row, part);

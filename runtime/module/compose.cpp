@@ -119,7 +119,8 @@ class Composer {
   }
 
   void count(const Json& added, const Json& blamed) {
-    if ((values_ += added.count_values()) > kMaxComposedValues)
+    values_ += added.count_values();
+    if (values_ > kMaxComposedValues)
       blamed.refuse(
           fmt::format("with all that it includes and extends, the config passes the limit of {} values",
                       kMaxComposedValues));
@@ -244,7 +245,10 @@ class Composer {
     Json* original = item_with(siblings, "name", &name.string());
     if (original != nullptr && original != &user) {
       expand(*original, siblings, templates, chain);
-    } else if ((original = item_with(templates.items, "name", &name.string())) == nullptr) {
+    } else {
+      original = item_with(templates.items, "name", &name.string());
+    }
+    if (original == nullptr) {
       std::vector<std::string> known;
       for (const std::span<Json> items : {siblings, std::span(templates.items)}) {
         for (const Json& item : items) {

@@ -48,7 +48,7 @@ Expr make_operation(Opcode opcode, ValueType type, Expr a, Expr b, Expr c) {
 bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as) {
   if (!expr) return false;
   const auto is_it = [&](const Expr& each) {
-    return each && each->opcode == Opcode::kSlot && each->value == slot;
+    return each && each->opcode == Opcode::kSlot && std::cmp_equal(each->value, slot);
   };
   if (!as ? is_it(expr) : expr->opcode == *as && std::ranges::any_of(expr->operands, is_it)) return true;
   return std::ranges::any_of(expr->operands, [&](const Expr& operand) { return reads(operand, slot, as); });

@@ -71,7 +71,8 @@ const Functions::Definition& Functions::named(std::string_view name, std::vector
 Expr Functions::expand(const Definition& function, const Scope& parameters) try {
   const std::string& text = function.body->scalar_text();
   return function.body->blame([&] {
-    if ((characters_expanded_ += text.size()) > kMaxExpandedCharacters) {
+    characters_expanded_ += text.size();
+    if (characters_expanded_ > kMaxExpandedCharacters) {
       fail(KILN_INVALID_CONFIG,
            "written out, the config's calls of functions pass the limit of {} characters",
            kMaxExpandedCharacters);

@@ -95,7 +95,8 @@ class VariantReader {
         node.refuse(
             fmt::format("a cost cannot read the address of '{}'; specialize a let that does", argument.name));
     }
-    for (Slot slot = kFixedSlots; slot < module_.initial_frame.size(); ++slot) {
+    const auto end = static_cast<Slot>(module_.initial_frame.size());
+    for (Slot slot = kFixedSlots; slot < end; ++slot) {
       if (reads(cost, slot) && std::ranges::count(module_.key_slots, slot) == 0)
         variant_.cost_slots.push_back(slot);
     }
@@ -104,7 +105,8 @@ class VariantReader {
       if (reads(variant_.when.expr, parameter.slot))
         node.refuse(fmt::format("with a cost, `when` cannot read {}; put that condition in `require`",
                                 parameter.name));
-      if (reads(cost, parameter.slot) && (combinations *= parameter.values.size()) > kMaxCosted)
+      if (reads(cost, parameter.slot)) combinations *= parameter.values.size();
+      if (combinations > kMaxCosted)
         node.refuse(
             fmt::format("the parameters that it reads pass the limit of {} combinations", kMaxCosted));
     }

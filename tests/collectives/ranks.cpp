@@ -19,7 +19,7 @@ class Pinboard {
   Pinboard(fs::path folder, int rank, int world) : folder_(std::move(folder)), rank_(rank), world_(world) {}
   Pinboard(const Pinboard&) = delete;
   Pinboard& operator=(const Pinboard&) = delete;
-  ~Pinboard() { std::ofstream(note("gone", rank_)) << '\n'; }
+  ~Pinboard() { std::ofstream(farewell_) << '\n'; }
 
   void all_gather(const void* mine, void* all, std::size_t bytes) {
     const std::string round = std::to_string(rounds_++);
@@ -43,6 +43,7 @@ class Pinboard {
   fs::path folder_;
   int rank_;
   int world_;
+  fs::path farewell_ = note("gone", rank_);
   int rounds_ = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kiln/kiln.hpp"
+#include <kiln/kiln.hpp>
 #include "runtime/base/files.hpp"
 #include "runtime/dispatch/fresh_seed.hpp"
 #include "runtime/dispatch/problem.hpp"

@@ -287,7 +287,7 @@ INSTANTIATE_TEST_SUITE_P(On, Tiles,
 using TileMistakes = TileFixture;
 
 TEST_P(TileMistakes, AreExplainedInWords) {
-  const std::pair<const char*, const char*> mistakes[] = {
+  const std::vector<std::pair<const char*, const char*>> mistakes{
       {"sizeof(SharedTile<f16, 12, 64>);", "rows come in eights"},
       {"sizeof(SharedTile<double, 8, 8>);", "from 4 to 32 bits"},
       {"sizeof(Mma<f16, Warpgroup>::Accumulator<32, 64>);", "rows are whole slabs"},

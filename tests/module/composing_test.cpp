@@ -36,7 +36,7 @@ class Composing : public ::testing::Test {
   }
 
   Operator& open(const std::string& name, const Overrides& overrides = {}) {
-    runtime.emplace(RuntimeOptions{.module_path = folder.path(), .tuned = tuned}.view());
+    runtime = std::make_unique<Runtime>(RuntimeOptions{.module_path = folder.path(), .tuned = tuned}.view());
     return runtime->open(name, overrides);
   }
 
@@ -63,7 +63,7 @@ class Composing : public ::testing::Test {
 
   TempDir folder;
   std::string tuned;
-  std::optional<Runtime> runtime;
+  std::unique_ptr<Runtime> runtime;
 };
 
 TEST_F(Composing, AnIncludeGivesFunctionsLetsAndTemplatesAndIsReadOnce) {
