@@ -4,11 +4,13 @@
 //     host      a warm call's time on the host; it is meant for the stand-in driver
 //     kernels   each operator's time on the GPU, at random sizes
 //     spaced    the same, with an empty kernel after each call, so that no launch overlaps the one before
+//     cold      each kernel's first call; it is meant for an empty cache
 //
-// With KILN_COMPARE_WARM=1 it only compiles, so that several processes can fill the cache beforehand.
+// With - for a seed, the calls are read from standard input, one a line: `gemm M=16 N=4096 K=4096`.
 #include <dlfcn.h>
 
 #include <cmath>
+#include <iostream>
 #include <random>
 
 #include "runtime/base/error.hpp"
@@ -96,7 +98,8 @@ class Comparison {
     }
   }
 
-  void on_gpu(std::uint64_t seed, const std::vector<std::string>& only, bool is_spaced) {
+  void on_gpu(std::string_view mode, const std::string& seed, const std::vector<std::string>& only) {
+    const bool is_spaced = mode == "spaced";
     runtime_.modules().add(
         kSpacerConfig,
         SourceTree(std::vector<SourceFile>{{"spacer.cu", R"(extern "C" __global__ void spacer() {})"}}));
@@ -105,9 +108,8 @@ class Comparison {
     OwnedCall spacer_args(spacer_call.problem);
     for (const auto& [position, layout] : spacer_call.layouts)
       spacer_args.add_tensor(position, layout, device_);
-    random_.seed(seed);
     std::map<std::string, std::vector<double>> ratios;
-    for (const auto& [name, settings] : random_calls()) {
+    for (const auto& [name, settings] : seed == "-" ? listed_calls() : random_calls(std::stoul(seed))) {
       if (!only.empty() && std::ranges::count(only, name) == 0) continue;
       const std::string module = name.substr(0, name.find(':'));
       const PackedCall call = packed(module, settings);
@@ -120,9 +122,19 @@ class Comparison {
           if (is_spaced) spacer.call(spacer_args.args(), {sizeof(kiln_call_options), stream, nullptr, 0});
         });
       };
-      const std::array timers{timer(builds_[0]), timer(builds_[1])};
-      if (!environment("KILN_COMPARE_WARM").empty()) continue;
-      const auto [older, newer, ratio] = take_turns(40, [&](int side) { return timers[side].seconds(); });
+      const auto first_call = [&](int side) {
+        const auto run = builds_[side].caller(name, rotation.copies().front().args(), device_);
+        const Stopwatch stopwatch;
+        run(rotation.copies().front().args(), nullptr);
+        device_.synchronize(nullptr);
+        return stopwatch.seconds();
+      };
+      const auto warm_calls = [&] {
+        const std::array timers{timer(builds_[0]), timer(builds_[1])};
+        return take_turns(40, [&](int side) { return timers[side].seconds(); });
+      };
+      const auto [older, newer, ratio] = mode == "cold" ? take_turns(1, first_call) : warm_calls();
+      if (mode == "cold" && std::min(older, newer) < 0.05) continue;  // an earlier call had the same kernel
       fmt::print("{:<24} {:9.2f} us {:9.2f} us  {:.3f}  {}\n", name, 1e6 * older, 1e6 * newer, ratio,
                  settings);
       std::fflush(stdout);
@@ -170,8 +182,16 @@ class Comparison {
     return std::llround(drawn / static_cast<double>(multiple)) * multiple;
   }
 
+  static std::vector<std::pair<std::string, std::string>> listed_calls() {
+    std::vector<std::pair<std::string, std::string>> calls;
+    for (std::string name, settings; std::getline(std::cin >> name >> std::ws, settings);)
+      calls.emplace_back(name, settings);
+    return calls;
+  }
+
   // Each operator has a third of its calls in each range of sizes.
-  std::vector<std::pair<std::string, std::string>> random_calls() {
+  std::vector<std::pair<std::string, std::string>> random_calls(std::uint64_t seed) {
+    random_.seed(seed);
     std::vector<std::pair<std::string, std::string>> calls;
     for (int round = 0; round < 6; ++round) {
       const double least = std::pow(7, round % 3);
@@ -239,14 +259,13 @@ class Comparison {
 
 int main(int count, char** words) try {
   const std::string_view mode = count >= 4 ? words[1] : "";
-  if (mode != "host" && mode != "kernels" && mode != "spaced")
-    throw std::runtime_error("usage: host OLD NEW, or kernels|spaced OLD NEW [SEED [MODULE]...]");
+  if (mode != "host" && mode != "kernels" && mode != "spaced" && mode != "cold")
+    throw std::runtime_error("usage: host OLD NEW, or kernels|spaced|cold OLD NEW [SEED [MODULE]...]");
   Comparison comparison(words[2], words[3]);
   if (mode == "host") {
     comparison.on_host();
   } else {
-    comparison.on_gpu(count > 4 ? std::stoul(words[4]) : 1, {words + std::min(count, 5), words + count},
-                      mode == "spaced");
+    comparison.on_gpu(mode, count > 4 ? words[4] : "1", {words + std::min(count, 5), words + count});
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln-compare-builds: %s\n", error.what());
