@@ -135,8 +135,11 @@ KILN_DEVICE void load_block_scales(const Call& call, const Job& job, Pipeline<CO
 template <int COUNT>
 class Consumer {
  public:
-  KILN_DEVICE Consumer(Stage* stages, Pipeline<COUNT>& pipeline)
-      : first_row(Mma::index() * Accumulator::kRows), stages_(stages), pipeline_(pipeline) {}
+  KILN_DEVICE Consumer(Stage* stages, Pipeline<COUNT>& pipeline, u32 first_rank)
+      : first_row(Mma::index() * Accumulator::kRows),
+        stages_(stages),
+        pipeline_(pipeline),
+        first_rank_(first_rank) {}
 
   // Unless the sums are PROMOTED, which leaves a consumer no idle time, `meanwhile` is called with each
   // step's number while the tensor cores work on it.
@@ -167,7 +170,7 @@ class Consumer {
   }
 
   KILN_DEVICE void release(u32 stage) const {
-    pipeline_.template release<Group::kBlocks>(stage, Group::first_rank());
+    pipeline_.template release<Group::kBlocks>(stage, first_rank_);
   }
 
   // A stage is released once the next one's instructions are queued, so the tensor cores never wait.
@@ -229,5 +232,6 @@ class Consumer {
 
   Stage* stages_;
   Pipeline<COUNT>& pipeline_;
+  u32 first_rank_;  // of the group, in its cluster
   kiln::RingCursor<COUNT> state_;
 };

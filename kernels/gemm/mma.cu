@@ -8,8 +8,8 @@
 #include "kiln/tile/loader.cuh"
 #include "kiln/tile/mma.cuh"
 
-// A thread with few sums has registers to read further ahead with.
-using Scalars = kiln::Scalars < kiln::GridLayout<SIDE, SIDE>, TILE_M<128 ? 8 : 2>;
+// A short step of a small tile has so few products that the loop itself would show.
+using Scalars = kiln::Scalars<kiln::GridLayout<SIDE, SIDE>, (TILE_M == 64 && TERMS == 16 ? 4 : 2)>;
 using Mma = kiln::Mma<T, kiln::Conditional<MATRIX_CORES, kiln::Wave, Scalars>>;
 using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 

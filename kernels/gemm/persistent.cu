@@ -71,7 +71,11 @@ KILN_DEVICE void load(const Call& call, const Jobs& jobs, Producer<kStages>& pro
 // With STORES_LATE, a tile's outputs leave during the first steps of the next.
 KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorMap& y, Shared& shared) {
   constexpr int kChunksAStep = kiln::cdiv(Store::kChunks, int{STEPS});
-  Consumer consumer(shared.stages, shared.pipeline);
+  // After a shuffle the compiler keeps the rank, where it would read a slow special register between two
+  // products.
+  const u32 first_rank =
+      PROMOTED && Group::kBlocks > 1 ? kiln::shuffle(Group::first_rank(), 0) : Group::first_rank();
+  Consumer consumer(shared.stages, shared.pipeline, first_rank);
   Store store(y, shared.stores[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
     Accumulator sums;

@@ -32,6 +32,18 @@ KILN_DEVICE bool has_whole_pieces(const Element* row) {
   return N % kPiece == 0 && Vector<Element, kPiece>::can_load(row);
 }
 
+// Where N is whole pieces, only a rare row is not aligned. Its code is kept out of line, to shorten the
+// compile.
+template <class Element>
+KILN_OUTLINED Vector<Element, kPiece> load_rare(const Element* row, int start, int size, Element fill) {
+  return Vector<Element, kPiece>::load_within(row, start, size, fill);
+}
+
+template <class Element>
+KILN_OUTLINED void store_rare(Vector<Element, kPiece> piece, Element* row, int start, int size) {
+  piece.store_within(row, start, size);
+}
+
 template <class Element>
 KILN_DEVICE void load(const Element* row, int size, int chunk, Chunk<Element>& pieces,
                       float past_size = 0.0f) {
@@ -45,7 +57,8 @@ KILN_DEVICE void load(const Element* row, int size, int chunk, Chunk<Element>& p
   } else {
 #pragma unroll
     for (int p = 0; p < HELD; ++p)
-      pieces[p] = Piece::load_within(row, start_of(chunk, p), size, Element(past_size));
+      pieces[p] = N % kPiece == 0 ? load_rare(row, start_of(chunk, p), size, Element(past_size))
+                                  : Piece::load_within(row, start_of(chunk, p), size, Element(past_size));
   }
 }
 
@@ -59,7 +72,9 @@ KILN_DEVICE void store(const Chunk<Element>& pieces, Element* row, int size, int
     }
   } else {
 #pragma unroll
-    for (int p = 0; p < HELD; ++p) pieces[p].store_within(row, start_of(chunk, p), size);
+    for (int p = 0; p < HELD; ++p)
+      N % kPiece == 0 ? store_rare(pieces[p], row, start_of(chunk, p), size)
+                      : pieces[p].store_within(row, start_of(chunk, p), size);
   }
 }
 

@@ -101,16 +101,19 @@ struct Mma<Element, Scalars<AnyLayout, UNROLLED>> : MmaBase<Element, Scalars<Any
     using Sum = typename Sums::Element;
     // On a chain of integer multiply-adds, AMD's compiler searches for minutes for dot products.
     constexpr int kUnrolled = kIsSame<Sum, int> ? 1 : UNROLLED;
-#pragma unroll 1
-    for (int first = 0; first < A::kDepth; first += kUnrolled) {
+#pragma unroll kUnrolled
+    for (int k = 0; k < A::kDepth; ++k) {
+      Sum rows[Sums::kSlots];
 #pragma unroll
-      for (int k = first; k < first + kUnrolled; ++k) {
+      for (int slot = 0; slot < Sums::kSlots; ++slot)
+        rows[slot] = static_cast<Sum>(a.get(Sums::row_of_slot(slot), k));
 #pragma unroll
-        for (int i = 0; i < Sums::kCount; ++i)
-          sums[i] += static_cast<Sum>(a.get(Sums::row(i), k)) * static_cast<Sum>(b.get(Sums::column(i), k));
+      for (int n = 0; n < Sums::kInARow; ++n) {
+        const auto column = static_cast<Sum>(b.get(Sums::column(Sums::index(0, n)), k));
+#pragma unroll
+        for (int slot = 0; slot < Sums::kSlots; ++slot) sums[Sums::index(slot, n)] += rows[slot] * column;
       }
     }
-    static_assert(A::kDepth % kUnrolled == 0, "the terms must be a multiple of those that are unrolled");
   }
 };
 

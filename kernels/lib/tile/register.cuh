@@ -1,7 +1,8 @@
 // Tiles in the registers of a group of threads: a wave, a warpgroup or a block.
 //
 // A layout says who holds what. It covers a slab of kRows rows, of which each thread has kSlots. A thread's
-// value i is in its row slot(i), and step(i) columns after its first. Both are known at compile time.
+// value i is in its row slot(i), and step(i) columns after its first. Both are known at compile time. The
+// values take turns between the rows, kRun at a time.
 #pragma once
 
 #include "kiln/wave.cuh"
@@ -13,7 +14,7 @@ namespace kiln {
 template <int THREADS>
 struct QuadLayout {
   static constexpr int kThreads = THREADS, kRows = THREADS / 2, kColumns = 8, kSlots = 2;
-  static constexpr int kLanesARow = 4, kLaneStride = 1;
+  static constexpr int kLanesARow = 4, kLaneStride = 1, kRun = 2;
 
   static KILN_DEVICE constexpr int slot(int i) { return i / 2 % 2; }
   static KILN_DEVICE constexpr int step(int i) { return i / 4 * 8 + i % 2; }
@@ -26,7 +27,7 @@ struct QuadLayout {
 // two apart.
 struct MfmaLayout {
   static constexpr int kThreads = 64, kRows = 32, kColumns = 16, kSlots = 2;
-  static constexpr int kLanesARow = 4, kLaneStride = 16;
+  static constexpr int kLanesARow = 4, kLaneStride = 16, kRun = 2;
 
   static KILN_DEVICE constexpr int slot(int i) { return i / 2 % 2; }
   static KILN_DEVICE constexpr int step(int i) { return i / 8 * 16 + i / 4 % 2 * 2 + i % 2; }
@@ -39,7 +40,7 @@ template <int DOWN, int ACROSS, int HEIGHT = 4>
 struct GridLayout {
   static constexpr int kThreads = DOWN * ACROSS, kRows = DOWN * HEIGHT, kColumns = ACROSS * 4,
                        kSlots = HEIGHT;
-  static constexpr int kLanesARow = ACROSS, kLaneStride = 1;
+  static constexpr int kLanesARow = ACROSS, kLaneStride = 1, kRun = 4;
 
   static KILN_DEVICE constexpr int slot(int i) { return i / 4 % HEIGHT; }
   static KILN_DEVICE constexpr int step(int i) { return i / (4 * HEIGHT) * kColumns + i % 4; }
@@ -69,6 +70,13 @@ struct RegTile {
   }
   static KILN_DEVICE int row(int i) { return row_of_slot(slot(i)); }
   static KILN_DEVICE int column(int i) { return Layout::first_column(thread()) + Layout::step(i % kInASlab); }
+
+  // The value that a slot has in the thread's n-th column, of kInARow.
+  static constexpr int kInARow = kCount / kSlots;
+  static KILN_DEVICE constexpr int index(int slot, int n) {
+    return slot / Layout::kSlots * kInASlab +
+           (n / Layout::kRun * Layout::kSlots + slot % Layout::kSlots) * Layout::kRun + n % Layout::kRun;
+  }
 
   static KILN_DEVICE int row_of_slot(int slot) {
     return slot / Layout::kSlots * Layout::kRows + Layout::row(slot % Layout::kSlots, thread());

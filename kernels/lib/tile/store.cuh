@@ -11,10 +11,16 @@ namespace kiln {
 // Element by element, at any alignment.
 template <class Results, class Element, class Value>
 KILN_DEVICE void store_tile(GlobalTile<Element> to, Value value) {
+  to = to.moved(0, Results::column(0));
 #pragma unroll
-  for (int i = 0; i < Results::kCount; ++i) {
-    if (to.has(Results::row(i), Results::column(i)))
-      *to.at(Results::row(i), Results::column(i)) = static_cast<Element>(value(i));
+  for (int slot = 0; slot < Results::kSlots; ++slot) {
+    if (Results::row_of_slot(slot) >= to.rows) return;
+    Element* row = to.at(Results::row_of_slot(slot), 0);
+#pragma unroll
+    for (int n = 0; n < Results::kInARow; ++n) {
+      const int column = Results::Layout::step(Results::index(0, n));
+      if (column < to.columns) row[column] = static_cast<Element>(value(Results::index(slot, n)));
+    }
   }
 }
 
