@@ -99,7 +99,7 @@ struct Mfma {
     return mfma::instruction(mfma::Tag<Element>{}, a, b, sums);
   }
 #else
-  static KILN_DEVICE Sums multiply_add(Operand a, Operand b, Sums sums) {
+  [[gnu::noinline]] static Sums multiply_add(Operand a, Operand b, Sums sums) {
     const Tile all_a(a);
     const Tile all_b(b);
     for (int i = 0; i < kSums; ++i) {

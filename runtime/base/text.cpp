@@ -2,7 +2,9 @@
 
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
+#include <rapidjson/ostreamwrapper.h>
+
+#include <sstream>
 
 #include <algorithm>
 #include <cstdint>
@@ -76,13 +78,14 @@ std::string decode_text(std::string bytes) {
   rapidjson::MemoryStream memory(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
   if (in.GetType() == rapidjson::kUTF8) return std::move(bytes.erase(0, in.HasBOM() ? 3 : 0));
-  rapidjson::StringBuffer out;
+  std::ostringstream text;
+  rapidjson::OStreamWrapper out(text);
   bool is_whole = bytes.size() % 2 == 0;
   while (is_whole && in.Peek() != 0)
     is_whole = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out);
   if (!is_whole || memory.Tell() != bytes.size())
     fail(KILN_INVALID_ARGUMENT, "the text is damaged UTF-16 near byte {}", memory.Tell());
-  return {out.GetString(), out.GetSize()};
+  return std::move(text).str();
 }
 
 std::string suggest(std::string_view name, const std::vector<std::string>& known) {

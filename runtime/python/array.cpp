@@ -230,7 +230,9 @@ nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtyp
 }
 
 void require_current(const Array::Place& place, const char* allocated) {
-  if (place.like != nullptr && place.like->is_on_a_gpu() && place.stream != place.like->current_stream())
+  if (place.like == nullptr)
+    raise(KILN_INVALID_ARGUMENT, std::string("there is no array beside which to allocate ") + allocated);
+  if (place.like->is_on_a_gpu() && place.stream != place.like->current_stream())
     raise(KILN_INVALID_ARGUMENT, std::string("this call allocates ") + allocated +
                                      ", so 'stream' must be the framework's current one");
 }

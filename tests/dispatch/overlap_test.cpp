@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "kiln/kiln.hpp"
+#include <kiln/kiln.hpp>
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/call_checks.hpp"
 #include "runtime/module/config.hpp"

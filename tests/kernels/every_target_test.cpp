@@ -74,9 +74,11 @@ std::vector<std::int64_t> values_in_key(const Module& module, const Frame& call)
 bool has_rocm() { return fs::exists("/opt/rocm") || !environment("ROCM_PATH").empty(); }
 
 std::vector<std::vector<std::string>> groups_of_targets() {
-  std::vector<std::vector<std::string>> groups{
-      {"cpu", "cpu:wave64"},  {"sm_75", "sm_80", "sm_89"}, {"sm_90a"},
-      {"sm_100a", "sm_120a"}, {"gfx90a", "gfx942"},        {"gfx1100", "gfx1201"}};
+  std::vector<std::vector<std::string>> groups{{"cpu", "cpu:wave64"},
+                                               {"sm_75", "sm_80", "sm_89", "sm_100a", "sm_120a"},
+                                               {"sm_90a"},
+                                               {"gfx90a", "gfx942"},
+                                               {"gfx1100", "gfx1201"}};
   if (has_rocm()) groups.push_back({"gfx950"});
   return groups;
 }
@@ -109,6 +111,13 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
   // Each of the group's targets that can run the call has its turn.
   bool has_turn(std::size_t turn, const Module& module, const Variant& variant, const Frame& call) const {
     if (!environment("KILN_TEST_EVERY_SETTING").empty()) return true;
+    // On Hopper, a matrix kernel without WGMMA is the same code as on the other NVIDIA GPUs, so one setting
+    // is enough.
+    const auto needs_wgmma = [](const Variant& each) {
+      return each.serves(Target::parse("sm_90a")) && !each.serves(Target::parse("sm_90"));
+    };
+    if (target.sm == 90 && !needs_wgmma(variant) && std::ranges::any_of(module.variants, needs_wgmma))
+      return turn == module.name.size() + 1;
     std::vector<std::string> able;
     for (const auto& group : groups_of_targets()) {
       if (std::ranges::count(group, target.name) == 0) continue;

@@ -153,6 +153,7 @@ TEST_P(FromLogits, NoiseIsExponentialAndBelongsToItsSeedAndOffset) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, FromLogits, every_device(), name_of);
+INSTANTIATE_TEST_SUITE_P(InClusters, FromLogits, ::testing::Values(Place{"cpu:sm_90a"}), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -164,6 +164,24 @@ TEST_P(Sample, GivesTheSameTokensInEveryConfiguration) {
     EXPECT_EQ(draw_batch(rows, {}, open({{"THREADS", threads}})), expected) << threads;
 }
 
+// The statistical tests would take too long on the CPU's model, so there a cluster is held to one block's
+// tokens.
+using SampleInClusters = Sample;
+
+TEST_P(SampleInClusters, GivesOneBlocksTokensOnEveryPath) {
+  for (const bool joint : {false, true}) {
+    const std::vector<SampleRow> rows = mixed_rows(20000, joint);
+    const Draws draws = draw_batch(rows);
+    EXPECT_TRUE(allowed(rows, draws));
+    EXPECT_EQ(draws, draw_batch(rows, {}, runtime.op("sample", {.variant = "portable"})));
+    // A row that is alone is shared, however few cores there are.
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      EXPECT_THAT(draw_batch({rows[i]}).tokens, ElementsAre(draws.tokens[i])) << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, SampleInClusters, ::testing::Values(Place{"cpu:sm_90a", "hopper"}), name_of);
+
 TEST_P(Sample, UsesAllSixtyFourBitsOfEachRowsSeedAndOffset) {
   const Logits flat(100000);
   const std::uint64_t high = std::uint64_t{1} << 63;

@@ -68,7 +68,7 @@ class TileProduct : public TileFixture {
   void SetUp() override {
     TileFixture::SetUp();
     if (IsSkipped()) return;
-    if (is("Warpgroup") && on_gpu() && !has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
+    if (is("Warpgroup") && !has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
     const std::string target = device.info().target;
     if (is("Wave") && (target == "sm_75" || target.starts_with("gfx1")))
       GTEST_SKIP() << "it needs a GPU of sm_80 or CDNA";
@@ -311,7 +311,7 @@ INSTANTIATE_TEST_SUITE_P(On, TileMistakes, ::testing::Values(Place{"cpu:sm_90a"}
 using TileTutorial = TileFixture;
 
 TEST_P(TileTutorial, IsRightOverRaggedTiles) {
-  if (on_gpu() && !has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
+  if (!has_hopper()) GTEST_SKIP() << "it needs a Hopper GPU";
   const std::int64_t m = on_gpu() ? 2100 : 300, n = on_gpu() ? 2056 : 264, k = 328;
   const Runtime with_example(
       {.cache_dir = shared_cache(), .module_path = source_dir() / "examples/tile_product"});

@@ -15,7 +15,7 @@
 
 namespace {
 
-thread_local long allocations_and_locks = 0;
+[[maybe_unused]] thread_local long allocations_and_locks = 0;
 
 }  // namespace
 

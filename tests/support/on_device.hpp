@@ -39,7 +39,7 @@ class OnDevice : public ::testing::TestWithParam<Place> {
   void skip_unless_served(const std::string& module) const;
 
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
-  bool has_hopper() const { return std::string_view(device.info().target) == "sm_90a"; }
+  bool has_hopper() const { return std::string_view(device.info().target).ends_with("sm_90a"); }
 
   template <class Element>
   Buffer upload(DType dtype, const std::vector<Element>& values) const {
