@@ -131,15 +131,13 @@ KILN_DEVICE void load_block_scales(const Call& call, const Job& job, Pipeline<CO
   }
 }
 
-// One warpgroup.
-template <int COUNT>
+// One warpgroup. With KEEPS_RANK it holds its group's rank in a register, and does not read a slow special
+// one at each step.
+template <int COUNT, bool KEEPS_RANK = false>
 class Consumer {
  public:
-  KILN_DEVICE Consumer(Stage* stages, Pipeline<COUNT>& pipeline, u32 first_rank)
-      : first_row(Mma::index() * Accumulator::kRows),
-        stages_(stages),
-        pipeline_(pipeline),
-        first_rank_(first_rank) {}
+  KILN_DEVICE Consumer(Stage* stages, Pipeline<COUNT>& pipeline)
+      : first_row(Mma::index() * Accumulator::kRows), stages_(stages), pipeline_(pipeline) {}
 
   // Unless the sums are PROMOTED, which leaves a consumer no idle time, `meanwhile` is called with each
   // step's number while the tensor cores work on it.
@@ -170,7 +168,7 @@ class Consumer {
   }
 
   KILN_DEVICE void release(u32 stage) const {
-    pipeline_.template release<Group::kBlocks>(stage, first_rank_);
+    pipeline_.template release<Group::kBlocks>(stage, KEEPS_RANK ? first_rank_ : Group::first_rank());
   }
 
   // A stage is released once the next one's instructions are queued, so the tensor cores never wait.
@@ -232,6 +230,7 @@ class Consumer {
 
   Stage* stages_;
   Pipeline<COUNT>& pipeline_;
-  u32 first_rank_;  // of the group, in its cluster
+  u32 first_rank_ =
+      KEEPS_RANK ? kiln::shuffle(Group::first_rank(), 0) : 0;  // the compiler cannot redo a shuffle
   kiln::RingCursor<COUNT> state_;
 };

@@ -71,11 +71,8 @@ KILN_DEVICE void load(const Call& call, const Jobs& jobs, Producer<kStages>& pro
 // With STORES_LATE, a tile's outputs leave during the first steps of the next.
 KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorMap& y, Shared& shared) {
   constexpr int kChunksAStep = kiln::cdiv(Store::kChunks, int{STEPS});
-  // After a shuffle the compiler keeps the rank, where it would read a slow special register between two
-  // products.
-  const u32 first_rank =
-      PROMOTED && Group::kBlocks > 1 ? kiln::shuffle(Group::first_rank(), 0) : Group::first_rank();
-  Consumer consumer(shared.stages, shared.pipeline, first_rank);
+  constexpr bool kTakeTurns = PROMOTED && CONSUMERS > 1;  // so a delay in one holds up the other
+  Consumer<kStages, (kTakeTurns && Group::kBlocks > 1)> consumer(shared.stages, shared.pipeline);
   Store store(y, shared.stores[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
     Accumulator sums;

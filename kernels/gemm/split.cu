@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, 8, Group::kBlocks * SPLITS>(call).first();
   const Job job = Job::of(tile, kiln::Steps{0, STEPS}.split<SPLITS>(split));
   Producer producer(call, a, w, shared.stages, shared.pipeline);
-  Consumer consumer(shared.stages, shared.pipeline, Group::first_rank());
+  Consumer consumer(shared.stages, shared.pipeline);
   const bool is_consumer = threadIdx.x < kConsumerThreads;
   const bool is_producer = threadIdx.x == kConsumerThreads;
 

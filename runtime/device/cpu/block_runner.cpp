@@ -140,12 +140,16 @@ BlockRunner::Progress BlockRunner::complete_barrier() {
 }
 
 BlockRunner::Progress BlockRunner::step(unsigned cluster_barriers) {
-  for (cpu::Thread& thread : threads_) {
-    if (thread.state == State::kAtClusterBarrier && thread.cluster_arrivals <= cluster_barriers)
-      thread.state = State::kRunnable;
-  }
+  const auto release = [&] {
+    for (cpu::Thread& thread : threads_) {
+      if (thread.state == State::kAtClusterBarrier && thread.cluster_arrivals <= cluster_barriers)
+        thread.state = State::kRunnable;
+    }
+  };
+  release();
   for (std::size_t first = 0; first < threads_.size(); first += wave_size_)
     run_wave(first, std::min<std::size_t>(wave_size_, threads_.size() - first));
+  release();  // those that arrived early, and have only now begun to wait
   return complete_barrier();
 }
 
