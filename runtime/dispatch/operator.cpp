@@ -172,11 +172,25 @@ std::int64_t Operator::whole_workspace(Args args, const Resolved& resolved, cons
 kiln_call_options Operator::ready_inner_calls(Args args, const Resolved& resolved,
                                               const kiln_call_options& options, const Frame& frame) const {
   const std::int64_t needed = whole_workspace(args, resolved, frame);
-  if (needed == 0) return {sizeof(kiln_call_options), options.stream, nullptr, 0};
-  check_workspace_for(args, needed, options);
-  const std::int64_t own = resolved.plan.workspace_bytes.read(frame);
-  return {sizeof(kiln_call_options), options.stream, static_cast<char*>(options.workspace) + own,
-          options.workspace_bytes - own};
+  kiln_call_options inner{sizeof(kiln_call_options), options.stream, nullptr, 0};
+  if (needed != 0) {
+    check_workspace_for(args, needed, options);
+    const std::int64_t own = resolved.plan.workspace_bytes.read(frame);
+    inner.workspace = static_cast<char*>(options.workspace) + own;
+    inner.workspace_bytes = options.workspace_bytes - own;
+  }
+  for_each_inner_call(args, resolved, frame, [&](Operator& callee, Args given, const InnerCall&) {
+    callee.check_to_launch(given, inner);
+  });
+  return inner;
+}
+
+void Operator::check_to_launch(Args args, const kiln_call_options& options) try {
+  Frame frame;
+  const Resolved resolved = resolve_to_launch(args, options, frame);
+  if (!resolved.plan.calls.empty()) ready_inner_calls(args, resolved, options, frame);
+} catch (const Error& error) {
+  fail_in(module_.name, error);
 }
 
 [[gnu::noinline]] void Operator::call_with_inner_calls(Args args, const Resolved& resolved,

@@ -99,6 +99,7 @@ class Operator {
   template <class Visit>
   void for_each_inner_call(Args args, const Resolved& resolved, const Frame& frame, const Visit& visit) const;
   std::int64_t whole_workspace(Args args, const Resolved& resolved, const Frame& frame) const;
+  void check_to_launch(Args args, const kiln_call_options& options);
   kiln_call_options ready_inner_calls(Args args, const Resolved& resolved, const kiln_call_options& options,
                                       const Frame& frame) const;
   void call_with_inner_calls(Args args, const Resolved& resolved, const kiln_call_options& options,

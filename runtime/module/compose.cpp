@@ -65,10 +65,10 @@ void merge(Json& base, Json change) {
   base.take_place_of(change);
   for (Json& member : change.children()) {
     Json* old = base.find(member.key());
-    if (old == nullptr) {
-      base.children().push_back(std::move(member));
-    } else if (member.kind() == Json::Kind::kNull) {
+    if (member.kind() == Json::Kind::kNull) {
       base.erase(member.key());
+    } else if (old == nullptr) {
+      base.children().push_back(std::move(member));
     } else {
       merge(*old, std::move(member));
     }
@@ -85,18 +85,24 @@ Json parse_file(std::string bytes, const std::shared_ptr<const std::string>& fil
   return json;
 }
 
+bool is_included_by(const Module* module, const std::string& identity) {
+  return module != nullptr && (std::ranges::count(module->config->included, identity) > 0 ||
+                               is_included_by(module->config->base, identity));
+}
+
 class Composer {
  public:
   explicit Composer(const ModuleFinder& find_module) : find_module_(find_module) {}
 
   ComposedConfig compose(std::string bytes, const std::string& origin, const SourceTree& sources) {
-    const auto file = std::make_shared<const std::string>(origin);
+    const auto file = std::make_shared<std::string>(origin);
     Json config = parse_file(std::move(bytes), file);
     config.allow_keys({"$schema", "schema", "name", "doc", "include", "extends", "functions", "hooks",
                        "types", "args", "let", "specialize", "require", "variants", "cases", "bucket",
                        "tuned_for_any", "flops", "columns"});
     config.at("schema");
     const std::string name = read_name(config.at("name"));
+    if (origin == kBuiltIn) *file = "the built-in " + name;  // for those who extend it
     result_.folders[file] = {sources};
     if (const Json* base = config.find("extends")) inherit(*base, name, config);
     read_includes(config, sources, "");
@@ -111,6 +117,7 @@ class Composer {
   struct Templates {
     std::string_view noun;
     std::vector<Json> items{};
+    std::vector<Json> inherited{};  // of the module that is extended
   };
 
   Json copy_of(const Json& original, const Json& blamed) {
@@ -141,8 +148,8 @@ class Composer {
     std::vector<Json>& variants = result_.json.find("variants")->children();
     if (config.find("hooks") != nullptr || config.find("args") != nullptr)
       std::erase_if(variants, [](const Json& variant) { return variant.find("library") != nullptr; });
-    variants_.items = variants;
-    arguments_.items = result_.json.at("args").items();
+    variants_.items = variants_.inherited = variants;
+    arguments_.items = arguments_.inherited = result_.json.at("args").items();
   }
 
   void read_includes(Json& config, const SourceTree& sources, const std::string& folder) {
@@ -177,7 +184,14 @@ class Composer {
     const auto file = std::make_shared<const std::string>(label);
     const std::string folder = path.substr(0, path.rfind('/') + 1);
     result_.folders[file] = {is_own ? SourceTree(embedded_kernels()) : tree, folder};
-    Json shared = node.blame([&] { return parse_file(std::move(*text), file); });
+    Json shared = node.blame([&] {
+      try {
+        return parse_file(std::move(*text), file);
+      } catch (const Error& error) {
+        if (std::string_view(error.what()).starts_with(label)) throw;
+        fail_in(label, error);
+      }
+    });
     shared.allow_keys({"$schema", "schema", "doc", "include", "functions", "types", "args", "let",
                        "specialize", "require", "variants", "bucket", "tuned_for_any", "flops", "columns"});
     shared.at("schema");
@@ -189,7 +203,8 @@ class Composer {
     keep_as_templates(shared, "args", arguments_);
     keep_as_templates(shared, "variants", variants_);
     shared.erase("doc");
-    merge(result_.json, std::move(shared));
+    // A base that has included the file has the rest of it already, and may have changed that.
+    if (!is_included_by(result_.base, identity)) merge(result_.json, std::move(shared));
   }
 
   // The latest of a name is found first.
@@ -245,6 +260,12 @@ class Composer {
     Json* original = item_with(siblings, "name", &name.string());
     if (original != nullptr && original != &user) {
       expand(*original, siblings, templates, chain);
+      // It may be no more than a change to the base's.
+      if (const Json* inherited = item_with(templates.inherited, "name", &name.string())) {
+        Json whole = copy_of(*inherited, name);
+        merge(whole, copy_of(*original, name));
+        return whole;
+      }
     } else {
       original = item_with(templates.items, "name", &name.string());
     }

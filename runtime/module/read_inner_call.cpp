@@ -57,7 +57,10 @@ CallArgument read_call_argument(const std::string& text, const Argument& wanted,
   }
   if (wanted.dtype->is_float() && parse_number<double>(text))
     return {.kind = CallArgument::Kind::kFloat, .number = wanted.parse(text).value.f};
-  if (is_word)
+  if (wanted.dtype->is_float() && text.find('/') != std::string::npos)
+    fail(KILN_INVALID_CONFIG,
+         "expressions are of integers, so '{}' would be rounded; hand on an argument instead", text);
+  if (is_word || (!wanted.choices.empty() && is_identifier(text) && !scope.has(text)))
     return {.kind = CallArgument::Kind::kInteger, .value = {text, make_constant(wanted.parse(text).value.i)}};
   const ValueType type = wanted.type_name == "bool" ? ValueType::kBoolean : ValueType::kInteger;
   return {.kind = CallArgument::Kind::kInteger, .value = parse_typed(text, scope, type, kVariesWithCall)};

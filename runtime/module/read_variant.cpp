@@ -102,6 +102,9 @@ class VariantReader {
     }
     std::size_t combinations = 1;
     for (const TuneParameter& parameter : variant_.tune) {
+      if (reads(variant_.preferred.expr, parameter.slot) && reads(cost, parameter.slot))
+        node.refuse(
+            fmt::format("this chooses {} for each call, so `preferred` cannot read that", parameter.name));
       if (reads(variant_.when.expr, parameter.slot))
         node.refuse(fmt::format("with a cost, `when` cannot read {}; put that condition in `require`",
                                 parameter.name));

@@ -117,6 +117,12 @@ TEST_P(Composed, ACallThatALaterStepRefusesWritesNothing) {
                workspace = poisoned(u8, {1024});
   EXPECT_THAT(error_of([&] { examples.op("late")({x, y, z}, nullptr, workspace.as_workspace()); }),
               mentions("late", "center", "N"));
+  examples.add_module(
+      R"({"schema": 1, "name": "overlapping", "args": [{"name": "x", "in": "f32[N]"}, {"name": "y", "out": "f32[N]"}],
+      "variants": [{"name": "only", "steps": [{"call": "center", "args": {"x": "x", "y": "y"}}, {"call": "center", "args": {"x": "y", "y": "y"}}]}]})",
+      {});
+  EXPECT_THAT(error_of([&] { examples.op("overlapping")({x, y}, nullptr, workspace.as_workspace()); }),
+              mentions("center", "overlaps"));
   EXPECT_EQ(bytes_of(y), std::string(8, '\xff'));
 }
 

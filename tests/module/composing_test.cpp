@@ -103,6 +103,31 @@ TEST_F(Composing, AVariantIsAChangeToAnother) {
                 mentions(fmt::format("P != {}", value)));
 }
 
+TEST_F(Composing, AnExtensionKeepsWhatItsBaseChangedAndMayBuildOnItsOwnChanges) {
+  write("lib/common.json", R"("let": {"A": 1}, "variants": [{"name": "small", "when": "N < 10"}])");
+  write_module("base", R"("include": ["lib/common.json"], "let": {"A": 2}, )" +
+                           variant_with(R"("tune": {"P": {"values": [1, 2], "default": "A"}})"));
+  write_module("m", R"("extends": "base", "include": ["lib/common.json"], "let": {"absent": null},
+                       "variants": [{"name": "v", "tune": {"Q": {"values": [7]}}}, {"name": "w", "extends": ["v", "small"]}])");
+  EXPECT_EQ(choice("m"), "w P=2 Q=7");
+  EXPECT_EQ(choice("m", {{"N", "10"}}), "v P=2 Q=7");
+}
+
+TEST_F(Composing, WhatWouldSilentlyMeanSomethingElseIsRefused) {
+  EXPECT_THAT(
+      refusal(variant_with(R"("tune": {"P": {"values": [1, 2]}}, "cost": "N / P", "preferred": "P > 1")")),
+      mentions("/cost", "`preferred` cannot read"));
+  const auto calling_gemm = [&](const std::string& more) {
+    return refusal(R"("args": [{"name": "x", "in": "f32[N, N]"}, {"name": "y", "out": "f32[N, N]"}],
+                      "variants": [{"name": "v", "steps": [{"call": "gemm", "args": {"a": "x", "w": "x", "y": "y", )" +
+                   more + "}}]}]");
+  };
+  EXPECT_THAT(calling_gemm(R"("a_scale": "1 / N")"), mentions("/args/a_scale", "would be rounded"));
+  EXPECT_THAT(calling_gemm(R"("activation": "rellu")"), mentions("/args/activation", "relu"));
+  EXPECT_THAT(refusal(R"("extends": "gemm", "types": {"T": ["f16"]})"),
+              mentions("the built-in gemm", "/cases/0/T"));
+}
+
 TEST_F(Composing, AnExtendedBuiltInKeepsItsDefaultsAndItsRowsButNoLibrary) {
   tuned = folder.write(
       "rows.csv",
@@ -155,6 +180,8 @@ TEST_F(Composing, AMissingOrCircularIncludeIsNamedWithItsFileAndPointer) {
               mentions("b.json", "/include/0", "include each other"));
   write("lib/wrong.json", R"("let": {"A": "N +"})");
   EXPECT_THAT(refusal(R"("include": ["lib/wrong.json"])"), mentions("wrong.json", "/let/A"));
+  folder.write("lib/broken.json", "{,}");
+  EXPECT_THAT(refusal(R"("include": ["lib/broken.json"])"), mentions("/include/0", "broken.json", "line 1"));
   folder.write("lib/newer.json", R"({"schema": 2})");
   EXPECT_THAT(refusal(R"("include": ["lib/newer.json"])"),
               mentions("newer.json", "/schema", "reads schema 1"));
