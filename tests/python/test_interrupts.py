@@ -55,6 +55,9 @@ def start(tmp_path):
         process = subprocess.Popen(words, **pipes, text=True, start_new_session=True)
         started.append(process)
         assert process.stdout.readline() == "calling\n"
+        deadline = time.monotonic() + 60
+        while wait == "compiler" and not workers_of(process) and time.monotonic() < deadline:
+            time.sleep(0.01)
         time.sleep(0.5)
         return process
 
