@@ -36,8 +36,9 @@ endif()
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 # Code that is off the warm path takes half as long to compile with this, and waits for files and devices anyway.
 set(KILN_COLD $<$<NOT:$<CONFIG:Debug,>>:-O1>)
-# Only the parsers report their coverage to the fuzzer, which slows code severalfold.
-set(KILN_FUZZED $<$<BOOL:${KILN_FUZZ}>:-fsanitize=fuzzer-no-link>)
+# Only the parsers report their coverage to the fuzzer, which slows code severalfold. These are the flags of
+# -fsanitize=fuzzer-no-link, which itself would not go with the precompiled headers.
+set(KILN_FUZZED $<$<BOOL:${KILN_FUZZ}>:-fsanitize-coverage=inline-8bit-counters,pc-table,indirect-calls,trace-cmp,stack-depth>)
 
 include(cmake/helpers.cmake)
 add_subdirectory(runtime)

@@ -33,3 +33,23 @@ function(kiln_add_unit target first_folder)
   target_sources(${target} PRIVATE "${unit}")
   set_source_files_properties("${unit}" PROPERTIES COMPILE_OPTIONS "${given_OPTIONS}")
 endfunction()
+
+# Parsing headers takes half the time of an unoptimised build, so there the TARGETS share the HEADERS, precompiled once
+# as NAME with the flags of the LIBRARIES. An optimised build has too many sets of flags for that.
+function(kiln_share_headers name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "HEADERS;LIBRARIES;TARGETS")
+  if(CMAKE_CONFIGURATION_TYPES OR NOT CMAKE_BUILD_TYPE MATCHES "^(Debug)?$")
+    return()
+  endif()
+  if(NOT TARGET ${name})
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/units/${name}.cpp" CONTENT "")
+    add_library(${name} OBJECT "${PROJECT_BINARY_DIR}/units/${name}.cpp")
+    target_link_libraries(${name} PRIVATE kiln_dependencies ${given_LIBRARIES})
+    target_precompile_headers(${name} PRIVATE "${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp" ${given_HEADERS})
+  endif()
+  foreach(target IN LISTS given_TARGETS)
+    # Programs would otherwise have -fPIE, which does not go with a library's headers.
+    target_compile_options(${target} PRIVATE -fPIC)
+    target_precompile_headers(${target} REUSE_FROM ${name})
+  endforeach()
+endfunction()

@@ -27,14 +27,17 @@ if(KILN_LLVM)
   endif()
 endif()
 
-# What the library and its workers share.
 # fmt is taken as headers, since distributions ship only a shared library, which Kiln's users would then need too.
+add_library(kiln_dependencies INTERFACE)
+target_link_libraries(kiln_dependencies INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+# What the library and its workers share.
 add_library(kiln_base STATIC compile/protocol.cpp)
 kiln_add_unit(kiln_base runtime/base OPTIONS ${KILN_FUZZED})
 target_include_directories(kiln_base PUBLIC "${PROJECT_SOURCE_DIR}" include)
 target_include_directories(kiln_base SYSTEM PRIVATE "${KILN_SPDLOG_INCLUDE}" "${KILN_XXHASH_INCLUDE}" "${KILN_RAPIDJSON_INCLUDE}")
 target_compile_definitions(kiln_base PRIVATE SPDLOG_FMT_EXTERNAL PUBLIC KILN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(kiln_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(kiln_base PUBLIC kiln_dependencies)
 
 # All but the C entry points. The command-line tool and the unit tests link it directly.
 add_library(kiln_core STATIC)
@@ -80,6 +83,7 @@ endfunction()
 kiln_add_worker(nvrtc)
 kiln_add_worker(hiprtc)
 target_sources(kiln-worker-hiprtc PRIVATE compile/workers/staged_sources.cpp)
+kiln_share_headers(kiln_headers TARGETS kiln_base kiln_core kiln kiln_serve kiln-worker-nvrtc kiln-worker-hiprtc)
 if(clang_library)
   kiln_add_worker(llvm "${KILN_LLD_ELF}" "${KILN_LLD_COMMON}" "${KILN_CLANG_CPP}" LLVM z zstd)
   target_include_directories(kiln-worker-llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -121,3 +121,8 @@ if(KILN_SANITIZE)
   target_compile_definitions(kiln-test-driver PRIVATE KILN_SANITIZED)
   target_compile_definitions(kiln_conformance PRIVATE KILN_SANITIZED)
 endif()
+
+set_source_files_properties(api/from_c.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+kiln_share_headers(kiln_test_headers HEADERS <gmock/gmock.h> <gtest/gtest.h> LIBRARIES GTest::gmock
+                   TARGETS kiln_test_support kiln_conformance kiln_real_devices kiln-test-devices kiln-test-collectives
+                           kiln-test-host kiln-test-faults kiln-test-driver kiln-test-collectives-driver)

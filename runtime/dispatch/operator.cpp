@@ -176,6 +176,7 @@ kiln_call_options Operator::ready_inner_calls(Args args, const Resolved& resolve
   if (needed != 0) {
     check_workspace_for(args, needed, options);
     const std::int64_t own = resolved.plan.workspace_bytes.read(frame);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): the check above refuses a null workspace.
     inner.workspace = static_cast<char*>(options.workspace) + own;
     inner.workspace_bytes = options.workspace_bytes - own;
   }

@@ -243,6 +243,7 @@ class Resources : public Compiling {
  protected:
   // A kernel with 2 KiB of shared memory, and 150 values live at once.
   KernelResources with_options(const std::string& options) {
+    bench.options.cache_dir = shared_cache();
     bench.folder.write("scale.json",
                        replaced(kScaleConfig, "\"entry\"", "\"options\": {" + options + "}, \"entry\""));
     bench.folder.write("scale.cu", R"(extern "C" __global__ void scale(const T* x, T* y, float, long long n) {

@@ -39,8 +39,7 @@ class Build {
 
   // It leaves out the last arguments that have their defaults, as the C++ functions do. An older build may
   // lack them. The name is a module's, or MODULE:VARIANT.
-  std::function<void(Operator::Args, Stream)> caller(const std::string& name, Operator::Args example,
-                                                     Device& device) const {
+  auto caller(const std::string& name, Operator::Args example, Device& device) const {
     std::size_t count = example.size();
     while (example[count - 1].kind == KILN_ARG_DEFAULT) --count;
     kiln_op* op = nullptr;
