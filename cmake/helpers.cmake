@@ -35,10 +35,10 @@ function(kiln_add_unit target first_folder)
 endfunction()
 
 # Parsing headers takes half the time of an unoptimised build, so there the TARGETS share the HEADERS, precompiled once
-# as NAME with the flags of the LIBRARIES. An optimised build has too many sets of flags for that.
+# as NAME with the flags of the LIBRARIES. An optimised build has too many sets of flags for that, and GCC gains nothing.
 function(kiln_share_headers name)
   cmake_parse_arguments(PARSE_ARGV 1 given "" "" "HEADERS;LIBRARIES;TARGETS")
-  if(CMAKE_CONFIGURATION_TYPES OR NOT CMAKE_BUILD_TYPE MATCHES "^(Debug)?$")
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     return()
   endif()
   if(NOT TARGET ${name})

@@ -1,4 +1,4 @@
-// Headers that most files include and that are slow to parse. An unoptimised build precompiles them.
+// Headers that most files include and that are slow to parse. Clang's debug builds and the linter precompile them.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

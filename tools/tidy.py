@@ -78,12 +78,25 @@ def package_folder(name: str) -> Path:
     return Path(spec.origin).parent
 
 
+def precompiled(name: str, *more: str) -> list[str]:
+    """Flags that spare a job the parsing of the usual headers, in which nothing is checked."""
+    flags = ["-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
+    output = SCRATCH / f"{name}.pch"
+    command = ["clang++-22", *flags, "-DFMT_HEADER_ONLY=1", "-fpch-instantiate-templates", *more]
+    subprocess.run([*command, "-xc++-header", "cmake/precompiled.hpp", "-o", output], check=True)
+    return [*flags, "-include-pch", str(output)]
+
+
 def host_jobs() -> Iterator[Job]:
     covered = set()
+    usual = precompiled("usual")
+    for_tests = precompiled("tests", "-DGTEST_HAS_PTHREAD=1", "--include=gmock/gmock.h")
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         source = Path(os.path.relpath(entry["file"]))
         words = shlex.split(entry["command"])
         flags = [*words[1 : words.index("-o")], "-Wno-unknown-warning-option"]
+        if "-DFMT_HEADER_ONLY=1" in flags and source.suffix == ".cpp":
+            flags += for_tests if "-DGTEST_HAS_PTHREAD=1" in flags else usual
         if source.parent == BUILD / "units":
             files = re.findall(r'"(.*)"', source.read_text())
             covered.update(files)

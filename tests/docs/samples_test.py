@@ -81,7 +81,7 @@ class Samples(WithFolder):
         return root, os.environ | {
             "PATH": f"{root}/bin:{BUILD}/bin:{os.environ['PATH']}",
             "HOME": str(root),
-            "KILN_CACHE_DIR": str(BUILD / "tests/kernel-cache"),
+            "KILN_CACHE_DIR": str(BUILD / "tests/kernel-cache/real"),
             "CUDA_VISIBLE_DEVICES": "",
             "HIP_VISIBLE_DEVICES": "",
         }

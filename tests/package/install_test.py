@@ -112,8 +112,9 @@ class Installed(Consumer):
 class Fetched(Consumer):
     def test_fetch_content_builds_it_from_a_git_url(self):
         repository = self.repository_of_the_tree()
+        launcher = f"-DCMAKE_CXX_COMPILER_LAUNCHER={SOURCE}/tests/package/reuse_objects.py"
         self.check_samples(
-            self.build_consumer("fetching", f"-DKILN_REPOSITORY=file://{repository}")
+            self.build_consumer("fetching", f"-DKILN_REPOSITORY=file://{repository}", launcher)
         )
 
 

@@ -30,7 +30,10 @@ class Wheel(WithFolder):
         run(PYTHON, "-m", "pip", *building, env=os.environ | variables, timeout=1500)
         (wheel,) = self.folder.glob("kiln_ops-*.whl")
         run(PYTHON, "-m", "pip", "install", "--target", site, wheel)
-        variables = {"PYTHONPATH": str(site), "KILN_CACHE_DIR": str(BUILD / "tests/kernel-cache")}
+        variables = {
+            "PYTHONPATH": str(site),
+            "KILN_CACHE_DIR": str(BUILD / "tests/kernel-cache/real"),
+        }
         testing = [
             PYTHON,
             "-B",

@@ -1,5 +1,7 @@
 #include "tests/support/support.hpp"
 
+#include <cerrno>
+
 #include <fstream>
 
 #include "runtime/base/error.hpp"
@@ -22,7 +24,12 @@ std::vector<fs::path> golden_files(const std::string& subject) {
   return files;
 }
 
-std::string shared_cache() { return build_dir() / "tests/kernel-cache"; }
+// The stand-in drivers search the whole cache for a binary's source, so their programs have a small one of
+// their own.
+std::string shared_cache() {
+  const bool has_stand_ins = std::string_view(program_invocation_short_name).ends_with("driver");
+  return build_dir() / "tests/kernel-cache" / (has_stand_ins ? "drivers" : "real");
+}
 
 bool can_compile_for(const std::string& target) {
   try {
