@@ -4,10 +4,9 @@
 #include <rapidjson/memorystream.h>
 #include <rapidjson/ostreamwrapper.h>
 
-#include <sstream>
-
 #include <algorithm>
 #include <cstdint>
+#include <sstream>
 
 #include "runtime/base/error.hpp"
 

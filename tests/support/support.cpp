@@ -1,7 +1,6 @@
 #include "tests/support/support.hpp"
 
 #include <cerrno>
-
 #include <fstream>
 
 #include "runtime/base/error.hpp"
