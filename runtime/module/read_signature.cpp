@@ -72,10 +72,10 @@ class SignatureReader {
       if (const Json* with = nodes[i].find("with"))
         with->blame([&] { read_companion(*with, module_.args[i]); });
     }
-    for (const Json& node : config_.items_at("require")) {
-      node.blame([&] { module_.checks.require(read_formula(node, scope_, kBoolean, kVariesWithCall)); });
-    }
+    // A requirement may guard a specialised let's division, unless it reads such a let itself.
+    add_requirements(/*that_read_lets=*/false);
     const std::vector<Slot> by_device = compute_specialized_lets();
+    add_requirements(/*that_read_lets=*/true);
     for (std::size_t i = 0; i < nodes.size(); ++i)
       kind_of(nodes[i]).blame([&] { check_extents(module_.args[i]); });
     for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -216,6 +216,15 @@ class SignatureReader {
     }
     scope_.define(let.name, let.value.expr);
     if (let.value.expr->varies == 0) module_.constants.push_back(std::move(let));
+  }
+
+  void add_requirements(bool that_read_lets) {
+    for (const Json& node : config_.items_at("require")) {
+      const Formula formula = read_formula(node, scope_, kBoolean, kVariesWithCall);
+      const auto is_read = [&](const auto& let) { return reads(formula.expr, let.first); };
+      if (std::ranges::any_of(specialized_lets_, is_read) == that_read_lets)
+        node.blame([&] { module_.checks.require(formula); });
+    }
   }
 
   // Returns the slots of those that depend on the device, which is not known yet when `checks` runs.

@@ -33,6 +33,17 @@ class Signature : public ::testing::Test {
   std::shared_ptr<const Module> module = parse_config(kSignatureConfig, "my.json", {});
 };
 
+TEST_F(Signature, ARequirementMayReadASpecialisedLetOrGuardOne) {
+  module = parse_config(R"json({
+    "schema": 1, "name": "m", "args": [{"name": "x", "in": "f32[M, N]"}],
+    "let": {"EACH": "M / N"}, "specialize": ["EACH"], "require": ["EACH == 3", "N > 0"],
+    "variants": [{"name": "only", "source": "k.cu", "entry": "k", "pass": [], "launch": {"grid": [1], "block": [1]}}]})json",
+                        "my.json", {});
+  bind({{"M", "6"}, {"N", "2"}});
+  EXPECT_THAT(error_of([&] { bind({{"M", "8"}, {"N", "2"}}); }), mentions("EACH == 3"));
+  EXPECT_THAT(error_of([&] { bind({{"M", "8"}, {"N", "0"}}); }), mentions("`N > 0`"));
+}
+
 TEST_F(Signature, SolvesExtentsForTheirDimensions) {
   Problem problem(*module, {});
   problem.learn(0, {&dtype_named("i32"), {6}});
