@@ -11,6 +11,8 @@
 namespace kiln::core {
 namespace {
 
+constexpr std::int64_t kAddressOfNothing = 256;  // It is aligned, and nothing is mapped there.
+
 using Extents = std::span<const std::int64_t>;
 
 // What a tensor's axes come to, from the last outwards.
@@ -201,8 +203,11 @@ struct TensorBinder {
     if (argument.view == View::kPerRow)
       slots[kRowFlags] = (walk.count == 1 ? kSharedByRows : 0) |
                          (tensor.dtype.bits != argument.dtype->dlpack.bits ? kOfOtherWidth : 0);
-    if (walk.count == 0) [[unlikely]]
+    if (walk.count == 0) [[unlikely]] {
+      // PyTorch gives an empty tensor a null pointer, which would say that it was left out.
+      if (address == 0 && argument.optional && !argument.per_row) slots[kRowData] = kAddressOfNothing;
       return {0, 0};
+    }
     if (walk.unpacked_axis >= 0) [[unlikely]]
       refuse(Fault::kNotPacked, walk.unpacked_axis);
     if (tensor.data == nullptr || (address & (element_bytes - 1)) != 0) [[unlikely]]

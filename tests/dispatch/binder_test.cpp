@@ -65,6 +65,14 @@ TEST_F(Binder, GivesOutputsTheLeadingAxesAndTheDimensionsThatAnInputImplies) {
   EXPECT_THAT(refusal({view(f32, {5, 9}), view(f32, {5, 4})}), mentions("x.shape[-1] == D * 2"));
 }
 
+TEST_F(Binder, TakesAnEmptyTensorAsGivenThoughItsPointerIsNull) {
+  const Tensor x = view(f32, {0, 8}), y = view(f32, {0, 4});
+  bind({x, y, Tensor(nullptr, Device::cpu(), i32, {0})});
+  EXPECT_NE(frame[module->args[2].slot], 0);
+  bind({x, y});
+  EXPECT_EQ(frame[module->args[2].slot], 0);
+}
+
 TEST_F(Binder, RefusesLeadingAxesThatAreNotTheSameRows) {
   const Tensor x = view(f32, {2, 3, 8}), y = view(f32, {6, 4});
   bind({x, y, view(i64, {2, 3}), view(f32, {2, 3, 1}), view(i32, {1, 6})});
