@@ -180,7 +180,9 @@ enum class Builtin : std::uint8_t {
   kMoeSort,
   kRmsnorm,
   kHstu,
-  kHstuBackward
+  kHstuBackward,
+  kGatedActivation,
+  kLayernorm
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
