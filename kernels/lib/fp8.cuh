@@ -47,6 +47,21 @@ struct Fp8 {
       return encode(first) | encode(second) << 8;
   }
 
+  // Two of these as two f16 or bf16, with the first in the low bits of each.
+  template <class Half>
+  static KILN_DEVICE u32 widen_pair(u16 pair) {
+#if KILN_CUDA
+    if constexpr (ENCODING == kNativeFp8 && kIsE4M3) {
+      u32 halves;
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+      if constexpr (kIsSame<Half, f16>) return halves;
+      return pack_pair<Half>(bit_cast<f16>(static_cast<u16>(halves)),
+                             bit_cast<f16>(static_cast<u16>(halves >> 16)));
+    }
+#endif
+    return pack_pair<Half>(bit_cast<Fp8>(static_cast<u8>(pair)), bit_cast<Fp8>(static_cast<u8>(pair >> 8)));
+  }
+
  private:
   static constexpr u32 kBias = (kIsE4M3 ? 7 : 15) + (kIsFnuz ? 1 : 0);
   static constexpr u32 kDroppedBits = 23 - FRACTION_BITS;

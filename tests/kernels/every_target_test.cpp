@@ -44,6 +44,12 @@ std::vector<Assignments> settings_for(const Module& module) {
             {{"T", "f16"}, {"O", "f8_e4m3"}},
             {{"T", "f32"}, {"O", "f8_e4m3fnuz"}}};
   std::vector<Assignments> settings(1);
+  // It shares its types' code with rmsnorm.
+  if (module.name == "layernorm") return {{}, {{"N", "65536"}, {"O", "f8_e4m3"}, {"W", "f32"}, {"R", "f32"}}};
+  if (module.name == "gated_activation")
+    return {{},
+            {{"T", "f32"}, {"gate", "none"}, {"activation", "gelu_erf"}},
+            {{"T", "f16"}, {"O", "f8_e4m3"}, {"block_scales", "true"}, {"gate", "interleaved"}}};
   if (find_named(module.args, "heap") != nullptr) return settings;  // a collective's cases have all its types
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
@@ -58,7 +64,11 @@ std::vector<Assignments> settings_for(const Module& module) {
   if (module.name == "rmsnorm")
     settings.insert(settings.end(), {{{"N", "65536"}}, {{"N", "65536"}, {"W", "f32"}, {"R", "f32"}}});
   if (module.name != "gemm") return settings;
-  settings.push_back({{"bias", "true"}, {"Addend", "f32"}});
+  // Its types are not free of each other.
+  std::erase_if(settings, [](const Assignments& each) { return assigned(each, "W") != nullptr; });
+  settings.push_back({{"bias", "true"}, {"Addend", "f32"}, {"gate", "interleaved"}, {"residual", "true"}});
+  settings.push_back(
+      {{"W", "f8_e4m3"}, {"norm_weight", "true"}, {"gate", "halves"}, {"activation", "gelu_erf"}});
   for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})
     settings.push_back({{"T", type}, {"a_block_scales", "true"}, {"w_block_scales", "true"}});
   return settings;

@@ -114,7 +114,9 @@ struct RegOperand {
   static_assert(sizeof(Half) == 2 && Tile::kColumns % 16 == 0,
                 "an operand in registers has 16-bit elements, and columns in sixteens");
   static constexpr int kDepth = Tile::kColumns;
+  static constexpr bool kIsInRegisters = true;
 
+  RegOperand() = default;
   KILN_DEVICE explicit RegOperand(const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < Tile::kCount / 2; ++i) words[i] = pack_pair<Half>(tile[2 * i], tile[2 * i + 1]);
@@ -129,6 +131,19 @@ struct RegOperand {
 template <class Half, class Tile>
 KILN_DEVICE RegOperand<Half, Tile> as_operand(const Tile& tile) {
   return RegOperand<Half, Tile>(tile);
+}
+
+// ROWS rows of a shared tile of 8-bit floats, from `first` on, as a left operand of f16 or bf16. Both hold
+// them exactly.
+template <class Half, int ROWS, class Layout, class Tile>
+KILN_DEVICE auto widened_rows_of(const Tile& tile, int first) {
+  using Wide = RegTile<float, ROWS, Tile::kColumns, Layout>;
+  RegOperand<Half, Wide> operand;
+#pragma unroll
+  for (int i = 0; i < Wide::kCount; i += 2)
+    operand.words[i / 2] = Tile::Element::template widen_pair<Half>(
+        tile.template as<u16>(first + Wide::row(i), Wide::column(i)));
+  return operand;
 }
 
 }  // namespace kiln
