@@ -49,6 +49,8 @@ class Consumer {
 #pragma unroll
     for (int i = 0; i < FURTHER; ++i, ahead.advance()) pipeline_.wait(ahead);
     use(state_.index);
+    // Without it, TMA could refill a stage that ldmatrix is still reading.
+    if constexpr (FURTHER > 0) kiln::fence_proxy_async();
 #pragma unroll
     for (int i = 0; i < FURTHER; ++i, state_.advance())
       release_factors(), __syncwarp(), release(state_.index);

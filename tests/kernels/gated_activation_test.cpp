@@ -32,7 +32,7 @@ class GatedActivation : public OnDevice {
         if (output.bits == 8) wanted[n] /= got_scales[m][n / 128];
         largest[n / 128] = std::max(largest[n / 128], std::abs(wanted[n]));
       }
-      if (output.bits == 8) EXPECT_TRUE(are_near(largest, Numbers(blocks, 448), 1e-5));
+      EXPECT_TRUE(output.bits != 8 || are_near(largest, Numbers(blocks, 448), 1e-5));
       EXPECT_TRUE(are_near(got[m], wanted, output.bits == 32 ? 1e-5 : precision_of(output),
                            output.bits == 8 ? 0x1p-10 : 1e-6))
           << columns << ' ' << m;

@@ -320,7 +320,7 @@ TEST_P(GemmSplit, MultipliesF32) {
 }
 
 TEST_P(GemmSplit, NormalisesAndWidensInGroupsAndSplits) {
-  std::vector params = tile(48, 256, 2, 2);
+  std::vector params = tile(16, 256, 2, 2);
   params.push_back({"SPLITS", 2});
   check({.m = 150,
          .n = 600,
