@@ -146,7 +146,10 @@ def kernel_job(module: str, variant: str, target: str) -> Job | None:
     main = re.findall(r'^#line 1 "(.*)"', rendered.stdout, re.MULTILINE)[0]
     folders = [*sorted(Path("kernels").iterdir()), *map(Path, EXAMPLES)]
     holders = [folder for folder in folders if (folder / main).exists()]
-    folder = max(holders, key=lambda each: module.startswith(each.name))
+    # Several families have a source of that name, and each opens with its own comment.
+    (folder,) = (
+        each for each in holders if (each / main).read_text().splitlines()[0] in rendered.stdout
+    )
     flags = ["-std=c++20", f"-I{SCRATCH}", f"-I{folder}"]
     for hook in re.findall(r"<(kiln/hooks/\w+)/", rendered.stdout):
         link = source.with_suffix("") / hook

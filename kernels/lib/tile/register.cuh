@@ -89,16 +89,21 @@ struct RegTile {
   // call.
   template <class Op>
   KILN_DEVICE void reduce_rows(Op op, Value (&of_slots)[kSlots]) const {
-    static_assert(Layout::kLanesARow * Layout::kLaneStride <= kWaveSize, "a row must lie within one wave");
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       of_slots[slot(i)] = Layout::step(i % kInASlab) == 0 ? values[i] : op(of_slots[slot(i)], values[i]);
 #pragma unroll
-    for (Value& value : of_slots) {
+    for (Value& value : of_slots) value = across_row(value, op);
+  }
+
+  // Folds one value from each of the threads that hold a row.
+  template <class Op>
+  static KILN_DEVICE Value across_row(Value value, Op op) {
+    static_assert(Layout::kLanesARow * Layout::kLaneStride <= kWaveSize, "a row must lie within one wave");
 #pragma unroll
-      for (int lanes = 1; lanes < Layout::kLanesARow; lanes *= 2)
-        value = op(value, shuffle_xor(value, lanes * Layout::kLaneStride));
-    }
+    for (int lanes = 1; lanes < Layout::kLanesARow; lanes *= 2)
+      value = op(value, shuffle_xor(value, lanes * Layout::kLaneStride));
+    return value;
   }
 
   Value values[kCount];

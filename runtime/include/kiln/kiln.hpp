@@ -182,7 +182,13 @@ enum class Builtin : std::uint8_t {
   kHstu,
   kHstuBackward,
   kGatedActivation,
-  kLayernorm
+  kLayernorm,
+  kAttention,
+  kMlaDecode,
+  kAttentionMerge,
+  kRope,
+  kKvAppend,
+  kRopeKvAppend
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
