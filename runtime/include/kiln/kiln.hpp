@@ -180,15 +180,7 @@ enum class Builtin : std::uint8_t {
   kMoeSort,
   kRmsnorm,
   kHstu,
-  kHstuBackward,
-  kGatedActivation,
-  kLayernorm,
-  kAttention,
-  kMlaDecode,
-  kAttentionMerge,
-  kRope,
-  kKvAppend,
-  kRopeKvAppend
+  kHstuBackward
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }

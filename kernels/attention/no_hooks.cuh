@@ -1,2 +1,0 @@
-// docs/attention.md says which members a module of your own may give it.
-struct Hooks {};
