@@ -58,7 +58,9 @@ TEST_F(Lifetime, AChildForkedDuringACompileNeitherHangsNorKeepsTheLock) {
   compiling.join();
   report({"cache", "clear"});
   environment["KILN_LOCK_TIMEOUT"] = "1";
-  EXPECT_EQ(run({"precompile", "sample", "--set", "T=f32", "--arch", "cpu"}).err, "");
+  // A slow machine also reports its progress there.
+  EXPECT_THAT(run({"precompile", "sample", "--set", "T=f32", "--arch", "cpu"}).err,
+              ::testing::MatchesRegex("(compiling: 1 of 1, 0s left\n)?"));
   ::kill(idle, SIGKILL);
 }
 
