@@ -1,4 +1,5 @@
-// Headers that most files include and that are slow to parse. Clang's debug builds and the linter precompile them.
+// Headers that most files include and that are slow to parse. Clang's debug builds and the linter precompile
+// them.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

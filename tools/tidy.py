@@ -121,6 +121,19 @@ def kiln(*words: str) -> subprocess.CompletedProcess[str]:
     )
 
 
+def hook_flags(module: str, scratch: Path) -> list[str]:
+    """For a hook that a header includes, since only the main source is rendered."""
+    for config in [
+        *Path("configs/modules").glob(f"{module}.json"),
+        *Path("examples").glob(f"*/{module}.json"),
+    ]:
+        folder = config.parent if config.is_relative_to("examples") else Path("kernels")
+        for name, header in re.findall(r'"hooks": {"(\w+)": "(.*?)"', config.read_text()):
+            (scratch / "kiln/hooks").mkdir(parents=True, exist_ok=True)
+            (scratch / "kiln/hooks" / name).symlink_to((folder / header).resolve())
+    return [f"-I{scratch}"]
+
+
 def kernel_job(module: str, variant: str, target: str) -> Job | None:
     """Lints the source as it is compiled."""
     # Only this setting selects the variant.
@@ -133,13 +146,17 @@ def kernel_job(module: str, variant: str, target: str) -> Job | None:
     main = re.findall(r'^#line 1 "(.*)"', rendered.stdout, re.MULTILINE)[0]
     folders = [*sorted(Path("kernels").iterdir()), *map(Path, EXAMPLES)]
     holders = [folder for folder in folders if (folder / main).exists()]
-    folder = max(holders, key=lambda each: module.startswith(each.name))
+    # Several families have a source of that name, and each opens with its own comment.
+    (folder,) = (
+        each for each in holders if (each / main).read_text().splitlines()[0] in rendered.stdout
+    )
     flags = ["-std=c++20", f"-I{SCRATCH}", f"-I{folder}"]
     for hook in re.findall(r"<(kiln/hooks/\w+)/", rendered.stdout):
         link = source.with_suffix("") / hook
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(folder.resolve())
         flags.append(f"-I{source.with_suffix('')}")
+    flags += hook_flags(module, SCRATCH / f"{source.stem}-hooks")
     options = ["--config-file=kernels/.clang-tidy"]
     if not target.startswith("cpu"):
         options.append("--checks=-bugprone-branch-clone")  # It takes all assembly to be the same.

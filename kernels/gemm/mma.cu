@@ -4,16 +4,20 @@
 // their way into shared memory. Each wave multiplies a WARP_M x WARP_N part of the tile; with scalars the
 // block is one unit. The sums leave through shared memory, so that the epilogue is one short loop over runs
 // of a row.
-#include "call.cuh"
+//
+// An operand that is normalised or widened passes through registers, and is changed there.
 #include "kiln/tile/loader.cuh"
 #include "kiln/tile/mma.cuh"
+#include "norm.cuh"
+#include "run_holder.cuh"
 
 // A short step of a small tile has so few products that the loop itself would show.
 using Scalars = kiln::Scalars<kiln::GridLayout<SIDE, SIDE>, (TILE_M == 64 && TERMS == 16 ? 4 : 2)>;
 using Mma = kiln::Mma<T, kiln::Conditional<MATRIX_CORES, kiln::Wave, Scalars>>;
 using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 
-constexpr kiln::Copy kCopy = MATRIX_CORES ? kiln::kBlockCopy : kiln::Copy::kPlain;
+constexpr kiln::Copy kCopy =
+    MATRIX_CORES && !NORMED && sizeof(W) == sizeof(T) ? kiln::kBlockCopy : kiln::Copy::kPlain;
 constexpr bool kWholePieces = kCopy == kiln::Copy::kAsync && K * sizeof(T) % 16 == 0;
 constexpr int kSteps = kiln::cdiv<i64>(K, TERMS);
 // NVIDIA's tensor cores keep too few bits of a sum of 8-bit floats, so there too each step's is added in f32.
@@ -37,10 +41,18 @@ union Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
+// Rows of w, in the tile's order.
+struct Weights : kiln::GlobalTile<const W> {
+  static KILN_DEVICE int row_for(int row) { return row_of_w(part_of(row), column_of(row)); }
+
+  KILN_DEVICE bool has(int row, int column) const { return GlobalTile::has(row_for(row), column); }
+  KILN_DEVICE const W* at(int row, int column) const { return GlobalTile::at(row_for(row), column); }
+};
+
 KILN_DEVICE int top() { return Mma::index() / (TILE_N / WARP_N) * WARP_M; }
 KILN_DEVICE int left() { return Mma::index() % (TILE_N / WARP_N) * WARP_N; }
 
-KILN_DEVICE void add_step(const Call& call, Origin at, int step, const Stage& stage, Accumulator& sums) {
+KILN_DEVICE void add_step(const Call& call, Position at, int step, const Stage& stage, Accumulator& sums) {
   const auto a = kiln::rows_of(stage.a, top());
   const auto w = kiln::rows_of(stage.w, left());
   if constexpr (!kAddsEachStep) return Mma::multiply_add(sums, a, w);
@@ -49,37 +61,56 @@ KILN_DEVICE void add_step(const Call& call, Origin at, int step, const Stage& st
   const int block = step / (kScaleBlock / TERMS);
 #pragma unroll
   for (int i = 0; i < Accumulator::kCount; ++i) {
-    const Sum scale = BLOCK_SCALED
-                          ? *a_block_scale(call, at.batch, at.m + top() + Accumulator::row(i), block) *
-                                *w_block_scale(call, at.batch, at.n, block)
-                          : 1;
+    const Position own = at.moved_within(call, top() + Accumulator::row(i), 0);
+    const Sum scale =
+        (kHasABlockScales ? *a_block_scale(call, own, block) : 1) *
+        (BLOCK_SCALED ? *w_block_scale(call, own, part_of(left() + Accumulator::column(i)), block) : 1);
     sums[i] += scale * of_step[i];
   }
 }
 
-KILN_DEVICE void multiply(const Call& call, Origin at, Shared& shared, Accumulator& sums) {
+KILN_DEVICE auto& row_factors() {
+  __shared__ float factors[TILE_M];
+  return factors;
+}
+
+template <class Loader>
+KILN_DEVICE void finish_a(const Call& call, const Loader& loader, int step, Stage& stage) {
+  if constexpr (NORMED) {
+    loader.finish(stage.a, [&](int row, int column, float term) {
+      const int k = step * TERMS + column;
+      return K % TERMS == 0 || k < K ? term * row_factors()[row] * call.norm_weight[k] : 0.0f;
+    });
+  } else {
+    loader.finish(stage.a);
+  }
+}
+
+KILN_DEVICE void multiply(const Call& call, Position at, Shared& shared, Accumulator& sums) {
   const kiln::GlobalTile<const T> a{call.a + at.batch * call.a_batch + at.m * call.a_row, call.a_row,
                                     static_cast<int>(call.M - at.m), K};
-  const kiln::GlobalTile<const T> w{call.w + at.batch * call.w_batch + at.n * call.w_row, call.w_row,
-                                    static_cast<int>(N - at.n), K};
+  const kiln::GlobalTile<const W> w{call.w + at.batch * call.w_batch + row_of_w(0, at.n) * call.w_row,
+                                    call.w_row, static_cast<int>(N - row_of_w(0, at.n)), K};
   kiln::Loader<T, decltype(Stage::a), THREADS, kCopy, kWholePieces> a_loader;
-  kiln::Loader<T, decltype(Stage::w), THREADS, kCopy, kWholePieces> w_loader;
+  kiln::Loader<W, decltype(Stage::w), THREADS, kCopy, kWholePieces> w_loader;
   kiln::Pipeline<STAGES, kCopy> pipeline;
+  if constexpr (NORMED) measure_rows<THREADS>(call, at, row_factors()), __syncthreads();
 #pragma unroll 1
   for (int step = -pipeline.kAhead; step < kSteps; ++step) {
     if (step >= 0) pipeline.wait();
     Stage& next = shared.stages[pipeline.acquire()];
     const int ahead = step + pipeline.kAhead;
     if (ahead < kSteps)
-      a_loader.start(a.moved(0, ahead * TERMS), next.a), w_loader.start(w.moved(0, ahead * TERMS), next.w);
+      a_loader.start(a.moved(0, ahead * TERMS), next.a),
+          w_loader.start(Weights{w.moved(0, ahead * TERMS)}, next.w);
     pipeline.commit();
     if (step >= 0) add_step(call, at, step, shared.stages[pipeline.front()], sums), pipeline.release();
-    if (ahead < kSteps) a_loader.finish(next.a), w_loader.finish(next.w);
+    if (ahead < kSteps) finish_a(call, a_loader, ahead, next), w_loader.finish(next.w);
   }
 }
 
 // It is a barrier at both ends.
-KILN_DEVICE void store(const Call& call, Origin at, const Accumulator& sums, Shared& shared) {
+KILN_DEVICE void store(const Call& call, Position at, const Accumulator& sums, Shared& shared) {
   constexpr int kRows = staged_rows();
 #pragma unroll 1
   for (int first_row = 0; first_row < TILE_M; first_row += kRows) {
@@ -92,22 +123,21 @@ KILN_DEVICE void store(const Call& call, Origin at, const Accumulator& sums, Sha
     }
     __syncthreads();
 #pragma unroll 1
-    for (u32 first = threadIdx.x * kRun; first < kRows * TILE_N; first += THREADS * kRun) {
-      const int row = first / TILE_N, column = first % TILE_N;
-      float values[kRun];
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) values[i] = shared.sums.get(row, column + i);
-      store_outputs(call, at.batch, at.m + first_row + row, at.n + column, values);
+    for (u32 first = threadIdx.x * kRun; first < kRows * kTileColumns; first += THREADS * kRun) {
+      const u32 row = first / kTileColumns, column = first % kTileColumns;
+      store_run<kRun>(call, {at.batch, at.m + first_row + row, at.n + column},
+                      [&](int part, int i) { return shared.sums.get(row, tile_row_of(part, column) + i); });
     }
   }
   __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) gemm_mma(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+    gemm_mma(const __grid_constant__ Call call) {
   extern __shared__ Shared dynamic_shared[];
   scheduler_for<TILE_M, TILE_N, BAND, 1, DIES>(call).for_each([&](kiln::Tile tile) {
     Accumulator sums = {};
-    multiply(call, Origin::of(tile), *dynamic_shared, sums);
-    store(call, Origin::of(tile), sums, *dynamic_shared);
+    multiply(call, Position::of(tile), *dynamic_shared, sums);
+    store(call, Position::of(tile), sums, *dynamic_shared);
   });
 }

@@ -1,22 +1,22 @@
 // y = a w^T on Hopper, for outputs with enough tiles to fill the GPU. docs/persistent-gemm.md walks through
 // it.
 //
-// One block stays on each multiprocessor and takes tile after tile. Its first warpgroups are consumers, each
-// with TILE_M / CONSUMERS rows of the tile. Its last only loads, and runs ahead into the next tile while they
+// One block stays on each multiprocessor and takes tile after tile. Its first warpgroups are consumers, which
+// share out the tile. Its last only loads, and runs ahead into the next tile while they
 // finish this one: a warp each for the operands, the block scales, and the other scales and the bias.
-#include "epilogue.cuh"
 #include "kiln/tile/tma_store.cuh"
+#include "tile_holder.cuh"
 
 enum LoadingWarp { kOperands = kConsumerThreads / 32, kBlockScales, kScaleAndBias };
 
 template <int BYTES>
-using StoreWith = kiln::TmaStore<O, Results, CHUNK, BYTES>;
+using StoreWith = kiln::TmaStore<O, Results, CHUNK, BYTES, TRANSPOSED>;
 
 template <int COUNT, int STORE_BYTES>
 struct SharedWith {
   Stage stages[COUNT];
   typename StoreWith<STORE_BYTES>::Memory stores[kConsumerThreads / 32];
-  ScaleAndBias scale_and_bias;
+  StagedScales scales;
   Pipeline<COUNT> pipeline;
 };
 
@@ -33,6 +33,7 @@ constexpr int kStages = stages_that_fit();
 constexpr int kStoreBytes = sizeof(SharedWith<kStages, 4096>) <= SHARED_BYTES ? 4096 : 2048;
 using Shared = SharedWith<kStages, kStoreBytes>;
 using Store = StoreWith<kStoreBytes>;
+using Residual = StagedResidual<kStages>;
 static_assert(kStages >= 3, "with fewer stages the tensor cores would wait for every load");
 
 class Jobs {
@@ -55,16 +56,19 @@ class Jobs {
   kiln::BandedScheduler<kBand, Group::kBlocks> tiles_;
 };
 
-KILN_DEVICE void load(const Call& call, const Jobs& jobs, Producer<kStages>& producer, Shared& shared) {
+KILN_DEVICE void load(const Call& call, const Jobs& jobs, const kiln::TensorMap& residual,
+                      Producer<kStages>& producer, Shared& shared) {
   if (threadIdx.x == 32 * kOperands) {
-    jobs.for_each([&](const Job& job, u32) { producer.load(job); });
+    jobs.for_each(
+        [&](const Job& job, u32) { producer.load(job), Residual::load(call, residual, job, producer); });
     if constexpr (Group::kBlocks > 1) producer.drain();
   } else if (kiln::wave_index() == kBlockScales && BLOCK_SCALED) {
     kiln::RingCursor<kStages> state;
-    jobs.for_each([&](const Job& job, u32) { load_block_scales(call, job, shared.pipeline, state); });
+    jobs.for_each(
+        [&](const Job& job, u32) { load_factors(call, job, shared.pipeline, state, Residual::kStages); });
     kiln::commit_copies(), kiln::await_copies<0>();
   } else if (kiln::wave_index() == kScaleAndBias && ScaleAndBias::are_needed(call)) {
-    jobs.for_each([&](const Job& job, u32 number) { shared.scale_and_bias.fetch(call, job, number); });
+    jobs.for_each([&](const Job& job, u32 number) { shared.scales.fetch(call, job, number); });
   }
 }
 
@@ -76,15 +80,24 @@ KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorM
   Store store(y, shared.stores[kiln::wave_index()]);
   jobs.for_each([&](const Job& job, u32 number) {
     Accumulator sums;
-    consumer.multiply(STEPS, sums, [&](int step) {
-      if (STORES_LATE && number > 0 && step * kChunksAStep < Store::kChunks)
-        store.send(step * kChunksAStep, (step + 1) * kChunksAStep);
+    consumer.multiply(
+        STEPS, sums, [](Stage&, Factors&) {},
+        [&](int step) {
+          if (STORES_LATE && number > 0 && step * kChunksAStep < Store::kChunks)
+            store.send(step * kChunksAStep, (step + 1) * kChunksAStep);
+        });
+    const bool has_scales = ScaleAndBias::are_needed(call);
+    if (has_scales) shared.scales.await(number);
+    consumer.with_further_stages<Residual::kStages>([&](u32 first_stage) {
+      const u32 first = consumer.first_row / (TRANSPOSED ? PARTS : 1);
+      const TileHolder<kStages> holder{
+          call, job, static_cast<int>(first), shared.scales, {shared.stages, first_stage}};
+      const auto outputs =
+          outputs_of(call, holder, [&](int part, int i) { return sums[index_of_sum(part, i)]; });
+      store.hold({job.batch, job.m + (TRANSPOSED ? 0 : first), job.n + (TRANSPOSED ? first : 0)},
+                 outputs.parts[0]);
     });
-    Results results;
-    to_floats(sums.values, results.values);
-    if (ScaleAndBias::are_needed(call)) shared.scale_and_bias.apply(consumer.first_row, results, number);
-    activate(call, results.values);
-    store.hold({job.batch, job.m + consumer.first_row, job.n}, results);
+    if (has_scales) shared.scales.release();
     if constexpr (!STORES_LATE) store.send();
   });
   if constexpr (STORES_LATE) store.send();
@@ -92,24 +105,26 @@ KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorM
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    gemm_persistent(const Call call, const __grid_constant__ kiln::TensorMap a,
-                    const __grid_constant__ kiln::TensorMap w, const __grid_constant__ kiln::TensorMap y) {
+    gemm_persistent(const __grid_constant__ Call call, const __grid_constant__ kiln::TensorMap a,
+                    const __grid_constant__ kiln::TensorMap w, const __grid_constant__ kiln::TensorMap y,
+                    const __grid_constant__ kiln::TensorMap residual) {
   extern __shared__ Shared dynamic_shared[];
   Shared& shared = *dynamic_shared;
   const Jobs jobs(call);
   Producer producer(call, a, w, shared.stages, shared.pipeline);
 
   if (threadIdx.x == 32 * kOperands) producer.prefetch(jobs.first());
-  if (threadIdx.x == 0) y.prefetch(), shared.scale_and_bias.init(), shared.pipeline.init();
+  if (threadIdx.x == 0) y.prefetch(), shared.scales.init(), shared.pipeline.init();
   kiln::Team<(Group::kBlocks > 1)>::publish_own();
+  if (threadIdx.x == 32 * kOperands) producer.load_constant_weights(jobs.first());
+  __syncwarp();
   kiln::await_previous_kernel();
 
-  // Three warpgroups start with 168 registers a thread.
   if (threadIdx.x >= kConsumerThreads) {
-    if constexpr (CONSUMERS > 1) kiln::wgmma::shrink_registers<40>();
-    load(call, jobs, producer, shared);
+    if constexpr (CONSUMERS > 1) kiln::wgmma::shrink_registers<LOADER_REGISTERS>();
+    load(call, jobs, residual, producer, shared);
   } else {
-    if constexpr (CONSUMERS > 1) kiln::wgmma::grow_registers<232>();
+    if constexpr (CONSUMERS > 1) kiln::wgmma::grow_registers<CONSUMER_REGISTERS>();
     compute(call, jobs, y, shared);
   }
 }

@@ -5,6 +5,8 @@
 // leave their sums in their own shared memory, and then each adds up a share of the tile from all of them, in
 // a fixed order. So there is no workspace, no atomic and no second launch.
 #include "mainloop.cuh"
+#include "normalizer.cuh"
+#include "run_holder.cuh"
 
 using Team = kiln::Team<(SPLITS * Group::kBlocks > 1)>;
 
@@ -20,6 +22,7 @@ struct Shared {
     Sum sums[TILE_M][TILE_N + 4];  // the padding spreads a warp's stores over every bank
   };
   Pipeline<STAGES> pipeline;
+  Normalizer::OfRows norms;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
@@ -31,29 +34,38 @@ KILN_DEVICE void put_down(int first_row, const Accumulator& sums, Shared& shared
   }
 }
 
-KILN_DEVICE void add_up(const Call& call, Origin origin, int split, Shared& shared) {
-  constexpr int kRunsARow = TILE_N / kRun;
+// The same place in the shared memory of the block that had that part of K.
+template <class Value>
+KILN_DEVICE Value in_split(int split, Value& own) {
+  return Team::in_member(split * Group::kBlocks + Group::rank(), own);
+}
+
+KILN_DEVICE void add_up(const Call& call, Position origin, int own_split, Shared& shared) {
+  constexpr int kRunsARow = kTileColumns / kRun;
   const int runs = static_cast<int>(min(i64{TILE_M}, call.M - origin.m)) * kRunsARow;
 #pragma unroll 1
-  for (int run = split * THREADS + threadIdx.x; run < runs; run += SPLITS * THREADS) {
-    const int row = run / kRunsARow;
-    const int column = run % kRunsARow * kRun;
-    Run total = {};
+  for (int run = own_split * THREADS + threadIdx.x; run < runs; run += SPLITS * THREADS) {
+    const u32 row = run / kRunsARow, column = run % kRunsARow * kRun;
+    Run totals[PARTS] = {};
+    float squares = 0.0f;
 #pragma unroll
-    for (int part = 0; part < SPLITS; ++part) {
-      const Run sums = Team::in_member(part * Group::kBlocks + Group::rank(),
-                                       reinterpret_cast<Run&>(shared.sums[row][column]));
+    for (int split = 0; split < SPLITS; ++split) {
+      if constexpr (kScalesSums) squares += in_split(split, shared.norms[row]);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) total.at[i] += sums.at[i];
+      for (int part = 0; part < PARTS; ++part) {
+        const Run sums = in_split(split, reinterpret_cast<Run&>(shared.sums[row][tile_row_of(part, column)]));
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) totals[part].at[i] += sums.at[i];
+      }
     }
-    float values[kRun];
-    to_floats(total.at, values);
-    store_outputs(call, origin.batch, origin.m + row, origin.n + column, values);
+    const float factor = kScalesSums ? inverse_rms(call, squares) : 1.0f;
+    store_run<kRun>(call, {origin.batch, origin.m + row, origin.n + column},
+                    [&](int part, int i) { return static_cast<float>(totals[part].at[i]) * factor; });
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    gemm_split(const Call call, const __grid_constant__ kiln::TensorMap a,
+    gemm_split(const __grid_constant__ Call call, const __grid_constant__ kiln::TensorMap a,
                const __grid_constant__ kiln::TensorMap w) {
   extern __shared__ Shared dynamic_shared[];
   Shared& shared = *dynamic_shared;
@@ -69,16 +81,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (is_producer) producer.prefetch(job);
   if (threadIdx.x == 0) shared.pipeline.init();
   kiln::Team<(Group::kBlocks > 1)>::publish_own();
+  if (is_producer) producer.load_constant_weights(job);
   kiln::await_previous_kernel();
 
   Accumulator sums;
   if (is_consumer) {
-    consumer.multiply(job.steps.count(), sums, [](int) {});
+    Normalizer normalizer(call, job, shared.norms);
+    const auto normalize = [&](Stage& stage, const Factors& factors) { normalizer.apply(stage, factors); };
+    consumer.multiply(job.steps.count(), sums, normalize, [](int) {});
+    normalizer.finish();
   } else if (is_producer) {
     producer.load(job);
-  } else if (BLOCK_SCALED && kiln::wave_index() == kConsumerThreads / 32 + 1) {
+  } else if (kHasFactors && kiln::wave_index() == kConsumerThreads / 32 + 1) {
     kiln::RingCursor<STAGES> state;
-    load_block_scales(call, job, shared.pipeline, state);
+    load_factors(call, job, shared.pipeline, state);
   }
   __syncthreads();  // the sums take the stages' place
   if (is_consumer) put_down(consumer.first_row, sums, shared);

@@ -47,10 +47,44 @@ struct Fp8 {
       return encode(first) | encode(second) << 8;
   }
 
+  // Two of these as two f16 or bf16, with the first in the low bits of each.
+  template <class Half>
+  static KILN_DEVICE u32 widen_pair(u16 pair) {
+    if constexpr (kIsFnuz) {
+      return pack_pair<Half>(bit_cast<Fp8>(static_cast<u8>(pair)), bit_cast<Fp8>(static_cast<u8>(pair >> 8)));
+    } else {
+      const u32 halves = as_halves(pair);
+      if constexpr (kIsSame<Half, f16> && kHalvesScale == 1.0f) return halves;
+      return pack_pair<Half>(bit_cast<f16>(static_cast<u16>(halves)) * kHalvesScale,
+                             bit_cast<f16>(static_cast<u16>(halves >> 16)) * kHalvesScale);
+    }
+  }
+
  private:
   static constexpr u32 kBias = (kIsE4M3 ? 7 : 15) + (kIsFnuz ? 1 : 0);
   static constexpr u32 kDroppedBits = 23 - FRACTION_BITS;
   static constexpr u32 kRebias = (127 - kBias) << 23;
+
+  // Two of OCP's as f16, divided by kHalvesScale. E5M2 is the upper half of an f16. E4M3's bits fit one place
+  // lower, where its exponent is short by 8, and where adding one to its NaN carries into the place left
+  // free.
+#if KILN_CUDA
+  static constexpr float kHalvesScale = kIsE4M3 && ENCODING != kNativeFp8 ? 256.0f : 1.0f;
+#else
+  static constexpr float kHalvesScale = kIsE4M3 ? 256.0f : 1.0f;
+#endif
+  static KILN_DEVICE u32 as_halves(u16 pair) {
+    u32 halves = (pair & 0xffu) << 8 | (pair & 0xff00u) << 16;
+    if constexpr (kHalvesScale != 1.0f) {
+      const u32 sizes = halves >> 1 & 0x3f803f80u;
+      return (halves & 0x80008000u) | ((sizes + 0x00800080u) & 0x40004000u) | sizes;
+    }
+#if KILN_CUDA
+    if constexpr (kIsE4M3 && ENCODING == kNativeFp8)
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+#endif
+    return halves;
+  }
 
   // A float whose last place is worth one of this format's subnormal steps.
   static KILN_DEVICE float subnormal_anchor() {

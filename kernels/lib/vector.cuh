@@ -76,8 +76,7 @@ struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vect
       else if constexpr (kInAWord == 2)
         word = pack_pair<Element>(value(i), value(i + 1));
       else
-        word = Element::encode_pair(value(i), value(i + 1)) | Element::encode_pair(value(i + 2), value(i + 3))
-                                                                  << 16;
+        word = encode_pair(value(i), value(i + 1)) | encode_pair(value(i + 2), value(i + 3)) << 16;
     }
     return vector;
   }
@@ -94,6 +93,19 @@ struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vect
   KILN_DEVICE float operator[](int i) const { return at(i); }
 
  private:
+  // An i8 saturates at 127 on both sides, and a NaN becomes 0.
+  static KILN_DEVICE u32 encode_pair(float first, float second) {
+    if constexpr (kIsSame<Element, i8>) {
+      // The addition leaves the nearest integer in the last bits, and is faster than a conversion.
+      const auto byte = [](float x) {
+        return bit_cast<u32>(fminf(fmaxf(x != x ? 0.0f : x, -127.0f), 127.0f) + 0x1.8p23f) & 0xff;
+      };
+      return byte(first) | byte(second) << 8;
+    } else {
+      return Element::encode_pair(first, second);
+    }
+  }
+
   static KILN_DEVICE bool is_within(int place, int size) {
     return static_cast<u32>(place) < static_cast<u32>(size);
   }

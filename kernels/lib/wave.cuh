@@ -68,15 +68,20 @@ KILN_DEVICE Value wave_reduce(Value value, Op op) {
   return value;
 }
 
-// The sum over this lane and those below it, within each aligned group of LANES lanes.
-template <int LANES = kWaveSize, class Value>
-KILN_DEVICE Value wave_inclusive_sum(Value value) {
+// Folds this lane's value with those below it, within each aligned group of LANES lanes.
+template <int LANES = kWaveSize, class Value, class Op>
+KILN_DEVICE Value wave_inclusive_scan(Value value, Op op) {
 #pragma unroll
   for (int distance = 1; distance < LANES; distance *= 2) {
     const Value below = __shfl_up_sync(0xffffffffu, value, distance);
-    if (lane_index() % LANES >= distance) value += below;
+    if (lane_index() % LANES >= distance) value = op(value, below);
   }
   return value;
+}
+
+template <int LANES = kWaveSize, class Value>
+KILN_DEVICE Value wave_inclusive_sum(Value value) {
+  return wave_inclusive_scan<LANES>(value, Sum{});
 }
 
 // A reduction over the whole wave, by a single instruction where the target has one.

@@ -1,113 +1,105 @@
-// Quantising to 8 bits. LANES threads go over a group twice, sixteen bytes at a time: for its largest size,
-// and then, from the cache, to round it. Where the group is the whole tensor, those are two launches.
-#include "kiln/block.cuh"
-#include "kiln/fp8.cuh"
-#include "kiln/math.cuh"
-#include "kiln/vector.cuh"
+// Quantising to 8 bits. Some threads share a group, and each holds HELD pieces of sixteen bytes in registers
+// from the search for the largest size until they are rounded. So x is read once.
+//
+// There are two exceptions. What a block cannot hold of a long row is read again, from the cache. And where
+// the group is the whole tensor, the search and the rounding are two launches.
+#include "kiln/overlap.cuh"
+#include "kiln/quantize.cuh"
+#include "kiln/row.cuh"
+#include "kiln/wave.cuh"
 
-using kiln::i64;
-using Vector = kiln::Vector<T>;
+using namespace kiln;
+using Share = RowShare<Vector<T>::kSize, HELD>;
 
-constexpr int kSide = 128;
+KILN_DEVICE float largest_size(const Share::Held<T>& x) { return largest_finite_size<Share::kCount>(x); }
 
-template <class Narrow>
-struct Rounding {
-  static constexpr float kLargest = Narrow::kMax;
-  static KILN_DEVICE Narrow of(float value) { return Narrow(value); }
-};
-
-template <>
-struct Rounding<kiln::i8> {
-  static constexpr float kLargest = 127.0f;
-  static KILN_DEVICE kiln::i8 of(float value) {
-    return static_cast<kiln::i8>(value != value ? 0.0f : rintf(fminf(fmaxf(value, -kLargest), kLargest)));
-  }
-};
-
-// Never zero, so that a group of zeros divides safely.
-KILN_DEVICE float scale_for(float largest_size) {
-  return fmaxf(largest_size / Rounding<Q>::kLargest, 0x1p-126f);
+KILN_DEVICE Share::Held<Q> rounded(const Share::Held<T>& x, const Quantizer<Q>& quantizer) {
+  return Share::Held<Q>::of([&](int i) { return quantizer(x[i]); });
 }
 
-// A rectangle of x.
-struct Region {
-  // Calls `visit(row, place from the left, vector)` for this lane's vectors. Past the edge are zeros.
-  template <class Visit>
-  KILN_DEVICE void for_each_vector(const Call& call, Visit visit) const {
-    const kiln::u32 across = kiln::cdiv(columns, Vector::kSize);
-    const T* first_row = call.x[top];
-    for (kiln::u32 i = threadIdx.x % LANES; i < rows * across; i += LANES) {
-      // Only a tile has several rows, so the others' addresses are worked out once.
-      const i64 row = group == group_tile ? top + i / across : top;
-      const int within = (group == group_tile ? i % across : i) * Vector::kSize;
-      visit(row, within,
-            Vector::load_within((group == group_tile ? call.x[row] : first_row) + left, within, columns,
-                                T(0.0f)));
-    }
-  }
-
-  // Of this lane's finite elements.
-  KILN_DEVICE float largest_size(const Call& call) const {
-    float largest = 0.0f;
-    for_each_vector(call, [&](i64, int, const Vector& x) {
-#pragma unroll
-      for (int i = 0; i < Vector::kSize; ++i)
-        largest = fmaxf(largest, fabsf(x[i]) <= kiln::kFloatMax ? fabsf(x[i]) : 0.0f);
-    });
-    return largest;
-  }
-
-  KILN_DEVICE void round(const Call& call, float scale) const {
-    Q* first_row = call.q[top];
-    for_each_vector(call, [&](i64 row, int within, const Vector& x) {
-      Q rounded[Vector::kSize];
-#pragma unroll
-      for (int i = 0; i < Vector::kSize; ++i) rounded[i] = Rounding<Q>::of(x[i] / scale);
-      kiln::bit_cast<kiln::Vector<Q, Vector::kSize>>(rounded).store_within(
-          (group == group_tile ? call.q[row] : first_row) + left, within, columns);
-    });
-  }
-
-  i64 top;
-  i64 left;
-  int rows;
-  int columns;
-};
-
-KILN_DEVICE float largest_among_lanes(float size) {
-  return kiln::group_reduce<LANES>(size, kiln::Max{}, 0.0f);
+// The block's size follows the row's, so that one kernel serves every K. A kernel makes this call once.
+KILN_DEVICE float largest_in_block(float size) {
+  __shared__ float of_waves[MOST_THREADS / kWaveSize];
+  size = whole_wave(size, Max{});
+  if (lane_index() == 0) of_waves[wave_index()] = size;
+  __syncthreads();
+  return whole_wave(lane_index() < static_cast<int>(blockDim.x / kWaveSize) ? of_waves[lane_index()] : 0.0f,
+                    Max{});
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    quantize_groups(const Call call, i64 scale_rows, i64 scale_columns) {
-  const i64 height = group == group_tile ? kSide : 1;
-  const i64 width = group == group_row ? call.K : kSide;
-  const i64 number = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
-  const bool is_real = number < scale_rows * scale_columns;
-  const i64 scale_row = number / scale_columns;
-  const i64 scale_column = number % scale_columns;
-  const i64 top = scale_row * height;
-  const i64 left = scale_column * width;
-  const Region region{top, left, is_real ? static_cast<int>(min(height, call.M - top)) : 0,
-                      static_cast<int>(min(width, call.K - left))};
-  const float scale = scale_for(largest_among_lanes(region.largest_size(call)));
-  if (is_real && threadIdx.x % LANES == 0)
-    call.scales[scale_row * call.scales_row + scale_column * call.scales_column] = scale;
-  region.round(call, scale);
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS) measure_rows(const Call call, float* sizes) {
+KILN_DEVICE void quantize_row(const Call& call, i64 row) {
+  const auto share = [&](int chunk) { return Share::of(threadIdx.x, blockDim.x, call.K, chunk); };
+  const T* x = call.x[row];
+  Share::Held<T> held;
   float largest = 0.0f;
-  for (i64 row = blockIdx.x; row < call.M; row += gridDim.x)
-    largest = fmaxf(largest, Region{row, 0, 1, static_cast<int>(call.K)}.largest_size(call));
-  largest = largest_among_lanes(largest);
+  int chunk = -1;
+#pragma unroll 1
+  do {
+    held = share(++chunk).load(x);
+    largest = fmaxf(largest, largest_size(held));
+  } while (share(chunk + 1).first < call.K);
+  const Quantizer<Q> quantizer(largest_in_block(largest));
+  if (threadIdx.x == 0) call.scales[row * call.scales_row] = quantizer.scale;
+#pragma unroll 1
+  while (true) {
+    share(chunk).store(rounded(held, quantizer), call.q[row]);
+    if (chunk == 0) break;
+    held = share(--chunk).load(x);
+  }
+}
+
+// A few lanes have 128 elements of a row. For a tile, the block has 128 such rows.
+KILN_DEVICE void quantize_block_or_tile(const Call& call, i64 scale_columns) {
+  constexpr bool kIsTile = group == group_tile;
+  constexpr int kLanes = kScaleBlock / Share::kCount;
+  const i64 number = kIsTile ? blockIdx.x : i64{blockIdx.x} * (blockDim.x / kLanes) + threadIdx.x / kLanes;
+  const i64 scale_row = number / scale_columns;
+  const int scale_column = static_cast<int>(number - scale_row * scale_columns);
+  const i64 place = kIsTile ? scale_row * kScaleBlock + threadIdx.x / kLanes : scale_row;
+  const i64 row = min(place, call.M - 1);
+  // Lanes past the last row still join the reduction.
+  const Share share = Share::of(threadIdx.x % kLanes, kLanes, place == row ? call.K : 0, scale_column);
+  const Share::Held<T> held = share.load(call.x[row]);
+  const Quantizer<Q> quantizer(kIsTile ? largest_in_block(largest_size(held))
+                                       : wave_reduce<kLanes>(largest_size(held), Max{}));
+  if (kIsTile ? threadIdx.x == 0 : place == row && threadIdx.x % kLanes == 0)
+    call.scales[scale_row * call.scales_row + scale_column * call.scales_column] = quantizer.scale;
+  share.store(rounded(held, quantizer), call.q[row]);
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+    quantize_groups(const Call call, i64 scale_columns) {
+  await_previous_kernel();
+  if constexpr (group == group_row)
+    quantize_row(call, blockIdx.x);
+  else if constexpr (group != group_whole)
+    quantize_block_or_tile(call, scale_columns);
+}
+
+// Deals the chunks of all rows to the grid's waves.
+template <class Visit>
+KILN_DEVICE void for_each_chunk(const Call& call, Visit visit) {
+  constexpr int kWaves = MOST_THREADS / kWaveSize;
+  const i64 across = cdiv<i64>(call.K, kWaveSize * Share::kCount);
+#pragma unroll 1
+  for (i64 chunk = blockIdx.x * kWaves + wave_index(); chunk < call.M * across; chunk += gridDim.x * kWaves)
+    visit(chunk / across, Share::of(lane_index(), kWaveSize, call.K, chunk % across));
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) measure_whole(const Call call, float* sizes) {
+  float largest = 0.0f;
+  for_each_chunk(
+      call, [&](i64 row, Share share) { largest = fmaxf(largest, largest_size(share.load(call.x[row]))); });
+  largest = largest_in_block(largest);
   if (threadIdx.x == 0) sizes[blockIdx.x] = largest;
 }
 
-// With the same grid, of no more blocks than a block has threads.
-extern "C" __global__ void __launch_bounds__(THREADS) quantize_rows(const Call call, const float* sizes) {
-  const float scale = scale_for(largest_among_lanes(threadIdx.x < gridDim.x ? sizes[threadIdx.x] : 0.0f));
-  if (blockIdx.x == 0 && threadIdx.x == 0) *call.scales = scale;
-  for (i64 row = blockIdx.x; row < call.M; row += gridDim.x)
-    Region{row, 0, 1, static_cast<int>(call.K)}.round(call, scale);
+// It has the same grid, of no more blocks than a block has threads.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+    quantize_whole(const Call call, const float* sizes) {
+  const Quantizer<Q> quantizer(largest_in_block(threadIdx.x < gridDim.x ? sizes[threadIdx.x] : 0.0f));
+  if (blockIdx.x == 0 && threadIdx.x == 0) *call.scales = quantizer.scale;
+  for_each_chunk(call, [&](i64 row, Share share) {
+    share.store(rounded(share.load(call.x[row]), quantizer), call.q[row]);
+  });
 }

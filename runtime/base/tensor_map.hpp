@@ -14,6 +14,7 @@ struct MappedTensor {
   std::uint32_t element_bytes = 0;
   std::uint32_t rank = 0;
   std::uint32_t swizzle_bytes = 0;
+  std::uint32_t row_step = 1;  // between the rows that a box takes, along the second axis
   std::array<std::uint64_t, kMaxMappedRank> extents{};
   std::array<std::uint64_t, kMaxMappedRank> stride_bytes{};
   std::array<std::uint32_t, kMaxMappedRank> box{};

@@ -96,6 +96,13 @@ void refuse_requirement(const Module& module, const std::string& text, const Fra
         std::ranges::count(words_in(text), scalar.name) > 0)
       known += fmt::format("{} {} = {}", known.empty() ? ", where" : ",", scalar.name, frame[scalar.slot]);
   }
+  for (const Argument& argument : module.args) {
+    for (const Axis& axis : argument.axes) {
+      if (axis.check == text)
+        known += fmt::format("; '{}' has {} there, and needs {}", argument.name, frame[axis.slot],
+                             evaluate(axis.extent, frame));
+    }
+  }
   fail(KILN_INVALID_ARGUMENT, "`{}` must hold, and does not{}", text, known);
 }
 

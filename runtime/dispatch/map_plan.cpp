@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::int64_t kAlignment = 16;
 constexpr std::int64_t kLongestBox = 256;
+constexpr std::int64_t kLongestStep = 8;
 constexpr std::int64_t kLongestAxis = std::int64_t{1} << 32;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
 
@@ -54,10 +55,21 @@ MapPlan::MapPlan(const TensorMap& map, const Module& module, const Frame& known)
          map.name, row_bytes, swizzle);
   }
   fixed_.swizzle_bytes = static_cast<std::uint32_t>(swizzle);
+  const std::int64_t step = evaluate(map.row_step, known);
+  if (step < 1 || step > kLongestStep || step * fixed_.box[1] > kLongestBox) {
+    fail(KILN_INVALID_ARGUMENT,
+         "{} has a row_step of {}; it is from 1 to {}, and its box spans at most {} rows", map.name, step,
+         kLongestStep, kLongestBox);
+  }
+  fixed_.row_step = static_cast<std::uint32_t>(step);
 }
 
 void MapPlan::encode(Device& device, Frame& frame) const {
   const std::int64_t address = frame[map_.of->slot];
+  if (address == 0 && map_.of->optional) {
+    std::memset(&frame[map_.slot], 0, kTensorMapBytes);
+    return;
+  }
   RecentMap& recent = recent_map(static_cast<std::uint64_t>(address + serial_));
   const auto for_each_word = [&](const auto& visit) {
     std::int64_t* word = recent.key.data();

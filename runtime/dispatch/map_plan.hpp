@@ -11,7 +11,8 @@ class MapPlan {
   // Throws if the box or the swizzle is not one that the hardware has.
   MapPlan(const TensorMap& map, const Module& module, const Frame& known);
 
-  // Into the map's slots. Throws if the tensor's layout cannot be mapped.
+  // Into the map's slots, which are zeros for a tensor that was left out. Throws if the tensor's layout
+  // cannot be mapped.
   void encode(Device& device, Frame& frame) const;
 
  private:

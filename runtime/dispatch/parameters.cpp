@@ -20,39 +20,25 @@ const Formula* broken_requirement(const Variant& variant, const Frame& known) {
   return broken != variant.requirements.end() ? &*broken : nullptr;
 }
 
-// Tries every combination of the `open` parameters. Among equals, the one whose values are listed first wins.
-class CheapestSearch {
- public:
-  CheapestSearch(const Variant& variant, std::span<const TuneParameter* const> open, Frame& trial)
-      : variant_(variant), open_(open), trial_(trial) {
-    search(0);
-    for (std::size_t i = 0; i < best_.size(); ++i) trial[open[i]->slot] = best_[i];
-  }
-
- private:
-  void search(std::size_t next) {
-    if (next == open_.size()) return consider();
-    for (const std::int64_t value : open_[next]->values) {
-      trial_[open_[next]->slot] = value;
-      search(next + 1);
+// Appends each combination of the `open` parameters' values that is accepted, with the first changing
+// slowest.
+template <class Accept>
+void list_combinations(std::span<const TuneParameter* const> open, std::size_t next, Frame& trial,
+                       const Accept& accepts, std::vector<std::int64_t>& values) {
+  if (next < open.size()) {
+    for (const std::int64_t value : open[next]->values) {
+      trial[open[next]->slot] = value;
+      list_combinations(open, next + 1, trial, accepts, values);
     }
+  } else if (accepts()) {
+    for (const TuneParameter* parameter : open) values.push_back(trial[parameter->slot]);
   }
+}
 
-  void consider() {
-    if (broken_requirement(variant_, trial_) != nullptr) return;
-    const std::int64_t cost = evaluate(variant_.cost, trial_);
-    if (!best_.empty() && cost >= least_) return;
-    least_ = cost;
-    best_.clear();
-    for (const TuneParameter* parameter : open_) best_.push_back(trial_[parameter->slot]);
-  }
-
-  const Variant& variant_;
-  std::span<const TuneParameter* const> open_;
-  Frame& trial_;
-  std::vector<std::int64_t> best_;
-  std::int64_t least_ = 0;
-};
+bool is_left_to_cost(const TuneParameter& parameter, const Variant& variant, const Overrides& given) {
+  return variant.cost.expr && !given.params.contains(parameter.name) &&
+         reads(variant.cost.expr, parameter.slot);
+}
 
 }  // namespace
 
@@ -76,28 +62,49 @@ Frame known_for(const Module& module, const Target& target, int multiprocessors,
   return known;
 }
 
+Candidates::Candidates(const Variant& variant, const Overrides& given, const Target& target,
+                       const Frame& known)
+    : variant_(variant), known_(known) {
+  prepare_to_choose(target, known_);
+  for (const TuneParameter& parameter : variant.tune) {
+    if (is_left_to_cost(parameter, variant, given)) open_.push_back(&parameter);
+  }
+  const auto is_legal = [&] { return broken_requirement(variant, known_) == nullptr; };
+  list_combinations(
+      open_, 0, known_, [&] { return evaluate(variant.preferred, known_) != 0 && is_legal(); }, values_);
+  if (values_.empty() && !given.variant.empty()) list_combinations(open_, 0, known_, is_legal, values_);
+}
+
+// Among equals, the one whose values are listed first wins.
+void Candidates::put_cheapest(const Frame& call, Frame& known) const {
+  Frame trial = known_;
+  for (const Slot slot : variant_.cost_slots) trial[slot] = call[slot];
+  for (const TuneParameter* parameter : open_) known[parameter->slot] = trial[parameter->slot];
+  std::optional<std::int64_t> least;
+  for (auto value = values_.begin(); value != values_.end();) {
+    for (const TuneParameter* parameter : open_) trial[parameter->slot] = *value++;
+    const std::int64_t cost = evaluate(variant_.cost, trial);
+    if (least && cost >= *least) continue;
+    least = cost;
+    for (const TuneParameter* parameter : open_) known[parameter->slot] = trial[parameter->slot];
+  }
+}
+
 std::string settle_parameters(const Variant& variant, const Overrides& given, const Target& target,
                               const Frame& call, Frame& known) {
   if (!variant.serves(target)) return "it is for " + variant.describe_targets();
   Frame trial = known;
   prepare_to_choose(target, trial);
-  std::vector<const TuneParameter*> open;
   for (const TuneParameter& parameter : variant.tune) {
+    if (is_left_to_cost(parameter, variant, given)) continue;
     const auto fixed = given.params.find(parameter.name);
-    if (fixed == given.params.end() && reads(variant.cost.expr, parameter.slot)) {
-      open.push_back(&parameter);
-      continue;
-    }
     const std::int64_t value =
         fixed != given.params.end() ? fixed->second : evaluate(parameter.initial, trial);
     if (std::ranges::count(parameter.values, value) == 0)
       return fmt::format("{} is {}, and must be one of {}", parameter.name, value, parameter.values);
     trial[parameter.slot] = value;
   }
-  if (!open.empty()) {
-    for (const Slot slot : variant.cost_slots) trial[slot] = call[slot];
-    const CheapestSearch search(variant, open, trial);
-  }
+  if (variant.cost.expr) Candidates(variant, given, target, trial).put_cheapest(call, trial);
   for (const TuneParameter& parameter : variant.tune) known[parameter.slot] = trial[parameter.slot];
   const Expr when = fold(variant.when.expr, known);
   if (when->opcode == Opcode::kConstant && when->value == 0) return does_not_hold(variant.when);
@@ -109,6 +116,22 @@ std::int64_t cost_of(const Variant& variant, const Target& target, const Frame& 
   prepare_to_choose(target, known);
   for (const Slot slot : variant.cost_slots) known[slot] = call[slot];
   return evaluate(variant.cost, known);
+}
+
+std::set<Slot> compute_sizes(const Variant& variant, const Target& target, Frame known, Program& program) {
+  prepare_to_choose(target, known);
+  std::set<Expr> seen;
+  std::set<Slot> slots;
+  for (std::vector<Expr> left{variant.cost.expr}; !left.empty();) {
+    const Expr part = std::move(left.back());
+    left.pop_back();
+    if (!part || (part->varies & kVariesWithCall) == 0 || !seen.insert(part).second) continue;
+    if (std::ranges::any_of(variant.tune, [&](const TuneParameter& each) { return reads(part, each.slot); }))
+      left.insert(left.end(), part->operands.begin(), part->operands.end());
+    else
+      slots.insert(program.compute_in_slot(fold({variant.cost.text, part}, known)));
+  }
+  return slots;
 }
 
 bool is_preferred(const Variant& variant, const Target& target, Frame known) {

@@ -4,9 +4,17 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/parameters.hpp"
 
 namespace kiln::core {
+namespace {
+
+Overrides choice_in(const Variant& variant, std::span<const std::int64_t> known) {
+  Overrides choice{variant.name, {}};
+  for (const TuneParameter& parameter : variant.tune) choice.params[parameter.name] = known[parameter.slot];
+  return choice;
+}
+
+}  // namespace
 
 Plan::Plan(const Module& module, const Variant& variant, const Target& target, const Frame& known)
     : Schedule(variant, target, known, kVariesWithCall),
@@ -42,6 +50,7 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
                                std::span<const TunedChoice* const> tuned)
     : reasons_("no variant can run this call on " + target.name) {
   Frame known = known_for(module, target, multiprocessors, call);
+  std::vector<const Plan*> costed;
   for (const Variant& variant : module.variants) {
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
     std::string reason = variant.is_library() && overrides.variant.empty()
@@ -51,12 +60,15 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
       reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
       const Plan& plan = *plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known));
-      if (variant.cost.expr)
-        costed_.push_back(std::make_unique<Costed>(module, plan, overrides, target, known));
-      if (plan.when.empty() && plan.fixed_cluster == 1 && costed_.empty()) break;
+      if (variant.cost.expr) costed.push_back(&plan);
+      if (plan.when.empty() && plan.fixed_cluster == 1 && costed.empty()) break;
       reason = does_not_hold(variant.when);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
+  }
+  if (!costed.empty()) {
+    ranking_ = std::make_unique<Ranking>(module, costed, overrides, target);
+    first_costed_ = costed.front();
   }
   add_tuned(module, target, call, known, tuned);
 }
@@ -77,37 +89,41 @@ void Specialization::add_tuned(const Module& module, const Target& target, const
   }
 }
 
-Specialization::Costed::Costed(const Module& module, const Plan& any, Overrides overrides, Target target,
-                               const Frame& known)
-    : any(any),
-      module_(module),
-      overrides_(std::move(overrides)),
-      target_(std::move(target)),
-      known_(known),
-      cheapest_(any.variant.cost_slots) {}
-
-const Specialization::Costed::Cheapest& Specialization::Costed::cheapest_for(const Frame& call) {
-  if (const Cheapest* known = cheapest_.find({}, call)) [[likely]]
-    return *known;
-  const Variant& variant = any.variant;
-  Frame known = known_;
-  settle_parameters(variant, overrides_, target_, call, known);
-  const std::int64_t cost = cost_of(variant, target_, call, known);
-  const std::scoped_lock lock(mutex_);
-  std::unique_ptr<Plan>& plan = plans_[{known.begin(), known.begin() + variant.first_free_slot}];
-  if (!plan) plan = std::make_unique<Plan>(module_, variant, target_, known);
-  return cheapest_.insert({}, call, std::make_unique<Cheapest>(Cheapest{*plan, cost}));
+Specialization::Ranking::Ranking(const Module& module, std::span<const Plan* const> any,
+                                 const Overrides& overrides, Target target)
+    : module_(module), target_(std::move(target)), sizes_(any.front()->variant.first_free_slot) {
+  std::set<Slot> slots;
+  for (const Plan* plan : any) {
+    const Frame known = compile_time_frame(*plan);
+    costed_.push_back({plan->variant, known, {plan->variant, overrides, target_, known}});
+    slots.merge(compute_sizes(plan->variant, target_, known, sizes_));
+  }
+  size_slots_.assign(slots.begin(), slots.end());
+  ranked_ = std::make_unique<HotTable<Ranked>>(size_slots_);
 }
 
-Plan& Specialization::choose_by_cost(Frame& frame) {
-  const Costed::Cheapest* best = nullptr;
-  for (const auto& costed : costed_) {
-    if (!costed->any.takes(frame)) continue;
-    const Costed::Cheapest& own = costed->cheapest_for(frame);
-    if (best == nullptr || own.cost < best->cost) best = &own;
+Plan* Specialization::Ranking::choose(Frame& call) {
+  sizes_.run(call);
+  const Ranked* ranked = ranked_->find({}, call);
+  for (Plan* plan : ranked != nullptr ? *ranked : rank(call)) {
+    if (plan->takes(call)) return plan;
   }
-  if (best == nullptr) fail_to_choose();
-  return best->plan;
+  return nullptr;
+}
+
+[[gnu::noinline]] const Specialization::Ranking::Ranked& Specialization::Ranking::rank(const Frame& call) {
+  std::multimap<std::int64_t, Plan*> by_cost;
+  for (const Costed& each : costed_) {
+    Frame known = each.known;
+    each.candidates.put_cheapest(call, known);
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<Plan>& plan = plans_[choice_in(each.variant, known)];
+    if (!plan) plan = std::make_unique<Plan>(module_, each.variant, target_, known);
+    by_cost.emplace(cost_of(each.variant, target_, call, known), plan.get());
+  }
+  auto ranked = std::make_unique<Ranked>();
+  for (const auto& [cost, plan] : by_cost) ranked->push_back(plan);
+  return ranked_->insert({}, call, std::move(ranked));
 }
 
 Plan& Specialization::choose_within(const Partition& partition, Frame& frame) {
@@ -150,12 +166,7 @@ std::optional<std::int64_t> cost_of(const Module& module, const Overrides& choic
   return cost_of(variant, target, call, known);
 }
 
-Overrides choice_of(const Plan& plan) {
-  Overrides choice{plan.variant.name, {}};
-  for (const TuneParameter& parameter : plan.variant.tune)
-    choice.params[parameter.name] = plan.compiled_in[parameter.slot];
-  return choice;
-}
+Overrides choice_of(const Plan& plan) { return choice_in(plan.variant, plan.compiled_in); }
 
 std::unique_ptr<Plan> plan_for(const Module& module, const Overrides& choice, const Target& target,
                                int multiprocessors, const Frame& call) {

@@ -9,6 +9,7 @@
 #include "runtime/dispatch/hot_table.hpp"
 #include "runtime/dispatch/inner_call.hpp"
 #include "runtime/dispatch/map_plan.hpp"
+#include "runtime/dispatch/parameters.hpp"
 #include "runtime/dispatch/row_reader.hpp"
 #include "runtime/dispatch/schedule.hpp"
 #include "runtime/dispatch/tuned_index.hpp"
@@ -54,13 +55,16 @@ class Specialization {
   Specialization(const Module& module, const Overrides& overrides, const Target& target, int multiprocessors,
                  const Frame& call, std::span<const TunedChoice* const> tuned);
 
-  // A tuned row's plan, else the first whose `when` holds; or if that has a cost, the cheapest that does.
-  // Throws, with each variant's reason, if there is none.
+  // A tuned row's plan, else the first whose `when` holds. Those with a cost are tried in the place of their
+  // first, from the cheapest on. Throws, with each variant's reason, if there is none.
   [[gnu::always_inline]] Plan& choose(Frame& frame, VendorLibraries libraries = VendorLibraries::kAtHand) {
     if (const Tuned* tuned = find_tuned(frame, libraries)) return *tuned->plan;
     for (const auto& plan : plans_) {
-      if (plan->takes(frame))
-        return costed_.empty() || !plan->variant.cost.expr ? *plan : choose_by_cost(frame);
+      if (plan.get() == first_costed_) {
+        if (Plan* cheapest = ranking_->choose(frame)) return *cheapest;
+      } else if (plan->takes(frame)) {
+        return *plan;
+      }
     }
     fail_to_choose();
   }
@@ -79,38 +83,45 @@ class Specialization {
   }
 
  private:
-  // A variant that has a cost. Its parameters are searched once for each set of the sizes that the cost
-  // reads.
-  class Costed {
+  // The variants that have a cost. They are ranked, each with its cheapest parameters, once for each set of
+  // the sizes that their costs read.
+  class Ranking {
    public:
-    struct Cheapest {
-      Plan& plan;
-      std::int64_t cost;
-    };
+    // `any` has one plan of each variant.
+    Ranking(const Module& module, std::span<const Plan* const> any, const Overrides& overrides,
+            Target target);
 
-    Costed(const Module& module, const Plan& any, Overrides overrides, Target target, const Frame& known);
-    const Cheapest& cheapest_for(const Frame& call);
-
-    const Plan& any;  // whose `when` is that of all
+    // The cheapest that takes the call, or null.
+    Plan* choose(Frame& call);
 
    private:
+    struct Costed {
+      const Variant& variant;
+      Frame known;
+      Candidates candidates;
+    };
+    using Ranked = std::vector<Plan*>;
+
+    const Ranked& rank(const Frame& call);
+
     const Module& module_;
-    Overrides overrides_;
     Target target_;
-    Frame known_;
-    HotTable<Cheapest> cheapest_;
+    std::vector<Costed> costed_;
+    Program sizes_;
+    std::vector<Slot> size_slots_;
+    std::unique_ptr<HotTable<Ranked>> ranked_;
     SlowMutex mutex_;
-    std::map<std::vector<std::int64_t>, std::unique_ptr<Plan>> plans_;
+    std::map<Overrides, std::unique_ptr<Plan>> plans_;
   };
 
-  Plan& choose_by_cost(Frame& frame);
   void add_tuned(const Module& module, const Target& target, const Frame& call, Frame& known,
                  std::span<const TunedChoice* const> tuned);
   [[noreturn]] void fail_to_choose() const;
 
   std::unique_ptr<TunedIndex<Tuned>> index_;  // null with no rows
   std::vector<std::unique_ptr<Plan>> plans_;
-  std::vector<std::unique_ptr<Costed>> costed_;
+  std::unique_ptr<Ranking> ranking_;  // null with no costs
+  const Plan* first_costed_ = nullptr;
   std::map<Overrides, std::unique_ptr<Plan>> tuned_plans_;
   std::string reasons_;
 };

@@ -24,6 +24,7 @@ struct Axis {
   Slot stride_slot = 0;  // 0 if the axis must be packed
   Slot dimension = 0;    // the one that it can set, if any
   Formula extent;
+  std::string check{};  // the text of the requirement that compares it, if `extent` is more than a name
 };
 
 // What stands for a per-row argument's value, in a call that is described, if it is a tensor.

@@ -229,4 +229,17 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
   return {std::move(*text), resolver.finish()};
 }
 
+std::string with_real_paths(std::string log, std::span<const Hook> hooks) {
+  for (const Hook& hook : hooks) {
+    const std::string folder = fmt::format("{}{}/", kHooksPrefix, hook.name),
+                      real = hook.sources.describe("");
+    // Clang puts the folder that it found a header in before its name.
+    for (const std::string& given : {"./" + folder, folder}) {
+      for (std::size_t at = log.find(given); at != kNowhere; at = log.find(given, at + real.size()))
+        log.replace(at, given.size(), real);
+    }
+  }
+  return log;
+}
+
 }  // namespace kiln::core

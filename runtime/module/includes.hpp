@@ -25,4 +25,7 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
                                  const std::vector<std::string>& library_headers,
                                  std::span<const Hook> hooks = {});
 
+// A compiler's messages, with each hook's files named by where they are.
+std::string with_real_paths(std::string log, std::span<const Hook> hooks);
+
 }  // namespace kiln::core

@@ -126,6 +126,7 @@ struct TensorMap {
   const Argument* of = nullptr;
   std::vector<Formula> box{};
   Formula swizzle{};
+  Formula row_step{};
   Slot slot = 0;  // the first of those that it is encoded in
 };
 

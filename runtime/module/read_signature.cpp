@@ -362,8 +362,8 @@ class SignatureReader {
       if (find_named(module_.dimensions, axis.extent.text) != nullptr) continue;
       const Expr given = make_slot(axis.slot, kVariesWithCall);
       const Expr agrees = make_operation(Opcode::kEqual, kBoolean, given, axis.extent.expr);
-      module_.checks.require({fmt::format("{} == {}", name_of_extent(argument, i), axis.extent.text),
-                              if_bound(axis.slot, kBoolean, agrees, make_constant(1, kBoolean))});
+      axis.check = fmt::format("{} == {}", name_of_extent(argument, i), axis.extent.text);
+      module_.checks.require({axis.check, if_bound(axis.slot, kBoolean, agrees, make_constant(1, kBoolean))});
     }
   }
 

@@ -102,9 +102,6 @@ class VariantReader {
     }
     std::size_t combinations = 1;
     for (const TuneParameter& parameter : variant_.tune) {
-      if (reads(variant_.preferred.expr, parameter.slot) && reads(cost, parameter.slot))
-        node.refuse(
-            fmt::format("this chooses {} for each call, so `preferred` cannot read that", parameter.name));
       if (reads(variant_.when.expr, parameter.slot))
         node.refuse(fmt::format("with a cost, `when` cannot read {}; put that condition in `require`",
                                 parameter.name));
@@ -130,7 +127,7 @@ class VariantReader {
   }
 
   void read_tensor_map(const Json& node) {
-    node.allow_keys({"of", "box", "swizzle"});
+    node.allow_keys({"of", "box", "swizzle", "row_step"});
     TensorMap map{checked_name(node, node.key()), find_named(module_.args, node.at("of").string())};
     if (map.of == nullptr || !map.of->is_tensor() || map.of->axes.empty() ||
         map.of->axes.size() > kMaxMappedRank)
@@ -143,6 +140,9 @@ class VariantReader {
       node.at("box").refuse("give an extent for each of the tensor's axes");
     const Json* swizzle = node.find("swizzle");
     map.swizzle = swizzle != nullptr ? read_formula(*swizzle, scope_, kInteger, 0) : Formula{"0", zero_};
+    const Json* step = node.find("row_step");
+    if (step != nullptr && map.box.size() < 2) step->refuse("a tensor of one dimension has no rows");
+    map.row_step = step != nullptr ? read_formula(*step, scope_, kInteger, 0) : Formula{"1", one_};
     map.slot = slots_.take(kTensorMapBytes / sizeof(std::int64_t));
     scope_.define_opaque(map.name);
     passable_.push_back({"kiln::TensorMap", {map.name, make_slot(map.slot, kVariesWithCall)}});

@@ -1,4 +1,5 @@
 // kiln._core: the C interface, with arrays for tensors. The package's Python files make it pleasant.
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -6,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kiln/interrupt.h"
+#include "kiln/ops/rope.hpp"
 #include "runtime/python/disco.hpp"
 #include "runtime/python/op.hpp"
 
@@ -102,6 +104,17 @@ void make_op(
   new (place) Op(runtime.open(name, variant, params), name, std::move(parameters), may_need_workspace);
 }
 
+nb::object rope_array(const nb::iterable& given, std::int64_t positions, double factor) try {
+  std::vector<double> frequencies;
+  for (const nb::handle each : given) frequencies.push_back(static_cast<double>(nb::float_(each)));
+  std::vector<float> table = rope_table(frequencies, positions, factor);
+  const auto rows = static_cast<std::size_t>(positions);
+  return nb::ndarray<nb::numpy, float>(table.data(), {rows, 2 * frequencies.size()})
+      .cast(nb::rv_policy::copy);
+} catch (const Error& error) {
+  raise(error.status(), error.what());
+}
+
 }  // namespace
 }  // namespace kiln::python
 
@@ -115,6 +128,8 @@ NB_MODULE(_core, module) {
   module.attr("NEVER") = Op::kNever;
   module.attr("ALWAYS") = Op::kAlways;
   module.def("disco_kernel_size", [](nb::handle filter) { return psi_of(filter)->kernel_size; });
+  module.def("rope_table", rope_array, "frequencies"_a, "positions"_a, "factor"_a = 1.0,
+             "A cos_sin for kiln.rope, as a NumPy array of float32. The angles are worked out in float64.");
   nb::class_<Runtime>(module, "Runtime")
       .def(nb::init<const Texts&>())
       .def("modules", &Runtime::modules)

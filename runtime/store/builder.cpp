@@ -7,6 +7,7 @@
 #include "runtime/base/log.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/module/includes.hpp"
 #include "runtime/store/entry_metadata.hpp"
 
 namespace kiln::core {
@@ -72,7 +73,7 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
     compiler = &compiler_for(unit.target.backend, driver_major);
     reply = workers_.compile(*compiler, {unit.source, unit.headers, compiler_flags(unit)},
                              settings_.compile_timeout_seconds);
-    if (reply.status != KILN_OK) throw Error(reply.status, reply.log);
+    if (reply.status != KILN_OK) throw Error(reply.status, with_real_paths(reply.log, request.module.hooks));
   } catch (const Error& error) {
     fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(),
          hints_for(request, reply));

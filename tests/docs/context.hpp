@@ -20,5 +20,6 @@ extern const kiln::Tensor logits, tokens, values, indices, scores, lengths;
 extern const kiln::Tensor weights, ids, entries, block_experts, totals;
 extern const kiln::Tensor a, w, a8, w8, token_scales, channel_scales;
 extern const kiln::Tensor q, k, v, out, offsets, times, time_table, position_table;
+extern const kiln::Tensor k_cache, v_cache, page_table, slots, positions, cos_sin;
 extern const kiln::Tensor dout, dq, dk, dv, d_time_table, d_position_table;
 extern const kiln::Tensor input, output, grad_output, grad_input, grad_weight, grad_bias;

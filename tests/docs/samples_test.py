@@ -15,7 +15,7 @@ PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
 # tests/kernels runs these examples, so a page need only quote them rightly.
 QUOTED = [
     file.read_text()
-    for example in ("center", "mlp", "tile_product")
+    for example in ("capped_logits", "center", "documents", "mlp", "tile_product")
     for file in (SOURCE / "examples" / example).iterdir()
 ]
 SAMPLES = [

@@ -1,5 +1,6 @@
 // Modules that are made of steps, of hooks and of other modules, as examples/ has them.
 #include <cmath>
+#include <kiln/ops/gemm.hpp>
 #include <numeric>
 
 #include "tests/support/matrix.hpp"
@@ -36,6 +37,7 @@ class Composed : public OnDevice {
   std::mt19937_64 random{4};
   Runtime examples{{.cache_dir = shared_cache(),
                     .module_path = (source_dir() / "examples/center").native() + ':' +
+                                   (source_dir() / "examples/capped_logits").native() + ':' +
                                    (source_dir() / "examples/mlp").native()}};
 };
 
@@ -53,6 +55,20 @@ TEST_P(Composed, AHookReplacesPartOfAKernelAndReadsFurtherArguments) {
     op(args, nullptr, workspace_for(op, args).as_workspace());
     EXPECT_TRUE(are_near(read(y), centered(is_weighted ? weighted : x), 1e-6, 1e-6));
   }
+}
+
+TEST_P(Composed, AnEpilogueChangesEachOutputOfGemm) {
+  const Buffer a = floats({1, 2, 3, -4}, {2, 2}), w = floats({1, 0, 0, 1, 10, 10}, {3, 2}),
+               y = poisoned(f32, {2, 3});
+  const Buffer temperatures = floats({0.5, 2}, {2});
+  const std::array usual = gemm_args(a, w, y, {});
+  std::vector args(usual.begin(), usual.end());
+  args.insert(args.end(), {temperatures, 5.0});
+  examples.op("capped_logits")(args);
+  Numbers wanted{1, 2, 30, 3, -4, -10};
+  for (std::size_t i = 0; i < wanted.size(); ++i)
+    wanted[i] = 5 * std::tanh(wanted[i] / 5) / (i < 3 ? 0.5 : 2);
+  EXPECT_TRUE(are_near(read(y), wanted, 1e-6));
 }
 
 TEST_P(Composed, StepsCallOtherModulesThroughTheWorkspace) {

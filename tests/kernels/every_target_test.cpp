@@ -36,14 +36,37 @@ std::vector<Assignments> hstu_settings(const Module& module) {
            {"causal", "false"}}};
 }
 
+std::vector<Assignments> attention_settings(const Module& module) {
+  if (module.name == "mla_decode") return {{}};
+  return {{},
+          {{"T", "f16"},
+           {"KV", "f8_e4m3"},
+           {"D", "64"},
+           {"Dv", "64"},
+           {"softcap", "50"},
+           {"alibi_slopes", "true"}},
+          {{"D", "256"}, {"Dv", "256"}, {"N", "1"}, {"batch_invariant", "true"}}};
+}
+
 // Each type of each variable, with the others as they come; and what else selects other code.
 std::vector<Assignments> settings_for(const Module& module) {
   if (module.name.starts_with("hstu")) return hstu_settings(module);
+  if (find_named(module.args, "page_table") != nullptr) return attention_settings(module);
+  if (module.name == "rope" || module.name == "kv_append") return {{}};
+  if (module.name == "rope_kv_append")
+    return {{{"T", "f32"}, {"style", "interleaved"}},
+            {{"T", "f16"}, {"KV", "f8_e5m2"}, {"Table", "f16"}, {"R", "64"}, {"q_weight", "true"}}};
   if (module.name == "all_reduce_rmsnorm")
     return {{{"T", "bf16"}, {"O", "bf16"}},
             {{"T", "f16"}, {"O", "f8_e4m3"}},
             {{"T", "f32"}, {"O", "f8_e4m3fnuz"}}};
   std::vector<Assignments> settings(1);
+  // It shares its types' code with rmsnorm.
+  if (module.name == "layernorm") return {{}, {{"N", "65536"}, {"O", "f8_e4m3"}, {"W", "f32"}, {"R", "f32"}}};
+  if (module.name == "gated_activation")
+    return {{},
+            {{"T", "f32"}, {"gate", "none"}, {"activation", "gelu_erf"}},
+            {{"T", "f16"}, {"O", "f8_e4m3"}, {"block_scales", "true"}, {"gate", "interleaved"}}};
   if (find_named(module.args, "heap") != nullptr) return settings;  // a collective's cases have all its types
   for (const TypeVariable& type : module.types) {
     for (const DType* dtype : type.allowed) settings.push_back({{type.name, std::string(dtype->name)}});
@@ -58,7 +81,11 @@ std::vector<Assignments> settings_for(const Module& module) {
   if (module.name == "rmsnorm")
     settings.insert(settings.end(), {{{"N", "65536"}}, {{"N", "65536"}, {"W", "f32"}, {"R", "f32"}}});
   if (module.name != "gemm") return settings;
-  settings.push_back({{"bias", "true"}, {"Addend", "f32"}});
+  // Its types are not free of each other.
+  std::erase_if(settings, [](const Assignments& each) { return assigned(each, "W") != nullptr; });
+  settings.push_back({{"bias", "true"}, {"Addend", "f32"}, {"gate", "interleaved"}, {"residual", "true"}});
+  settings.push_back(
+      {{"W", "f8_e4m3"}, {"norm_weight", "true"}, {"gate", "halves"}, {"activation", "gelu_erf"}});
   for (const char* type : {"f8_e4m3", "f8_e4m3fnuz"})
     settings.push_back({{"T", type}, {"a_block_scales", "true"}, {"w_block_scales", "true"}});
   return settings;
@@ -181,19 +208,32 @@ INSTANTIATE_TEST_SUITE_P(For, EveryTarget, ::testing::ValuesIn(all_targets()), [
   return info.param == "cpu:wave64" ? "cpu_wave64" : info.param;
 });
 
-// Its warpgroups trade registers, and would wait for ever if they began with fewer than the config assumes.
+std::int64_t registers_on_hopper(Runtime& runtime, Operator& op, const Assignments& settings,
+                                 const char* kernel) {
+  const Target target = Target::parse("sm_90a");
+  const PlaceholderCall call(op.module(), cases_of(op.module(), settings).front());
+  const Entry entry = runtime.store().precompile(op.request(call.args(), {target})).entry;
+  const std::string log = nlohmann::json::parse(entry.metadata)["log"];
+  const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
+  return std::ranges::find(kernels, kernel, &KernelResources::name)->registers;
+}
+
+// Warpgroups that trade registers would wait for ever if they began with fewer than the config assumes.
+TEST(AttentionOnHopper, StartsWithItsShareOfRegisters) {
+  KILN_NEEDS_COMPILER_FOR("sm_90a");
+  Runtime runtime(RuntimeOptions{.cache_dir = shared_cache()}.view());
+  EXPECT_EQ(registers_on_hopper(runtime, runtime.open("attention", {}), {{"D", "8"}, {"Dv", "8"}},
+                                "attention_general"),
+            168);
+}
+
 TEST(HstuOnHopper, StartsWithExactlyItsCapOfRegisters) {
   KILN_NEEDS_COMPILER_FOR("sm_90a");
-  const Target target = Target::parse("sm_90a");
   Runtime runtime(RuntimeOptions{.cache_dir = shared_cache()}.view());
   const auto registers = [&](std::int64_t cap, const std::string& head_size) {
     Operator& op = runtime.open(
         "hstu_attention", {"hopper", {{"HEADS", 1}, {"MAX_REGISTERS", cap}, {"TILE_M", 64}, {"TILE_N", 32}}});
-    const PlaceholderCall call(op.module(), cases_of(op.module(), {{"Dqk", "8"}, {"Dv", head_size}}).front());
-    const Entry entry = runtime.store().precompile(op.request(call.args(), {target})).entry;
-    const std::string log = nlohmann::json::parse(entry.metadata)["log"];
-    const std::vector<KernelResources> kernels = resources_of(target.backend, entry.binary, log);
-    return std::ranges::find(kernels, "hstu_out", &KernelResources::name)->registers;
+    return registers_on_hopper(runtime, op, {{"Dqk", "8"}, {"Dv", head_size}}, "hstu_out");
   };
   EXPECT_EQ(registers(168, "8"), 168);
   EXPECT_EQ(registers(80, "64"), 80);

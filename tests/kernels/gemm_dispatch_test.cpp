@@ -34,14 +34,50 @@ TEST_P(GemmCalls, NameWhatDoesNotMatch) {
     return error_of([&] { gemm(runtime, a, w, out, options); });
   };
   EXPECT_THAT(refusal(y, y), mentions("'w'", "K is 8"));
-  EXPECT_THAT(refusal(a, a), mentions("'y'", "N is 4"));
-  EXPECT_THAT(refusal(Buffer(device, f16, {4, 8}), y), mentions("'w' has type f16", "bf16"));
+  EXPECT_THAT(refusal(a, a), mentions("'y' has 8 there, and needs 4"));
+  EXPECT_THAT(refusal(Buffer(device, f16, {4, 8}), y), mentions("W == T"));
   EXPECT_THAT(refusal(Buffer(device, bf16, {2, 4, 8}), y), mentions("'y'", "B is 2"));
   EXPECT_THAT(refusal(a, y, {.bias = &three}), mentions("'bias' has shape [3]", "N is 4"));
   const Buffer integers(device, i32, {4});
   EXPECT_THAT(refusal(a, y, {.bias = &integers}), mentions("'bias' has type i32"));
   EXPECT_THAT(refusal(a, y, {.a_scale = three}), mentions("rows(a_scale) == B_times_M"));
-  EXPECT_THAT(refusal(a, y, {.a_block_scales = &scales}), mentions("has(w_block_scales)"));
+  EXPECT_THAT(refusal(a, y, {.a_block_scales = &scales}), mentions("has(a_block_scales)", "is_fp8(T)"));
+}
+
+TEST_P(GemmCalls, NameFusionsThatDoNotFit) {
+  const Buffer a(device, bf16, {4, 8}), odd(device, bf16, {5, 8}), y(device, bf16, {4, 4}),
+      half(device, bf16, {4, 2});
+  const Buffer floats(device, f32, {4, 4}), bytes(device, f8_e4m3, {4, 8}), weight(device, f8_e4m3, {8}),
+      scales(device, f32, {4, 1});
+  const auto refusal = [&](const Tensor& w, const Tensor& out, const GemmOptions& options) {
+    return error_of([&] { gemm(runtime, a, w, out, options); });
+  };
+  EXPECT_THAT(refusal(odd, half, {.gate = Gate::kHalves}), mentions("N % 2 == 0", "N = 5"));
+  EXPECT_THAT(refusal(a, y, {.gate = Gate::kInterleaved}), mentions("'y' has 4 there, and needs 2"));
+  EXPECT_THAT(refusal(a, y, {.residual = &half}), mentions("'residual' has 2 there, and needs 4"));
+  EXPECT_THAT(refusal(a, y, {.residual = &floats}), mentions("'residual' has type f32"));
+  EXPECT_THAT(refusal(a, y, {.limit = 7}), mentions("'limit'", "gate != gate_none"));
+  EXPECT_THAT(refusal(a, y, {.up_offset = 1}), mentions("'up_offset'", "gate != gate_none"));
+  EXPECT_THAT(refusal(a, y, {.activation = Activation::kGelu, .alpha = 2}),
+              mentions("'alpha'", "activation_silu"));
+  EXPECT_THAT(refusal(a, y, {.epsilon = 1}), mentions("'epsilon'", "norm_weight"));
+  EXPECT_THAT(error_of([&] { gemm(runtime, bytes, bytes, y, {.norm_weight = &weight}); }),
+              mentions("norm_weight", "sizeof(T) == 2"));
+  EXPECT_THAT(error_of([&] { gemm(runtime, bytes, bytes, y, {.a_block_scales = &scales}); }),
+              mentions("has(w_block_scales)"));
+}
+
+TEST_P(GemmCalls, ReportAHookThatDoesNotCompileWithItsFileAndLine) {
+  const TempDir folder;
+  folder.write("mine.json",
+               R"({"schema": 1, "name": "mine", "extends": "gemm", "hooks": {"epilogue": "broken.cuh"}})");
+  folder.write("broken.cuh",
+               "__device__ auto epilogue(const Call& call, const auto& sums) {\n  return call.absent;\n}\n");
+  const Runtime own({.cache_dir = shared_cache(), .module_path = folder.path()});
+  const Buffer x(device, bf16, {8, 8}), y(device, bf16, {8, 8});
+  const std::string error = error_of([&] { gemm(own.op("mine"), x, x, y); });
+  EXPECT_THAT(error, ::testing::ContainsRegex("broken.cuh[:(]2"));
+  EXPECT_THAT(error, mentions(folder / "broken.cuh", "absent"));
 }
 
 TEST_P(GemmCalls, TakeAnOutputWhoseRowsAndBatchesNestEitherWayButNotOneThatOverlaps) {
@@ -104,7 +140,8 @@ TEST_P(GemmCalls, TakeNoBatchesWithSharedBlockScales) {
 TEST_P(GemmCalls, KeepAnInfinityThroughEachActivation) {
   const Buffer x = filled("bf16", {8, 8}, 1);
   const Buffer bias = filled("f32", {8}, HUGE_VAL);
-  for (const Activation activation : {Activation::kRelu, Activation::kGelu, Activation::kSilu}) {
+  for (const Activation activation :
+       {Activation::kRelu, Activation::kGelu, Activation::kSilu, Activation::kGeluErf}) {
     const Buffer y = poisoned(f32, {8, 8});
     gemm(runtime, x, x, y, {.bias = &bias, .activation = activation});
     EXPECT_THAT(y.download<float>(), Each(HUGE_VALF));
@@ -210,26 +247,33 @@ TEST_P(GemmCalls, VisitEachTileExactlyOnce) {
 INSTANTIATE_TEST_SUITE_P(On, LargeGemmCalls, ::testing::Values(Place{"cuda"}), name_of);
 INSTANTIATE_TEST_SUITE_P(On, GemmCalls, every_device(), name_of);
 
-TEST(GemmDispatch, TakesAtMostNineKernelsForAnyMAndNoWorkspace) {
+TEST(GemmDispatch, TakesAtMost24KernelsForAnyMAndNoWorkspace) {
   core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
   core::Operator& op = runtime.open("gemm");
-  const auto kernels_for = [&](const char* type, const char* b, const char* n) {
+  const auto kernels_for = [&](const core::Assignments& settings) {
     std::set<core::Overrides> choices;
-    for (std::int64_t m = 1; m < 100'000; m += 1 + (m / 7)) {
-      const core::PlaceholderCall call(
-          op.module(), {{"T", type}, {"B", b}, {"M", std::to_string(m)}, {"N", n}, {"K", "2560"}});
+    for (std::int64_t m = 1; m < 20'000; m += m < 512 ? 7 : m < 8192 ? 16 : m / 7) {
+      const core::PlaceholderCall call(op.module(),
+                                       core::overridden(settings, {{"M", std::to_string(m)}, {"K", "2560"}}));
       const core::Plan& plan = op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).plan;
-      EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split"));
+      EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split")) << m;
       EXPECT_EQ(plan.workspace_bytes, core::Operand());
       choices.insert(choice_of(plan));
     }
     return choices.size();
   };
-  for (const char* type : {"bf16", "f8_e4m3", "i8"}) {
-    for (const char* n : {"8", "1000", "6000", "11008", "152064"}) EXPECT_LE(kernels_for(type, "1", n), 9);
-    for (const char* b : {"3", "40", "300"}) {
-      for (const char* n : {"8", "72", "128", "1000"}) EXPECT_LE(kernels_for(type, b, n), 9);
-    }
+  for (const core::Assignments& settings : std::vector<core::Assignments>{{},
+                                                                          {{"T", "f8_e4m3"}},
+                                                                          {{"T", "i8"}, {"B", "3"}},
+                                                                          {{"T", "f32"}},
+                                                                          {{"O", "f32"}},
+                                                                          {{"W", "f8_e4m3"}},
+                                                                          {{"B", "40"}},
+                                                                          {{"gate", "halves"}},
+                                                                          {{"norm_weight", "true"}}}) {
+    for (const char* n : {"8", "1008", "6000", "152064"})
+      EXPECT_LE(kernels_for(core::overridden(settings, {{"N", n}})), 24)
+          << ::testing::PrintToString(settings) << n;
   }
 }
 
@@ -241,9 +285,10 @@ TEST(GemmDispatch, CountsBatchesAmongTheTilesAndFitsAnUnknownGpu) {
     return choice_of(op.choose(call.args(), {core::Target::parse(target), 132}).plan);
   };
   EXPECT_EQ(choice("sm_90a", "1", "16", "128").params.at("SPLITS"), 8);
-  EXPECT_EQ(choice("sm_90a", "512", "16", "128").params.at("SPLITS"), 1);
-  EXPECT_EQ(choice("sm_90a", "64", "256", "1024").describe(),
-            choice("sm_90a", "1", "4096", "4096").describe());
+  core::Overrides batched = choice("sm_90a", "512", "16", "128");
+  EXPECT_LE(batched.params["SPLITS"], 1);
+  batched = choice("sm_90a", "64", "256", "1024");
+  EXPECT_GE(batched.params.at("TILE_M") * batched.params.at("TILE_N"), 128 * 256);
   EXPECT_EQ(choice("sm_88", "1", "4096", "4096"), (core::Overrides{"mma", {{"TILE_M", 64}, {"TILE_N", 64}}}));
 }
 

@@ -5,7 +5,8 @@ namespace kiln::test {
 namespace {
 
 using enum Product::Scales;
-using Activation::kGelu, Activation::kRelu, Activation::kSilu;
+using Residual = Product::Residual;
+using Activation::kGeluErf, Activation::kGelu, Activation::kRelu, Activation::kSilu;
 
 // Skipped where the variant is not for the device that is at hand, or its library is absent.
 class GemmVariant : public Gemm {
@@ -91,6 +92,119 @@ INSTANTIATE_TEST_SUITE_P(On, GemmVariant,
                                            Place{"hip", "portable"}),
                          name_of);
 
+using GemmFused = GemmVariant;
+
+constexpr Gating kHalves{.gate = Gate::kHalves};
+constexpr Gating kGptOss{.gate = Gate::kInterleaved, .alpha = 1.702F, .limit = 7, .up_offset = 1};
+
+TEST_P(GemmFused, GatesInBothLayouts) {
+  check({.m = 70,
+         .n = 2 * columns(67),
+         .k = 200,
+         .has_bias = true,
+         .activation = kSilu,
+         .gating = kGptOss,
+         .residual = Residual::kApart});
+  check({.m = 21,
+         .n = 2 * columns(139),
+         .k = 136,
+         .type = "f16",
+         .output = "f32",
+         .scales = kRows,
+         .activation = kGeluErf,
+         .batches = 2,
+         .gating = kHalves});
+}
+
+TEST_P(GemmFused, GivesEachGateItsBlockScales) {
+  for (const Gating& gating : {kHalves, kGptOss})
+    check({.m = 37,
+           .n = 2 * columns(139),
+           .k = 300,
+           .type = fp8(),
+           .scales = kBlocks,
+           .activation = kSilu,
+           .gating = gating,
+           .residual = Residual::kInPlace});
+}
+
+TEST_P(GemmFused, AddsAResidualLastEvenIfItIsTheOutput) {
+  for (const Residual residual : {Residual::kApart, Residual::kInPlace})
+    check({.m = 70,
+           .n = columns(131),
+           .k = 200,
+           .has_bias = true,
+           .activation = kRelu,
+           .batches = 2,
+           .residual = residual,
+           .constant_w = true});
+}
+
+TEST_P(GemmFused, RunsAUsersEpilogueOnTheSumsAndOnTheOutputs) {
+  check({.m = 70,
+         .n = 2 * columns(67),
+         .k = 72,
+         .scales = kRows,
+         .has_bias = true,
+         .activation = kSilu,
+         .batches = 2,
+         .gating = kHalves,
+         .residual = Residual::kApart,
+         .is_hooked = true});
+}
+
+// In f16, a weighted term of the second would overflow without its row's factor.
+TEST_P(GemmFused, NormalisesItsRowsFirstOrDeclines) {
+  if (is("persistent")) {
+    const Buffer x(device, bf16, {16, 16}), weight(device, bf16, {16});
+    EXPECT_THAT(error_of([&] { open().query(gemm_args(x, x, x, {.norm_weight = &weight})); }),
+                mentions("_CAN_PERSIST"));
+    return;
+  }
+  check({.m = 19,
+         .n = 134,
+         .k = 1001,
+         .activation = kSilu,
+         .batches = 2,
+         .gating = kHalves,
+         .is_normed = true,
+         .size = 0.05,
+         .constant_w = true});
+  check({.m = 19, .n = 67, .k = 1001, .type = "f16", .output = "f16", .is_normed = true, .size = 60000});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmFused,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
+                                           Place{"cpu:sm_90a", "mma"}, Place{"cuda", "persistent"},
+                                           Place{"cuda", "split"}, Place{"cuda", "mma"},
+                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
+                                           Place{"hip", "portable"}),
+                         name_of);
+
+using GemmWidened = GemmVariant;
+
+TEST_P(GemmWidened, TakesEightBitWeightsWithScalesByRowOrByBlock) {
+  check({.m = 5, .n = 131, .k = 1001, .scales = kRows, .has_bias = true, .weights = "f8_e4m3"});
+  check({.m = 37,
+         .n = 278,
+         .k = 300,
+         .type = "f16",
+         .output = "f16",
+         .scales = kBlocks,
+         .activation = kSilu,
+         .gating = kHalves,
+         .is_normed = true,
+         .weights = "f8_e4m3fnuz"});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmWidened,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cpu:sm_90a", "split"}, Place{"cpu:sm_90a", "mma"},
+                                           Place{"cuda", "split"}, Place{"cuda", "mma"},
+                                           Place{"hip", "mfma"}),
+                         name_of);
+
 using GemmAnyLayout = GemmVariant;
 
 TEST_P(GemmAnyLayout, IsRightAtOddStridesAndAddresses) {
@@ -103,6 +217,16 @@ TEST_P(GemmAnyLayout, IsRightAtOddStridesAndAddresses) {
          .padding = 1,
          .offset = 1});
   check({.m = 35, .n = 37, .k = 41, .batches = 2, .padding = 3, .offset = 3});
+  check({.m = 35,
+         .n = 38,
+         .k = 41,
+         .activation = kSilu,
+         .padding = 3,
+         .offset = 3,
+         .gating = kGptOss,
+         .residual = Residual::kApart,
+         .is_normed = true,
+         .weights = fp8()});
   check({.m = 35, .n = 37, .k = 141, .type = fp8(), .scales = kBlocks, .padding = 1, .offset = 5});
 }
 
@@ -156,10 +280,59 @@ TEST_P(GemmOnHopper, IsRightWithOtherTilesGroupsAndSplits) {
   }
 }
 
+std::vector<kiln_param> tile(int height, int width, int group_m, int group_n) {
+  return {{"TILE_M", height}, {"TILE_N", width}, {"GROUP_M", group_m}, {"GROUP_N", group_n}};
+}
+
+// These put tokens on WGMMA's width, or have three consumers.
+TEST_P(GemmOnHopper, IsRightWithTilesOfAnyHeight) {
+  const auto check_with = [&](Product product, std::vector<kiln_param> params) {
+    if (is("split")) params.push_back({"SPLITS", 2});
+    product.m = on_gpu() ? 2100 : is("split") ? 200 : 500, product.n = on_gpu() ? 2800 : 592, product.k = 520;
+    product.params = params;
+    check(product);
+  };
+  const Product plain{
+      .m = 0, .n = 0, .k = 0, .has_bias = true, .residual = Residual::kInPlace, .constant_w = true};
+  Product gated = plain;
+  gated.activation = kSilu, gated.gating = kGptOss, gated.is_hooked = true;
+  Product scaled = plain;
+  scaled.type = fp8(), scaled.scales = kBlocks, scaled.gating = kHalves;
+  check_with(plain, tile(80, 128, 1, 2));
+  check_with(plain, tile(112, 192, 2, 1));
+  check_with(gated, tile(96, 256, 2, 1));
+  check_with(gated, tile(192, 96, 1, 2));
+  check_with(scaled, tile(48, 256, 2, 2));
+  check_with(scaled, tile(64, 160, 1, 1));
+}
+
 // A tile's outputs leave during the next tile's steps, which here are fewer than its chunks.
 TEST_P(GemmOnHopper, IsRightWithManyTilesOfFewSteps) {
   for (const int k : {8, 136}) check({.m = on_gpu() ? 2500 : 700, .n = on_gpu() ? 3000 : 1000, .k = k});
 }
+
+using GemmSplit = GemmVariant;
+
+TEST_P(GemmSplit, MultipliesF32) {
+  check({.m = 5, .n = 131, .k = 1001, .type = "f32", .output = "f32", .has_bias = true});
+  check({.m = 150, .n = 300, .k = 301, .type = "f32", .output = "f32", .params = tile(64, 256, 2, 1)});
+  check({.m = 150, .n = 300, .k = 301, .type = "f32", .output = "f32", .params = tile(128, 80, 1, 1)});
+}
+
+TEST_P(GemmSplit, NormalisesAndWidensInGroupsAndSplits) {
+  std::vector params = tile(16, 256, 2, 2);
+  params.push_back({"SPLITS", 2});
+  check({.m = 150,
+         .n = 600,
+         .k = 2001,
+         .params = params,
+         .is_normed = true,
+         .weights = "f8_e4m3",
+         .constant_w = true});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmSplit,
+                         ::testing::Values(Place{"cpu:sm_90a", "split"}, Place{"cuda", "split"}), name_of);
 
 INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,
                          ::testing::Values(Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},

@@ -31,17 +31,16 @@ class Quantize : public OnDevice {
   }
 
   // Each scale must map its group's largest size to the type's, and each value be the nearest that there is.
-  void check(const char* type, const char* narrow, double largest, ScaleGroup group, const Dims& shape) {
-    constexpr std::int64_t kM = 131;
-    constexpr std::int64_t kK = 268;
+  void check(const char* type, const char* narrow, double largest, ScaleGroup group, const Dims& shape,
+             std::int64_t rows = 131, std::int64_t columns = 268) {
     std::mt19937 random(1);
-    std::vector<double> x(kM * kK);
+    std::vector<double> x(rows * columns);
     for (double& value : x) value = std::normal_distribution<double>()(random);
     x = core::decode_floats(core::encode_floats(x, core::dtype_named(type)), core::dtype_named(type));
-    const auto [q, scales] = run(x, kM, type, narrow, group, shape);
+    const auto [q, scales] = run(x, rows, type, narrow, group, shape);
     const auto group_of = [&](std::size_t i) {
-      const std::size_t row = i / kK;
-      const std::size_t block = i % kK / 128;
+      const std::size_t row = i / columns;
+      const std::size_t block = i % columns / 128;
       return std::array<std::size_t, 4>{row, (row * 3) + block, (row / 128 * 3) + block,
                                         0}[static_cast<int>(group)];
     };
@@ -63,6 +62,22 @@ TEST_P(Quantize, GivesEachKindOfGroupItsScaleAndRoundsToNearest) {
   check("f16", "f8_e4m3", 448, ScaleGroup::kBlock, {131, 3});
   check("f32", "f8_e4m3fnuz", 240, ScaleGroup::kTile, {2, 3});
   check("bf16", "f8_e4m3", 448, ScaleGroup::kWhole, {});
+}
+
+TEST_P(Quantize, TakesRowsThatABlockCannotHold) {
+  check("bf16", "f8_e4m3", 448, ScaleGroup::kRow, {3}, 3, 40000);
+  check("bf16", "i8", 127, ScaleGroup::kRow, {3}, 3, 17001);
+  check("bf16", "f8_e4m3", 448, ScaleGroup::kWhole, {}, 3, 17001);
+}
+
+// These quotients are ties, which a product with the scale's reciprocal would break either way.
+TEST_P(Quantize, RoundsTheExactQuotient) {
+  for (int scale = 3; scale < 200; scale += 2) {
+    std::vector<double> x{127.0 * scale}, wanted{127};
+    for (int below = -127; below < 127; ++below)
+      x.push_back((below + 0.5) * scale), wanted.push_back(below + (below & 1));
+    ASSERT_EQ(run(x, 1, "f32", "i8", ScaleGroup::kRow, {1}).q, wanted) << scale;
+  }
 }
 
 TEST_P(Quantize, KeepsZerosAndLetsNoNanOrInfinitySpoilTheRest) {

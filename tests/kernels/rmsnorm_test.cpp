@@ -1,6 +1,8 @@
-// rmsnorm against f64.
+// rmsnorm and layernorm against f64.
 #include <cmath>
+#include <kiln/ops/layernorm.hpp>
 #include <kiln/ops/rmsnorm.hpp>
+#include <numeric>
 #include <optional>
 
 #include "tests/support/matrix.hpp"
@@ -20,6 +22,8 @@ struct Case {
   std::optional<DType> weight_type{}, residual_type{};  // by default, x's
   float weight_offset = 0;
   bool has_weight = true;
+  bool is_layernorm = false;
+  double mean = 0;  // of x, in deviations
 };
 
 constexpr float kEpsilon = 1e-3F;
@@ -32,10 +36,12 @@ Numbers reference(Numbers x, const Numbers& weight) {
   return x;
 }
 
-// Half a last place, and f32's own errors.
-double precision_of(DType dtype) {
-  if (dtype.bits == 8) return dtype.code == KILN_F8_E5M2 ? 0x1.001p-3 : 0x1.001p-4;
-  return dtype.bits == 32 ? 2e-6 : std::ldexp(1.01, dtype.code == KILN_BFLOAT ? -8 : -11);
+Numbers reference(Numbers x, const Numbers& weight, const Numbers& bias) {
+  const double mean = std::reduce(x.begin(), x.end()) / static_cast<double>(x.size());
+  for (double& value : x) value -= mean;
+  x = reference(x, weight);
+  std::ranges::transform(x, bias, x.begin(), std::plus());
+  return x;
 }
 
 class Rmsnorm : public OnDevice {
@@ -43,8 +49,11 @@ class Rmsnorm : public OnDevice {
   Rows random_rows(std::size_t count, const Case& call) {
     Rows rows(count);
     double deviation = 0.01;
-    for (Numbers& row : rows)
-      row = rounded_to(call.type, normal_numbers(random_, call.width, deviation *= 4));
+    for (Numbers& row : rows) {
+      row = normal_numbers(random_, call.width, deviation *= 4);
+      for (double& value : row) value += call.mean * deviation;
+      row = rounded_to(call.type, row);
+    }
     return rows;
   }
 
@@ -64,7 +73,13 @@ class Rmsnorm : public OnDevice {
     const Buffer scales = poisoned(f32, {kRows});
     const RmsnormOptions options{kEpsilon, call.has_residual ? &residual : nullptr, call.scale,
                                  call.fits_scales ? &scales : nullptr, call.weight_offset};
-    if (call.has_weight) {
+    const Numbers biases = rounded_to(weight_type, normal_numbers(random_, call.width));
+    const Matrix bias_row(device, weight_type, {biases}, call.gaps);
+    if (call.is_layernorm) {
+      const Tensor bias(bias_row.data(), device, weight_type, {std::ssize(biases)});
+      layernorm(runtime, x, Tensor(weight.data(), device, weight_type, {std::ssize(weights)}), y,
+                {&bias, kEpsilon, options.residual, options.scale, options.scales});
+    } else if (call.has_weight) {
       rmsnorm(runtime, x, Tensor(weight.data(), device, weight_type, {std::ssize(weights)}), y, options);
     } else {
       rmsnorm(runtime, x, y, options);
@@ -77,7 +92,8 @@ class Rmsnorm : public OnDevice {
         inputs[m] = rounded_to(residual_type, rounded_to(f32, inputs[m]));
         EXPECT_TRUE(are_near(residual.rows()[m], inputs[m], 0));
       }
-      Numbers wanted = reference(inputs[m], weights);
+      Numbers wanted =
+          call.is_layernorm ? reference(inputs[m], weights, biases) : reference(inputs[m], weights);
       const double scale = call.fits_scales ? scales.download<float>()[m] : call.scale;
       for (double& value : wanted) value /= scale;
       if (call.fits_scales) {
@@ -89,8 +105,10 @@ class Rmsnorm : public OnDevice {
                                                        : 240,
                     2e-6 * largest);
       }
-      EXPECT_TRUE(
-          are_near(y.rows()[m], wanted, precision_of(call.output), call.output.bits == 8 ? 0x1p-10 : 1e-7))
+      EXPECT_TRUE(are_near(y.rows()[m], wanted, precision_of(call.output),
+                           call.output.bits == 8 ? 0x1p-10
+                           : call.is_layernorm   ? 1e-6 * (1 + call.mean)
+                                                 : 1e-7))
           << m;
     }
   }
@@ -153,6 +171,44 @@ TEST_P(Rmsnorm, WritesTheScalesOfEmptyRows) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Rmsnorm, every_device(), name_of);
+
+using Layernorm = Rmsnorm;
+
+TEST_P(Layernorm, IsRightAtEveryWidthWithAResidualAndInEightBits) {
+  check({.width = 1, .is_layernorm = true});
+  check({.width = 4096, .has_residual = true, .in_place = true, .is_layernorm = true, .mean = 1});
+  check({.width = 1001,
+         .type = f16,
+         .output = f8_e4m3,
+         .fits_scales = true,
+         .gaps = {2, 3},
+         .weight_type = f32,
+         .is_layernorm = true,
+         .mean = 9});
+  check({.width = 20003,
+         .output = f8_e4m3,
+         .has_residual = true,
+         .fits_scales = true,
+         .residual_type = f32,
+         .is_layernorm = true});
+}
+
+// The mean square less the squared mean would have no right digit.
+TEST_P(Layernorm, KeepsTheVarianceOfARowThatIsFarFromZero) {
+  for (const std::size_t width : {768, 20003})
+    check({.width = width, .type = f32, .output = f32, .in_place = true, .is_layernorm = true, .mean = 5000});
+}
+
+TEST_P(Layernorm, LetsNoBadRowSpoilAnother) {
+  const Matrix x(device, f32, {{5, 5}, {std::nan(""), 1}, {4, -2}}), y(device, f8_e4m3, 3, 2);
+  const Buffer scales = poisoned(f32, {3});
+  layernorm(runtime, x, upload(f32, std::vector{1.0F, 1.0F}), y, {.epsilon = 0, .scales = &scales});
+  EXPECT_THAT(y.rows()[0], ElementsAre(0, 0));
+  EXPECT_TRUE(std::isnan(scales.download<float>()[1]));
+  EXPECT_THAT(y.rows()[2], ElementsAre(448, -448));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Layernorm, every_device(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

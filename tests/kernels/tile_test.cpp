@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/base/host_floats.hpp"
 #include "tests/support/matrix.hpp"
 
 namespace kiln::test {
@@ -222,6 +223,43 @@ TEST_P(Tiles, LoadASequenceFromItsPages) {
   const std::string pages =
       "PagedTile(GlobalTile<const f16>{x.data, x.stride, 3, x.columns}, 3 * x.stride, call.numbers, 2, 8)";
   EXPECT_EQ(loaded(pages, pool, {4, 0, 2}), padded({pool[14], pool[0], pool[1], pool[2], pool[6], pool[7]}));
+}
+
+TEST_P(Tiles, LoadRowsFromAnywhereAndWidenEveryEightBitFloat) {
+  const Op op = kernel(R"({"name": "x", "in": "u8[16, 16]"}, {"name": "y", "out": "f32[320, 32]"})",
+                       "3 * device.wave_size", R"(
+      #include "kiln/tile/row_loader.cuh"
+      template <class Byte, class Half, Copy COPY>
+      __device__ void widen(const u8* x, float*& y) {
+        auto& tile = *reinterpret_cast<SharedTile<Half, 40, 32>*>(memory);
+        using Rows = RowLoader<Byte, 16, SharedTile<Half, 40, 32>, 3 * kWaveSize, COPY>;
+        const Byte* bytes = reinterpret_cast<const Byte*>(x);
+        Rows::copy([&](int i) { return Rows::row(i) % 20 < 16 ? bytes + Rows::row(i) % 20 * 16 : nullptr; }, tile);
+        __syncthreads();
+        for (int i = threadIdx.x; i < 40 * 32; i += blockDim.x) y[i] = tile.get(i / 32, i % 32);
+        __syncthreads();
+        y += 40 * 32;
+      }
+      template <class... Bytes>
+      __device__ void widen_each(const u8* x, float* y) {
+        ((widen<Bytes, f16, Copy::kPlain>(x, y), widen<Bytes, bf16, kBlockCopy>(x, y)), ...);
+      })",
+                       "widen_each<f8_e4m3, f8_e5m2, f8_e4m3fnuz, f8_e5m2fnuz>(call.x, call.y);");
+  std::string bytes(256, 0);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  Buffer x(device, u8, {16, 16});
+  x.upload(bytes);
+  const Matrix y(device, f32, 320, 32);
+  op({x, y});
+  const Rows got = y.rows();
+  const std::array formats{"f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz"};
+  for (std::size_t row = 0; row < got.size(); ++row) {
+    Numbers wanted;
+    if (row % 20 < 16)
+      wanted = core::decode_floats(bytes.substr(row % 20 * 16, 16), core::dtype_named(formats[row / 80]));
+    wanted.resize(32);
+    EXPECT_THAT(got[row], ::testing::Pointwise(::testing::NanSensitiveDoubleEq(), wanted)) << row;
+  }
 }
 
 TEST_P(Tiles, HoldFourBitWeightsAndScaleBytesOnTheWayIn) {

@@ -114,9 +114,6 @@ TEST_F(Composing, AnExtensionKeepsWhatItsBaseChangedAndMayBuildOnItsOwnChanges) 
 }
 
 TEST_F(Composing, WhatWouldSilentlyMeanSomethingElseIsRefused) {
-  EXPECT_THAT(
-      refusal(variant_with(R"("tune": {"P": {"values": [1, 2]}}, "cost": "N / P", "preferred": "P > 1")")),
-      mentions("/cost", "`preferred` cannot read"));
   const auto calling_gemm = [&](const std::string& more) {
     return refusal(R"("args": [{"name": "x", "in": "f32[N, N]"}, {"name": "y", "out": "f32[N, N]"}],
                       "variants": [{"name": "v", "steps": [{"call": "gemm", "args": {"a": "x", "w": "x", "y": "y", )" +
@@ -152,6 +149,18 @@ TEST_F(Composing, TheCheapestLegalCandidateIsTheDefaultForEachSizeAndGpu) {
   EXPECT_EQ(choice("m", {{"N", "528"}}), "v OTHER=6 TILE=4");
   EXPECT_EQ(choice("m", {{"N", "528"}}, 114), "v OTHER=6 TILE=8");
   EXPECT_EQ(choice("m", {{"N", "100"}}, 132, {"v", {{"TILE", 8}}}), "v OTHER=6 TILE=8");
+}
+
+TEST_F(Composing, ACostChoosesAmongWhatIsPreferredUnlessThatIsNothing) {
+  write_module(
+      "m",
+      variant_with(
+          R"json("tune": {"A": {"values": [1, 2, 4]}, "B": {"values": [1, 2]}}, "preferred": "A * B == 2",
+                                        "cost": "cdiv(N, 4) / A + cdiv(N, 4) % 2 * 100 / B")json"));
+  EXPECT_EQ(choice("m", {{"N", "64"}}), "v A=2 B=1");
+  EXPECT_EQ(choice("m", {{"N", "65"}}), "v A=1 B=2");
+  EXPECT_EQ(choice("m", {{"N", "61"}}), "v A=2 B=1");
+  EXPECT_EQ(choice("m", {{"N", "65"}}, 132, {"v", {{"A", 4}}}), "v A=4 B=2");
 }
 
 TEST_F(Composing, WhatIsPrecompiledForATargetServesEveryNumberOfMultiprocessors) {

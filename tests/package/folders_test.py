@@ -46,6 +46,8 @@ def included_by(path):
         is_kernel = path.is_relative_to(SOURCE / "kernels") or path.suffix == ".cu"
         library = "kernels/lib" if is_kernel else "runtime/include/kiln"
         places = [SOURCE / library / name.removeprefix("kiln/")] if name.startswith("kiln/") else []
+        if name.startswith("kiln/hooks/"):
+            continue  # A config names the file.
         found = next(each for each in [*places, path.parent / name, SOURCE / name] if each.exists())
         yield found.resolve()
 

@@ -39,6 +39,24 @@ def check_step(results, x, gain, head, residual, offset):
     assert_close(results[1], kiln.sample(logits, seed=2**63 + 1, offset=offset))
 
 
+def test_a_fused_layer_compiles_whole_for_any_number_of_rows():
+    def fused(x, gain, up, down):
+        hidden = kiln.torch.gemm(x, up, activation="silu", gate="halves", norm_weight=gain)
+        return kiln.torch.layernorm(kiln.torch.gemm(hidden, down, residual=x), gain)
+
+    def apart(x, gain, up, down):
+        gates, ups = (torch.nn.functional.rms_norm(x, (32,), gain, 1e-6) @ up.T).chunk(2, -1)
+        total = x + (torch.nn.functional.silu(gates) * ups) @ down.T
+        return torch.nn.functional.layer_norm(total, (32,), gain)
+
+    compiled = torch.compile(fused, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows in (3, 70):
+        tensors = [torch.randn(each).half() for each in [(rows, 32), (32,), (48, 32), (32, 24)]]
+        wanted = apart(*(each.double() for each in tensors))
+        assert_close(compiled(*tensors).double(), wanted, rtol=0.01, atol=0.01)
+    assert kiln.gated_activation(torch.ones(2, 3, 8)).shape == (2, 3, 4)
+
+
 def test_one_compile_serves_every_batch_and_offset(device):
     compiled = torch.compile(step, fullgraph=True, dynamic=True)
     for rows, offset in [(4, 5), (7, 6), (9, 1000)]:

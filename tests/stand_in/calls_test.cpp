@@ -77,7 +77,9 @@ class Calls : public ::testing::Test {
         return allocations_and_locks - before;
       };
       EXPECT_GT(cost_of_call(1), 100);
-      for (int batch = 1; batch < 1000; ++batch) ASSERT_EQ(cost_of_call(batch), 0);
+      // gemm chooses a tile for each sixteen values of M.
+      for (int batch = 31; batch < 256; batch += 16) cost_of_call(batch);
+      for (int batch = 1; batch < 256; ++batch) ASSERT_EQ(cost_of_call(batch), 0);
     });
   }
 

@@ -156,8 +156,8 @@ Result encode_tensor_map(void* map, int type, unsigned rank, void* data, const s
                   interleave == 0 && row_bytes % 16 == 0 &&
                   (swizzle == 0 || (swizzle <= 3 && row_bytes <= 16U << swizzle));
   for (unsigned i = 0; is_legal && i < rank; ++i) {
-    is_legal = extents[i] >= 1 && extents[i] <= 1ULL << 32 && box[i] >= 1 && box[i] <= 256 && steps[i] == 1 &&
-               (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
+    is_legal = extents[i] >= 1 && extents[i] <= 1ULL << 32 && box[i] >= 1 && box[i] <= 256 && steps[i] >= 1 &&
+               steps[i] <= 8 && (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
   }
   if (!is_legal) return kErrorInvalidValue;
   std::memset(map, 0xff, 128);

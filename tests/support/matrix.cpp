@@ -102,6 +102,11 @@ Numbers arbitrary_numbers(std::mt19937_64& random, std::size_t count, DType dtyp
   return values;
 }
 
+double precision_of(DType dtype) {
+  if (dtype.bits == 8) return dtype.code == KILN_F8_E5M2 ? 0x1.001p-3 : 0x1.001p-4;
+  return dtype.bits == 32 ? 2e-6 : std::ldexp(1.01, dtype.code == KILN_BFLOAT ? -8 : -11);
+}
+
 ::testing::AssertionResult are_near(const Numbers& got, const Numbers& wanted, double relative,
                                     double absolute) {
   if (got.size() != wanted.size()) return ::testing::AssertionFailure() << "the sizes differ";

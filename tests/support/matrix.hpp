@@ -46,6 +46,9 @@ Numbers normal_numbers(std::mt19937_64& random, std::size_t count, double deviat
 // Any bits of that type, NaNs and infinities among them.
 Numbers arbitrary_numbers(std::mt19937_64& random, std::size_t count, DType dtype = f32);
 
+// Half a last place, and f32's own errors.
+double precision_of(DType dtype);
+
 // Each within `relative * |wanted| + absolute`.
 ::testing::AssertionResult are_near(const Numbers& got, const Numbers& wanted, double relative,
                                     double absolute = 0);

@@ -102,6 +102,18 @@ TEST_F(CliSetUp, NewStartsAModuleThatRunsAndOverwritesNothing) {
   EXPECT_THAT(refusal({"new", "gemm", "-o", place}), mentions("built in"));
 }
 
+TEST_F(CliSetUp, NewStartsAModuleWithAttentionsHooks) {
+  const std::string place = folder / "chunks";
+  report({"new", "chunked", "--extends", "attention", "-o", place});
+  environment["KILN_MODULE_PATH"] = place;
+  // With chunks of one key, each query gets its own value.
+  const HostTensor ones = floats({2, 1, 1}, {1, 1});
+  write_safetensors(input, {{"q", ones}, {"k", ones}, {"v", floats({2, 1, 1}, {3, 5})}});
+  report(running("chunked", {"--set", "chunk=1"}));
+  EXPECT_THAT(written("out"), ElementsAre(3, 5));
+  EXPECT_THAT(refusal({"new", "other", "--extends", "topk"}), mentions("topk", "attention"));
+}
+
 TEST_F(CliSetUp, TheDecodeExampleIsServedFromABundle) {
   const std::string trace = folder / "calls.jsonl", bundle = folder / "k.kilnb";
   environment["KILN_RECORD"] = trace;

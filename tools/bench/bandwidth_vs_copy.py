@@ -1,4 +1,4 @@
-"""Sets the bandwidth of greedy sampling and of `rmsnorm` against a copy's. Needs PyTorch."""
+"""Sets the bandwidth of the operators that memory limits against a copy's. Needs PyTorch."""
 
 import torch
 from peers import Op, Route, copies_for, microseconds, op_for
@@ -50,6 +50,33 @@ def rmsnorm(op: Op, width: int, output: torch.dtype, adds: bool) -> None:
     against_copy(case, route, len(x), (3 if adds else 1) * x[0].nbytes + y[0].nbytes)
 
 
+def layernorm(op: Op, rows: int, width: int) -> None:
+    x = random_copies(rows, width, torch.bfloat16)
+    weight, bias = torch.randn(2, width, device="cuda", dtype=x.dtype)
+    y = torch.empty_like(x)
+    case = f"layernorm {rows} x {width}"
+    against_copy(
+        case, lambda i: op(x=x[i], weight=weight, y=y[i], bias=bias), len(x), 2 * x[0].nbytes
+    )
+
+
+def quantize(op: Op, rows: int, width: int, group: str) -> None:
+    x = random_copies(rows, width, torch.bfloat16)
+    q = torch.empty_like(x, dtype=torch.float8_e4m3fn)
+    down = -(-rows // 128) if group == "tile" else rows
+    scales = torch.empty(down, 1 if group == "row" else width // 128, device="cuda")
+    case = f"quantize {rows} x {width} by {group}"
+    moved = x[0].nbytes + q[0].nbytes
+    against_copy(case, lambda i: op(x=x[i], q=q[i], scales=scales, group=group), len(x), moved)
+
+
+def gated_activation(op: Op, rows: int, width: int, gate: str) -> None:
+    x = random_copies(rows, 2 * width, torch.bfloat16)
+    y = torch.empty(len(x), rows, width, device="cuda", dtype=x.dtype)
+    case = f"gated_activation {rows} x {width}, {gate}"
+    against_copy(case, lambda i: op(x=x[i], y=y[i], gate=gate), len(x), 3 * y[0].nbytes)
+
+
 def main() -> None:
     print(torch.cuda.get_device_name())
     for dtype in (torch.float32, torch.bfloat16):
@@ -59,6 +86,12 @@ def main() -> None:
         for output in (torch.bfloat16, torch.float8_e4m3fn):
             for adds in (False, True):
                 rmsnorm(op_for("rmsnorm"), width, output, adds)
+    for rows, width in ((30011, 1536), (15013, 5120), (6007, 18944)):
+        layernorm(op_for("layernorm"), rows, width)
+        for group in ("row", "block", "tile"):
+            quantize(op_for("quantize"), rows, width, group)
+        for gate in ("halves", "interleaved"):
+            gated_activation(op_for("gated_activation"), rows, width, gate)
 
 
 if __name__ == "__main__":

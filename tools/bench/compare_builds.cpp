@@ -21,14 +21,11 @@
 #include "runtime/dispatch/runtime.hpp"
 #include "runtime/measure/averages.hpp"
 #include "runtime/measure/timing.hpp"
+#include "tools/bench/spacer.hpp"
 
 namespace {
 
 using namespace kiln::core;
-
-constexpr const char* kSpacerConfig = R"({
-  "schema": 1, "name": "spacer", "args": [{"name": "x", "in": "f32[N]"}],
-  "variants": [{"name": "only", "source": "spacer.cu", "entry": "spacer", "pass": [], "launch": {"grid": [1], "block": [32]}}]})";
 
 class Build {
  public:
@@ -99,14 +96,7 @@ class Comparison {
 
   void on_gpu(std::string_view mode, const std::string& seed, const std::vector<std::string>& only) {
     const bool is_spaced = mode == "spaced";
-    runtime_.modules().add(
-        kSpacerConfig,
-        SourceTree(std::vector<SourceFile>{{"spacer.cu", R"(extern "C" __global__ void spacer() {})"}}));
-    Operator& spacer = runtime_.open("spacer");
-    const PackedCall spacer_call = packed("spacer", "N=1");
-    OwnedCall spacer_args(spacer_call.problem);
-    for (const auto& [position, layout] : spacer_call.layouts)
-      spacer_args.add_tensor(position, layout, device_);
+    const Spacer spacer(runtime_, device_);
     std::map<std::string, std::vector<double>> ratios;
     for (const auto& [name, settings] : seed == "-" ? listed_calls() : random_calls(std::stoul(seed))) {
       if (!only.empty() && std::ranges::count(only, name) == 0) continue;
@@ -118,7 +108,7 @@ class Comparison {
         return rotation.timer_for([&, run = build.caller(name, rotation.copies().front().args(), device_)](
                                       Operator::Args args, Stream stream) {
           run(args, stream);
-          if (is_spaced) spacer.call(spacer_args.args(), {sizeof(kiln_call_options), stream, nullptr, 0});
+          if (is_spaced) spacer.launch(stream);
         });
       };
       const auto first_call = [&](int side) {

@@ -1,15 +1,16 @@
 """Times `gemm` with block scales against DeepGEMM. Needs `pip install torch sgl-deep-gemm`."""
 
 import argparse
+import random
 import statistics
 
 import deep_gemm
 import torch
 from peers import Op, copies_for, microseconds, op_for, report
 
-# DeepSeek-V3's. DeepGEMM takes seconds to compile for each, so only some values of M.
+# DeepSeek-V3's.
 WEIGHTS = ["256x7168", "512x7168", "2112x7168", "3072x1536", "4096x512", "7168x2048"]
-SHAPES = [f"{m}x{weight}" for weight in WEIGHTS for m in (16, 128, 1024, 8192)]
+WEIGHTS += ["24576x1536", "7168x16384", "4608x7168"]
 
 
 def operand(copies: int, rows: int, k: int, rows_a_scale: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -37,10 +38,17 @@ def compare(gemm: Op, m: int, n: int, k: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", default=SHAPES, help="as MxNxK")
+    parser.add_argument("seed", type=int, help="M is drawn on a logarithmic scale from 1 to 8192")
+    parser.add_argument(
+        "--count", type=int, default=24, help="DeepGEMM takes seconds to compile for each"
+    )
+    given = parser.parse_args()
+    random.seed(given.seed)
+    shapes = [
+        f"{round(2 ** random.uniform(0, 13))}x{random.choice(WEIGHTS)}" for _ in range(given.count)
+    ]
     deep_gemm.set_pdl(True)  # its launches may then overlap, as Kiln's do
     gemm = op_for("gemm")
-    shapes = parser.parse_args().shapes
     ratios = [report(shape, compare(gemm, *map(int, shape.split("x")))) for shape in shapes]
     mean = statistics.geometric_mean(ratios)
     print(f"{torch.cuda.get_device_name()}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")

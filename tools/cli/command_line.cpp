@@ -108,6 +108,8 @@ class CommandLine {
         .add_flag("--check", given_.check, "Exit with 1 if something is");
     CLI::App& starting = command(app, "new", "Start a module of your own", run_new);
     starting.add_option("name", given_.module, "Its name")->required();
+    starting.add_option("--extends", given_.base, "Start from this module's hooks, and not from a kernel")
+        ->check(CLI::IsMember({"attention"}));
     starting.add_option("-o,--out", given_.output, "Where (default: a folder of that name)")
         ->type_name("FOLDER");
     command(app, "complete", "What the last word after -- could become, for a shell", run_complete).group("");

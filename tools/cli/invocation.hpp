@@ -12,6 +12,7 @@ namespace kiln::core {
 struct Invocation {
   bool json = false;
   std::string module;
+  std::string base;  // the module that a new one extends
   std::vector<std::string> modules;
   std::string device;
   std::string arch;

@@ -1,4 +1,4 @@
-// kiln new NAME [-o FOLDER]
+// kiln new NAME [--extends MODULE] [-o FOLDER]
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/text.hpp"
 #include "tools/cli/commands.hpp"
@@ -9,12 +9,12 @@ namespace kiln::core {
 
 std::span<const EmbeddedFile> embedded_templates();
 
-std::vector<SourceFile> starter_module(const std::string& name) {
+std::vector<SourceFile> starter_module(const std::string& name, const std::string& base) {
   constexpr std::string_view kBlank = "NAME";
   const auto templates = embedded_templates();
   std::vector<SourceFile> files;
-  for (const std::string extension : {".json", ".cu"}) {
-    std::string text(find_named(templates, fmt::format("{}{}", kBlank, extension))->text);
+  for (const std::string extension : {".json", base.empty() ? ".cu" : ".cuh"}) {
+    std::string text(find_named(templates, (fs::path(base) / kBlank).native() + extension)->text);
     for (std::size_t at = text.find(kBlank); at != std::string::npos;
          at = text.find(kBlank, at + name.size()))
       text.replace(at, kBlank.size(), name);
@@ -32,7 +32,7 @@ int run_new(Runtime& /*runtime*/, const Invocation& invocation) {
   const Registry::Survey survey = built_in.survey();
   if (std::ranges::count(survey.modules, name, &Module::name) > 0)
     fail(KILN_INVALID_ARGUMENT, "{} is built in, and yours would take its place; choose another name", name);
-  const std::vector<SourceFile> files = starter_module(name);
+  const std::vector<SourceFile> files = starter_module(name, invocation.base);
   built_in.add(files.front().text, SourceTree(files));
 
   const fs::path folder = invocation.output.empty() ? name : invocation.output;

@@ -80,6 +80,11 @@ struct Unpack {
   }
 };
 
+#if KILN_SM
+// For the numbered barriers of kiln/nvidia/shared.cuh.
+static thread_local unsigned long long arrivals_at_barrier[16];
+#endif
+
 // The body of every fiber. It never returns: the scheduler does not resume an exited thread.
 template <class... Parameters>
 inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
@@ -88,6 +93,9 @@ inline void run_thread(Transfer start, void (*entry)(Parameters...)) {
 #if KILN_SM
   alignas(16) char locals[kLocals * kLocalBytes];
   self->locals = locals;
+  // A block's first thread starts first.
+  if (self->index.x + self->index.y + self->index.z == 0)
+    memset(arrivals_at_barrier, 0, sizeof(arrivals_at_barrier));
   self->block->cluster->anchors[self->block->rank] = reinterpret_cast<char*>(&self);
 #endif
   __make_integer_seq<Unpack, int, sizeof...(Parameters)>::call(entry, self->block->arguments);

@@ -59,7 +59,19 @@ struct Matrices {
                  "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
   }
+
+  KILN_DEVICE void store_transposed(u32 row_address) const {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
 };
+
+// A barrier for THREADS of a block, in whole warps. Its number is from 1 to 15; __syncthreads() has 0.
+template <int THREADS>
+KILN_DEVICE void sync_some(u32 number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
+}
 
 KILN_DEVICE void store_shared(u32 address, u32 first, u32 second) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(first), "r"(second) : "memory");

@@ -67,6 +67,9 @@ struct alignas(64) TensorMap {
 // Each thread that wrote shared memory calls this before TMA or WGMMA reads it.
 KILN_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Counts as one of this thread's stores, for a turn in which it has none.
+KILN_DEVICE void skip_store() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
 // Until at most so many of this thread's stores are still reading shared memory.
 template <int LEFT>
 KILN_DEVICE void await_store_reads() {

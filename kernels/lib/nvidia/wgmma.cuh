@@ -82,28 +82,32 @@ KILN_DEVICE void multiply_add(A a, B b, float* sums) {
 
 #undef KILN_WGMMA
 
-#define KILN_WGMMA(width, types)                                                            \
+#define KILN_WGMMA(width, types, transposed)                                                \
   if constexpr (WIDTH == width)                                                             \
     asm volatile(                                                                           \
         "{ .reg .b32 a<4>; mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %1;\n\t"                 \
         "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KILN_NAMES_##width \
-        "}, "                                                                               \
-        "{a0, a1, a2, a3}, %2, 1, 1, 1, 1; }"                                               \
+        "}, {a0, a1, a2, a3}, %2, 1, 1, 1, " transposed "; }"                               \
         : "+l"(a_first), "+l"(a_second), "+l"(b_bits), KILN_SUMS_##width("+f"));
 
 // The same, where each warp holds its 16 rows of A as for mma.sync. Those registers are in use until the
-// group is done.
-template <class Element, int WIDTH, int ROW_BYTES>
+// group is done. If B is K_MAJOR it is WIDTH x 16, and its transpose is taken.
+template <class Element, int WIDTH, bool K_MAJOR = false, int ROW_BYTES>
 KILN_DEVICE void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float* sums) {
-  static_assert(WIDTH % 16 == 0 && WIDTH <= 256, "a width is a multiple of 16 up to 256");
+  static_assert((WIDTH == 8 && K_MAJOR) || (WIDTH % 16 == 0 && WIDTH <= 256),
+                "a width is a multiple of 16 up to 256, or 8 for a K-major B");
+  static_assert(kIsSame<Element, bf16> || kIsSame<Element, f16>, "an A in registers is f16 or bf16");
   u64 a_first = u64{a.words[1]} << 32 | a.words[0];
   u64 a_second = u64{a.words[3]} << 32 | a.words[2];
   u64 b_bits = b.bits();
-  if constexpr (kIsSame<Element, bf16>) {
-    KILN_EACH_WIDTH(KILN_WGMMA, "bf16.bf16")
+  if constexpr (kIsSame<Element, bf16> && K_MAJOR) {
+    KILN_EACH_WIDTH(KILN_WGMMA, "bf16.bf16", "0")
+  } else if constexpr (kIsSame<Element, bf16>) {
+    KILN_EACH_WIDTH(KILN_WGMMA, "bf16.bf16", "1")
+  } else if constexpr (K_MAJOR) {
+    KILN_EACH_WIDTH(KILN_WGMMA, "f16.f16", "0")
   } else {
-    static_assert(kIsSame<Element, f16>, "only 16-bit operands can be transposed");
-    KILN_EACH_WIDTH(KILN_WGMMA, "f16.f16")
+    KILN_EACH_WIDTH(KILN_WGMMA, "f16.f16", "1")
   }
 }
 

@@ -100,9 +100,16 @@ class Loader {
   template <class Convert>
   KILN_DEVICE void finish(Tile& to, Convert convert) const {
     Own::for_each([&](int i, int row, int column) {
+      const auto converted = [&](int j) { return convert(row, column + j, pieces_[i].at(j)); };
+      if constexpr (sizeof(Stored) == 2 && sizeof(Element) <= 2) {
 #pragma unroll
-      for (int j = 0; j < Own::kSize; ++j)
-        to.set(row, column + j, static_cast<Stored>(convert(row, column + j, pieces_[i].at(j))));
+        for (int first = 0; first < Own::kSize; first += 8)
+          to.template as<Vector<Stored>>(row, column + first) =
+              Vector<Stored>::of([&](int j) { return static_cast<float>(converted(first + j)); });
+      } else {
+#pragma unroll
+        for (int j = 0; j < Own::kSize; ++j) to.set(row, column + j, static_cast<Stored>(converted(j)));
+      }
     });
   }
 

@@ -89,16 +89,21 @@ struct RegTile {
   // call.
   template <class Op>
   KILN_DEVICE void reduce_rows(Op op, Value (&of_slots)[kSlots]) const {
-    static_assert(Layout::kLanesARow * Layout::kLaneStride <= kWaveSize, "a row must lie within one wave");
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       of_slots[slot(i)] = Layout::step(i % kInASlab) == 0 ? values[i] : op(of_slots[slot(i)], values[i]);
 #pragma unroll
-    for (Value& value : of_slots) {
+    for (Value& value : of_slots) value = across_row(value, op);
+  }
+
+  // Folds one value from each of the threads that hold a row.
+  template <class Op>
+  static KILN_DEVICE Value across_row(Value value, Op op) {
+    static_assert(Layout::kLanesARow * Layout::kLaneStride <= kWaveSize, "a row must lie within one wave");
 #pragma unroll
-      for (int lanes = 1; lanes < Layout::kLanesARow; lanes *= 2)
-        value = op(value, shuffle_xor(value, lanes * Layout::kLaneStride));
-    }
+    for (int lanes = 1; lanes < Layout::kLanesARow; lanes *= 2)
+      value = op(value, shuffle_xor(value, lanes * Layout::kLaneStride));
+    return value;
   }
 
   Value values[kCount];
@@ -114,7 +119,9 @@ struct RegOperand {
   static_assert(sizeof(Half) == 2 && Tile::kColumns % 16 == 0,
                 "an operand in registers has 16-bit elements, and columns in sixteens");
   static constexpr int kDepth = Tile::kColumns;
+  static constexpr bool kIsInRegisters = true;
 
+  RegOperand() = default;
   KILN_DEVICE explicit RegOperand(const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < Tile::kCount / 2; ++i) words[i] = pack_pair<Half>(tile[2 * i], tile[2 * i + 1]);
@@ -129,6 +136,19 @@ struct RegOperand {
 template <class Half, class Tile>
 KILN_DEVICE RegOperand<Half, Tile> as_operand(const Tile& tile) {
   return RegOperand<Half, Tile>(tile);
+}
+
+// ROWS rows of a shared tile of 8-bit floats, from `first` on, as a left operand of f16 or bf16. Both hold
+// them exactly.
+template <class Half, int ROWS, class Layout, class Tile>
+KILN_DEVICE auto widened_rows_of(const Tile& tile, int first) {
+  using Wide = RegTile<float, ROWS, Tile::kColumns, Layout>;
+  RegOperand<Half, Wide> operand;
+#pragma unroll
+  for (int i = 0; i < Wide::kCount; i += 2)
+    operand.words[i / 2] = Tile::Element::template widen_pair<Half>(
+        tile.template as<u16>(first + Wide::row(i), Wide::column(i)));
+  return operand;
 }
 
 }  // namespace kiln

@@ -64,6 +64,14 @@ struct alignas(1024) SharedTile {
     as<Element>(row, column) = value;
   }
 
+  // COUNT of its rows, from a multiple of eight on, as a tile of their own.
+  template <int COUNT>
+  KILN_DEVICE SharedTile<Value, COUNT, COLUMNS>& part(int first_row) {
+    static_assert(COUNT == ROWS || (kPanels == 1 && kRowBytes == 128),
+                  "only a tile with rows of 128 bytes has parts");
+    return *reinterpret_cast<SharedTile<Value, COUNT, COLUMNS>*>(bytes[0][first_row]);
+  }
+
   u8 bytes[kPanels][ROWS][kRowBytes];
 };
 
@@ -93,7 +101,7 @@ struct alignas(16) PaddedTile {
 template <class AnyTile, bool K_MAJOR, int DEPTH>
 struct Operand {
   using Tile = AnyTile;
-  static constexpr bool kIsKMajor = K_MAJOR;
+  static constexpr bool kIsKMajor = K_MAJOR, kIsInRegisters = false;
   static constexpr int kDepth = DEPTH;
 
   KILN_DEVICE auto get(int vector, int k) const {

@@ -1,5 +1,5 @@
 // Stores of register tiles. Each takes `value(i)`, a thread's result for its place i, so that an epilogue
-// needs no second tile.
+// needs no second tile. The destination is a GlobalTile, or anything with its members.
 #pragma once
 
 #include "kiln/quad.cuh"
@@ -9,8 +9,8 @@
 namespace kiln {
 
 // Element by element, at any alignment.
-template <class Results, class Element, class Value>
-KILN_DEVICE void store_tile(GlobalTile<Element> to, Value value) {
+template <class Results, template <class> class Matrix, class Element, class Value>
+KILN_DEVICE void store_tile(Matrix<Element> to, Value value) {
   to = to.moved(0, Results::column(0));
 #pragma unroll
   for (int slot = 0; slot < Results::kSlots; ++slot) {
@@ -26,8 +26,8 @@ KILN_DEVICE void store_tile(GlobalTile<Element> to, Value value) {
 
 // For rows that start and end at multiples of 16 bytes. Every lane must make the call, since 16-bit results
 // change lanes so that each stores a wide piece.
-template <class Results, class Element, class Value>
-KILN_DEVICE void store_aligned_tile(GlobalTile<Element> to, Value value) {
+template <class Results, template <class> class Matrix, class Element, class Value>
+KILN_DEVICE void store_aligned_tile(Matrix<Element> to, Value value) {
   using Layout = typename Results::Layout;
   if constexpr (sizeof(Element) == 2 && kIsSame<Layout, QuadLayout<Layout::kThreads>> &&
                 Results::kColumns % 16 == 0) {

@@ -73,26 +73,28 @@ KILN_DEVICE void tma_load(const TensorMap& map, Coordinate at, Tile& to, Barrier
   tma_load<Tile::kRows, REUSE>(map, coordinate, to, done);
 }
 
-// BLOCKS blocks of a cluster that want the same tile, of one panel. Each loads a share of its rows for all of
-// them, so the map's box has only so many.
+// BLOCKS blocks of a cluster that want the same tile. Each loads a share of its rows for all of them, so the
+// map's box has only so many.
 template <int BLOCKS>
 struct Multicast {
   template <class Tile>
   KILN_DEVICE u32 first_row() const {
-    static_assert(Tile::kPanels == 1 && Tile::kRows % (8 * BLOCKS) == 0,
-                  "each block's share is whole eights of rows, of at most 128 bytes");
+    static_assert(Tile::kRows % (8 * BLOCKS) == 0, "each block's share is whole eights of rows");
     return index * (Tile::kRows / BLOCKS);
   }
 
-  // By one thread of each block. `at` is the whole tile's.
-  template <Reuse REUSE = Reuse::kSome, class Tile>
+  // By one thread of each block. `at` is the whole tile's, and ROW_STEP is the map's.
+  template <Reuse REUSE = Reuse::kSome, int ROW_STEP = 1, class Tile>
   KILN_DEVICE void load(const TensorMap& map, Coordinate at, Tile& to, Barrier& done) const {
-    at.row += first_row<Tile>();
-    const u32 address = shared_address(to.bytes[0][first_row<Tile>()]);
-    if constexpr (BLOCKS == 1)
-      map.load<REUSE>(at, address, done);
-    else
-      map.multicast<REUSE>(at, address, done, ranks);
+    at.row += ROW_STEP * first_row<Tile>();
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel, at.column += Tile::kPanelWidth) {
+      const u32 address = shared_address(to.bytes[panel][first_row<Tile>()]);
+      if constexpr (BLOCKS == 1)
+        map.load<REUSE>(at, address, done);
+      else
+        map.multicast<REUSE>(at, address, done, ranks);
+    }
   }
 
   u32 index;  // this block's, among them

@@ -75,16 +75,18 @@ class CudaDevice final : public Device {
   // Copies do not look at values, so an unsigned type of the same size serves for any.
   void encode_tensor_map(const MappedTensor& tensor, void* map) override {
     if (facts().target.sm < 90) Device::encode_tensor_map(tensor, map);
-    static constexpr std::array<std::uint32_t, kMaxMappedRank> kEveryElement{1, 1, 1, 1, 1};
+    const std::array<std::uint32_t, kMaxMappedRank> steps{1, tensor.row_step, 1, 1, 1};
+    // The driver's box counts the rows that are stepped over too.
+    std::array box = tensor.box;
+    box[1] *= tensor.row_step;
     alignas(128) std::array<std::byte, kTensorMapBytes> encoded;
     // Any context will do, but there must be one.
     const ContextScope scope(driver_, driver_.current() != nullptr ? nullptr : gpu_.primary());
-    driver_.check(
-        driver_.encode_tensor_map(encoded.data(), kMappedTypes[std::countr_zero(tensor.element_bytes)],
-                                  tensor.rank, tensor.data, tensor.extents.data(), &tensor.stride_bytes[1],
-                                  tensor.box.data(), kEveryElement.data(), 0,
-                                  static_cast<int>(std::bit_width(tensor.swizzle_bytes / 32)), 0, 0),
-        "encode a tensor map");
+    driver_.check(driver_.encode_tensor_map(
+                      encoded.data(), kMappedTypes[std::countr_zero(tensor.element_bytes)], tensor.rank,
+                      tensor.data, tensor.extents.data(), &tensor.stride_bytes[1], box.data(), steps.data(),
+                      0, static_cast<int>(std::bit_width(tensor.swizzle_bytes / 32)), 0, 0),
+                  "encode a tensor map");
     if (facts().target.sm / 100 == 1 && facts().target.sm < 130 && is_small(tensor))
       encoded[kBlackwellFaultBit / 8] &= ~std::byte{1U << (kBlackwellFaultBit % 8)};
     std::memcpy(map, encoded.data(), encoded.size());

@@ -180,7 +180,15 @@ enum class Builtin : std::uint8_t {
   kMoeSort,
   kRmsnorm,
   kHstu,
-  kHstuBackward
+  kHstuBackward,
+  kGatedActivation,
+  kLayernorm,
+  kAttention,
+  kMlaDecode,
+  kAttentionMerge,
+  kRope,
+  kKvAppend,
+  kRopeKvAppend
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }

@@ -6,6 +6,7 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from kiln._core import rope_table
 from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
 from kiln._errors import ArgumentError, CompileError, Error, NotFoundError, OutOfMemoryError
@@ -26,6 +27,7 @@ __all__ = [
     "Stats",
     "__version__",
     "default_runtime",
+    "rope_table",
 ]
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 version: str
@@ -6,6 +6,7 @@ NEVER: int
 ALWAYS: int
 
 def disco_kernel_size(filter: object, /) -> int: ...
+def rope_table(frequencies: Iterable[float], positions: int, factor: float = 1.0) -> Any: ...
 
 class Runtime:
     def __init__(self, settings: Mapping[str, str], /) -> None: ...

@@ -18,7 +18,7 @@ struct MappedTensor {
     const u32 row_bytes = box[0] * element_bytes;
     for (u32 offset = 0; offset < box_bytes(); offset += 16) {
       const i64 batch = static_cast<int>(at.batch + offset / row_bytes / box[1]);
-      const i64 row = static_cast<int>(at.row + offset / row_bytes % box[1]);
+      const i64 row = static_cast<int>(at.row + offset / row_bytes % box[1] * row_step);
       const i64 byte = i64{static_cast<int>(at.column)} * element_bytes + offset % row_bytes;
       const bool is_inside = batch >= 0 && batch < extents[2] && row >= 0 && row < extents[1] && byte >= 0;
       const i64 valid = is_inside ? max(min(extents[0] * element_bytes - byte, i64{16}), i64{0}) : 0;
@@ -31,7 +31,7 @@ struct MappedTensor {
   }
 
   u8* data;
-  u32 element_bytes, rank, swizzle_bytes;
+  u32 element_bytes, rank, swizzle_bytes, row_step;
   i64 extents[5], stride_bytes[5];
   u32 box[5];
 };
@@ -43,7 +43,7 @@ struct BulkLoads {
     Coordinate at;
     u32 to, barrier;
   };
-  static constexpr int kCapacity = 128;
+  static constexpr int kCapacity = 512;
 
   void add(const Load& load) {
     require(count < kCapacity, "has more bulk loads in flight than the model holds");

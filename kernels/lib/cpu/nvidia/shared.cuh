@@ -111,6 +111,11 @@ struct Matrices {
     move(row_address, copy.words, false, true);
   }
 
+  void store_transposed(u32 row_address) const {
+    Matrices copy = *this;
+    move(row_address, copy.words, true, true);
+  }
+
  private:
   [[gnu::noinline]] static void move(u32 row_address, void* halves, bool transposes, bool stores) {
     cpu::require(row_address % 16 == 0, "gave ldmatrix or stmatrix a row that is not aligned");
@@ -125,6 +130,17 @@ struct Matrices {
     }
   }
 };
+
+template <int THREADS>
+[[gnu::noinline]] void sync_some(u32 number) {
+  cpu::require(number >= 1 && number < 16, "named a barrier that is not from 1 to 15");
+  u64& arrivals = cpu::arrivals_at_barrier[number];
+  const u64 enough = (arrivals++ / THREADS + 1) * THREADS;
+  for (int turns = 0; arrivals < enough; ++turns) {
+    cpu::require(turns < 100'000, "waits at a numbered barrier that too few threads reach");
+    __nanosleep(0);
+  }
+}
 
 inline void store_shared(u32 address, u32 first, u32 second) {
   const u32 words[] = {first, second};

@@ -49,6 +49,7 @@ struct TensorMap : cpu::MappedTensor {
 };
 
 inline void fence_proxy_async() {}
+inline void skip_store() { cpu::BulkStores::own().commit(); }
 
 template <int LEFT>
 inline void await_store_reads() {

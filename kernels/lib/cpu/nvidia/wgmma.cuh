@@ -102,11 +102,11 @@ inline void multiply_add(A a, B b, float* sums) {
   cpu::start_product<Element, true>(a.bits(), b.bits(), sums, WIDTH, true);
 }
 
-template <class Element, int WIDTH, int ROW_BYTES>
+template <class Element, int WIDTH, bool K_MAJOR = false, int ROW_BYTES>
 [[gnu::noinline]] void multiply_add(const Matrices& a, Descriptor<ROW_BYTES> b, float* sums) {
   const int row = dialect::wave_lane() / 4;
   const cpu::OperandRow upper = cpu::EightRows(a, 0)[row], lower = cpu::EightRows(a, 1)[row];
-  cpu::WarpgroupProducts::own().add({cpu::WarpgroupProduct::finish_as<Element, false, true>,
+  cpu::WarpgroupProducts::own().add({cpu::WarpgroupProduct::finish_as<Element, false, !K_MAJOR>,
                                      {},
                                      {b.bits()},
                                      sums,

@@ -1,0 +1,2 @@
+// docs/attention.md says which members a module of your own may give it.
+struct Hooks {};

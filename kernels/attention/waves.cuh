@@ -1,0 +1,87 @@
+// The products by mma.sync or MFMA, and the kernel for decoding, which every variant with tensor cores has.
+//
+// A job's queries stay in shared memory, and a pipeline keeps the next tiles of keys and values on their way.
+// Each thread looks up one key's page, a tile before it is needed.
+#pragma once
+
+#include "lockstep.cuh"
+#include "tiles.cuh"
+
+// An 8-bit cache goes through registers, where it is widened.
+constexpr kiln::Copy kCopy = sizeof(KV) == 1 ? kiln::Copy::kPlain : kiln::kBlockCopy;
+
+template <class Tiling, int RING>
+class WaveProducts {
+ public:
+  using Tiles = KeyTiles<Tiling::kKeys>;
+
+  struct Memory {
+    Queries<Tiling, Tiling::kRows> q;
+    KeyTile<Tiling> k[RING];
+    ValueTile<Tiling> v[RING];
+  };
+
+  KILN_DEVICE WaveProducts(const Problem& problem, const Job& job, const Tiles& tiles, Memory& memory)
+      : problem_(problem),
+        kv_head_(job.part.rows.kv_head),
+        memory_(memory),
+        loading_(tiles),
+        places_(problem, tiles) {
+    if (tiles.is_done()) return;
+    memory.q.template load<Tiling::kThreads>(problem, job.part.rows, 0);
+#pragma unroll 1
+    for (int step = 0; step < pipeline_.kAhead; ++step) start_next_tile(), finish_next_tile();
+#if KILN_SM >= 80
+    if constexpr (kCopy == kiln::Copy::kPlain) kiln::commit_copies(), kiln::await_copies<0>();  // the queries
+#endif
+  }
+
+  KILN_DEVICE void enter(const Tiles&) { pipeline_.wait(), start_next_tile(); }
+  KILN_DEVICE void leave() { pipeline_.release(), finish_next_tile(); }
+
+  KILN_DEVICE void multiply_keys(typename Tiling::Scores& scores) const {
+    memory_.q.multiply(scores, Tiling::first_row(), memory_.k[pipeline_.front()],
+                       memory_.v[pipeline_.front()]);
+  }
+
+  KILN_DEVICE void add_values(const typename Tiling::Scores& weights, typename Tiling::Sums& sums) const {
+    Tiling::Mma::multiply_add(sums, kiln::as_operand<T>(weights),
+                              kiln::columns_of(memory_.v[pipeline_.front()], Tiling::first_column()));
+  }
+
+ private:
+  KILN_DEVICE void start_next_tile() {
+    filling_ = pipeline_.acquire();
+    if (!loading_.is_done()) {
+      k_loader_.start(places_.in(problem_, problem_.k, kv_head_), memory_.k[filling_]);
+      v_loader_.start(places_.in(problem_, problem_.v, kv_head_), memory_.v[filling_]);
+      loading_.advance();
+      places_ = {problem_, loading_};
+    }
+    pipeline_.commit();
+  }
+
+  KILN_DEVICE void finish_next_tile() {
+    k_loader_.finish(memory_.k[filling_]), v_loader_.finish(memory_.v[filling_]);
+  }
+
+  const Problem& problem_;
+  int kv_head_;
+  Memory& memory_;
+  Tiles loading_;
+  KeyPlaces<Tiling, Tiling::kThreads> places_;
+  kiln::Pipeline<RING, kCopy> pipeline_;
+  KeyLoader<Tiling, Tiling::kThreads, kCopy> k_loader_;
+  ValueLoader<Tiling, Tiling::kThreads, kCopy> v_loader_;
+  int filling_ = 0;
+};
+
+// A block has only one slab of rows, and so usually one wave. Many such blocks share a multiprocessor, and
+// each has one run of the keys.
+using Decode = Tiling<kiln::Wave, DECODE_ROWS, DECODE_KEYS, DECODE_PARTS, DECODE_COLUMNS>;
+
+extern "C" __global__ void __launch_bounds__(Decode::kThreads) attention_decode(ATTENTION_PARAMETERS) {
+  if constexpr (!batch_invariant)
+    run_in_lockstep<Decode, WaveProducts<Decode, DECODE_RING>, /*QUEUED=*/false, DECODE_BYTES>(
+        call, ATTENTION_WORKSPACE);
+}

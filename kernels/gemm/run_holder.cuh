@@ -1,0 +1,38 @@
+// The epilogue for COUNT neighbouring outputs of one row, which reads what it needs from global memory.
+#pragma once
+
+#include "epilogue.cuh"
+
+template <int COUNT>
+struct RunHolder {
+  static constexpr int kCount = COUNT;
+
+  KILN_DEVICE Position position(int i) const {
+    return {first.batch, first.m, min(first.n + i, kColumns - 1)};
+  }
+  KILN_DEVICE float a_scale(int) const { return a_scale_at(call, first); }
+  KILN_DEVICE ScaleAndBias scale_and_bias(int part, int i) const {
+    return ScaleAndBias::of(call, position(i), part);
+  }
+
+  KILN_DEVICE void add_residual(float (&values)[COUNT]) const {
+    const auto residual =
+        kiln::Vector<O, COUNT>::load_within(residual_row(call, first), first.n, kColumns, O(0.0f));
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) values[i] += residual[i];
+  }
+
+  const Call& call;
+  Position first;
+};
+
+// As far as the run is in y. `sum(part, i)` gives its sums.
+template <int COUNT, class SumOf>
+KILN_DEVICE void store_run(const Call& call, Position first, SumOf sum) {
+  if (first.m >= call.M || first.n >= kColumns) return;
+  const RunHolder<COUNT> holder{call, first};
+  const auto outputs = outputs_of(call, holder, sum);
+  kiln::Vector<O, COUNT>::of([&](int i) {
+    return outputs.parts[0][i];
+  }).store_within(call.y + first.batch * call.y_batch + first.m * call.y_row, first.n, kColumns);
+}

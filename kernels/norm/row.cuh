@@ -1,0 +1,85 @@
+// A row of a normalisation, as the threads that share it see it.
+//
+// LANES threads have a row: part of a wave, or the whole block. Each holds HELD pieces of it in registers
+// from the first sum to the store. A row that needs several such CHUNKS is read again instead.
+#pragma once
+
+#include "kiln/block.cuh"
+#include "kiln/overlap.cuh"
+#include "kiln/rms.cuh"
+#include "kiln/row.cuh"
+
+using namespace kiln;
+
+// A piece is sixteen bytes of x, and as many elements of a tensor of another type.
+using Share = RowShare<Vector<T>::kSize, HELD, N % Vector<T>::kSize != 0>;
+constexpr int kHeld = Share::kCount;
+using Floats = float[kHeld];
+
+KILN_DEVICE Share share_of(int chunk, int size) { return Share::of(threadIdx.x % LANES, LANES, size, chunk); }
+
+// For a weight or a bias, which may be left out.
+KILN_DEVICE Share::Held<W> load_or(float fallback, const W* vector, int chunk) {
+  return share_of(chunk, vector != nullptr ? N : 0).load(vector, fallback);
+}
+
+KILN_DEVICE float mean_of(float sum) { return group_reduce<LANES>(sum, Sum{}, 0.0f) / (N > 0 ? N : 1); }
+
+KILN_DEVICE float largest_size(const Floats& values) {
+  float largest = 0.0f;
+#pragma unroll
+  for (const float value : values) largest = fmaxf(largest, fabsf(value));
+  return largest;
+}
+
+class Row {
+ public:
+  // Lanes past the last row have an empty one, and still join the reductions.
+  KILN_DEVICE explicit Row(const Call& call)
+      : call_(call),
+        is_real_(place() < call.M),
+        row_(min(place(), call.M - 1)),
+        x_(call.x[row_]),
+        residual_(call.residual[row_]),
+        y_(call.y[row_]) {}
+
+  KILN_DEVICE Share share(int chunk) const { return share_of(chunk, is_real_ ? N : 0); }
+  KILN_DEVICE bool fits_scale() const { return sizeof(O) == 1 && call_.fit_scales; }
+
+  // It adds x to the residual, if there is one. The sum is rounded, as it would be by an addition of its own.
+  KILN_DEVICE Share::Held<R> load_first(int chunk) const {
+    if (!call_.residual) return load_again(chunk);
+    const auto x = share(chunk).load(x_);
+    const auto earlier = share(chunk).load(residual_);
+    const auto sums = Share::Held<R>::of([&](int i) { return x[i] + earlier[i]; });
+    share(chunk).store(sums, residual_);
+    return sums;
+  }
+
+  // Without a residual, R is T.
+  KILN_DEVICE Share::Held<R> load_again(int chunk) const {
+    return share(chunk).load(call_.residual ? residual_ : reinterpret_cast<const R*>(x_));
+  }
+
+  // What y is divided by. A fitted scale is for `factor` times the largest of the lanes' sizes.
+  KILN_DEVICE float settle_scale(float largest, float factor) const {
+    float scale = call_.scale[row_];
+    if (fits_scale()) scale = scale_that_fits<O>(group_reduce<LANES>(largest, Max{}, 0.0f) * factor);
+    if (call_.scales && is_real_ && threadIdx.x % LANES == 0) call_.scales[row_] = scale;
+    return scale;
+  }
+
+  KILN_DEVICE void store(int chunk, const Floats& values, float factor) const {
+    share(chunk).store(Share::Held<O>::of([&](int i) { return values[i] * factor; }), y_);
+  }
+
+ private:
+  static KILN_DEVICE i64 place() { return i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES; }
+
+  const Call& call_;
+  bool is_real_;
+  i64 row_;
+  const T* x_;
+  R* residual_;
+  O* y_;
+};

@@ -1,0 +1,75 @@
+// Rotates queries and keys by their positions, appends keys and values to a cache, or does both.
+//
+// LANES lanes have one head of one token (head.cuh). A token's heads of q come first, then those of k, and
+// then those of v. Each is read once, and written to its own place, to the cache, or to both.
+#include "head.cuh"
+#include "kiln/overlap.cuh"
+
+using kiln::i64;
+
+// The functions are templates because each module's Call has only its own members.
+template <class AnyCall, class AnyHead>
+KILN_DEVICE void append(const AnyCall& call, i64 slot, i64 head, bool is_value, AnyHead& values) {
+  if (slot < 0 || slot >= call.P * call.N) return;
+  const i64 page = slot / call.N, row = slot - page * call.N;
+  if (is_value)
+    values.store_divided(
+        call.v_cache + page * call.v_cache_page + row * call.v_cache_row + head * call.v_cache_head,
+        call.v_scale[head]);
+  else
+    values.store_divided(
+        call.k_cache + page * call.k_cache_page + row * call.k_cache_row + head * call.k_cache_head,
+        call.k_scale[head]);
+}
+
+template <class AnyCall>
+KILN_DEVICE void copy_to_cache(const AnyCall& call, i64 token, i64 head, bool is_value) {
+  const i64 slot = call.slots.at(token);
+  if (is_value) {
+    Head<VALUE_SIZE, VALUE_PIECE> values;
+    values.load(call.v + token * call.v_token + head * call.v_head);
+    append(call, slot, head, true, values);
+  } else if constexpr (!ROTATES) {
+    Head<D, HEAD_PIECE> values;
+    values.load(call.k + token * call.k_token + head * call.k_head);
+    append(call, slot, head, false, values);
+  }
+}
+
+// Lanes that have no head of q or k still join the norm's reduction.
+template <class AnyCall>
+KILN_DEVICE void rotate(const AnyCall& call, i64 token, i64 head, bool exists) {
+  const bool is_key = head >= call.H;
+  if (is_key) head -= call.H;
+  T* place = is_key ? call.k + token * call.k_token + head * call.k_head
+                    : call.q + token * call.q_token + head * call.q_head;
+  const T* weight = !NORMALIZES || !exists ? nullptr : is_key ? call.k_weight : call.q_weight;
+  const i64 position = kiln::clamp<i64>(call.positions.at(token), 0, call.M - 1);
+  [[maybe_unused]] i64 slot = -1;
+  if constexpr (APPENDS) slot = is_key ? call.slots.at(token) : -1;
+
+  Head<D, HEAD_PIECE, ROTARY_OFFSET, ROTARY_SIZE, INTERLEAVED> values;
+  if (exists) values.load(place, /*only_rotated=*/weight == nullptr && !(APPENDS && is_key));
+  if constexpr (NORMALIZES) values.normalize(weight, call.weight_offset, call.epsilon);
+  if (!exists) return;
+  values.rotate(call.cos_sin + position * call.cos_sin_row);
+  values.store(place, /*only_rotated=*/weight == nullptr);
+  if constexpr (APPENDS) append(call, slot, head, false, values);
+}
+
+template <class AnyCall>
+KILN_DEVICE void run(const AnyCall& call, i64 heads) {
+  const i64 number = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
+  const i64 token = min(number / heads, call.L - 1), head = number - token * heads;
+  const i64 first_value = APPENDS ? heads - call.Hkv : heads;
+  if constexpr (ROTATES) rotate(call, token, head, head < first_value);
+  if constexpr (APPENDS) {
+    if (head < heads)
+      copy_to_cache(call, token, head < first_value ? head : head - first_value, head >= first_value);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) rope(const Call call, i64 heads) {
+  kiln::await_previous_kernel(call);
+  run(call, heads);
+}
