@@ -112,6 +112,7 @@ void MapPlan::encode_anew(Device& device, Frame& frame) const {
     mapped.stride_bytes[i] = static_cast<std::uint64_t>(stride);
     span = stride * extent;
   }
+  if (map_.remainder) mapped.box[1] = static_cast<std::uint32_t>((mapped.extents[1] - 1) % mapped.box[1]) + 1;
   device.encode_tensor_map(mapped, &frame[map_.slot]);
 }
 

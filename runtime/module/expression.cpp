@@ -6,7 +6,7 @@ namespace kiln::core {
 namespace {
 
 // Bounds recursion, and the growth of names defined in terms of each other.
-constexpr std::size_t kMaxNodes = 1000;
+constexpr std::size_t kMaxNodes = 2000;
 
 bool try_evaluate(const ExprNode& node, const Frame& frame, std::int64_t& result) {
   if (node.opcode == Opcode::kConstant || node.opcode == Opcode::kSlot) {

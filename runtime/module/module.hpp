@@ -127,6 +127,7 @@ struct TensorMap {
   std::vector<Formula> box{};
   Formula swizzle{};
   Formula row_step{};
+  bool remainder = false;
   Slot slot = 0;  // the first of those that it is encoded in
 };
 

@@ -127,7 +127,7 @@ class VariantReader {
   }
 
   void read_tensor_map(const Json& node) {
-    node.allow_keys({"of", "box", "swizzle", "row_step"});
+    node.allow_keys({"of", "box", "swizzle", "row_step", "remainder"});
     TensorMap map{checked_name(node, node.key()), find_named(module_.args, node.at("of").string())};
     if (map.of == nullptr || !map.of->is_tensor() || map.of->axes.empty() ||
         map.of->axes.size() > kMaxMappedRank)
@@ -143,6 +143,9 @@ class VariantReader {
     const Json* step = node.find("row_step");
     if (step != nullptr && map.box.size() < 2) step->refuse("a tensor of one dimension has no rows");
     map.row_step = step != nullptr ? read_formula(*step, scope_, kInteger, 0) : Formula{"1", one_};
+    map.remainder = read_flag(node, "remainder");
+    if (map.remainder && (map.box.size() < 2 || step != nullptr))
+      node.at("remainder").refuse("only a tensor with rows has a remainder of them, and not with a row_step");
     map.slot = slots_.take(kTensorMapBytes / sizeof(std::int64_t));
     scope_.define_opaque(map.name);
     passable_.push_back({"kiln::TensorMap", {map.name, make_slot(map.slot, kVariesWithCall)}});

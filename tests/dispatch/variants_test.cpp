@@ -18,7 +18,8 @@ constexpr const char* kVariantsConfig = R"json({
   "variants": [
     {"name": "vendor", "library": "absent"},
     {"name": "mapped", "preferred": "_LARGE", "source": "k.cu", "entry": "k", "pass": ["*", "map"],
-     "tensor_maps": {"map": {"of": "x", "box": [1, 8, 32], "swizzle": 128}}, "launch": {"grid": [1], "block": [1]}},
+     "tensor_maps": {"map": {"of": "x", "box": [1, 8, 32], "swizzle": 128}, "last": {"of": "x", "box": [1, 8, 32], "remainder": true}},
+     "launch": {"grid": [1], "block": [1]}},
     {"name": "plain", "source": "k.cu", "entry": "k", "pass": [], "launch": {"grid": [1], "block": [1]}}]})json";
 
 class Variants : public ::testing::Test {
@@ -108,6 +109,17 @@ TEST_F(Variants, ATensorMapHasItsTensorsLayoutOrSaysWhyItCannot) {
   for (const Assignments& wrong :
        {Assignments{{"x_row", "7"}}, {{"x_batch", "-40"}}, {{"alignment(x)", "8"}}})
     EXPECT_THAT(error_of([&] { encode(wrong); }), mentions("'x' cannot be mapped"));
+}
+
+TEST_F(Variants, ARemaindersBoxHasTheRowsThatWholeBoxesLeave) {
+  MapRecorder device;
+  for (const auto& [rows, left] : {std::pair{1, 1}, {7, 7}, {8, 8}, {9, 1}, {24, 8}, {1005, 5}}) {
+    const Assignments call{{"B", "1"}, {"M", std::to_string(rows)}, {"N", "4"}};
+    Frame frame;
+    bind_call(module, PlaceholderCall(module, call).args(), frame);
+    plan(call, "mapped").maps.at(1).encode(device, frame);
+    EXPECT_THAT(device.last.box, ElementsAre(32, left, 1, 0, 0)) << rows;
+  }
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ TEST(Config, RefusesWhatIsPastALimit) {
   EXPECT_THAT(refusal(many), mentions("limit of 20000 JSON values"));
   std::string doubling = R"("let": {"L0": "N")";
   for (int i = 1; i < 60; ++i) doubling += fmt::format(R"(, "L{0}": "L{1} + L{1}")", i, i - 1);
-  EXPECT_THAT(mistake("\"args\"", doubling + "}, \"args\""), mentions("limit of 1000 terms"));
+  EXPECT_THAT(mistake("\"args\"", doubling + "}, \"args\""), mentions("limit of 2000 terms"));
   std::string hundred = "[1";
   for (int i = 1; i < 100; ++i) hundred += ",1";
   EXPECT_THAT(mistake("[1000]", hundred + "], \"a\": " + hundred + "]"), mentions("limit of 4096 cases"));
