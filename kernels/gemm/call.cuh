@@ -85,6 +85,16 @@ struct alignas(8) ScaleAndBias {
             call.bias != nullptr ? static_cast<float>(call.bias[row]) : 0.0f};
   }
 
+  static KILN_DEVICE void prefetch(const Call& call, Position at) {
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+      const u32 row = row_of_w(part, at.n);
+      if (call.w_scale.data != nullptr)
+        kiln::prefetch(call.w_scale.data + (at.batch * N + row) * call.w_scale.stride);
+      if (call.bias != nullptr) kiln::prefetch(call.bias + row);
+    }
+  }
+
   float scale;
   float bias;
 };

@@ -5,14 +5,16 @@
 // their way.
 #pragma once
 
+#include "kiln/tile/floats.cuh"
 #include "kiln/tile/wgmma.cuh"
 #include "stages.cuh"
 
-using Mma = kiln::Mma<T, kiln::Warpgroup>;
-
 // The consumers share out WGMMA's rows.
-using Accumulator =
-    Mma::Accumulator<(TRANSPOSED ? TILE_N : TILE_M) / CONSUMERS, TRANSPOSED ? TILE_M : TILE_N>;
+constexpr int kHeight = (TRANSPOSED ? TILE_N : TILE_M) / CONSUMERS, kWidth = TRANSPOSED ? TILE_M : TILE_N;
+
+using Unit = kiln::Conditional<kiln::kIsSame<T, float>, kiln::FloatGroup<kHeight, kWidth>, kiln::Warpgroup>;
+using Mma = kiln::Mma<T, Unit>;
+using Accumulator = Mma::Accumulator<kHeight, kWidth>;
 using Slab = Mma::Accumulator<Mma::Layout::kRows, Accumulator::kColumns>;
 
 constexpr bool kWidens = sizeof(W) < sizeof(T);

@@ -7,8 +7,6 @@
 #include "kiln/tile/tma_store.cuh"
 #include "tile_holder.cuh"
 
-enum LoadingWarp { kOperands = kConsumerThreads / 32, kBlockScales, kScaleAndBias };
-
 template <int BYTES>
 using StoreWith = kiln::TmaStore<O, Results, CHUNK, BYTES, TRANSPOSED>;
 
@@ -58,16 +56,17 @@ class Jobs {
 
 KILN_DEVICE void load(const Call& call, const Jobs& jobs, const kiln::TensorMap& residual,
                       Producer<kStages>& producer, Shared& shared) {
-  if (threadIdx.x == 32 * kOperands) {
+  const int warp = kiln::uniform(kiln::wave_index());
+  if (warp == kOperands) {
     jobs.for_each(
         [&](const Job& job, u32) { producer.load(job), Residual::load(call, residual, job, producer); });
     if constexpr (Group::kBlocks > 1) producer.drain();
-  } else if (kiln::wave_index() == kBlockScales && BLOCK_SCALED) {
+  } else if (warp == kFactors && BLOCK_SCALED) {
     kiln::RingCursor<kStages> state;
     jobs.for_each(
         [&](const Job& job, u32) { load_factors(call, job, shared.pipeline, state, Residual::kStages); });
     kiln::commit_copies(), kiln::await_copies<0>();
-  } else if (kiln::wave_index() == kScaleAndBias && ScaleAndBias::are_needed(call)) {
+  } else if (warp == kScaleAndBias && ScaleAndBias::are_needed(call)) {
     jobs.for_each([&](const Job& job, u32 number) { shared.scales.fetch(call, job, number); });
   }
 }
@@ -106,21 +105,23 @@ KILN_DEVICE void compute(const Call& call, const Jobs& jobs, const kiln::TensorM
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm_persistent(const __grid_constant__ Call call, const __grid_constant__ kiln::TensorMap a,
+                    const __grid_constant__ kiln::TensorMap last_of_a,
                     const __grid_constant__ kiln::TensorMap w, const __grid_constant__ kiln::TensorMap y,
                     const __grid_constant__ kiln::TensorMap residual) {
   extern __shared__ Shared dynamic_shared[];
   Shared& shared = *dynamic_shared;
   const Jobs jobs(call);
-  Producer producer(call, a, w, shared.stages, shared.pipeline);
+  Producer producer(call, {a, last_of_a, w}, shared.stages, shared.pipeline);
 
-  if (threadIdx.x == 32 * kOperands) producer.prefetch(jobs.first());
+  const int warp = kiln::uniform(kiln::wave_index());
+  if (warp == kOperands && kiln::is_elected()) producer.prefetch(jobs.first());
   if (threadIdx.x == 0) y.prefetch(), shared.scales.init(), shared.pipeline.init();
+  if constexpr (TILE_M > 64) clear_spare_rows(call, jobs.first(), shared.stages);
   kiln::Team<(Group::kBlocks > 1)>::publish_own();
-  if (threadIdx.x == 32 * kOperands) producer.load_constant_weights(jobs.first());
-  __syncwarp();
+  if (warp == kOperands) producer.load_constant_weights(jobs.first());
   kiln::await_previous_kernel();
 
-  if (threadIdx.x >= kConsumerThreads) {
+  if (warp >= kOperands) {
     if constexpr (CONSUMERS > 1) kiln::wgmma::shrink_registers<LOADER_REGISTERS>();
     load(call, jobs, residual, producer, shared);
   } else {

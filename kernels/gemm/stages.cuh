@@ -15,6 +15,7 @@
 using Group = kiln::BlockGroup<GROUP_M, GROUP_N>;
 
 constexpr int kConsumerThreads = CONSUMERS * kiln::wgmma::kThreads;
+enum LoadingWarp { kOperands = kConsumerThreads / 32, kFactors, kScaleAndBias };
 constexpr bool kHasFactors = BLOCK_SCALED || NORMED;
 
 // So many rows of a tile of w are sure to have one block scale. It is the lowest bit of any of these.
@@ -22,7 +23,7 @@ constexpr int kScaleEdges = PART_ROWS | kColumnsAScale | (TRANSPOSED ? kiln::wgm
 constexpr int kRowsAScale = kScaleEdges & -kScaleEdges;
 
 constexpr kiln::Reuse kReuseOfW = STREAMS_W ? kiln::Reuse::kNone : kiln::Reuse::kSome;
-constexpr int kStepsPrefetched = 2;  // More only compete with the loads themselves.
+constexpr int kStepsPrefetched = 4;  // More only hold up the previous kernel.
 
 struct Stage {
   kiln::SharedTile<T, TILE_M, DEPTH> a;
@@ -60,27 +61,53 @@ struct Job : Position {
   // A tensor that all batches share is mapped as one batch.
   KILN_DEVICE u32 batch_in(i64 batch_stride) const { return batch_stride != 0 ? batch : 0; }
 
+  // Rows past the end of a are not loaded, since TMA's zeros for them can double a product's time. Their sums
+  // are never stored, so a stage may hold anything there.
+  KILN_DEVICE int rows(const Call& call) const {
+    return kiln::clamp(static_cast<int>(call.M - m), 0, TILE_M);
+  }
+
   kiln::Steps steps;
 };
 
-// One thread.
+// By the whole block, before it synchronises. The rows that its first job does not load take less power as
+// zeros. That does not matter for low tiles, which wait for memory.
+template <int COUNT>
+KILN_DEVICE void clear_spare_rows(const Call& call, const Job& first, Stage (&stages)[COUNT]) {
+  constexpr int kPieces = 128 / sizeof(uint4), kPanels = decltype(Stage::a)::kPanels;
+  const int rows = first.rows(call);
+  if (rows == TILE_M) return;
+#pragma unroll 1
+  for (int i = rows * kPieces + threadIdx.x; i < TILE_M * kPieces; i += THREADS) {
+#pragma unroll
+    for (int panel = 0; panel < COUNT * kPanels; ++panel)
+      reinterpret_cast<uint4*>(stages[panel / kPanels].a.bytes[panel % kPanels])[i] = {};
+  }
+  kiln::fence_proxy_async();
+}
+
+struct OperandMaps {
+  const kiln::TensorMap &a, &last_of_a, &w;
+};
+
+// One warp, whose counters and addresses the compiler can then keep in uniform registers. One lane loads.
 template <int COUNT>
 class Producer {
  public:
-  KILN_DEVICE Producer(const Call& call, const kiln::TensorMap& a, const kiln::TensorMap& w, Stage* stages,
-                       Pipeline<COUNT>& pipeline)
-      : call_(call), a_(a), w_(w), stages_(stages), pipeline_(pipeline) {}
+  KILN_DEVICE Producer(const Call& call, OperandMaps maps, Stage* stages, Pipeline<COUNT>& pipeline)
+      : call_(call), maps_(maps), stages_(stages), pipeline_(pipeline) {}
 
-  // While the previous kernel finishes: weights are seldom its output, and take the longest to come.
+  // By one lane, while the previous kernel finishes: weights are seldom its output, and take the longest to
+  // come.
   KILN_DEVICE void prefetch(const Job& job) const {
-    a_.prefetch(), w_.prefetch();
+    maps_.a.prefetch(), maps_.last_of_a.prefetch(), maps_.w.prefetch();
     const u32 share = kRowStep * Group::right().first_row<kiln::SharedTile<W, PART_ROWS, DEPTH>>();
 #pragma unroll 1
     for (int step = job.steps.first; step < min(job.steps.first + kStepsPrefetched, job.steps.end); ++step) {
 #pragma unroll
       for (int row = 0; row < TILE_N; row += PART_ROWS) {
         const kiln::Coordinate at = place_in_w(job, row, step);
-        w_.prefetch<kReuseOfW>({at.batch, at.row + share, at.column});
+        maps_.w.prefetch<kReuseOfW>({at.batch, at.row + share, at.column});
       }
     }
   }
@@ -106,8 +133,8 @@ class Producer {
   // Has `load(stage, barrier)` put so many bytes of something else in the next stage.
   template <class Load>
   KILN_DEVICE void fill(u32 bytes, Load load) {
-    pipeline_.acquire(state_);
-    load(stages_[state_.index], pipeline_.commit(state_, bytes));
+    acquire(state_);
+    if (kiln::is_elected()) load(stages_[state_.index], pipeline_.commit(state_, bytes));
     state_.advance();
   }
 
@@ -118,23 +145,30 @@ class Producer {
     return {job.batch_in(call_.w_batch), row_of_w(part_of(row), job.n + column_of(row)), step * DEPTH};
   }
 
+  // A lane that fell behind could miss a phase of the barrier.
+  KILN_DEVICE void acquire(kiln::RingCursor<COUNT> state) const { pipeline_.acquire(state), __syncwarp(); }
+
   KILN_DEVICE void load_weights(const Job& job, int step, kiln::RingCursor<COUNT> state) {
-    pipeline_.acquire(state);
-    kiln::Barrier& full = pipeline_.commit(state, sizeof(Stage::a.bytes) + sizeof(Stage::w.bytes));
+    acquire(state);
+    if (!kiln::is_elected()) return;
+    kiln::Barrier& full =
+        pipeline_.commit(state, job.rows(call_) * DEPTH * sizeof(T) + sizeof(Stage::w.bytes));
 #pragma unroll
     for (int row = 0; row < TILE_N; row += PART_ROWS)
-      Group::right().load<kReuseOfW, kRowStep>(w_, place_in_w(job, row, step),
+      Group::right().load<kReuseOfW, kRowStep>(maps_.w, place_in_w(job, row, step),
                                                stages_[state.index].w.template part<PART_ROWS>(row), full);
   }
 
   KILN_DEVICE void load_tokens(const Job& job, u32 step) {
-    Group::left().load(a_, {job.batch_in(call_.a_batch), job.m, step * DEPTH}, stages_[state_.index].a,
+    const int own_rows = job.rows(call_) - Group::left().first_row<decltype(Stage::a)>();
+    if ((Group::kBlocks > 1 && own_rows <= 0) || !kiln::is_elected()) return;
+    Group::left().load(own_rows >= TILE_M / GROUP_N ? maps_.a : maps_.last_of_a,
+                       {job.batch_in(call_.a_batch), job.m, step * DEPTH}, stages_[state_.index].a,
                        pipeline_.full(state_));
   }
 
   const Call& call_;
-  const kiln::TensorMap& a_;
-  const kiln::TensorMap& w_;
+  OperandMaps maps_;
   Stage* stages_;
   Pipeline<COUNT>& pipeline_;
   kiln::RingCursor<COUNT> state_;
@@ -147,7 +181,7 @@ template <int COUNT>
 KILN_DEVICE void load_factors(const Call& call, const Job& job, Pipeline<COUNT>& pipeline,
                               kiln::RingCursor<COUNT>& state, int further = 0) {
   const int lane = kiln::lane_index();
-  const int rows = min(static_cast<int>(call.M - job.m), TILE_M);
+  const int rows = job.rows(call);
   const Position own = job.moved_within(call, lane, column_of(lane * kRowsAScale));
   const float* a = a_block_scale(call, own, job.steps.first);
   const float* w = w_block_scale(call, own, part_of(lane * kRowsAScale), job.steps.first);

@@ -27,11 +27,18 @@ KILN_DEVICE void await_previous_kernel([[maybe_unused]] const Parameters& parame
   await_previous_kernel();
 }
 
-// The same, but the next kernel waits until this one's blocks end. For a kernel that waits for another
-// stream's, which must not find the GPU filled with blocks that wait in turn.
+// The same, but the next kernel waits until each block has ended or has called let_next_kernel_start(). A
+// kernel that waits for another stream's needs this, or that one could find the GPU full of waiting blocks.
 KILN_DEVICE void await_previous_kernel_and_hold_next() {
 #if KILN_CUDA && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// By any thread of the block. The next kernel still awaits this one's end before it touches memory.
+KILN_DEVICE void let_next_kernel_start() {
+#if KILN_CUDA && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -9,13 +9,12 @@ namespace kiln {
 // So many elements of a row share a block scale.
 constexpr int kScaleBlock = 128;
 
-// Of the finite ones among the first COUNT.
+// Of the finite ones among the first COUNT. Zero times an infinity is a NaN, which fmaxf drops.
 template <int COUNT, class Values>
 KILN_DEVICE float largest_finite_size(const Values& values) {
   float largest = 0.0f;
 #pragma unroll
-  for (int i = 0; i < COUNT; ++i)
-    largest = fmaxf(largest, fabsf(values[i]) <= kFloatMax ? fabsf(values[i]) : 0.0f);
+  for (int i = 0; i < COUNT; ++i) largest = fmaxf(largest, fmaf(values[i], 0.0f, fabsf(values[i])));
   return largest;
 }
 
@@ -28,9 +27,10 @@ class Quantizer {
       : scale(fmaxf(largest_size / largest(), 0x1p-126f)), reciprocal_(1.0f / scale) {}
 
   // x / scale. One correction of the product gives what a division would, in a third of the instructions.
+  // An infinity's error is a NaN, which fminf drops.
   KILN_DEVICE float operator()(float x) const {
     const float rough = x * reciprocal_;
-    return fabsf(rough) <= kFloatMax ? fmaf(-fmaf(rough, scale, -x), reciprocal_, rough) : rough;
+    return fmaf(-fminf(fmaf(rough, scale, -x), kFloatMax), reciprocal_, rough);
   }
 
   const float scale;

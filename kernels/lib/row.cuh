@@ -17,8 +17,10 @@ KILN_OUTLINED void store_rare(Piece piece, Element* row, int start, int size) {
   piece.store_within(row, start, size);
 }
 
-// RAGGED says that rows are known not to be whole pieces, so that their case is not the rare one.
-template <int PIECE, int HELD, bool RAGGED = false>
+// How often a row is made of whole and aligned pieces.
+enum class Whole { kSeldom, kUsually, kAlways };
+
+template <int PIECE, int HELD, Whole WHOLE = Whole::kUsually>
 struct RowShare {
   static constexpr int kCount = PIECE * HELD;
 
@@ -37,6 +39,15 @@ struct RowShare {
 
     KILN_DEVICE float operator[](int i) const { return pieces[i / PIECE][i % PIECE]; }
 
+    // Between two passes over narrow elements, so that the compiler does not keep the first one's floats for
+    // the second. Those take twice the registers. It adds 0, which the compiler does not know, since the grid
+    // has one dimension.
+    KILN_DEVICE void keep_packed() {
+#pragma unroll
+      for (int i = 0; i < HELD * Piece::kWords && sizeof(Element) < 4; ++i)
+        pieces[i / Piece::kWords].words[i % Piece::kWords] += blockIdx.y;
+    }
+
     Piece pieces[HELD];
   };
 
@@ -47,6 +58,18 @@ struct RowShare {
 
   KILN_DEVICE int start_of(int piece) const { return first + piece * step; }
   KILN_DEVICE bool has(int i) const { return start_of(i / PIECE) + i % PIECE < size; }
+
+  template <Whole ITS_WHOLE>
+  KILN_DEVICE RowShare<PIECE, 1, ITS_WHOLE> only(int piece) const {
+    return {start_of(piece), step, size};
+  }
+
+  // Asking once for a row keeps the usual path free of jumps, each of which can miss the instruction cache.
+  template <class Element>
+  KILN_DEVICE bool has_whole_pieces(const Element* row) const {
+    if constexpr (WHOLE != Whole::kUsually) return WHOLE == Whole::kAlways;
+    return size % PIECE == 0 && Vector<Element, PIECE>::can_load(row);
+  }
 
   // What lies past the row's end is not read, and becomes `fill`.
   template <class Element>
@@ -62,8 +85,8 @@ struct RowShare {
     } else {
 #pragma unroll
       for (int p = 0; p < HELD; ++p)
-        held.pieces[p] = RAGGED ? Piece::load_within(row, start_of(p), size, Element(fill))
-                                : load_rare<Piece>(row, start_of(p), size, Element(fill));
+        held.pieces[p] = WHOLE == Whole::kSeldom ? Piece::load_within(row, start_of(p), size, Element(fill))
+                                                 : load_rare<Piece>(row, start_of(p), size, Element(fill));
     }
     return held;
   }
@@ -79,21 +102,14 @@ struct RowShare {
     } else {
 #pragma unroll
       for (int p = 0; p < HELD; ++p)
-        RAGGED ? held.pieces[p].store_within(row, start_of(p), size)
-               : store_rare(held.pieces[p], row, start_of(p), size);
+        WHOLE == Whole::kSeldom ? held.pieces[p].store_within(row, start_of(p), size)
+                                : store_rare(held.pieces[p], row, start_of(p), size);
     }
   }
 
   int first;
   int step;
   int size;  // of the row
-
- private:
-  // Asking once for a row keeps the usual path free of jumps, each of which can miss the instruction cache.
-  template <class Element>
-  KILN_DEVICE bool has_whole_pieces(const Element* row) const {
-    return !RAGGED && size % PIECE == 0 && Vector<Element, PIECE>::can_load(row);
-  }
 };
 
 }  // namespace kiln

@@ -3,6 +3,13 @@
 
 namespace kiln {
 
+// Brings a line of global memory into L2, where the target can.
+KILN_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#if KILN_CUDA
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // Held as words, so that narrow elements stay packed in registers until they are used.
 template <class Element, int COUNT = 16 / sizeof(Element)>
 struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vector {

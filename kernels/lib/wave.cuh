@@ -36,6 +36,17 @@ KILN_DEVICE Value shuffle(Value value, int lane) {
   return __shfl_sync(0xffffffffu, value, lane);
 }
 
+// For a value that the whole wave has. Once the compiler knows that, what follows from it takes no thread's
+// registers, and branches on it need no reconvergence.
+template <class Value>
+KILN_DEVICE Value uniform(Value value) {
+#if KILN_CUDA
+  return shuffle(value, 0);
+#else
+  return value;
+#endif
+}
+
 template <class Value>
 KILN_DEVICE Value shuffle_xor(Value value, int mask) {
   return __shfl_xor_sync(0xffffffffu, value, mask);

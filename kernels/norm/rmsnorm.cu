@@ -5,7 +5,7 @@
 #include "row.cuh"
 
 KILN_DEVICE void weigh(const Call& call, const Share::Held<R>& values, int chunk, Floats& products) {
-  const auto weights = load_or(1.0f, call.weight, chunk);
+  const auto weights = load_or(1.0f, call.weight, share_of(chunk, N));
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) products[i] = values[i] * (weights[i] + call.weight_offset);
 }
@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rmsnorm(const Call call) {
   const float factor = inverse_rms / row.settle_scale(largest, inverse_rms);
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-    if constexpr (CHUNKS > 1) weigh(call, row.load_again(chunk), chunk, products);
-    row.store(chunk, products, factor);
+    if constexpr (CHUNKS > 1) weigh(call, row.load_again(row.share(chunk)), chunk, products);
+    row.store(row.share(chunk), products, factor);
   }
 }

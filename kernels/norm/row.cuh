@@ -12,20 +12,23 @@
 using namespace kiln;
 
 // A piece is sixteen bytes of x, and as many elements of a tensor of another type.
-using Share = RowShare<Vector<T>::kSize, HELD, N % Vector<T>::kSize != 0>;
+using Share = RowShare<Vector<T>::kSize, HELD, N % Vector<T>::kSize == 0 ? Whole::kUsually : Whole::kSeldom>;
 constexpr int kHeld = Share::kCount;
 using Floats = float[kHeld];
 
 KILN_DEVICE Share share_of(int chunk, int size) { return Share::of(threadIdx.x % LANES, LANES, size, chunk); }
 
 // For a weight or a bias, which may be left out.
-KILN_DEVICE Share::Held<W> load_or(float fallback, const W* vector, int chunk) {
-  return share_of(chunk, vector != nullptr ? N : 0).load(vector, fallback);
+template <class AnyShare>
+KILN_DEVICE auto load_or(float fallback, const W* vector, AnyShare share) {
+  if (vector == nullptr) share.size = 0;
+  return share.load(vector, fallback);
 }
 
 KILN_DEVICE float mean_of(float sum) { return group_reduce<LANES>(sum, Sum{}, 0.0f) / (N > 0 ? N : 1); }
 
-KILN_DEVICE float largest_size(const Floats& values) {
+template <int COUNT>
+KILN_DEVICE float largest_size(const float (&values)[COUNT]) {
   float largest = 0.0f;
 #pragma unroll
   for (const float value : values) largest = fmaxf(largest, fabsf(value));
@@ -44,11 +47,12 @@ class Row {
         y_(call.y[row_]) {}
 
   KILN_DEVICE Share share(int chunk) const { return share_of(chunk, is_real_ ? N : 0); }
+  KILN_DEVICE bool stores_whole_pieces() const { return share_of(0, N).has_whole_pieces(y_); }
   KILN_DEVICE bool fits_scale() const { return sizeof(O) == 1 && call_.fit_scales; }
 
   // It adds x to the residual, if there is one. The sum is rounded, as it would be by an addition of its own.
   KILN_DEVICE Share::Held<R> load_first(int chunk) const {
-    if (!call_.residual) return load_again(chunk);
+    if (!adds()) return load_again(share(chunk));
     const auto x = share(chunk).load(x_);
     const auto earlier = share(chunk).load(residual_);
     const auto sums = Share::Held<R>::of([&](int i) { return x[i] + earlier[i]; });
@@ -57,8 +61,9 @@ class Row {
   }
 
   // Without a residual, R is T.
-  KILN_DEVICE Share::Held<R> load_again(int chunk) const {
-    return share(chunk).load(call_.residual ? residual_ : reinterpret_cast<const R*>(x_));
+  template <class AnyShare>
+  KILN_DEVICE typename AnyShare::template Held<R> load_again(AnyShare share) const {
+    return share.load(adds() ? residual_ : reinterpret_cast<const R*>(x_));
   }
 
   // What y is divided by. A fitted scale is for `factor` times the largest of the lanes' sizes.
@@ -69,11 +74,14 @@ class Row {
     return scale;
   }
 
-  KILN_DEVICE void store(int chunk, const Floats& values, float factor) const {
-    share(chunk).store(Share::Held<O>::of([&](int i) { return values[i] * factor; }), y_);
+  template <class AnyShare>
+  KILN_DEVICE void store(AnyShare share, const float (&values)[AnyShare::kCount], float factor) const {
+    share.store(AnyShare::template Held<O>::of([&](int i) { return values[i] * factor; }), y_);
   }
 
  private:
+  KILN_DEVICE bool adds() const { return MAY_ADD && call_.residual; }
+
   static KILN_DEVICE i64 place() { return i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES; }
 
   const Call& call_;

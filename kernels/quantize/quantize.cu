@@ -11,10 +11,23 @@
 using namespace kiln;
 using Share = RowShare<Vector<T>::kSize, HELD>;
 
-KILN_DEVICE float largest_size(const Share::Held<T>& x) { return largest_finite_size<Share::kCount>(x); }
+// Of the first pieces, which hold all of a short row.
+KILN_DEVICE float largest_size(const Share::Held<T>& x, int pieces = HELD) {
+  float largest = 0.0f;
+#pragma unroll
+  for (int p = 0; p < HELD; ++p)
+    if (p < pieces) largest = fmaxf(largest, largest_finite_size<Vector<T>::kSize>(x.pieces[p]));
+  return largest;
+}
 
-KILN_DEVICE Share::Held<Q> rounded(const Share::Held<T>& x, const Quantizer<Q>& quantizer) {
-  return Share::Held<Q>::of([&](int i) { return quantizer(x[i]); });
+KILN_DEVICE Share::Held<Q> rounded(const Share::Held<T>& x, const Quantizer<Q>& quantizer,
+                                   int pieces = HELD) {
+  Share::Held<Q> results = {};
+#pragma unroll
+  for (int p = 0; p < HELD; ++p)
+    if (p < pieces)
+      results.pieces[p] = Share::Held<Q>::Piece::of([&](int i) { return quantizer(x.pieces[p][i]); });
+  return results;
 }
 
 // The block's size follows the row's, so that one kernel serves every K. A kernel makes this call once.
@@ -30,41 +43,59 @@ KILN_DEVICE float largest_in_block(float size) {
 KILN_DEVICE void quantize_row(const Call& call, i64 row) {
   const auto share = [&](int chunk) { return Share::of(threadIdx.x, blockDim.x, call.K, chunk); };
   const T* x = call.x[row];
+  const int pieces = call.K <= blockDim.x * Share::kCount / 2 ? HELD / 2 : HELD;
   Share::Held<T> held;
   float largest = 0.0f;
   int chunk = -1;
 #pragma unroll 1
   do {
     held = share(++chunk).load(x);
-    largest = fmaxf(largest, largest_size(held));
+    largest = fmaxf(largest, largest_size(held, pieces));
   } while (share(chunk + 1).first < call.K);
   const Quantizer<Q> quantizer(largest_in_block(largest));
   if (threadIdx.x == 0) call.scales[row * call.scales_row] = quantizer.scale;
 #pragma unroll 1
   while (true) {
-    share(chunk).store(rounded(held, quantizer), call.q[row]);
+    share(chunk).store(rounded(held, quantizer, pieces), call.q[row]);
     if (chunk == 0) break;
     held = share(--chunk).load(x);
   }
 }
 
-// A few lanes have 128 elements of a row. For a tile, the block has 128 such rows.
-KILN_DEVICE void quantize_block_or_tile(const Call& call, i64 scale_columns) {
-  constexpr bool kIsTile = group == group_tile;
+// A few lanes have 128 elements of a row.
+KILN_DEVICE void quantize_block(const Call& call, i64 scale_columns) {
   constexpr int kLanes = kScaleBlock / Share::kCount;
-  const i64 number = kIsTile ? blockIdx.x : i64{blockIdx.x} * (blockDim.x / kLanes) + threadIdx.x / kLanes;
-  const i64 scale_row = number / scale_columns;
-  const int scale_column = static_cast<int>(number - scale_row * scale_columns);
-  const i64 place = kIsTile ? scale_row * kScaleBlock + threadIdx.x / kLanes : scale_row;
-  const i64 row = min(place, call.M - 1);
+  const i64 number = i64{blockIdx.x} * (blockDim.x / kLanes) + threadIdx.x / kLanes;
+  const i64 place = number / scale_columns, row = min(place, call.M - 1);
+  const int column = static_cast<int>(number - place * scale_columns);
   // Lanes past the last row still join the reduction.
-  const Share share = Share::of(threadIdx.x % kLanes, kLanes, place == row ? call.K : 0, scale_column);
+  const Share share = Share::of(threadIdx.x % kLanes, kLanes, place == row ? call.K : 0, column);
   const Share::Held<T> held = share.load(call.x[row]);
-  const Quantizer<Q> quantizer(kIsTile ? largest_in_block(largest_size(held))
-                                       : wave_reduce<kLanes>(largest_size(held), Max{}));
-  if (kIsTile ? threadIdx.x == 0 : place == row && threadIdx.x % kLanes == 0)
-    call.scales[scale_row * call.scales_row + scale_column * call.scales_column] = quantizer.scale;
+  const Quantizer<Q> quantizer(wave_reduce<kLanes>(largest_size(held), Max{}));
+  if (place == row && threadIdx.x % kLanes == 0)
+    call.scales[row * call.scales_row + column * call.scales_column] = quantizer.scale;
   share.store(rounded(held, quantizer), call.q[row]);
+}
+
+// A thread's pieces lie below each other, so that each load and store takes whole lines of the cache.
+KILN_DEVICE void quantize_tile(const Call& call, u32 scale_columns) {
+  using Piece = RowShare<Vector<T>::kSize, 1>;
+  constexpr int kLanes = kScaleBlock / Piece::kCount, kRowsAtOnce = kScaleBlock / HELD;
+  const u32 down = blockIdx.x / scale_columns, across = blockIdx.x - down * scale_columns;
+  const auto for_each_piece = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      const int row = down * kScaleBlock + i * kRowsAtOnce + threadIdx.x / kLanes;
+      visit(i, min(row, static_cast<int>(call.M - 1)),
+            Piece::of(threadIdx.x % kLanes, kLanes, row < call.M ? call.K : 0, across));
+    }
+  };
+  Share::Held<T> held;
+  for_each_piece([&](int i, int row, Piece piece) { held.pieces[i] = piece.load(call.x[row]).pieces[0]; });
+  const Quantizer<Q> quantizer(largest_in_block(largest_size(held)));
+  if (threadIdx.x == 0) call.scales[down * call.scales_row + across * call.scales_column] = quantizer.scale;
+  const Share::Held<Q> results = rounded(held, quantizer);
+  for_each_piece([&](int i, int row, Piece piece) { piece.store<Q>({results.pieces[i]}, call.q[row]); });
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
@@ -72,8 +103,10 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
   await_previous_kernel();
   if constexpr (group == group_row)
     quantize_row(call, blockIdx.x);
-  else if constexpr (group != group_whole)
-    quantize_block_or_tile(call, scale_columns);
+  else if constexpr (group == group_block)
+    quantize_block(call, scale_columns);
+  else if constexpr (group == group_tile)
+    quantize_tile(call, scale_columns);
 }
 
 // Deals the chunks of all rows to the grid's waves.

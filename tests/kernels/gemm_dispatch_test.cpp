@@ -262,15 +262,17 @@ TEST(GemmDispatch, TakesAtMost24KernelsForAnyMAndNoWorkspace) {
     }
     return choices.size();
   };
-  for (const core::Assignments& settings : std::vector<core::Assignments>{{},
-                                                                          {{"T", "f8_e4m3"}},
-                                                                          {{"T", "i8"}, {"B", "3"}},
-                                                                          {{"T", "f32"}},
-                                                                          {{"O", "f32"}},
-                                                                          {{"W", "f8_e4m3"}},
-                                                                          {{"B", "40"}},
-                                                                          {{"gate", "halves"}},
-                                                                          {{"norm_weight", "true"}}}) {
+  for (const core::Assignments& settings : std::vector<core::Assignments>{
+           {},
+           {{"T", "f8_e4m3"}},
+           {{"T", "i8"}, {"B", "3"}},
+           {{"T", "f32"}},
+           {{"T", "f8_e4m3"}, {"a_block_scales", "true"}, {"w_block_scales", "true"}},
+           {{"O", "f32"}},
+           {{"W", "f8_e4m3"}},
+           {{"B", "40"}},
+           {{"gate", "halves"}},
+           {{"norm_weight", "true"}}}) {
     for (const char* n : {"8", "1008", "6000", "152064"})
       EXPECT_LE(kernels_for(core::overridden(settings, {{"N", n}})), 24)
           << ::testing::PrintToString(settings) << n;
@@ -292,20 +294,32 @@ TEST(GemmDispatch, CountsBatchesAmongTheTilesAndFitsAnUnknownGpu) {
   EXPECT_EQ(choice("sm_88", "1", "4096", "4096"), (core::Overrides{"mma", {{"TILE_M", 64}, {"TILE_N", 64}}}));
 }
 
+void expect_that_each_selects_its_kernel(core::Operator& op, const core::TunedTables::Rows& rows) {
+  for (const core::TunedRow* row : rows) {
+    core::Frame frame;
+    const core::PlaceholderCall call(op.module(), core::RowReader(op.module()).shape_of(*row, frame).call);
+    const auto [plan, chosen_by] = op.choose(call.args(), {row->target, row->multiprocessors});
+    ASSERT_NE(chosen_by, nullptr) << row->place;
+    EXPECT_EQ(choice_of(plan), row->choice) << row->place;
+  }
+}
+
 TEST(ShippedRows, EachSelectsItsKernel) {
   core::Runtime runtime(RuntimeOptions{.tuned = ""}.view());
   for (const core::EmbeddedFile& table : core::embedded_tables()) {
     core::Operator& op = runtime.open(fs::path(table.name).stem());
     const core::TunedTables::Rows rows = runtime.services().tuned.shipped_rows(op.module());
     EXPECT_EQ(rows.size() + 1, std::ranges::count(table.text, '\n'));
-    for (const core::TunedRow* row : rows) {
-      core::Frame frame;
-      const core::PlaceholderCall call(op.module(), core::RowReader(op.module()).shape_of(*row, frame).call);
-      const auto [plan, chosen_by] = op.choose(call.args(), {row->target, row->multiprocessors});
-      ASSERT_NE(chosen_by, nullptr) << row->place;
-      EXPECT_EQ(choice_of(plan), row->choice) << row->place;
-    }
+    expect_that_each_selects_its_kernel(op, rows);
   }
+}
+
+TEST(GemmDispatch, TakesEachRowThatWasTunedWithTheFirstRelease) {
+  core::Runtime runtime(RuntimeOptions{.tuned = source_dir() / "tests/data/gemm_version1.csv"}.view());
+  core::Operator& op = runtime.open("gemm");
+  const core::TunedTables::Rows rows = runtime.services().tuned.given_rows(op.module());
+  EXPECT_EQ(rows.size(), 427);
+  expect_that_each_selects_its_kernel(op, rows);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Every variant of gemm, in every type, at awkward sizes and layouts.
 #include "tests/support/gemm_fixture.hpp"
+#include "tests/support/matrix.hpp"
 
 namespace kiln::test {
 namespace {
@@ -317,6 +318,26 @@ TEST_P(GemmSplit, MultipliesF32) {
   check({.m = 5, .n = 131, .k = 1001, .type = "f32", .output = "f32", .has_bias = true});
   check({.m = 150, .n = 300, .k = 301, .type = "f32", .output = "f32", .params = tile(64, 256, 2, 1)});
   check({.m = 150, .n = 300, .k = 301, .type = "f32", .output = "f32", .params = tile(128, 80, 1, 1)});
+}
+
+TEST_P(GemmSplit, HasRoomForTheBlockScalesOfTilesOfAnyWidth) {
+  for (const int width : {48, 80, 96, 112}) {
+    std::vector params = tile(64, width, 1, 1);
+    params.push_back({"SPLITS", 1});
+    check({.m = 70, .n = 300, .k = 2100, .type = fp8(), .scales = kBlocks, .params = params});
+  }
+}
+
+TEST_P(GemmSplit, GivesEqualRowsTheSameBitsWhicheverBlockAddsThemUp) {
+  std::mt19937_64 numbers(1);
+  Rows weights(64);
+  for (Numbers& row : weights) row = normal_numbers(numbers, 1024);
+  const Matrix a(device, f32, Rows(64, normal_numbers(numbers, 1024))), w(device, f32, weights),
+      y(device, f32, 64, 64);
+  std::vector params = tile(64, 64, 1, 1);
+  params.push_back({"SPLITS", 4});
+  runtime.op("gemm", {"split", params})(gemm_args(a, w, y, {}));
+  EXPECT_THAT(y.rows(), ::testing::Each(y.rows().front()));
 }
 
 TEST_P(GemmSplit, NormalisesAndWidensInGroupsAndSplits) {

@@ -67,7 +67,7 @@ def draw_speed(series: list[str]) -> None:
         ):
             x, y = (
                 70 + 44 * math.log2(int(row["M"])) + 8 * (i - 1),
-                y_of(float(row["untuned_speedup"])),
+                y_of(float(row["speedup"])),
             )
             shapes.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="2.5" fill="{COLOURS[i]}"/>')
     write("gemm-speed.svg", 760, 320, shapes)

@@ -1,10 +1,9 @@
 // kiln-gemm-vs-cublaslt [spaced] SHAPES [NAME=VALUE]...
 //
-// Times gemm, as dispatched and untuned, against the best of cuBLASLt's first eight algorithms. Prints CSV.
+// Times gemm against the best of cuBLASLt's first eight algorithms, and prints CSV. KILN_TUNED's rows apply.
 // SHAPES is a CSV file, a seed from which 160 are drawn, or SEED:COUNT. If `spaced`, an empty kernel follows
 // each call on both sides.
 #include "runtime/measure/probes.hpp"
-#include "runtime/tune/space.hpp"
 #include "tools/bench/gemm_shapes.hpp"
 #include "tools/bench/spacer.hpp"
 #include "tools/common/parallel.hpp"
@@ -35,10 +34,8 @@ class Contest {
   const Module& module() const { return module_; }
 
   void compile(const std::vector<Assignments>& calls) {
-    for_each_in_parallel(2 * calls.size(), cores(), [&](std::size_t i) {
-      const Assignments& words = calls[i / 2];
-      Operator& op = i % 2 == 0 ? dispatched_ : untuned(PackedCall(module_, words));
-      runtime_.store().precompile(op.request(PlaceholderCall(module_, words).args(), here_));
+    for_each_in_parallel(calls.size(), cores(), [&](std::size_t i) {
+      runtime_.store().precompile(gemm_.request(PlaceholderCall(module_, calls[i]).args(), here_));
     });
   }
 
@@ -51,33 +48,25 @@ class Contest {
     if (*assigned(words, "a_block_scales") == "true" && m % 4 != 0)
       padded.emplace(PackedCall(module_, overridden(words, {{"M", std::to_string((m + 3) / 4 * 4)}})),
                      device_, inputs_);
-    const std::array timers{timer_for(dispatched_, rotation), timer_for(untuned(call), rotation),
-                            best_of_vendors(padded ? *padded : rotation)};
+    const std::array timers{timer_for(gemm_, rotation), best_of_vendors(padded ? *padded : rotation)};
     const std::vector<double> times = microseconds_in_turns(timers, kRounds);
-    const double tuned = times[0], plain = times[1], vendors = times[2];
+    const double ours = times[0], vendors = times[1];
     const std::size_t w = module_.position_of("w");
     const double reading = probes_.read_seconds(rotation, w, call.layouts.at(w).bytes());
-    ratios_[0].push_back(vendors / tuned), ratios_[1].push_back(vendors / plain);
-    fmt::print("{},{},{},{:.2f},{:.2f},{:.2f},{:.3f},{:.3f},{:.0f},{:.2f},{}\n", m, *assigned(words, "N"),
-               *assigned(words, "K"), tuned, plain, vendors, vendors / tuned, vendors / plain,
-               call.flops / tuned / 1e6, 1e6 * reading,
-               choice_of(dispatched_.choose(rotation.copies().front().args(), here_).plan).describe());
+    ratios_.push_back(vendors / ours);
+    fmt::print("{},{},{},{:.2f},{:.2f},{:.3f},{:.0f},{:.2f},{}\n", m, *assigned(words, "N"),
+               *assigned(words, "K"), ours, vendors, vendors / ours, call.flops / ours / 1e6, 1e6 * reading,
+               choice_of(gemm_.choose(rotation.copies().front().args(), here_).plan).describe());
     std::fflush(stdout);
   }
 
   void summarise() const {
-    for (std::size_t side = 0; side < 2 && !ratios_[side].empty(); ++side) {
-      fmt::print("# {} on {}: geometric mean {:.3f}, least {:.3f}, of {} shapes\n",
-                 side == 0 ? "tuned" : "untuned", device_.facts().model, geometric_mean(ratios_[side]),
-                 std::ranges::min(ratios_[side]), ratios_[side].size());
-    }
+    if (ratios_.empty()) return;
+    fmt::print("# {}: geometric mean {:.3f}, least {:.3f}, of {} shapes\n", device_.facts().model,
+               geometric_mean(ratios_), std::ranges::min(ratios_), ratios_.size());
   }
 
  private:
-  Operator& untuned(const PackedCall& call) {
-    return runtime_.open("gemm", default_choice(module_, here_, call.frame));
-  }
-
   Timer timer_for(Operator& op, const Rotation& rotation, bool is_vendors = false) {
     const auto with_args = [&op, is_vendors](Operator::Args args, const auto& use) {
       return is_vendors ? as_vendor_wants(op.module(), args, use) : use(args);
@@ -102,14 +91,14 @@ class Contest {
 
   bool is_spaced_;
   Runtime runtime_{kiln_runtime_options{}};
-  Operator& dispatched_ = runtime_.open("gemm");
-  const Module& module_ = dispatched_.module();
+  Operator& gemm_ = runtime_.open("gemm");
+  const Module& module_ = gemm_.module();
   Device& device_ = device_named("cuda:0");
   Destination here_ = Destination::of(device_.facts());
   RandomInputs inputs_{device_};
   Spacer spacer_{runtime_, device_};
   Probes probes_{runtime_, device_};
-  std::array<std::vector<double>, 2> ratios_;
+  std::vector<double> ratios_;
 };
 
 void report(std::span<char*> words) {
@@ -118,10 +107,13 @@ void report(std::span<char*> words) {
   if (words.empty())
     throw std::runtime_error("usage: kiln-gemm-vs-cublaslt [spaced] SHAPES.csv|SEED[:COUNT] [NAME=VALUE]...");
   Contest contest(is_spaced);
-  const std::vector<Assignments> calls = gemm_calls(contest.module(), words[0], words.subspan(1));
+  std::vector<Assignments> calls = gemm_calls(contest.module(), words[0], words.subspan(1));
+  // cuBLASLt takes block scales only where a row has a multiple of four.
+  std::erase_if(calls, [](const Assignments& call) {
+    return *assigned(call, "w_block_scales") == "true" && std::stoll(*assigned(call, "K")) % 512 != 0;
+  });
   contest.compile(calls);
-  fmt::print(
-      "M,N,K,tuned_us,untuned_us,cublaslt_us,tuned_speedup,untuned_speedup,tflops,reading_w_us,choice\n");
+  fmt::print("M,N,K,kiln_us,cublaslt_us,speedup,tflops,reading_w_us,choice\n");
   for (const Assignments& call : calls) contest.run(call);
   contest.summarise();
 }

@@ -21,6 +21,14 @@ struct Coordinate {
   u32 column;
 };
 
+// And of a four-dimensional one, whose rows have several heads.
+struct HeadCoordinate {
+  u32 batch;
+  u32 row;
+  u32 head;
+  u32 column;
+};
+
 namespace mma {
 
 constexpr int kStepBytes = 32;

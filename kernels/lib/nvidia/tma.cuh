@@ -1,5 +1,5 @@
-// The tensor memory accelerator (sm_90): one thread moves a box of a three-dimensional tensor. What lies
-// outside the tensor reads as zeros, and is not written, but for the rest of the 16 bytes that a row ends in.
+// The tensor memory accelerator (sm_90): one thread moves a box of a tensor. What lies outside the tensor
+// reads as zeros, and is not written, but for the rest of the 16 bytes that a row ends in.
 #pragma once
 
 #include "kiln/nvidia/barrier.cuh"
@@ -42,6 +42,13 @@ struct alignas(64) TensorMap {
               "r"(at.batch), "r"(done.address()));
   }
 
+  template <Reuse REUSE>
+  KILN_DEVICE void load(HeadCoordinate at, u32 to, Barrier& done) const {
+    KILN_BULK("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
+              "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(this), "r"(at.column), "r"(at.head),
+              "r"(at.row), "r"(at.batch), "r"(done.address()));
+  }
+
   // To the same address, and the same barrier, in each block of the cluster that has a bit in `members`.
   template <Reuse REUSE>
   KILN_DEVICE void multicast(Coordinate at, u32 to, Barrier& done, u16 members) const {
@@ -63,6 +70,13 @@ struct alignas(64) TensorMap {
 };
 
 #undef KILN_BULK
+
+// True in one lane of a whole warp. The compiler then issues that lane's TMA without a loop over lanes.
+KILN_DEVICE bool is_elected() {
+  u32 chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen != 0;
+}
 
 // Each thread that wrote shared memory calls this before TMA or WGMMA reads it.
 KILN_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

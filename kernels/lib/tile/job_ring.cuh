@@ -33,7 +33,7 @@ class JobRing {
       done = shuffle(done, 0);  // so that what follows from it takes no thread's registers
       const auto at = RingCursor<SLOTS>::after(done);
       ring_.await_full(at);
-      if (!jobs_[at.index].exists()) return;
+      if (ballot(jobs_[at.index].exists()) == 0) return;  // likewise
       work(jobs_[at.index], done);
       ring_.empty[at.index].arrive();
     }

@@ -21,8 +21,8 @@ constexpr Copy kBlockCopy = KILN_SM >= 80 ? Copy::kAsync : Copy::kPlain;
 
 // Every thread of the block is both producer and consumer, and makes every call. LAG is the number of earlier
 // stages that asynchronous products may still be reading. With plain copies one stage is enough, since the
-// next waits in registers.
-template <int STAGES, Copy COPY = kBlockCopy, int LAG = 0>
+// next waits in registers. With BY_A_WAVE, each wave has a pipeline of its own, and waits for no other.
+template <int STAGES, Copy COPY = kBlockCopy, int LAG = 0, bool BY_A_WAVE = false>
 class Pipeline {
   static_assert(COPY != Copy::kTma, "the pipeline over TMA needs kiln/tile/tma.cuh");
   static_assert(COPY == Copy::kPlain || KILN_SM >= 80, "cp.async needs sm_80; use Copy::kPlain");
@@ -52,15 +52,17 @@ class Pipeline {
 #if KILN_SM >= 90
     if constexpr (FOR_WGMMA) fence_proxy_async();
 #endif
-    __syncthreads();
+    sync();
   }
+
+  static KILN_DEVICE void sync() { BY_A_WAVE ? __syncwarp() : __syncthreads(); }
 
   // The stage that was waited for.
   KILN_DEVICE int front() const { return reading_; }
 
   // After the commit that followed its wait.
   KILN_DEVICE void release() {
-    if constexpr (STAGES == 1) __syncthreads();
+    if constexpr (STAGES == 1) sync();
     if constexpr (kAhead == STAGES - 1) filling_ = reading_;  // so that the compiler needs only one counter
     reading_ = after(reading_);
   }

@@ -22,6 +22,14 @@ struct QuadLayout {
   static KILN_DEVICE int first_column(u32 thread) { return thread % 4 * 2; }
 };
 
+// That of two mma.syncs, of which one has the even columns of every sixteen and the other the odd ones.
+struct EvenOddLayout : QuadLayout<32> {
+  static constexpr int kColumns = 16;
+
+  static KILN_DEVICE constexpr int step(int i) { return i / 8 * 16 + i % 2 * 2 + i / 4 % 2; }
+  static KILN_DEVICE int first_column(u32 thread) { return thread % 4 * 4; }
+};
+
 // That of two MFMAs with their operands swapped: four neighbouring columns in every sixteen, of two rows. The
 // values are numbered as above, in pairs that take turns between the rows, so that kernels need not tell the
 // two apart.
@@ -89,11 +97,17 @@ struct RegTile {
   // call.
   template <class Op>
   KILN_DEVICE void reduce_rows(Op op, Value (&of_slots)[kSlots]) const {
+    reduce_own(op, of_slots);
+#pragma unroll
+    for (Value& value : of_slots) value = across_row(value, op);
+  }
+
+  // Folds only this thread's values of each row.
+  template <class Op>
+  KILN_DEVICE void reduce_own(Op op, Value (&of_slots)[kSlots]) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       of_slots[slot(i)] = Layout::step(i % kInASlab) == 0 ? values[i] : op(of_slots[slot(i)], values[i]);
-#pragma unroll
-    for (Value& value : of_slots) value = across_row(value, op);
   }
 
   // Folds one value from each of the threads that hold a row.

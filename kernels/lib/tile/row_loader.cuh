@@ -43,9 +43,12 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
  public:
   template <class Address>
   KILN_DEVICE void start(Address address, Tile& to) {
+    const Element* own = nullptr;
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      start_round(round, address, to, pieces_[kIsPlain ? round : 0]);
+    for (int round = 0; round < kRounds; ++round) {
+      if (round % kLanes == 0) own = address(round / kLanes);
+      start_round(round, own, to, pieces_[kIsPlain ? round : 0]);
+    }
   }
 
   // If cp.async brings 8-bit floats, each thread waits for its own here, and widens them in place.
@@ -93,11 +96,9 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
     }
   }
 
-  template <class Address>
-  static KILN_DEVICE void start_round(int round, Address address, [[maybe_unused]] Tile& to,
+  static KILN_DEVICE void start_round(int round, const Element* own, [[maybe_unused]] Tile& to,
                                       uint4 (&pieces)[kInARound]) {
     const int down = round * kRowsAtOnce;
-    const Element* own = address(down / kWaveSize);
     const u64 row = shuffle(reinterpret_cast<u64>(own), down % kWaveSize + lane_row());
     const auto* first = reinterpret_cast<const uint4*>(row + lane_column() * sizeof(Element));
     for_each_piece(round, [&](int piece) {

@@ -24,8 +24,30 @@ KILN_DEVICE void store_tile(Matrix<Element> to, Value value) {
   }
 }
 
-// For rows that start and end at multiples of 16 bytes. Every lane must make the call, since 16-bit results
-// change lanes so that each stores a wide piece.
+// For floats, in rows that start and end at multiples of 8 bytes.
+template <class Results, template <class> class Matrix, class Value>
+KILN_DEVICE void store_tile_in_pairs(Matrix<float> to, Value value) {
+  using Layout = typename Results::Layout;
+  if constexpr (kIsSame<Layout, QuadLayout<Layout::kThreads>>) {
+#pragma unroll
+    for (int slot = 0; slot < Results::kSlots; ++slot) {
+      if (Results::row_of_slot(slot) >= to.rows) return;
+      float* row = to.at(Results::row_of_slot(slot), Results::column(0));
+#pragma unroll
+      for (int n = 0; n < Results::kInARow; n += 2) {
+        // Where the width is a constant, so is the first test.
+        const int i = Results::index(slot, n), step = Layout::step(Results::index(0, n));
+        if (step + Layout::kColumns <= to.columns || Results::column(i) < to.columns)
+          *reinterpret_cast<uint2*>(row + step) = {bit_cast<u32>(value(i)), bit_cast<u32>(value(i + 1))};
+      }
+    }
+  } else {
+    store_tile<Results>(to, value);
+  }
+}
+
+// For 16-bit rows that start and end at multiples of 16 bytes, or any others. Every lane must make the call,
+// since 16-bit results change lanes so that each stores a wide piece.
 template <class Results, template <class> class Matrix, class Element, class Value>
 KILN_DEVICE void store_aligned_tile(Matrix<Element> to, Value value) {
   using Layout = typename Results::Layout;

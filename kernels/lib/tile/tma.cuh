@@ -31,6 +31,9 @@ class Pipeline<STAGES, Copy::kTma, 0> {
   // For a producer that fills the stage in some other way, and arrives there itself.
   KILN_DEVICE Barrier& full(State at) { return ring_.full[at.index]; }
 
+  // Likewise for consumers that each arrive there themselves.
+  KILN_DEVICE Barrier& empty(State at) { return ring_.empty[at.index]; }
+
   KILN_DEVICE void wait(State at) const { ring_.await_full(at); }
 
   // By a whole warp. Where BLOCKS blocks share the loads, from `first_rank` in the cluster on, each is told.

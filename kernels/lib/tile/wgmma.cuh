@@ -101,40 +101,4 @@ struct Mma<Element, Warpgroup> : MmaBase<Element, Warpgroup> {
   }
 };
 
-// WGMMA has no f32, so these are plain multiply-adds, in the same layout and from the same tiles. A thread
-// reads four terms of a row at a time. Each of its rows and columns lies a multiple of eight rows after its
-// first or second, where the swizzle repeats, so that it needs only three addresses.
-template <>
-struct Mma<float, Warpgroup> : MmaBase<float, Warpgroup> {
-  template <class Sums, class A, class B>
-  static KILN_DEVICE void multiply_add(Sums& sums, const A& a, const B& b) {
-    check<Sums, A, B>();
-    static_assert(A::kIsKMajor && B::kIsKMajor, "in f32, a warpgroup takes rows_of() both tiles");
-#pragma unroll 1
-    for (int k = 0; k < A::kDepth; k += 4) {
-      float4 rows[Sums::kSlots];
-#pragma unroll
-      for (int slot = 0; slot < Sums::kSlots; ++slot)
-        rows[slot] = four_terms(a, Sums::row(0), slot / 2 * Layout::kRows + slot % 2 * 8, k);
-#pragma unroll
-      for (int n = 0; n < Sums::kInARow; ++n) {
-        const float4 column = four_terms(b, Sums::column(n % 2), n / 2 * 8, k);
-#pragma unroll
-        for (int slot = 0; slot < Sums::kSlots; ++slot) {
-          float& sum = sums[Sums::index(slot, n)];
-          const float4 row = rows[slot];
-          sum =
-              fmaf(row.w, column.w, fmaf(row.z, column.z, fmaf(row.y, column.y, fmaf(row.x, column.x, sum))));
-        }
-      }
-    }
-  }
-
- private:
-  template <class From>
-  static KILN_DEVICE float4 four_terms(const From& from, int row, int further, int k) {
-    return (&from.tile.template as<float4>(from.first + row, k))[further * From::Tile::kRowBytes / 16];
-  }
-};
-
 }  // namespace kiln

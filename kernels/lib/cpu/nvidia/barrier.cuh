@@ -8,9 +8,24 @@ struct MappedTensor {
   u32 box_bytes() const { return box[0] * box[1] * box[2] * element_bytes; }
 
   void check(u32 address) const {
-    require(rank == 3, "gave TMA a tensor that does not have three axes");
-    require(address % (swizzle_bytes != 0 ? 8 * swizzle_bytes : 128) == 0,
+    require(rank == 3, "gave TMA three coordinates for a tensor that does not have three axes");
+    // The swizzle follows the address, so a single row may start within its period.
+    require(address % (swizzle_bytes != 0 && box[1] > 1 ? 8 * swizzle_bytes : 128) == 0,
             "gave TMA a box that is not aligned in shared memory");
+  }
+
+  // The three axes that are left of four, where the second from the inside is fixed.
+  [[gnu::noinline]] MappedTensor of_head(u32 head) const {
+    require(rank == 4 && box[1] == 1, "gave TMA four coordinates for a box that is not of one head");
+    MappedTensor rest = *this;
+    for (int i = 1; i < 3; ++i)
+      rest.extents[i] = extents[i + 1], rest.stride_bytes[i] = stride_bytes[i + 1], rest.box[i] = box[i + 1];
+    rest.rank = 3;
+    if (head < extents[1])
+      rest.data += head * stride_bytes[1];
+    else
+      rest.extents[2] = 0;
+    return rest;
   }
 
   // Coordinates are signed. A store fills up the 16 bytes that a row ends in, as the hardware does.
@@ -43,7 +58,7 @@ struct BulkLoads {
     Coordinate at;
     u32 to, barrier;
   };
-  static constexpr int kCapacity = 512;
+  static constexpr int kCapacity = 1024;
 
   void add(const Load& load) {
     require(count < kCapacity, "has more bulk loads in flight than the model holds");

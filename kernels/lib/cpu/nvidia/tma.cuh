@@ -28,6 +28,11 @@ struct TensorMap : cpu::MappedTensor {
   }
 
   template <Reuse>
+  void load(HeadCoordinate at, u32 to, Barrier& done) const {
+    TensorMap{of_head(at.head)}.load_in(cpu::self->block->rank, {at.batch, at.row, at.column}, to, done);
+  }
+
+  template <Reuse>
   void multicast(Coordinate at, u32 to, Barrier& done, u16 members) const {
     for (u32 rank = 0; members >> rank != 0; ++rank) {
       if ((members >> rank & 1) != 0) load_in(rank, at, to, done);
@@ -48,6 +53,7 @@ struct TensorMap : cpu::MappedTensor {
   }
 };
 
+inline bool is_elected() { return dialect::wave_lane() == 0; }
 inline void fence_proxy_async() {}
 inline void skip_store() { cpu::BulkStores::own().commit(); }
 
