@@ -4,6 +4,8 @@
 #include "kiln/tile/job_ring.cuh"
 #include "kiln/tile/tma.cuh"
 #include "kiln/tile/wgmma.cuh"
+#include "queue.cuh"
+#include "runs.cuh"
 #include "tiles.cuh"
 
 // A user's functions need registers, so with them the same memory holds more tiles of fewer keys.
@@ -15,6 +17,11 @@ using Mma = General::Mma;
 using Tiles = KeyTiles<kKeys>;
 using Weights = kiln::RegOperand<T, General::Scores>;
 constexpr int kLoaders = 96;  // threads
+
+// Between the wait for a tile and WGMMA's reading it. What TMA brought needs no fence, which is slow.
+KILN_DEVICE void fence_copies() {
+  if constexpr (!BY_TMA) kiln::fence_proxy_async();
+}
 
 // A ring of buffers, which one party fills and another reads.
 template <class Buffer, int COUNT>
@@ -41,7 +48,15 @@ class Channel {
     at_.advance();
   }
 
-  // Ordinary stores filled it, so fence_proxy_async() must come before WGMMA reads it.
+  // By a whole warp, before it starts TMA loads of so many bytes, which report to the barrier.
+  KILN_DEVICE kiln::Barrier& commit(u32 bytes) {
+    kiln::Barrier& full = pipeline_.full(at_);
+    __syncwarp();  // A lane that fell behind could miss a phase of the barrier.
+    if (kiln::is_elected()) full.arrive_expecting(bytes);
+    at_.advance();
+    return full;
+  }
+
   KILN_DEVICE const Buffer& wait() const {
     pipeline_.wait(at_);
     return buffer();
@@ -50,6 +65,12 @@ class Channel {
   KILN_DEVICE void release() {
     __syncwarp();
     pipeline_.release(at_.index);
+    at_.advance();
+  }
+
+  // Racecheck does not follow one lane's release for its whole warp, where the lanes read by ordinary loads.
+  KILN_DEVICE void release_by_each_thread() {
+    pipeline_.empty(at_).arrive();
     at_.advance();
   }
 
@@ -99,9 +120,9 @@ struct Shared {
   // By one thread, before the block synchronises.
   KILN_DEVICE void init() {
     constexpr int kWarps = General::kThreads / 32, kScorers = kWarps / COLUMN_PARTS;
-    of_q.init(kScorers, kLoaders), of_k.init(kScorers, kLoaders), of_v.init(kWarps, kLoaders);
-    of_mail.init(kScorers, Mma::kThreads);
-    for (kiln::Barrier& turn : turns) turn.init(Mma::kThreads / 32);
+    of_q.init(kScorers, BY_TMA ? 32 : kLoaders);
+    of_k.init(kScorers, BY_TMA ? 1 : kLoaders), of_v.init(kWarps, BY_TMA ? 1 : kLoaders);
+    of_mail.init(Mma::kThreads, Mma::kThreads);
     jobs.init(General::kThreads + kLoaders);
     job_wanted.init(kLoaders / 32);
     kiln::Barrier::publish();
@@ -114,9 +135,10 @@ struct Shared {
   kiln::Pipeline<QUERY_RING, kiln::Copy::kTma> of_q;
   kiln::Pipeline<kRing, kiln::Copy::kTma> of_k, of_v;
   kiln::Pipeline<1, kiln::Copy::kTma> of_mail;
-  kiln::Barrier turns[General::kUnits], job_wanted;
+  kiln::Barrier job_wanted;
   kiln::JobRing<Job> jobs;
-  Scheduler<TILE_M, kKeys, /*QUEUED=*/true> scheduler;
+  QueueScheduler<TILE_M, kKeys> queue;
+  RunScheduler<TILE_M, kKeys> runs;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the config must allow for all of the shared memory");
 

@@ -4,8 +4,7 @@
 #include "channels.cuh"
 
 // Each warpgroup has 64 rows. It starts the next tile's scores together with this tile's values, and takes
-// its step of the softmax while the latter run. Warpgroups take turns to start products, so that one's
-// softmax also runs under another's.
+// its step of the softmax while the latter run, or another warpgroup's products do.
 class RowConsumer : Party {
  public:
   using Party::Party;
@@ -13,8 +12,7 @@ class RowConsumer : Party {
   KILN_DEVICE void run() {
     shared.jobs.for_each([&](const Job& job, u32) KILN_INLINED {
       Tiles tiles(call, job);
-      if (General::first_row() >= job.part.rows.count) return pass_over(tiles);
-      takes_turns_ = TAKE_TURNS == 1 && job.part.rows.count > TILE_M - General::kSlab;
+      if (General::first_row() >= kiln::uniform(job.part.rows.count)) return pass_over(tiles);
       Softmax<General> softmax(call, problem, job);
       General::Sums sums = {};
       if (!tiles.is_done()) attend(tiles, softmax, sums);
@@ -30,18 +28,17 @@ class RowConsumer : Party {
 #pragma unroll 1
     for (bool has_weights = false; !tiles.is_done(); has_weights = true) {
       General::Scores scores;
+      // One fence serves both tiles. Where there is none, the wait for the values hides behind the scores.
+      if (!BY_TMA && has_weights) v.wait();
+      fence_copies();
       Mma::fence(sums);
       if (has_weights) {
-        v.wait();
-        await_turn();
         queries.multiply(scores, 0, k.buffer(), v.buffer());
+        if constexpr (BY_TMA) v.wait();
         Mma::multiply_add(sums, weights, kiln::columns_of(v.buffer()));
-        pass_turn();
         Mma::wait<1>(scores);
       } else {
-        await_turn();
         queries.multiply(scores, 0, k.buffer(), v.buffer());
-        pass_turn();
         Mma::wait(scores);
       }
       weigh(scores, tiles, softmax);
@@ -53,7 +50,7 @@ class RowConsumer : Party {
     q.release();
     Mma::fence(sums);
     v.wait();
-    kiln::fence_proxy_async();
+    fence_copies();
     Mma::multiply_add(sums, weights, kiln::columns_of(v.buffer()));
     Mma::wait(sums);
     v.release();
@@ -76,21 +73,6 @@ class RowConsumer : Party {
 #pragma unroll 1
     for (; !tiles.is_done(); tiles.advance()) k.wait(), k.release(), v.wait(), v.release();
   }
-
-  KILN_DEVICE void await_turn() {
-    kiln::fence_proxy_async();
-    if (!takes_turns_) return;
-    shared.turns[index_].await(turn_phase_);
-    turn_phase_ ^= 1;
-  }
-
-  KILN_DEVICE void pass_turn() {
-    if (takes_turns_ && kiln::lane_index() == 0) shared.turns[(index_ + 1) % General::kUnits].arrive();
-  }
-
-  const int index_ = Mma::index();
-  u32 turn_phase_ = index_ == 0 ? 1 : 0;  // The first turn is the first warpgroup's.
-  bool takes_turns_ = false;
 };
 
 // For values too wide for one warpgroup's registers. Two have the same 64 rows, and each sums half of the
@@ -123,7 +105,7 @@ class ColumnConsumer : Party {
       Step step;
       if (leads_) k.wait();
       v.wait();
-      kiln::fence_proxy_async();
+      fence_copies();
       if (leads_) {
         typename Tiling::Scores scores;
         q.buffer().slabs[0].multiply(scores, 0, k.buffer(), v.buffer());
@@ -149,7 +131,7 @@ class ColumnConsumer : Party {
     if (leads_)
       mail_.acquire().put(message), mail_.commit<kiln::Copy::kPlain>();
     else
-      message = mail_.wait().get<Message>(), mail_.release();
+      message = mail_.wait().get<Message>(), mail_.release_by_each_thread();
   }
 
   const bool leads_ = Mma::index() == 0;

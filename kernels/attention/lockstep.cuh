@@ -2,6 +2,7 @@
 // them. The block's first wave also finds the jobs.
 #pragma once
 
+#include "queue.cuh"
 #include "softmax.cuh"
 
 // The type gives it the alignment of a tile.
@@ -11,7 +12,7 @@ template <class Tiling, class Products>
 KILN_DEVICE void attend(const Call& call, const Problem& problem, const Workspace& workspace, const Job& job,
                         typename Products::Memory& memory) {
   Softmax<Tiling> softmax(call, problem, job);
-  const bool has_rows = Tiling::first_row() < job.part.rows.count;
+  const bool has_rows = kiln::uniform(Tiling::first_row() < job.part.rows.count);
   KeyTiles<Tiling::kKeys> tiles(call, job);
   Products products(problem, job, tiles, memory);
   typename Tiling::Sums sums = {};
@@ -30,23 +31,28 @@ KILN_DEVICE void attend(const Call& call, const Problem& problem, const Workspac
   if (has_rows) softmax.store(sums, workspace);
 }
 
-template <class Tiling, class Products, bool QUEUED, int SHARED_BYTES>
+// With several TEAMS, each is one wave and does what a block would.
+template <class Tiling, class Products, class Scheduler, int SHARED_BYTES, int TEAMS = 1>
 KILN_DEVICE void run_in_lockstep(const Call& call, const Workspace& workspace) {
   struct Shared {
     typename Products::Memory operands;
-    Scheduler<Tiling::kRows, Tiling::kKeys, QUEUED> scheduler;
+    Scheduler scheduler;
   };
   static_assert(sizeof(Shared) <= SHARED_BYTES, "the config must allow for all of the shared memory");
-  auto& shared = *reinterpret_cast<Shared*>(dynamic_shared);
+  const int wave = kiln::uniform(kiln::wave_index());
+  auto& shared = reinterpret_cast<Shared*>(dynamic_shared)[TEAMS > 1 ? wave : 0];
+  const bool finds_jobs = Tiling::kThreads == kiln::kWaveSize || wave == 0;
+  const auto sync = [] { TEAMS > 1 ? __syncwarp() : __syncthreads(); };
   const Problem problem = Problem::of(call);
 
   kiln::await_previous_kernel(call);
-  if (kiln::wave_index() == 0) shared.scheduler.start(problem, workspace);
-  while (true) {
-    if (kiln::wave_index() == 0) shared.scheduler.advance(problem, workspace);
-    __syncthreads();
-    if (!shared.scheduler.job().exists()) return;
+  typename Scheduler::Seen seen = {};
+  if (finds_jobs) seen = shared.scheduler.start(problem, workspace);
+  for (;; seen = {}) {  // The products need its registers.
+    if (finds_jobs) shared.scheduler.advance(problem, workspace, seen);
+    sync();
+    if (!kiln::uniform(shared.scheduler.job().exists())) return;
     attend<Tiling, Products>(call, problem, workspace, shared.scheduler.job(), shared.operands);
-    __syncthreads();
+    sync();
   }
 }

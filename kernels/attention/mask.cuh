@@ -42,7 +42,7 @@ template <int TILE_KEYS, class Own = Hooks>
 class KeyTiles {
  public:
   KILN_DEVICE KeyTiles(const Call& call, const Job& job)
-      : call_(call), job_(job), tile_(job.tiles.begin), end_(job.tiles.end) {
+      : call_(call), job_(job), tile_(kiln::uniform(job.tiles.begin)), end_(kiln::uniform(job.tiles.end)) {
     skip_hidden();
   }
 

@@ -5,42 +5,46 @@
 // several lanes take consecutive ranges of them. The order of the additions is fixed.
 #pragma once
 
+#include "kiln/overlap.cuh"
 #include "kiln/vector.cuh"
 #include "merged.cuh"
 #include "schedule.cuh"
 
-extern "C" __global__ void __launch_bounds__(MERGE_THREADS) attention_merge_parts(ATTENTION_PARAMETERS) {
-  constexpr int kAtOnce = 4, kAcross = Workspace::kColumns / 4;
+extern "C" __global__ void __launch_bounds__(512) attention_merge_parts(ATTENTION_PARAMETERS) {
+  constexpr u32 kAtOnce = 4, kAcross = Workspace::kColumns / 4;
   kiln::await_previous_kernel(call);
   const Workspace workspace = ATTENTION_WORKSPACE;
   const Part part = workspace.parts[blockIdx.x];
   if (part.count == 0) return;
   const Problem problem = Problem::of(call);
-  const int lanes = min(kiln::next_pow2(cdiv(part.count, kAtOnce)), kiln::kWaveSize);
-  const int each = cdiv(part.count, lanes), first_part = threadIdx.x % lanes * each;
-  const int pieces = part.rows.count * kAcross, share = cdiv(pieces, part.count);
-  const int end = min((part.index + 1) * share, pieces);
+  const u32 count = part.count, lanes = min(kiln::next_pow2(cdiv(count, kAtOnce)), kiln::kWaveSize);
+  const u32 shift = __popc(lanes - 1), each = (count + lanes - 1) >> shift;
+  const u32 first_part = (threadIdx.x & (lanes - 1)) * each;
+  const u32 pieces = part.rows.count * kAcross, share = cdiv(pieces, count);
+  const u32 end = min((part.index + 1) * share, pieces);
 
+  // A wave with nothing to do leaves at once, since its instructions would hold up the others.
 #pragma unroll 1
-  for (int first = part.index * share; first < end; first += MERGE_THREADS / lanes) {
-    const int piece = first + threadIdx.x / lanes, row = piece / kAcross, column = piece % kAcross * 4;
-    const int end_part = piece < end ? min(first_part + each, part.count) : 0;
+  for (u32 piece = part.index * share + (threadIdx.x >> shift); kiln::ballot(piece < end) != 0;
+       piece += blockDim.x >> shift) {
+    const u32 row = piece / kAcross, column = piece % kAcross * 4;
+    const u32 end_part = piece < end ? min(first_part + each, count) : 0;
     Merged<4> merged;
 #pragma unroll 1
-    for (int next = first_part; next < end_part; next += kAtOnce) {
+    for (u32 next = first_part; next < end_part; next += kAtOnce) {
       float lse[kAtOnce];
       kiln::Vector<float> values[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
+      for (u32 i = 0; i < kAtOnce; ++i) {
         const int slot = part.slot(min(next + i, end_part - 1));
         lse[i] = workspace.lse(slot)[row];
         values[i] = kiln::Vector<float>::load(workspace.values(slot) + 4 * piece);
       }
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i)
-        merged.add(next + i < end_part ? lse[i] : -kiln::infinity(), values[i]);
+      for (u32 i = 1; i < kAtOnce; ++i) lse[i] = next + i < end_part ? lse[i] : -kiln::infinity();
+      merged.add(lse, values);
     }
-    for (int distance = 1; distance < lanes; distance *= 2) merged.add_from_lane(distance);
+    merged.add_across(lanes);
     if (piece >= end || first_part > 0) continue;
     kiln::Vector<T, 4>::of([&](int i) {
       return merged[i];

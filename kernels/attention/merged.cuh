@@ -9,22 +9,41 @@ template <int COUNT>
 class Merged {
  public:
   // A part whose lse is infinite has no keys, and its values may be anything.
-  template <class Values>
-  KILN_DEVICE void add(float lse, const Values& values) {
-    const bool is_empty = fabsf(lse) == kiln::infinity();
-    const float weight = make_room_for(is_empty ? -kiln::infinity() : lse);
-    total_ += weight;
+  template <class Values, int PARTS>
+  KILN_DEVICE void add(const float (&lse)[PARTS], const Values (&values)[PARTS]) {
+    const auto is_empty = [&](int part) { return fabsf(lse[part]) == kiln::infinity(); };
+    float largest = largest_;
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) sums_[i] += is_empty ? 0.0f : weight * values[i];
+    for (int part = 0; part < PARTS; ++part) largest = is_empty(part) ? largest : fmaxf(largest, lse[part]);
+    rescale_to(largest);
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+      if (is_empty(part)) continue;
+      const float weight = weight_of(lse[part]);
+      total_ += weight;
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) sums_[i] += weight * values[part][i];
+    }
   }
 
-  // Adds what the lane at that distance has. The whole wave makes the call.
-  KILN_DEVICE void add_from_lane(int distance) {
-    const Merged own = *this;
-    const float weight = make_room_for(kiln::shuffle_xor(own.largest_, distance));
-    total_ += weight * kiln::shuffle_xor(own.total_, distance);
+  template <class Values>
+  KILN_DEVICE void add(float lse, const Values& values) {
+    add<Values, 1>({lse}, {values});
+  }
+
+  // Joins what each aligned group of so many lanes has. The whole wave makes the call.
+  KILN_DEVICE void add_across(int lanes) {
+    float largest = largest_;
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2)
+      largest = fmaxf(largest, kiln::shuffle_xor(largest, distance));
+    rescale_to(largest);
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      total_ += kiln::shuffle_xor(total_, distance);
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) sums_[i] += weight * kiln::shuffle_xor(own.sums_[i], distance);
+      for (float& sum : sums_) sum += kiln::shuffle_xor(sum, distance);
+    }
   }
 
   KILN_DEVICE float lse() const { return largest_ + kiln::fast_log2(total_) * kiln::kLn2; }
@@ -33,15 +52,18 @@ class Merged {
   }
 
  private:
-  // Rescales what it has, and returns the weight of something with that lse.
-  KILN_DEVICE float make_room_for(float lse) {
-    const float largest = fmaxf(largest_, lse), offset = largest == -kiln::infinity() ? 0.0f : largest;
-    const float correction = kiln::fast_exp2((largest_ - offset) * kiln::kLog2E);
+  // While there are no keys at all, one infinity must not be subtracted from another.
+  KILN_DEVICE float weight_of(float lse) const {
+    return kiln::fast_exp2((lse - (largest_ == -kiln::infinity() ? 0.0f : largest_)) * kiln::kLog2E);
+  }
+
+  KILN_DEVICE void rescale_to(float largest) {
+    const float before = largest_;
     largest_ = largest;
+    const float correction = weight_of(before);
     total_ *= correction;
 #pragma unroll
     for (float& sum : sums_) sum *= correction;
-    return kiln::fast_exp2((lse - offset) * kiln::kLog2E);
   }
 
   float largest_ = -kiln::infinity();

@@ -9,6 +9,6 @@
 using General = Tiling<kiln::Wave, TILE_M, TILE_N, COLUMN_PARTS, WAVE_COLUMNS>;
 
 extern "C" __global__ void __launch_bounds__(THREADS) attention_general(ATTENTION_PARAMETERS) {
-  run_in_lockstep<General, WaveProducts<General, RING>, /*QUEUED=*/true, SHARED_BYTES>(call,
-                                                                                       ATTENTION_WORKSPACE);
+  run_in_lockstep<General, WaveProducts<General, RING>, QueueScheduler<TILE_M, TILE_N>, SHARED_BYTES>(
+      call, ATTENTION_WORKSPACE);
 }

@@ -95,5 +95,6 @@ class ScalarProducts {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention_general(ATTENTION_PARAMETERS) {
-  run_in_lockstep<General, ScalarProducts, /*QUEUED=*/true, SHARED_BYTES>(call, ATTENTION_WORKSPACE);
+  run_in_lockstep<General, ScalarProducts, QueueScheduler<TILE_M, TILE_N>, SHARED_BYTES>(call,
+                                                                                         ATTENTION_WORKSPACE);
 }

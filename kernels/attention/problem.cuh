@@ -73,6 +73,7 @@ struct Problem {
       if (!call.causal) problem.window_right = call.window_right;
       problem.softcap = call.softcap, problem.slopes = call.alibi_slopes, problem.sinks = call.sinks;
     }
+    problem.even_queries = static_cast<u32>(problem.tokens) / max(problem.sequences, 1);
     return problem;
   }
 
@@ -85,6 +86,7 @@ struct Problem {
   i64 table_stride;
   int tokens;
   int sequences;
+  int even_queries = 0;  // what each sequence has without q_offsets
   int kv_heads = 1;
   int pages;
   int capacity;  // the most keys that one sequence can have

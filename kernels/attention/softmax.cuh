@@ -1,7 +1,7 @@
 // The running softmax of one unit's rows, and their results.
 //
-// Each tile's weights are relative to the largest logit so far, and the sums are rescaled when that grows. A
-// tile that a row does not see changes none of its bits, which is what `batch_invariant` rests on.
+// Each tile's weights are relative to an earlier large logit, and the sums are rescaled when a far larger one
+// comes. A tile that a row does not see changes none of its bits, which is what `batch_invariant` rests on.
 #pragma once
 
 #include "kiln/tile/mma.cuh"
@@ -10,8 +10,10 @@
 
 // How a block divides a job among its units. Each has one slab of the rows. Where a row's sums do not fit in
 // one unit's registers, COLUMN_PARTS units have the same weights, and each sums COLUMNS of the values.
-template <class Unit, int ROWS, int KEYS, int COLUMN_PARTS, int COLUMNS>
+// With WIDENS_LATE, an 8-bit cache stays narrow in shared memory, and is widened on its way to each product.
+template <class Unit, int ROWS, int KEYS, int COLUMN_PARTS, int COLUMNS, bool WIDENS_LATE = false>
 struct Tiling {
+  using Stored = kiln::Conditional<WIDENS_LATE, KV, T>;
   using Mma = kiln::Mma<T, Unit>;
   static constexpr int kRows = ROWS, kKeys = KEYS, kSlab = Mma::Layout::kRows;
   static constexpr int kUnits = ROWS / kSlab * COLUMN_PARTS, kThreads = kUnits * Mma::kThreads;
@@ -19,7 +21,8 @@ struct Tiling {
   static_assert(ROWS % kSlab == 0 && kValueColumns >= Dv, "the units must cover the tile");
 
   using Scores = typename Mma::template Accumulator<kSlab, KEYS>;
-  using Sums = typename Mma::template Accumulator<kSlab, COLUMNS>;
+  using Sums = kiln::RegTile<float, kSlab, COLUMNS,
+                             kiln::Conditional<WIDENS_LATE, kiln::EvenOddLayout, typename Mma::Layout>>;
 
   static KILN_DEVICE int first_row() { return ROWS == kSlab ? 0 : Mma::index() / COLUMN_PARTS * kSlab; }
   static KILN_DEVICE int first_column() {
@@ -56,7 +59,7 @@ class Softmax {
   static constexpr int kSlots = Scores::kSlots;
 
   struct Running {
-    float largest[kSlots];  // to base 2
+    float largest[kSlots];  // to base 2, and up to kSlack less than the true one
     float totals[kSlots];   // of this thread's weights only
   };
 
@@ -76,18 +79,18 @@ class Softmax {
   KILN_DEVICE void weigh(Scores& scores, const KeyTiles<Tiling::kKeys>& tiles) {
     logits_.apply(scores, tiles);
     const float factor = logits_.factor();
-    float offsets[kSlots], factors[kSlots];
-    scores.reduce_rows(kiln::Max{}, offsets);
+    float own[kSlots], offsets[kSlots], factors[kSlots];
+    scores.reduce_own(kiln::Max{}, own);
+    bool is_usual = true;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const float largest = fmaxf(running.largest[slot], __fmul_rn(offsets[slot], factor));
-      offsets[slot] = finite(largest);
-      corrections.of[slot] = kiln::fast_exp2(running.largest[slot] - offsets[slot]);
-      running.largest[slot] = largest;
-      running.totals[slot] = __fmul_rn(running.totals[slot], corrections.of[slot]);
-      factors[slot] = factor;
+      own[slot] = __fmul_rn(own[slot], factor);
+      offsets[slot] = running.largest[slot], factors[slot] = factor, corrections.of[slot] = 1.0f;
+      is_usual &= own[slot] - offsets[slot] <= kSlack && fabsf(offsets[slot]) < kHuge;
     }
-    round_huge_rows(scores, offsets, factors);
+    // On CDNA the branch would cost more registers than wide values leave.
+    if (kiln::kWaveSize == 64 || kiln::ballot(!is_usual) != 0)
+      raise_offsets(own, offsets), round_huge_rows(scores, offsets, factors);
 #pragma unroll
     for (int i = 0; i < Scores::kCount; ++i) {
       scores[i] = kiln::fast_exp2(fmaf(scores[i], factors[Scores::slot(i)], -offsets[Scores::slot(i)]));
@@ -97,6 +100,10 @@ class Softmax {
 
   // After weigh(), and before that tile's values are added.
   KILN_DEVICE void rescale(Sums& sums) const {
+    bool changes = false;
+#pragma unroll
+    for (const float correction : corrections.of) changes |= correction != 1.0f;
+    if (kiln::ballot(changes) == 0) return;
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) sums[i] = __fmul_rn(sums[i], corrections.of[Sums::slot(i)]);
   }
@@ -122,7 +129,7 @@ class Softmax {
     if (part.count > 1) {
       constexpr int kColumns = Workspace::kColumns;
       const kiln::GlobalTile<float> to{workspace.values(own_slot), kColumns, part.rows.count, kColumns};
-      kiln::store_tile<Sums>(to.moved(first_row, first_column), value);
+      kiln::store_tile_in_pairs<Sums>(to.moved(first_row, first_column), value);
     } else {
       const OutputTile<T> to{problem_.out, part.rows, part.rows.count, Dv};
       kiln::store_aligned_tile<Sums>(to.moved(first_row, first_column), value);
@@ -134,15 +141,33 @@ class Softmax {
   Corrections corrections = {};
 
  private:
+  // The weights for 8-bit values are f16 whatever q is, so they start high in its range.
+  static constexpr float kLift = sizeof(typename Tiling::Stored) == 1 ? 7.0f : 0.0f;
+  // They may grow by 2^8, which f16 still holds. After a row's first tiles, few then need a rescale.
+  static constexpr float kSlack = kLift + 8.0f;
+  static constexpr float kHuge = 0x1p24f;
+
   // A row that has seen nothing yet must not subtract one infinity from another.
   static KILN_DEVICE float finite(float largest) { return largest == -kiln::infinity() ? 0.0f : largest; }
 
-  // An offset is rounded, and a fused product is not. Past 2^24 the difference could overflow a weight.
+  // `own` is the largest of this thread's logits in each row.
+  KILN_DEVICE void raise_offsets(const float (&own)[kSlots], float (&offsets)[kSlots]) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const float before = running.largest[slot], of_tile = Scores::across_row(own[slot], kiln::Max{});
+      running.largest[slot] = of_tile - before > kSlack ? of_tile - kLift : before;
+      offsets[slot] = finite(running.largest[slot]);
+      corrections.of[slot] = kiln::fast_exp2(before - offsets[slot]);
+      running.totals[slot] = __fmul_rn(running.totals[slot], corrections.of[slot]);
+    }
+  }
+
+  // An offset is rounded, and a fused product is not. Past kHuge the difference could overflow a weight.
   static KILN_DEVICE void round_huge_rows(Scores& scores, const float (&offsets)[kSlots],
                                           float (&factors)[kSlots]) {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (__builtin_expect(fabsf(offsets[slot]) < 0x1p24f, 1)) continue;
+      if (__builtin_expect(fabsf(offsets[slot]) < kHuge, 1)) continue;
 #pragma unroll
       for (int n = 0; n < Scores::kInARow; ++n)
         scores[Scores::index(slot, n)] = __fmul_rn(scores[Scores::index(slot, n)], factors[slot]);

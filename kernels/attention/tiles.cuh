@@ -5,9 +5,9 @@
 #include "softmax.cuh"
 
 template <class Tiling>
-using KeyTile = kiln::SharedTile<T, Tiling::kKeys, D>;
+using KeyTile = kiln::SharedTile<typename Tiling::Stored, Tiling::kKeys, D>;
 template <class Tiling>
-using ValueTile = kiln::SharedTile<T, Tiling::kKeys, Tiling::kValueColumns>;
+using ValueTile = kiln::SharedTile<typename Tiling::Stored, Tiling::kKeys, Tiling::kValueColumns>;
 
 template <class Tiling, int THREADS, kiln::Copy COPY>
 using KeyLoader = kiln::RowLoader<KV, D, KeyTile<Tiling>, THREADS, COPY>;
@@ -58,7 +58,7 @@ class Queries {
 
  private:
   struct Plain {
-    kiln::SharedTile<T, ROWS, D> for_keys;
+    kiln::SharedTile<T, ROWS, KeyTile<Tiling>::kFilledColumns> for_keys;
   };
   struct WithLatent : Plain {
     kiln::SharedTile<T, ROWS, Tiling::kValueColumns> for_values;

@@ -5,15 +5,16 @@
 #pragma once
 
 #include "lockstep.cuh"
+#include "runs.cuh"
 #include "tiles.cuh"
 
-// An 8-bit cache goes through registers, where it is widened.
-constexpr kiln::Copy kCopy = sizeof(KV) == 1 ? kiln::Copy::kPlain : kiln::kBlockCopy;
-
-template <class Tiling, int RING>
+template <class Tiling, int RING, int TEAMS = 1>
 class WaveProducts {
  public:
   using Tiles = KeyTiles<Tiling::kKeys>;
+  // What is widened on its way to shared memory goes through registers.
+  static constexpr auto kCopy =
+      kiln::kIsSame<KV, typename Tiling::Stored> ? kiln::kBlockCopy : kiln::Copy::kPlain;
 
   struct Memory {
     Queries<Tiling, Tiling::kRows> q;
@@ -45,8 +46,11 @@ class WaveProducts {
   }
 
   KILN_DEVICE void add_values(const typename Tiling::Scores& weights, typename Tiling::Sums& sums) const {
-    Tiling::Mma::multiply_add(sums, kiln::as_operand<T>(weights),
-                              kiln::columns_of(memory_.v[pipeline_.front()], Tiling::first_column()));
+    // Weights fit in f16, which 8-bit floats widen to in a quarter of the instructions.
+    using Half = kiln::Conditional<sizeof(typename Tiling::Stored) == 1, kiln::f16, T>;
+    kiln::Mma<Half, kiln::Wave>::multiply_add(
+        sums, kiln::as_operand<Half>(weights),
+        kiln::columns_of(memory_.v[pipeline_.front()], Tiling::first_column()));
   }
 
  private:
@@ -70,18 +74,20 @@ class WaveProducts {
   Memory& memory_;
   Tiles loading_;
   KeyPlaces<Tiling, Tiling::kThreads> places_;
-  kiln::Pipeline<RING, kCopy> pipeline_;
+  kiln::Pipeline<RING, kCopy, 0, (TEAMS > 1)> pipeline_;
   KeyLoader<Tiling, Tiling::kThreads, kCopy> k_loader_;
   ValueLoader<Tiling, Tiling::kThreads, kCopy> v_loader_;
   int filling_ = 0;
 };
 
-// A block has only one slab of rows, and so usually one wave. Many such blocks share a multiprocessor, and
-// each has one run of the keys.
-using Decode = Tiling<kiln::Wave, DECODE_ROWS, DECODE_KEYS, DECODE_PARTS, DECODE_COLUMNS>;
+// A team has only one slab of rows, and so usually one wave. Several share a multiprocessor, and each has one
+// run of the keys.
+using Decode = Tiling<kiln::Wave, DECODE_ROWS, DECODE_KEYS, DECODE_PARTS, DECODE_COLUMNS, DECODE_WIDENS_LATE>;
 
-extern "C" __global__ void __launch_bounds__(Decode::kThreads) attention_decode(ATTENTION_PARAMETERS) {
-  if constexpr (!batch_invariant)
-    run_in_lockstep<Decode, WaveProducts<Decode, DECODE_RING>, /*QUEUED=*/false, DECODE_BYTES>(
-        call, ATTENTION_WORKSPACE);
+extern "C" __global__ void __launch_bounds__(DECODE_TEAMS* Decode::kThreads)
+    attention_decode(ATTENTION_PARAMETERS) {
+  using Products = WaveProducts<Decode, DECODE_RING, DECODE_TEAMS>;
+  using Scheduler = RunScheduler<DECODE_ROWS, DECODE_KEYS, DECODE_TEAMS>;
+  if constexpr (!batch_invariant && DECODES_IN_WAVES)
+    run_in_lockstep<Decode, Products, Scheduler, DECODE_BYTES, DECODE_TEAMS>(call, ATTENTION_WORKSPACE);
 }

@@ -10,15 +10,18 @@
 #include "kiln/vector.cuh"
 #include "kiln/wave.cuh"
 
-// They move with one instruction if they are aligned.
+// They move with one instruction if they are aligned. They stay as they were stored, so that nothing waits
+// for the load until they are used.
 template <int PIECE, class Element>
-KILN_DEVICE void load_piece(const Element* from, float (&to)[PIECE]) {
+KILN_DEVICE auto load_piece(const Element* from) {
   if constexpr (PIECE == 1) {
-    to[0] = *from;
+    struct Single {
+      KILN_DEVICE float operator[](int) const { return value; }
+      Element value;
+    };
+    return Single{*from};
   } else {
-    const auto piece = kiln::Vector<Element, PIECE>::load_within(from, 0, PIECE, Element(0.0f));
-#pragma unroll
-    for (int i = 0; i < PIECE; ++i) to[i] = piece[i];
+    return kiln::Vector<Element, PIECE>::load_within(from, 0, PIECE, Element(0.0f));
   }
 }
 
@@ -34,8 +37,15 @@ KILN_DEVICE void store_piece(Element* to, Value value) {
 template <int SIZE, int PIECE, int OFFSET = 0, int ROTATED = 0, bool NEIGHBOURS = false>
 class Head {
  public:
-  KILN_DEVICE void load(const T* from, bool only_rotated = false) {
-    for_each_piece(only_rotated, [&](float(&piece)[PIECE], int column) { load_piece(from + column, piece); });
+  // `meanwhile` may start other loads, which then run beside these.
+  template <class Work>
+  KILN_DEVICE void load(const T* from, bool only_rotated, Work meanwhile) {
+    decltype(load_piece<PIECE>(from)) pieces[kHeld > 0 ? 2 * kHeld : 1] = {};
+    for_each_place(only_rotated, [&](int i, int column) { pieces[i] = load_piece<PIECE>(from + column); });
+    meanwhile();
+#pragma unroll
+    for (int i = 0; i < 2 * kHeld * PIECE; ++i)
+      values_[i / PIECE / 2][i / PIECE % 2][i % PIECE] = pieces[i / PIECE][i % PIECE];
   }
 
   KILN_DEVICE void store(T* to, bool only_rotated) {
@@ -69,8 +79,7 @@ class Head {
     if (weight == nullptr) return;
     const float factor = kiln::inverse_rms_of(__fmul_rn(squares, 1.0f / SIZE), epsilon);
     for_each_piece(false, [&](float(&piece)[PIECE], int column) {
-      float weights[PIECE];
-      load_piece(weight + column, weights);
+      const auto weights = load_piece<PIECE>(weight + column);
 #pragma unroll
       for (int i = 0; i < PIECE; ++i) piece[i] = __fmul_rn(piece[i] * factor, weights[i] + offset);
     });
@@ -81,9 +90,8 @@ class Head {
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
       if (couple(held) >= kRotatedCouples) continue;
-      float cos[PIECE], sin[PIECE];
-      load_piece(cos_sin + couple(held) * PIECE, cos);
-      load_piece(cos_sin + couple(held) * PIECE + ROTATED / 2, sin);
+      const auto cos = load_piece<PIECE>(cos_sin + couple(held) * PIECE);
+      const auto sin = load_piece<PIECE>(cos_sin + couple(held) * PIECE + ROTATED / 2);
 #pragma unroll
       for (int i = 0; i < PIECE; ++i) {
         const int first = NEIGHBOURS ? 2 * i : i, second = NEIGHBOURS ? first + 1 : first + PIECE;
@@ -105,6 +113,11 @@ class Head {
   // Calls `visit(values, first column)` for this lane's pieces.
   template <class Visit>
   KILN_DEVICE void for_each_piece(bool only_rotated, Visit visit) {
+    for_each_place(only_rotated, [&](int i, int column) { visit(values_[i / 2][i % 2], column); });
+  }
+
+  template <class Visit>
+  static KILN_DEVICE void for_each_place(bool only_rotated, Visit visit) {
 #pragma unroll
     for (int i = 0; i < 2 * kHeld; ++i) {
       const int own = couple(i / 2), side = i % 2;
@@ -113,7 +126,7 @@ class Head {
       const int other = (i * LANES + static_cast<int>(threadIdx.x % LANES)) * PIECE;
       const int plain = ROTATED == 0 ? other : (2 * (own - kRotatedCouples) + side) * PIECE;
       const int column = is_rotated ? OFFSET + rotated : plain < OFFSET ? plain : plain + ROTATED;
-      if (is_rotated || (!only_rotated && column < SIZE)) visit(values_[i / 2][side], column);
+      if (is_rotated || (!only_rotated && column < SIZE)) visit(i, column);
     }
   }
 

@@ -24,14 +24,15 @@ KILN_DEVICE void append(const AnyCall& call, i64 slot, i64 head, bool is_value, 
 
 template <class AnyCall>
 KILN_DEVICE void copy_to_cache(const AnyCall& call, i64 token, i64 head, bool is_value) {
-  const i64 slot = call.slots.at(token);
+  i64 slot = -1;
+  const auto find_slot = [&] { slot = call.slots.at(token); };
   if (is_value) {
     Head<VALUE_SIZE, VALUE_PIECE> values;
-    values.load(call.v + token * call.v_token + head * call.v_head);
+    values.load(call.v + token * call.v_token + head * call.v_head, false, find_slot);
     append(call, slot, head, true, values);
   } else if constexpr (!ROTATES) {
     Head<D, HEAD_PIECE> values;
-    values.load(call.k + token * call.k_token + head * call.k_head);
+    values.load(call.k + token * call.k_token + head * call.k_head, false, find_slot);
     append(call, slot, head, false, values);
   }
 }
@@ -44,15 +45,18 @@ KILN_DEVICE void rotate(const AnyCall& call, i64 token, i64 head, bool exists) {
   T* place = is_key ? call.k + token * call.k_token + head * call.k_head
                     : call.q + token * call.q_token + head * call.q_head;
   const T* weight = !NORMALIZES || !exists ? nullptr : is_key ? call.k_weight : call.q_weight;
-  const i64 position = kiln::clamp<i64>(call.positions.at(token), 0, call.M - 1);
+  i64 position = 0;
   [[maybe_unused]] i64 slot = -1;
-  if constexpr (APPENDS) slot = is_key ? call.slots.at(token) : -1;
+  const auto find_places = [&] {
+    position = call.positions.at(token);
+    if constexpr (APPENDS) slot = is_key ? call.slots.at(token) : -1;
+  };
 
   Head<D, HEAD_PIECE, ROTARY_OFFSET, ROTARY_SIZE, INTERLEAVED> values;
-  if (exists) values.load(place, /*only_rotated=*/weight == nullptr && !(APPENDS && is_key));
+  if (exists) values.load(place, /*only_rotated=*/weight == nullptr && !(APPENDS && is_key), find_places);
   if constexpr (NORMALIZES) values.normalize(weight, call.weight_offset, call.epsilon);
   if (!exists) return;
-  values.rotate(call.cos_sin + position * call.cos_sin_row);
+  values.rotate(call.cos_sin + kiln::clamp<i64>(position, 0, call.M - 1) * call.cos_sin_row);
   values.store(place, /*only_rotated=*/weight == nullptr);
   if constexpr (APPENDS) append(call, slot, head, false, values);
 }

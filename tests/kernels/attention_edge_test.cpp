@@ -90,14 +90,51 @@ TEST_P(AttentionEdge, TakesLogitsFarFromZero) {
     expect(plain(1, {logit, logit}, {2, 4}), {3}, {logit});
 }
 
+// Rises that need no rescale take turns with those that do, and the first must not overflow an f16.
+TEST_P(AttentionEdge, FollowsLogitsThatKeepRising) {
+  Numbers keys(700), values(700);
+  for (int i = 0; i < 700; ++i) keys[i] = 5 * std::floor(i / 50.0), values[i] = i / 50 % 3;
+  const AttentionProblem problem = plain(2, keys, values);
+  check(problem, {.type = f16, .batch_invariant = true});
+  check(problem, {.max_q_len = 2});
+}
+
+// At 2^27 a float's step is 16, and a weight of 2^16 would overflow an f16.
+TEST_P(AttentionEdge, RescalesForOneStepOfAHugeLogit) {
+  AttentionProblem problem = plain(1, Numbers(400, 32768), Numbers(400, 1));
+  problem.rules.scale = static_cast<float>(M_LN2);
+  problem.sequences[0].q[0][0] = 4096, problem.sequences[0].q[0][1] = 1;
+  for (int key = 0; key < 400; ++key) problem.sequences[0].k[key][1] = key < 200 ? 16 : 32;
+  EXPECT_NEAR(run(problem, {.type = f16, .batch_invariant = true}).out[0][0], 1, 1e-3);
+}
+
+TEST_P(AttentionEdge, KeepsTinyWeightsBesideAKeyThatDrawsNearlyAll) {
+  Numbers keys(32), values(32, 1);
+  keys[0] = 16, values[0] = 0;
+  const double wanted = 31 / (std::exp(16) + 31);
+  EXPECT_NEAR(run(plain(1, keys, values), {.cache_type = f8_e4m3}).out[0][0], wanted, wanted / 100);
+}
+
+TEST_P(AttentionEdge, ClampsALengthThatDoesNotFitInThirtyTwoBits) {
+  const AttentionProblem problem = drawn({}, {{1, 16}, {1, 16}});
+  AttentionTensors tensors(device, problem, {});
+  const Tensor first_pages(tensors.options.page_table->view().data, device, i32, {2, 1}, {2, 1});
+  tensors.options.page_table = &first_pages;
+  tensors.options.kv_lens = &tensors.add(i64, {0x1p32 + 3, 3 - 0x1p32}, {2});
+  call("attention", tensors.args());
+  AttentionResults wanted = attention_reference(problem);
+  wanted.out[1].assign(wanted.out[1].size(), 0), wanted.lse[1].assign(wanted.lse[1].size(), -HUGE_VAL);
+  expect_near(tensors.results(), wanted, bf16);
+}
+
 TEST_P(AttentionEdge, ReachesPagesPastTheFirstTwoBillionElements) {
   constexpr std::int64_t kPage = 131072, kStride = std::int64_t{16} * 8 * 128;
   const Buffer pool(device, bf16, {kPage + 1, kStride});
-  const std::vector<std::uint16_t> sevens(64, 0x40e0);
+  const std::vector<std::uint16_t> sevens(128, 0x40e0);
   ASSERT_EQ(kiln_device_copy(device, static_cast<std::uint16_t*>(pool.data()) + (kPage * kStride),
-                             sevens.data(), 128, nullptr),
+                             sevens.data(), 256, nullptr),
             KILN_OK);
-  const Tensor cache(pool.data(), device, bf16, {kPage + 1, 16, 2, 32}, {kStride, 64, 32, 1});
+  const Tensor cache(pool.data(), device, bf16, {kPage + 1, 16, 2, 64}, {kStride, 128, 64, 1});
   const AttentionProblem problem = plain(1, {0}, {0});
   AttentionTensors tensors(device, problem, {});
   std::vector<Arg> args = tensors.args();
@@ -115,8 +152,8 @@ TEST_P(AttentionEdge, FollowsNewLengthsInABoundCallAndCompilesNothingForNewSizes
   const AttentionProblem problem = plain(1, Numbers(32), values);
   AttentionTensors tensors(device, problem, {.form = CacheForm::kDense});
   std::vector<Arg> args = tensors.args();
-  const Tensor k(argument(args, "k").value.tensor->data, device, bf16, {2, 16, 2, 32}, {2048, 128, 64, 1});
-  const Tensor v(argument(args, "v").value.tensor->data, device, bf16, {2, 16, 2, 32}, {2048, 128, 64, 1});
+  const Tensor k(argument(args, "k").value.tensor->data, device, bf16, {2, 16, 2, 64}, {4096, 256, 128, 1});
+  const Tensor v(argument(args, "v").value.tensor->data, device, bf16, {2, 16, 2, 64}, {4096, 256, 128, 1});
   Buffer length = upload(i32, std::vector{1});
   argument(args, "k") = k, argument(args, "v") = v, argument(args, "kv_lens") = length;
   argument(args, "page_table") = tensors.add(i32, table, {1, kWidth});
@@ -149,17 +186,17 @@ TEST_P(AttentionEdge, StaysWithinItsTensorsWhateverTheIndicesHold) {
     }
     return values;
   };
-  Rows cache(3UL * 96, Numbers(64, HUGE_VAL));
-  std::fill_n(cache.begin() + 96, 96, Numbers(64, 1));
+  Rows cache(3UL * 96, Numbers(128, HUGE_VAL));
+  std::fill_n(cache.begin() + 96, 96, Numbers(128, 1));
   const Matrix guarded(device, bf16, cache);
   for (int round = 0; round < 18; ++round) {
     const std::int64_t pages = std::array{6, 1, 3}[round % 3];
-    const Tensor within(static_cast<std::uint16_t*>(guarded.data()) + (96L * 64), device, bf16,
-                        {pages, 96 / pages, 2, 32});
+    const Tensor within(static_cast<std::uint16_t*>(guarded.data()) + (96L * 128), device, bf16,
+                        {pages, 96 / pages, 2, 64});
     AttentionTensors tensors(device, problem, {.max_q_len = round % 2});
     tensors.options.q_offsets = &tensors.add(i32, wild(4, 50), {4});
     tensors.options.kv_lens = &tensors.add(i64, wild(3, 200), {3});
-    tensors.options.kv_starts = &tensors.add(i32, wild(3, 30), {3});
+    tensors.options.kv_starts = round < 9 ? &tensors.add(i32, wild(3, 30), {3}) : nullptr;
     tensors.options.page_table = round % 3 == 0 ? &tensors.add(i32, wild(12, 8), {3, 4}) : nullptr;
     tensors.options.kv_offsets = round % 3 == 1 ? &tensors.add(i32, wild(4, 120), {4}) : nullptr;
     std::vector<Arg> args = tensors.args();

@@ -26,7 +26,7 @@ struct AttentionSequence {
 };
 
 struct AttentionProblem {
-  int heads = 6, kv_heads = 2, size = 32, value_size = 32;
+  int heads = 6, kv_heads = 2, size = 64, value_size = 64;
   bool is_mla = false;  // A head of q then has a second part, which meets the values.
   AttentionRules rules{};
   std::vector<AttentionSequence> sequences{};

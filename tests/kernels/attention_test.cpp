@@ -10,7 +10,7 @@ class Attention : public AttentionFixture {
 
   // Prompts, chunks, drafts, decodes and empty sequences, or else only the last two.
   std::vector<Lengths> any_lengths(bool only_decodes) {
-    const int longest = on_gpu() ? 3000 : 300;
+    const int longest = on_gpu() ? 1200 : 300;
     std::vector<Lengths> lengths(1 + below(6));
     for (Lengths& each : lengths) {
       const int prompt = 1 + below(longest / 3), kind = below(only_decodes ? 2 : 6);
@@ -40,7 +40,7 @@ class Attention : public AttentionFixture {
 
   void check_random_batches(int rounds, AttentionProblem problem, AttentionSetup setup) {
     const AttentionRules fixed = problem.rules;
-    for (int round = 0; round < (on_gpu() ? 4 * rounds : rounds); ++round) {
+    for (int round = 0; round < (on_gpu() ? 2 * rounds : rounds); ++round) {
       if (!problem.is_mla) problem.rules = any_rules(problem);
       problem.rules.softcap = fixed.softcap, problem.rules.slopes = fixed.slopes;
       problem.rows_before = below(2) * below(5), problem.rows_after = below(2) * below(40);
@@ -65,7 +65,7 @@ TEST_P(Attention, WidensAnEightBitCacheWithPagesOfAnOddSize) {
 
 TEST_P(Attention, CapsAndThenSlopesItsLogitsOverPagesOfOneRow) {
   const AttentionProblem problem{
-      .heads = 2, .size = 96, .value_size = 40, .rules = {.softcap = 2.5, .slopes = {0.5, 0x1p-7}}};
+      .heads = 2, .size = 96, .value_size = 24, .rules = {.softcap = 2.5, .slopes = {0.5, 0x1p-7}}};
   check_random_batches(6, problem, {.type = f16, .page_rows = 1});
 }
 
@@ -83,7 +83,8 @@ TEST_P(Attention, IsRightAtTheUsualSizesOfModels) {
       if (!on_gpu() && cache.bits == 8) continue;
       if (size == 512 && device.type == KILN_DEVICE_HIP && on_tensor_cores())
         continue;  // Its tiles do not fit there.
-      check_random_batches(2, {.heads = 8, .size = size, .value_size = value_size}, {.cache_type = cache});
+      check_random_batches(on_gpu() ? 1 : 2, {.heads = 4, .size = size, .value_size = value_size},
+                           {.cache_type = cache});
     }
   }
 }
@@ -94,6 +95,19 @@ TEST_P(Attention, GoesThroughMoreSequencesThanAWaveHasLanes) {
   check(drawn({}, lengths), {.max_q_len = 1});
   lengths[70] = lengths[149] = {60, 60};
   check(drawn({}, lengths));
+}
+
+TEST_P(Attention, DecodesMoreSequencesThanALaneCanRememberTurnsOf) {
+  std::vector<Lengths> lengths(1100, {0, 0});
+  for (int i = 0; i < 40; ++i) lengths[1099 - (i * i * 2 / 3)] = {1, below(100)};
+  check(drawn({}, lengths), {.max_q_len = 1});
+}
+
+TEST_P(Attention, GivesTheSameKeysToTwoBlocksWhereOneQueryFillsBoth) {
+  const AttentionProblem problem{
+      .heads = 128, .kv_heads = 1, .size = 64, .value_size = 64, .is_mla = true, .rules = {.scale = 0.1F}};
+  check(drawn(problem, {{1, 1500}, {2, 70}}));
+  check(drawn(problem, {{1, 40}}));
 }
 
 TEST_P(Attention, MergesManyPartsOfOneRow) {

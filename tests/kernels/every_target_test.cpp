@@ -222,9 +222,12 @@ std::int64_t registers_on_hopper(Runtime& runtime, Operator& op, const Assignmen
 TEST(AttentionOnHopper, StartsWithItsShareOfRegisters) {
   KILN_NEEDS_COMPILER_FOR("sm_90a");
   Runtime runtime(RuntimeOptions{.cache_dir = shared_cache()}.view());
-  EXPECT_EQ(registers_on_hopper(runtime, runtime.open("attention", {}), {{"D", "8"}, {"Dv", "8"}},
-                                "attention_general"),
-            168);
+  const auto registers = [&](const std::string& head_size) {
+    return registers_on_hopper(runtime, runtime.open("attention", {}), {{"D", head_size}, {"Dv", head_size}},
+                               "attention_general");
+  };
+  EXPECT_EQ(registers("8"), 128);  // Small heads have a third warpgroup of consumers.
+  EXPECT_EQ(registers("128"), 168);
 }
 
 TEST(HstuOnHopper, StartsWithExactlyItsCapOfRegisters) {

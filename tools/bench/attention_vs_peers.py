@@ -252,9 +252,22 @@ def compare_hooks(length: int, ours: Op) -> float:
     torch.compiler.reset()
     flex = torch.compile(flex_attention, dynamic=False)
     dense = [each[None].transpose(1, 2) for each in (q, k, v)]
+    options: dict[str, int] = {}
+
+    def theirs(_: int) -> Tensor:
+        out = flex(*dense, biased, mask, enable_gqa=True, kernel_options=options)
+        return out.transpose(1, 2)
+
+    try:
+        theirs(0)
+    except RuntimeError as error:
+        if "out of resource" not in str(error):
+            raise
+        print("FlexAttention's own tiles do not fit in shared memory, so it gets two stages")
+        options["num_stages"] = 2
     routes: dict[str, Route] = {
         "Kiln": lambda _: ours(q, k, v, document=document[None], bias=bias, causal=True),
-        "FlexAttention": lambda _: flex(*dense, biased, mask, enable_gqa=True).transpose(1, 2),
+        "FlexAttention": theirs,
     }
     check_agreement(routes)
     case = f"documents L={length} in {len(starts) + 1}, heads={heads, kv_heads, size}"
