@@ -1,6 +1,8 @@
 // Attention where others have gone wrong: garbage in the cache and the tables, empty rows, and huge offsets.
 #include <cmath>
 
+#include <numbers>
+
 #include "tests/kernels/attention_fixture.hpp"
 
 namespace kiln::test {
@@ -102,7 +104,7 @@ TEST_P(AttentionEdge, FollowsLogitsThatKeepRising) {
 // At 2^27 a float's step is 16, and a weight of 2^16 would overflow an f16.
 TEST_P(AttentionEdge, RescalesForOneStepOfAHugeLogit) {
   AttentionProblem problem = plain(1, Numbers(400, 32768), Numbers(400, 1));
-  problem.rules.scale = static_cast<float>(M_LN2);
+  problem.rules.scale = std::numbers::ln2_v<float>;
   problem.sequences[0].q[0][0] = 4096, problem.sequences[0].q[0][1] = 1;
   for (int key = 0; key < 400; ++key) problem.sequences[0].k[key][1] = key < 200 ? 16 : 32;
   EXPECT_NEAR(run(problem, {.type = f16, .batch_invariant = true}).out[0][0], 1, 1e-3);
