@@ -51,6 +51,7 @@ target_link_libraries(kiln_real_devices PRIVATE kiln_test_support)
 # Kernels, run on every device there is. Their references in f64 are worth optimising.
 kiln_add_tests(kernels $<TARGET_OBJECTS:kiln_real_devices>)
 kiln_add_unit(kiln-test-kernels tests/kernels OPTIONS -Og)
+kiln_add_unit(kiln-test-kernels tests/kernels/experts OPTIONS -Og)
 kiln_add_tests(devices $<TARGET_OBJECTS:kiln_real_devices> $<TARGET_OBJECTS:kiln_conformance>)
 kiln_add_unit(kiln-test-devices tests/device)
 

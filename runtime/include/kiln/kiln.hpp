@@ -188,7 +188,12 @@ enum class Builtin : std::uint8_t {
   kAttentionMerge,
   kRope,
   kKvAppend,
-  kRopeKvAppend
+  kRopeKvAppend,
+  kGroupedGemm,
+  kMoeExperts,
+  kPackW4,
+  kGemmW4,
+  kMoeExpertsW4
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
