@@ -8,6 +8,7 @@
 
 #include "kiln/interrupt.h"
 #include "kiln/ops/rope.hpp"
+#include "kiln/ops/w4.hpp"
 #include "runtime/python/disco.hpp"
 #include "runtime/python/op.hpp"
 
@@ -115,6 +116,12 @@ nb::object rope_array(const nb::iterable& given, std::int64_t positions, double 
   raise(error.status(), error.what());
 }
 
+std::vector<std::int32_t> order_of(const std::vector<std::int32_t>& g_idx, std::int32_t group_size) try {
+  return order_of_groups(g_idx, group_size);
+} catch (const Error& error) {
+  raise(error.status(), error.what());
+}
+
 }  // namespace
 }  // namespace kiln::python
 
@@ -127,6 +134,8 @@ NB_MODULE(_core, module) {
   module.attr("version") = kiln_version();
   module.attr("NEVER") = Op::kNever;
   module.attr("ALWAYS") = Op::kAlways;
+  module.attr("PACKED_W4_VERSION") = kiln::kPackedW4Version;
+  module.def("order_of_groups", order_of);
   module.def("disco_kernel_size", [](nb::handle filter) { return psi_of(filter)->kernel_size; });
   module.def("rope_table", rope_array, "frequencies"_a, "positions"_a, "factor"_a = 1.0,
              "A cos_sin for kiln.rope, as a NumPy array of float32. The angles are worked out in float64.");

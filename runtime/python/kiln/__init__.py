@@ -6,16 +6,18 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kiln._core import rope_table
+from kiln._core import PACKED_W4_VERSION, rope_table
 from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
 from kiln._errors import ArgumentError, CompileError, Error, NotFoundError, OutOfMemoryError
 from kiln._runtime import Runtime, Stats, default_runtime
+from kiln._w4 import order_of_groups
 
 if TYPE_CHECKING:
     from kiln._functions import *  # noqa: F403
 
 __all__ = [
+    "PACKED_W4_VERSION",
     "ArgumentError",
     "CompileError",
     "DiscoFilter",
@@ -27,6 +29,7 @@ __all__ = [
     "Stats",
     "__version__",
     "default_runtime",
+    "order_of_groups",
     "rope_table",
 ]
 

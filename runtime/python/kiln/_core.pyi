@@ -4,8 +4,10 @@ from typing import Any
 version: str
 NEVER: int
 ALWAYS: int
+PACKED_W4_VERSION: int
 
 def disco_kernel_size(filter: object, /) -> int: ...
+def order_of_groups(g_idx: Sequence[int], group_size: int, /) -> list[int]: ...
 def rope_table(frequencies: Iterable[float], positions: int, factor: float = 1.0) -> Any: ...
 
 class Runtime:

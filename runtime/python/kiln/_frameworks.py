@@ -95,6 +95,12 @@ class Adapter:
             "give the outputs, or arrays of PyTorch, CuPy or NumPy"
         )
 
+    def integers(self, like: Any, values: list[int]) -> Any:
+        """As i32, on that array's device."""
+        array = self.empty(like, [len(values)], "i32")
+        array[:] = values
+        return array
+
 
 class NumPy(Adapter):
     is_known = True
@@ -132,6 +138,10 @@ class CuPy(Adapter):
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype_in(sys.modules["numpy"], dtype))
+
+    def integers(self, like: Any, values: list[int]) -> Any:
+        with like.device:
+            return sys.modules["cupy"].array(values, "int32")
 
 
 class PyTorch(Adapter):
@@ -229,6 +239,9 @@ class PyTorch(Adapter):
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
         return like.new_empty(shape, dtype=self._dtype_for(dtype))
+
+    def integers(self, like: Any, values: list[int]) -> Any:
+        return like.new_tensor(values, dtype=self._torch.int32)
 
 
 def adapter_for(kind: type) -> Adapter:

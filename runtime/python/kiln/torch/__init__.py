@@ -14,10 +14,11 @@ from kiln._signature import Signature
 from kiln.torch._disco import DiscoConv, disco_layer
 from kiln.torch._hstu import add_gradient
 from kiln.torch._operator import CustomOperator
+from kiln.torch._w4 import W4_OPERATORS, LinearW4, gemm_w4, grouped_gemm_w4
 
-__all__ = ["DiscoConv", "disco_layer", "register"]
+__all__ = ["DiscoConv", "LinearW4", "disco_layer", "gemm_w4", "grouped_gemm_w4", "register"]
 
-_operators: dict[str, CustomOperator] = {}
+_operators: dict[str, CustomOperator] = dict(W4_OPERATORS)
 
 
 def _is_taken(name: str) -> bool:
