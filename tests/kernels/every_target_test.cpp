@@ -48,8 +48,52 @@ std::vector<Assignments> attention_settings(const Module& module) {
           {{"D", "256"}, {"Dv", "256"}, {"N", "1"}, {"batch_invariant", "true"}}};
 }
 
+// The types of these are not free of each other, or of the format. It is empty for any other module.
+std::vector<Assignments> expert_settings(const Module& module) {
+  const Assignments nvfp4{{"kind", "nvfp4"}, {"S", "f8_e4m3"}},
+      int4{{"kind", "int4"}, {"S", "f16"}, {"group_size", "32"}};
+  if (module.name == "pack_w4") {
+    const Assignments floats{{"C", "u8"}, {"zeros", "false"}, {"packed_zeros", "false"}};
+    return {{},
+            {{"format", "awq"}, {"S", "f32"}},
+            {{"format", "pack_quantized"}, {"S", "bf16"}},
+            overridden(floats, {{"format", "mxfp4"}, {"S", "u8"}}),
+            overridden(floats, {{"format", "nvfp4"}, {"S", "f8_e4m3"}})};
+  }
+  if (module.name == "grouped_gemm") {
+    const Assignments blocks{{"a_block_scales", "true"}, {"w_block_scales", "true"}};
+    return {{},
+            {{"T", "f16"}, {"gate", "halves"}, {"routed", "gather"}, {"entries", "true"}, {"slots", "2"}},
+            {{"T", "i8"}, {"O", "f32"}, {"gate", "interleaved"}},
+            overridden(blocks, {{"T", "f8_e4m3"}}),
+            overridden(blocks, {{"T", "f8_e4m3fnuz"}})};
+  }
+  if (module.name == "grouped_gemm_w4")
+    return {{}, overridden(int4, {{"T", "f16"}, {"packed_zeros", "true"}, {"gate", "halves"}})};
+  // This one has gemm_w4's kernels.
+  if (module.name == "gemm_w4_in_order") return {{}};
+  if (module.name == "gemm_w4") {
+    return {{},
+            {{"order", "true"}},
+            {{"kind", "mxfp4"}, {"S", "u8"}, {"gate", "interleaved"}, {"M", "64"}},
+            overridden(nvfp4, {{"T", "f16"}}),
+            overridden(int4, {{"packed_zeros", "true"}, {"gate", "halves"}, {"residual", "true"}})};
+  }
+  if (module.name == "moe_experts_w4") return {{}, overridden(nvfp4, {{"X", "f16"}})};
+  if (module.name != "moe_experts") return {};
+  const Assignments rows{{"W", "f8_e4m3fnuz"}, {"gate_up_scale", "true"}, {"down_scale", "true"}};
+  const Assignments blocks{{"W", "f8_e4m3"}, {"gate_up_block_scales", "true"}, {"down_block_scales", "true"}};
+  return {{},
+          rows,
+          blocks,
+          overridden(blocks, {{"T", "1"}}),
+          overridden(rows, {{"X", "f16"}, {"T", "1"}, {"gate", "interleaved"}}),
+          {{"X", "f32"}, {"T", "1"}, {"gate", "none"}, {"H", "2047"}, {"expert_map", "true"}}};
+}
+
 // Each type of each variable, with the others as they come; and what else selects other code.
 std::vector<Assignments> settings_for(const Module& module) {
+  if (std::vector<Assignments> settings = expert_settings(module); !settings.empty()) return settings;
   if (module.name.starts_with("hstu")) return hstu_settings(module);
   if (find_named(module.args, "page_table") != nullptr) return attention_settings(module);
   if (module.name == "rope" || module.name == "kv_append") return {{}};
@@ -168,6 +212,7 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
       if (module.name == "quantize" && variant.name == "whole")
         cases = {overridden(cases.front(), {{"group", "whole"}})};
       for (const Assignments& assignments : cases) {
+        SCOPED_TRACE(module.name + ' ' + ::testing::PrintToString(assignments));
         const PlaceholderCall call(module, assignments);
         Frame frame;
         bind_call(module, call.args(), frame);
