@@ -98,7 +98,7 @@ class QueueScheduler {
   // The merge of large parts takes about as long as so many tiles.
   static constexpr int kMergeSteps = 4;
   // A shorter run would spend more time on its partial result than on its keys.
-  static constexpr i64 kShortestRun = 2;
+  static constexpr i64 kShortestRun = MLA ? 4 : 2;
   // So much of the keys and values is taken to stay in L2.
   static constexpr int kCachedKeys = (24 << 20) / ((D + Dv) * sizeof(KV));
 

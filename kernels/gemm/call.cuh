@@ -3,6 +3,10 @@
 // With a gate, an output has two PARTS: the sum for its gate, and that for its up value. Whatever the layout
 // of w, a tile has PART_ROWS rows of gates, then the up rows of the same outputs, and so on. So both sums of
 // an output come to one thread.
+//
+// The hook `rows` says where the rows of a and y lie, and which tiles they make: batches.cuh or groups.cuh.
+// The hook `weights` says how w is stored: plain_weights.cuh or packed_weights.cuh. A function that takes its
+// Call as `auto` reads arguments that only some modules have.
 #pragma once
 
 #include "kiln/quantize.cuh"
@@ -34,55 +38,35 @@ KILN_DEVICE constexpr int tile_row_of(int part, u32 column) {
   return PARTS == 1 ? column : (column / PART_ROWS * PARTS + part) * PART_ROWS + column % PART_ROWS;
 }
 
-// For tiles of DOWN rows of a and ACROSS rows of w, each of which BLOCKS blocks work on.
-template <u32 DOWN, u32 ACROSS, u32 BAND, u32 BLOCKS = 1, u32 DIES = 1>
-KILN_DEVICE kiln::BandedScheduler<BAND, BLOCKS, DIES> scheduler_for(const Call& call) {
-  return {{static_cast<u32>(call.B), kiln::cdiv(static_cast<u32>(call.M), DOWN), kiln::cdiv(u32{N}, ACROSS)}};
-}
-
 // A place in y.
 struct Position {
-  // That of a tile's first output.
-  static KILN_DEVICE Position of(kiln::Tile tile) {
-    return {tile.batch, tile.row * TILE_M, tile.column * kTileColumns};
-  }
+  KILN_DEVICE Position moved(u32 down, u32 right) const { return {batch, m + down, n + right, end}; }
 
   // What lies past an edge is not stored, and takes its scales and all else from the last row or column.
-  KILN_DEVICE Position moved_within(const Call& call, u32 down, u32 right) const {
-    return {batch, min(m + down, static_cast<u32>(call.M - 1)), min(n + right, kColumns - 1)};
+  KILN_DEVICE Position moved_within(u32 down, u32 right) const {
+    return {batch, min(m + down, end - 1), min(n + right, kColumns - 1), end};
   }
 
-  u32 batch;
+  u32 batch;  // or group
   u32 m;
   u32 n;
+  u32 end;  // of the rows that go with these weights
 };
 
-// For one block of K.
-KILN_DEVICE const float* a_block_scale(const Call& call, Position at, i64 block) {
-  return call.a_block_scales + at.batch * call.a_scales_batch + at.m * call.a_scales_row +
-         block * call.a_scales_block;
-}
-
-// Each half of w has rows of scales of its own.
-KILN_DEVICE const float* w_block_scale(const Call& call, Position at, int part, i64 block) {
-  const u32 row =
-      at.n / kColumnsAScale + (gate == gate_halves ? part * kiln::cdiv<u32>(kColumns, kScaleBlock) : 0);
-  return call.w_block_scales + at.batch * call.w_scales_batch + row * call.w_scales_row + block;
-}
-
-KILN_DEVICE float a_scale_at(const Call& call, Position at) { return call.a_scale[at.batch * call.M + at.m]; }
+#include "kiln/hooks/rows"
+#include "kiln/hooks/weights"
 
 // What belongs to one row of w.
 struct alignas(8) ScaleAndBias {
   static KILN_DEVICE bool are_needed(const Call& call) {
-    return call.bias != nullptr || call.a_scale.data != nullptr || call.w_scale.data != nullptr ||
-           call.a_scale.scalar * call.w_scale.scalar != 1.0f;
+    return kWeighsRows || call.bias != nullptr || call.a_scale.data != nullptr ||
+           call.w_scale.data != nullptr || call.a_scale.scalar * call.w_scale.scalar != 1.0f;
   }
 
   static KILN_DEVICE ScaleAndBias of(const Call& call, Position at, int part) {
     const u32 row = row_of_w(part, at.n);
-    return {call.w_scale[at.batch * N + row],
-            call.bias != nullptr ? static_cast<float>(call.bias[row]) : 0.0f};
+    return {call.w_scale[at.batch * i64{N} + row],
+            call.bias != nullptr ? static_cast<float>(bias_at(call, at)[row]) : 0.0f};
   }
 
   static KILN_DEVICE void prefetch(const Call& call, Position at) {
@@ -90,8 +74,8 @@ struct alignas(8) ScaleAndBias {
     for (int part = 0; part < PARTS; ++part) {
       const u32 row = row_of_w(part, at.n);
       if (call.w_scale.data != nullptr)
-        kiln::prefetch(call.w_scale.data + (at.batch * N + row) * call.w_scale.stride);
-      if (call.bias != nullptr) kiln::prefetch(call.bias + row);
+        kiln::prefetch(call.w_scale.data + (at.batch * i64{N} + row) * call.w_scale.stride);
+      if (call.bias != nullptr) kiln::prefetch(bias_at(call, at) + row);
     }
   }
 
@@ -99,7 +83,14 @@ struct alignas(8) ScaleAndBias {
   float bias;
 };
 
+// For one block of K. Each half of w has rows of scales of its own.
+KILN_DEVICE const float* w_block_scale(const auto& call, Position at, int part, i64 block) {
+  const u32 row =
+      at.n / kColumnsAScale + (gate == gate_halves ? part * kiln::cdiv<u32>(kColumns, kScaleBlock) : 0);
+  return call.w_block_scales + at.batch * call.w_scales_batch + row * call.w_scales_row + block;
+}
+
 // The start of a row.
-KILN_DEVICE const O* residual_row(const Call& call, Position at) {
+KILN_DEVICE const O* residual_row(const auto& call, Position at) {
   return call.residual + at.batch * call.residual_batch + at.m * call.residual_row;
 }

@@ -1,8 +1,8 @@
-// The loop over K that both Hopper kernels share. Warpgroups multiply the stages that stages.cuh fills.
+// The loop over K that the Hopper kernels share. Warpgroups multiply the stages of stages.cuh.
 //
 // WGMMA has 64 rows, and a width that comes in small steps. Its rows are those of a, or if TRANSPOSED those
-// of w, so that the tile can fit any M closely. Weights that are narrower than a are widened in registers on
-// their way.
+// of w, so that the tile can fit any M closely. Weights that are narrower than a are widened or decoded in
+// registers on their way.
 #pragma once
 
 #include "kiln/tile/floats.cuh"
@@ -30,9 +30,9 @@ class Consumer {
 
   // `prepare(stage, factors)` may change each stage before it is used. Unless the sums are PROMOTED, which
   // leaves a consumer no idle time, `meanwhile` is called with each step's number while the tensor cores work
-  // on it.
-  template <class Prepare, class Work>
-  KILN_DEVICE void multiply(int steps, Accumulator& sums, Prepare prepare, Work meanwhile) {
+  // on it. The sums may be narrower than the tile.
+  template <class Sums, class Prepare, class Work>
+  KILN_DEVICE void multiply(int steps, Sums& sums, Prepare prepare, Work meanwhile) {
     const auto await_step = [&] {
       pipeline_.wait(state_);
       prepare(stages_[state_.index], factors());
@@ -58,7 +58,7 @@ class Consumer {
       release_factors(), __syncwarp(), release(state_.index);
   }
 
-  const int first_row;  // in the tile, along WGMMA's rows
+  int first_row;  // in the tile, along WGMMA's rows
 
  private:
   template <int ROWS>
@@ -90,17 +90,42 @@ class Consumer {
     pipeline_.template release<Group::kBlocks>(stage, KEEPS_RANK ? first_rank_ : Group::first_rank());
   }
 
+  // Each panel of weights is decoded while the one before is multiplied.
+  template <bool SMALL_SCALES = false, class Sums>
+  KILN_DEVICE void add_decoded(Sums& sums) const {
+    const Stage& stage = stages_[state_.index];
+    const auto& scales = pipeline_.factors[state_.index];
+    if constexpr (!SMALL_SCALES && kDecodesFasterWithSmallScales) {
+      if (scales.are_all_small()) return add_decoded<true>(sums);
+    }
+#pragma unroll
+    for (int k = 0; k < DEPTH; k += stage.a.kPanelWidth) {
+      if (k > 0) Mma::wait<1>();
+      kiln::RegOperand<T, kiln::RegTile<float, Sums::kRows, 64, Mma::Layout>> weights;
+#pragma unroll
+      for (int slab = 0; slab < Sums::kSlabs; ++slab)
+        scales.template decode<SMALL_SCALES>(stage.w,
+                                             first_row + slab * Slab::kRows + kiln::wave_index() % 4 * 16, k,
+                                             weights.words + 16 * slab);
+      Mma::multiply_add(sums, weights, kiln::rows_of(stage.a.panel(k)));
+    }
+    Mma::wait(sums);
+  }
+
   // A stage is released once the next one's instructions are queued, so the tensor cores never wait. That
   // cannot be where the instructions read registers that the next step fills.
-  template <class Await, class Work>
-  KILN_DEVICE void sum_inside_wgmma(int steps, Accumulator& sums, Await await_step, Work meanwhile) {
+  template <class Sums, class Await, class Work>
+  KILN_DEVICE void sum_inside_wgmma(int steps, Sums& sums, Await await_step, Work meanwhile) {
     constexpr int kLag = Mma::kIsAsync && !kWidens ? 1 : 0;
     u32 previous = 0;
     Mma::fence(sums);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, state_.advance()) {
       await_step();
-      Mma::multiply_add(sums, rows<Accumulator::kRows>(0), columns());
+      if constexpr (kIsPacked)
+        add_decoded(sums);
+      else
+        Mma::multiply_add(sums, rows<Sums::kRows>(0), columns());
       release_factors();
       Mma::wait<kLag>();
       if (step >= kLag) release(kLag == 1 ? previous : state_.index);
@@ -114,21 +139,22 @@ class Consumer {
 
   // The tensor cores keep too few bits of an 8-bit float's sum, so each step's is scaled and added in f32.
   // Meanwhile another warpgroup has them.
-  template <class Await>
-  KILN_DEVICE void sum_outside_wgmma(int steps, Accumulator& totals, Await await_step) {
+  template <class Sums, class Await>
+  KILN_DEVICE void sum_outside_wgmma(int steps, Sums& totals, Await await_step) {
+    using Slab = Mma::Accumulator<Mma::Layout::kRows, Sums::kColumns>;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, state_.advance()) {
       await_step();
 #pragma unroll
-      for (int slab = 0; slab < Accumulator::kSlabs; ++slab) {
+      for (int slab = 0; slab < Sums::kSlabs; ++slab) {
         Slab sums;
         Mma::multiply(sums, rows<Slab::kRows>(slab * Slab::kRows), columns());
-        // The scales are read in the wait, unless they are so many that they would not fit in registers.
         float scales[Slab::kCount];
-        if constexpr (!TRANSPOSED) read_scales(slab, scales);
+        const bool is_last = slab == Sums::kSlabs - 1;
+        if constexpr (READS_SCALES_EARLY) read_scales(slab, is_last, scales);
         Mma::wait();
-        if constexpr (TRANSPOSED) read_scales(slab, scales);
-        if (slab == Accumulator::kSlabs - 1) release(state_.index);
+        if constexpr (!READS_SCALES_EARLY) read_scales(slab, is_last, scales);
+        if (is_last) release(state_.index);
         Mma::fence(sums);
 #pragma unroll
         for (int i = 0; i < Slab::kCount; ++i) totals[slab * Slab::kCount + i] += scales[i] * sums[i];
@@ -136,18 +162,21 @@ class Consumer {
     }
   }
 
-  KILN_DEVICE void read_scales(int slab, float (&of_sums)[Slab::kCount]) const {
+  template <int SUMS>
+  KILN_DEVICE void read_scales(int slab, bool is_last, float (&of_sums)[SUMS]) const {
     const int top = first_row + slab * Slab::kRows;
 #pragma unroll
-    for (int i = 0; i < Slab::kCount; ++i) {
-      const u32 in_a = TRANSPOSED ? Slab::column(i) : top + Slab::row(i);
+    for (int i = 0; i < SUMS; ++i) {
+      const u32 in_a =
+          TRANSPOSED ? Factors::place_of_row(Slab::column(0)) + Factors::place_of_row(Mma::Layout::step(i))
+                     : top + Slab::row(i);
       const u32 in_w = !TRANSPOSED                 ? Mma::Layout::step(i)
                        : kRowsAScale < Slab::kRows ? top + Slab::row(0)
                                                    : top;
       of_sums[i] = (kHasABlockScales ? factors().a[in_a] : 1.0f) *
-                   (BLOCK_SCALED ? factors().w[in_w / kRowsAScale] : 1.0f);
+                   (W_BLOCK_SCALED ? factors().w[in_w / kRowsAScale] : 1.0f);
     }
-    if (slab == Accumulator::kSlabs - 1) release_factors();
+    if (is_last) release_factors();
   }
 
   Stage* stages_;

@@ -5,7 +5,7 @@
 // block is one unit. The sums leave through shared memory, so that the epilogue is one short loop over runs
 // of a row.
 //
-// An operand that is normalised or widened passes through registers, and is changed there.
+// An operand that is normalised, widened or decoded passes through registers, and is changed there.
 #include "kiln/tile/loader.cuh"
 #include "kiln/tile/mma.cuh"
 #include "norm.cuh"
@@ -41,14 +41,6 @@ union Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-// Rows of w, in the tile's order.
-struct Weights : kiln::GlobalTile<const W> {
-  static KILN_DEVICE int row_for(int row) { return row_of_w(part_of(row), column_of(row)); }
-
-  KILN_DEVICE bool has(int row, int column) const { return GlobalTile::has(row_for(row), column); }
-  KILN_DEVICE const W* at(int row, int column) const { return GlobalTile::at(row_for(row), column); }
-};
-
 KILN_DEVICE int top() { return Mma::index() / (TILE_N / WARP_N) * WARP_M; }
 KILN_DEVICE int left() { return Mma::index() % (TILE_N / WARP_N) * WARP_N; }
 
@@ -61,10 +53,11 @@ KILN_DEVICE void add_step(const Call& call, Position at, int step, const Stage& 
   const int block = step / (kScaleBlock / TERMS);
 #pragma unroll
   for (int i = 0; i < Accumulator::kCount; ++i) {
-    const Position own = at.moved_within(call, top() + Accumulator::row(i), 0);
-    const Sum scale =
-        (kHasABlockScales ? *a_block_scale(call, own, block) : 1) *
-        (BLOCK_SCALED ? *w_block_scale(call, own, part_of(left() + Accumulator::column(i)), block) : 1);
+    const Position own = at.moved_within(top() + Accumulator::row(i), 0);
+    Sum scale = 1;
+    if constexpr (kHasABlockScales) scale *= *a_block_scale(call, own, block);
+    if constexpr (W_BLOCK_SCALED)
+      scale *= *w_block_scale(call, own, part_of(left() + Accumulator::column(i)), block);
     sums[i] += scale * of_step[i];
   }
 }
@@ -75,7 +68,7 @@ KILN_DEVICE auto& row_factors() {
 }
 
 template <class Loader>
-KILN_DEVICE void finish_a(const Call& call, const Loader& loader, int step, Stage& stage) {
+KILN_DEVICE void finish_a(const auto& call, const Loader& loader, int step, Stage& stage) {
   if constexpr (NORMED) {
     loader.finish(stage.a, [&](int row, int column, float term) {
       const int k = step * TERMS + column;
@@ -87,12 +80,8 @@ KILN_DEVICE void finish_a(const Call& call, const Loader& loader, int step, Stag
 }
 
 KILN_DEVICE void multiply(const Call& call, Position at, Shared& shared, Accumulator& sums) {
-  const kiln::GlobalTile<const T> a{call.a + at.batch * call.a_batch + at.m * call.a_row, call.a_row,
-                                    static_cast<int>(call.M - at.m), K};
-  const kiln::GlobalTile<const W> w{call.w + at.batch * call.w_batch + row_of_w(0, at.n) * call.w_row,
-                                    call.w_row, static_cast<int>(N - row_of_w(0, at.n)), K};
   kiln::Loader<T, decltype(Stage::a), THREADS, kCopy, kWholePieces> a_loader;
-  kiln::Loader<W, decltype(Stage::w), THREADS, kCopy, kWholePieces> w_loader;
+  WeightLoader<decltype(Stage::w), kCopy, kWholePieces> w_loader;
   kiln::Pipeline<STAGES, kCopy> pipeline;
   if constexpr (NORMED) measure_rows<THREADS>(call, at, row_factors()), __syncthreads();
 #pragma unroll 1
@@ -101,8 +90,8 @@ KILN_DEVICE void multiply(const Call& call, Position at, Shared& shared, Accumul
     Stage& next = shared.stages[pipeline.acquire()];
     const int ahead = step + pipeline.kAhead;
     if (ahead < kSteps)
-      a_loader.start(a.moved(0, ahead * TERMS), next.a),
-          w_loader.start(Weights{w.moved(0, ahead * TERMS)}, next.w);
+      a_loader.start(a_tile(call, at, ahead * TERMS), next.a),
+          w_loader.start(w_tile(call, at, ahead * TERMS), next.w);
     pipeline.commit();
     if (step >= 0) add_step(call, at, step, shared.stages[pipeline.front()], sums), pipeline.release();
     if (ahead < kSteps) finish_a(call, a_loader, ahead, next), w_loader.finish(next.w);
@@ -125,7 +114,7 @@ KILN_DEVICE void store(const Call& call, Position at, const Accumulator& sums, S
 #pragma unroll 1
     for (u32 first = threadIdx.x * kRun; first < kRows * kTileColumns; first += THREADS * kRun) {
       const u32 row = first / kTileColumns, column = first % kTileColumns;
-      store_run<kRun>(call, {at.batch, at.m + first_row + row, at.n + column},
+      store_run<kRun>(call, at.moved(first_row + row, column),
                       [&](int part, int i) { return shared.sums.get(row, tile_row_of(part, column) + i); });
     }
   }
@@ -135,9 +124,9 @@ KILN_DEVICE void store(const Call& call, Position at, const Accumulator& sums, S
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     gemm_mma(const __grid_constant__ Call call) {
   extern __shared__ Shared dynamic_shared[];
-  scheduler_for<TILE_M, TILE_N, BAND, 1, DIES>(call).for_each([&](kiln::Tile tile) {
+  for_each_tile<BAND, DIES>(call, [&](Position at) KILN_INLINED {
     Accumulator sums = {};
-    multiply(call, Position::of(tile), *dynamic_shared, sums);
-    store(call, Position::of(tile), sums, *dynamic_shared);
+    multiply(call, at, *dynamic_shared, sums);
+    store(call, at, sums, *dynamic_shared);
   });
 }

@@ -5,18 +5,18 @@
 #include "kiln/rms.cuh"
 #include "kiln/wave.cuh"
 
-KILN_DEVICE float inverse_rms(const Call& call, float squares) {
+KILN_DEVICE float inverse_rms(const auto& call, float squares) {
   return kiln::inverse_rms_of(squares / (K > 0 ? K : 1), call.epsilon);
 }
 
 // The block's first THREADS read the tile's rows of a once more, a wave to a row. A barrier must follow.
 template <int THREADS, int ROWS>
-KILN_DEVICE void measure_rows(const Call& call, Position origin, float (&factors)[ROWS]) {
+KILN_DEVICE void measure_rows(const auto& call, Position origin, float (&factors)[ROWS]) {
   using Piece = kiln::Vector<T>;
 #pragma unroll 1
   for (int row = kiln::wave_index(); row < ROWS; row += THREADS / kiln::kWaveSize) {
-    const T* a = call.a + origin.batch * call.a_batch + (origin.m + row) * call.a_row;
-    const int end = origin.m + row < call.M ? K : 0;
+    const T* a = a_row(call, origin.moved(row, 0));
+    const int end = origin.m + row < origin.end ? K : 0;
     float squares = 0.0f;
 #pragma unroll 4
     for (int k = kiln::lane_index() * Piece::kSize; k < end; k += kiln::kWaveSize * Piece::kSize) {

@@ -18,16 +18,11 @@ struct SharedWith {
   Pipeline<COUNT> pipeline;
 };
 
-// Stages come first, as far as more of them help. What they leave doubles the stores' buffers, if it can.
-template <int COUNT = 16>
-constexpr int stages_that_fit() {
-  if constexpr (sizeof(SharedWith<COUNT, 2048>) <= SHARED_BYTES)
-    return COUNT;
-  else
-    return stages_that_fit<COUNT - 1>();
-}
+template <int COUNT>
+using WithSmallStores = SharedWith<COUNT, 2048>;
 
-constexpr int kStages = stages_that_fit();
+// Stages come first. What they leave doubles the stores' buffers, if it can.
+constexpr int kStages = most_stages<WithSmallStores>();
 constexpr int kStoreBytes = sizeof(SharedWith<kStages, 4096>) <= SHARED_BYTES ? 4096 : 2048;
 using Shared = SharedWith<kStages, kStoreBytes>;
 using Store = StoreWith<kStoreBytes>;
@@ -37,20 +32,21 @@ static_assert(kStages >= 3, "with fewer stages the tensor cores would wait for e
 class Jobs {
  public:
   KILN_DEVICE explicit Jobs(const Call& call)
-      : tiles_(scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, kBand, Group::kBlocks>(call)) {}
+      : call_(call), tiles_(scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, kBand, Group::kBlocks>(call)) {}
 
-  KILN_DEVICE Job first() const { return Job::of(tiles_.first(), {0, STEPS}); }
+  KILN_DEVICE Job first() const { return Job::of(call_, tiles_.first(), {0, STEPS}); }
 
   // With how many came before.
   template <class Work>
   KILN_DEVICE void for_each(Work work) const {
     u32 number = 0;
-    tiles_.for_each([&](kiln::Tile tile) { work(Job::of(tile, {0, STEPS}), number++); });
+    tiles_.for_each([&](kiln::Tile tile) { work(Job::of(call_, tile, {0, STEPS}), number++); });
   }
 
  private:
   static constexpr u32 kBand = kiln::cdiv(BAND, GROUP_M);  // in groups
 
+  const Call& call_;
   kiln::BandedScheduler<kBand, Group::kBlocks> tiles_;
 };
 
@@ -61,7 +57,7 @@ KILN_DEVICE void load(const Call& call, const Jobs& jobs, const kiln::TensorMap&
     jobs.for_each(
         [&](const Job& job, u32) { producer.load(job), Residual::load(call, residual, job, producer); });
     if constexpr (Group::kBlocks > 1) producer.drain();
-  } else if (warp == kFactors && BLOCK_SCALED) {
+  } else if (warp == kFactors && kHasFactors) {
     kiln::RingCursor<kStages> state;
     jobs.for_each(
         [&](const Job& job, u32) { load_factors(call, job, shared.pipeline, state, Residual::kStages); });
@@ -116,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int warp = kiln::uniform(kiln::wave_index());
   if (warp == kOperands && kiln::is_elected()) producer.prefetch(jobs.first());
   if (threadIdx.x == 0) y.prefetch(), shared.scales.init(), shared.pipeline.init();
-  if constexpr (TILE_M > 64) clear_spare_rows(call, jobs.first(), shared.stages);
+  clear_spare_rows(jobs.first(), shared.stages);
   kiln::Team<(Group::kBlocks > 1)>::publish_own();
   if (warp == kOperands) producer.load_constant_weights(jobs.first());
   kiln::await_previous_kernel();

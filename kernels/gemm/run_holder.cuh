@@ -8,7 +8,7 @@ struct RunHolder {
   static constexpr int kCount = COUNT;
 
   KILN_DEVICE Position position(int i) const {
-    return {first.batch, first.m, min(first.n + i, kColumns - 1)};
+    return {first.batch, first.m, min(first.n + i, kColumns - 1), first.end};
   }
   KILN_DEVICE float a_scale(int) const { return a_scale_at(call, first); }
   KILN_DEVICE ScaleAndBias scale_and_bias(int part, int i) const {
@@ -29,10 +29,10 @@ struct RunHolder {
 // As far as the run is in y. `sum(part, i)` gives its sums.
 template <int COUNT, class SumOf>
 KILN_DEVICE void store_run(const Call& call, Position first, SumOf sum) {
-  if (first.m >= call.M || first.n >= kColumns) return;
+  if (first.m >= first.end || first.n >= kColumns) return;
   const RunHolder<COUNT> holder{call, first};
   const auto outputs = outputs_of(call, holder, sum);
   kiln::Vector<O, COUNT>::of([&](int i) {
     return outputs.parts[0][i];
-  }).store_within(call.y + first.batch * call.y_batch + first.m * call.y_row, first.n, kColumns);
+  }).store_within(y_row(call, first), first.n, kColumns);
 }

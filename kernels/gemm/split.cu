@@ -1,136 +1,42 @@
-// y = a w^T on Hopper, for outputs with too few tiles to fill the GPU, such as those of decoding.
+// y = a w^T on WGMMA, for outputs with too few tiles to fill the GPU. split.cuh shares out K.
 //
 // Where the tile allows, the product is TRANSPOSED: w supplies WGMMA's 64 rows, and a its width, which can be
-// as little as 8. A cluster has one tile, and each of its SPLITS blocks (or groups) sums a part of K. They
-// leave their sums in their own shared memory, and then each adds up a share of the tile from all of them, in
-// a fixed order. So there is no workspace, no atomic and no second launch.
+// as little as 8.
 #include "mainloop.cuh"
-#include "normalizer.cuh"
-#include "run_holder.cuh"
+#include "split.cuh"
 
-using Team = kiln::Team<(SPLITS * Group::kBlocks > 1)>;
+class WarpgroupSummer {
+ public:
+  KILN_DEVICE explicit WarpgroupSummer(Shared& shared)
+      : shared_(shared), consumer_(shared.stages, shared.pipeline) {}
 
-constexpr int kRun = 8;  // sums that a thread adds up at a time
-
-struct alignas(16) HalfRun {
-  Sum at[kRun / 2];
-};
-
-// A row has the first halves of its runs, and then the second. So each load of a warp takes whole sectors.
-// The gap in the middle spreads a warp's stores over the banks.
-KILN_DEVICE constexpr u32 place_of(u32 column) {
-  return column / 4 % 2 * (TILE_N / 2 + 4) + column / kRun * 4 + column % 4;
-}
-
-struct Shared {
-  union {
-    Stage stages[STAGES];
-    Sum sums[TILE_M][TILE_N + 4];
-  };
-  Pipeline<STAGES> pipeline;
-  Normalizer::OfRows norms;
-};
-static_assert(sizeof(Shared) <= SHARED_BYTES);
-
-KILN_DEVICE void put_down(int first_row, const Accumulator& sums, Shared& shared) {
-#pragma unroll
-  for (int i = 0; i < Accumulator::kCount; ++i) {
-    const int row = first_row + Accumulator::row(i), column = Accumulator::column(i);
-    (TRANSPOSED ? shared.sums[column][place_of(row)] : shared.sums[row][place_of(column)]) = sums[i];
+  template <class Notice>
+  KILN_DEVICE void multiply(const Call& call, const Job& job, Notice notice) {
+    Normalizer normalizer(call, job, shared_.norms);
+    int step = 0;
+    const auto prepare = [&](Stage& stage, const Factors& factors) {
+      notice(step++), normalizer.apply(stage, factors);
+    };
+    consumer_.multiply(job.steps.count(), sums_, prepare, [](int) {});
+    normalizer.finish();
   }
-}
 
-// The same place in the shared memory of the block that had that part of K.
-template <class Value>
-KILN_DEVICE Value in_split(int split, Value& own) {
-  return Team::in_member(split * Group::kBlocks + Group::rank(), own);
-}
-
-// Calls `visit(row, column)` for each of this thread's runs of the tile, if the block's first WORKERS
-// share them.
-template <int WORKERS, class Visit>
-KILN_DEVICE void for_each_run(const Call& call, const Job& job, int own_split, Visit visit) {
-  constexpr int kRunsARow = kTileColumns / kRun;
-#pragma unroll 1
-  for (u32 run = own_split * WORKERS + threadIdx.x; run < job.rows(call) * kRunsARow; run += SPLITS * WORKERS)
-    visit(run / kRunsARow, run % kRunsARow * kRun);
-}
-
-// The epilogue would otherwise wait for memory with nothing else to do.
-KILN_DEVICE void prefetch_for_epilogue(const Call& call, const Job& job, int own_split) {
-  if (!RESIDUAL && !ScaleAndBias::are_needed(call)) return;
-  for_each_run<kConsumerThreads>(call, job, own_split, [&](u32 row, u32 column) {
-    const Position at = job.moved_within(call, row, column);
-    if constexpr (RESIDUAL) kiln::prefetch(residual_row(call, at) + at.n);
-    if (row == 0) ScaleAndBias::prefetch(call, at);
-  });
-}
-
-KILN_DEVICE void add_up(const Call& call, const Job& origin, int own_split, Shared& shared) {
-  for_each_run<THREADS>(call, origin, own_split, [&](u32 row, u32 column) {
-    Sum totals[PARTS][kRun] = {};
-    float squares = 0.0f;
+  KILN_DEVICE void put_down() const {
 #pragma unroll
-    for (u32 turn = 0; turn < SPLITS; ++turn) {
-      // Not all blocks may ask the same one at once, but equal rows of a must be added up in the same order.
-      const int split = (column / (2 * kRun) + turn) % SPLITS;
-      if constexpr (kScalesSums) squares += in_split(turn, shared.norms[row]);
-#pragma unroll
-      for (int half = 0; half < 2 * PARTS; ++half) {
-        const int part = half / 2, first = half % 2 * 4;
-        Sum& own = shared.sums[row][place_of(tile_row_of(part, column)) + place_of(first)];
-        const HalfRun sums = in_split(split, reinterpret_cast<HalfRun&>(own));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) totals[part][first + i] += sums.at[i];
-      }
+    for (int i = 0; i < Accumulator::kCount; ++i) {
+      const int row = consumer_.first_row + Accumulator::row(i), column = Accumulator::column(i);
+      (TRANSPOSED ? shared_.sums[column][place_of(row)] : shared_.sums[row][place_of(column)]) = sums_[i];
     }
-    const float factor = kScalesSums ? inverse_rms(call, squares) : 1.0f;
-    store_run<kRun>(call, {origin.batch, origin.m + row, origin.n + column},
-                    [&](int part, int i) { return static_cast<float>(totals[part][i]) * factor; });
-  });
-}
+  }
+
+ private:
+  Shared& shared_;
+  Consumer<STAGES> consumer_;
+  Accumulator sums_;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm_split(const __grid_constant__ Call call, const __grid_constant__ kiln::TensorMap a,
                const __grid_constant__ kiln::TensorMap last_of_a, const __grid_constant__ kiln::TensorMap w) {
-  extern __shared__ Shared dynamic_shared[];
-  Shared& shared = *dynamic_shared;
-  const int split = blockIdx.x / Group::kBlocks % SPLITS;
-  const kiln::Tile tile =
-      scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, 8, Group::kBlocks * SPLITS>(call).first();
-  const Job job = Job::of(tile, kiln::Steps{0, STEPS}.split<SPLITS>(split));
-  Producer producer(call, {a, last_of_a, w}, shared.stages, shared.pipeline);
-  Consumer consumer(shared.stages, shared.pipeline);
-  const int warp = kiln::uniform(kiln::wave_index());
-  const bool is_consumer = warp < kOperands;
-
-  if (warp == kOperands && kiln::is_elected()) producer.prefetch(job);
-  if (threadIdx.x == 0) shared.pipeline.init();
-  if constexpr (TILE_M > 64) clear_spare_rows(call, job, shared.stages);
-  kiln::Team<(Group::kBlocks > 1)>::publish_own();
-  if (warp == kOperands) producer.load_constant_weights(job);
-  kiln::await_previous_kernel_and_hold_next();
-
-  Accumulator sums;
-  if (is_consumer) {
-    prefetch_for_epilogue(call, job, split);
-    Normalizer normalizer(call, job, shared.norms);
-    int unannounced = max(job.steps.count() - int{STEPS_OF_NOTICE}, 0);
-    const auto prepare = [&](Stage& stage, const Factors& factors) {
-      if (unannounced-- == 0) kiln::let_next_kernel_start();
-      normalizer.apply(stage, factors);
-    };
-    consumer.multiply(job.steps.count(), sums, prepare, [](int) {});
-    normalizer.finish();
-  } else if (warp == kOperands) {
-    producer.load(job);
-  } else if (kHasFactors && warp == kFactors) {
-    kiln::RingCursor<STAGES> state;
-    load_factors(call, job, shared.pipeline, state);
-  }
-  __syncthreads();  // the sums take the stages' place
-  if (is_consumer) put_down(consumer.first_row, sums, shared);
-  Team::sync();
-  add_up(call, job, split, shared);
-  Team::leave();
+  run_split<WarpgroupSummer>(call, {a, last_of_a, w});
 }

@@ -10,6 +10,15 @@ KILN_DEVICE void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
+// The same address, which the compiler then adds offsets to, and does not work out again for each.
+template <class Element>
+KILN_DEVICE Element* opaque(Element* address) {
+#if KILN_CUDA
+  asm("" : "+l"(address));
+#endif
+  return address;
+}
+
 // Held as words, so that narrow elements stay packed in registers until they are used.
 template <class Element, int COUNT = 16 / sizeof(Element)>
 struct alignas(COUNT * sizeof(Element) < 16 ? COUNT * sizeof(Element) : 16) Vector {

@@ -6,12 +6,12 @@
 #include "kiln/block.cuh"
 #include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
+#include "slots.cuh"
 
 using namespace kiln;
 
 constexpr int kExpertBits = 11;
 constexpr int kMostExperts = 1 << kExpertBits;
-constexpr int kSkipped = -1;
 
 struct Runs {
   u32 count[kMostExperts];
@@ -23,10 +23,7 @@ struct Runs {
 class Sorter {
  public:
   KILN_DEVICE Sorter(const Call& call, Runs& runs)
-      : call_(call),
-        runs_(runs),
-        k_(static_cast<u32>(call.K)),
-        tokens_(static_cast<u32>(call.live_tokens ? clamp<i64>(call.live_tokens.at(0), 0, call.T) : call.T)) {
+      : call_(call), runs_(runs), k_(static_cast<u32>(call.K)), tokens_(live_tokens(call)) {
     const u32 each = cdiv(pairs(), gridDim.x);
     begin_ = blockIdx.x * each;
     end_ = min(begin_ + each, pairs());
@@ -35,20 +32,12 @@ class Sorter {
   KILN_DEVICE void count() const {
     block_for_each<THREADS>(call_.experts, [&](int e) { runs_.count[e] = runs_.placed[e] = 0; });
     __syncthreads();
-    constexpr int kInFlight = 8;
-#pragma unroll 1
-    for (u32 first = threadIdx.x; first < pairs(); first += kInFlight * THREADS) {
-      int ids[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) ids[i] = id_of(first + i * THREADS, pairs());
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (ids[i] == kSkipped) continue;
-        atomicAdd(&runs_.count[ids[i]], 1u);
-        if (first + i * THREADS < begin_) atomicAdd(&runs_.placed[ids[i]], 1u);
-      }
-    }
+    if (call_.ids_stride == k_)
+      count_pairs([](u32 pair) { return pair; });
+    else
+      count_pairs([&](u32 pair) { return place_of(pair); });
     __syncthreads();
+    block_for_each<THREADS>(call_.experts, [&](int e) { runs_.count[e] += runs_.placed[e]; });
   }
 
   // Returns the padded length.
@@ -80,7 +69,7 @@ class Sorter {
       const u64 alike = lanes_alike<kExpertBits + 1>(e);
       u32 before_wave = 0;
 #pragma unroll 1
-      for (int turn = 0; turn < THREADS / kWaveSize; ++turn) {
+      for (int turn = 0; turn < THREADS / kWaveSize && first + turn * kWaveSize < end_; ++turn) {
         if (turn == wave_index() && is_placed && lane_index() == first_lane(alike))
           before_wave = atomicAdd(&runs_.placed[e], static_cast<u32>(__popcll(alike)));
         __syncthreads();
@@ -96,6 +85,7 @@ class Sorter {
     const u32 size = call_.block_size;
     for (int e = blockIdx.x * kWaves + wave_index(); e < call_.experts; e += gridDim.x * kWaves) {
       const u32 count = runs_.count[e];
+      if (call_.offsets && lane_index() == 0) call_.offsets.set(e, runs_.start[e]);
       for (u32 i = count + lane_index(); i < padded(count); i += kWaveSize) pad(runs_.start[e] + i);
       for (u32 block = lane_index(); block < cdiv(count, size); block += kWaveSize)
         describe_block(runs_.start[e] / size + block, runs_.number[e], count - block * size);
@@ -109,6 +99,7 @@ class Sorter {
     for (u32 block = length / size + thread; block < cdiv(capacity, size); block += gridDim.x * THREADS)
       describe_block(block, -1, 0);
     if (thread == 0) call_.totals.set(0, length), call_.totals.set(1, tokens_);
+    if (thread == 0 && call_.offsets) call_.offsets.set(call_.experts, length);
   }
 
  private:
@@ -116,10 +107,30 @@ class Sorter {
   KILN_DEVICE u32 padded(u32 count) const { return cdiv<u32>(count, call_.block_size) * call_.block_size; }
   KILN_DEVICE bool is_unmasked(int e) const { return !call_.expert_mask || call_.expert_mask.at(e) != 0; }
 
+  KILN_DEVICE i64 place_of(u32 pair) const { return pair / k_ * call_.ids_stride + pair % k_; }
+
   KILN_DEVICE int id_of(u32 pair, u32 end) const {
-    if (pair >= end) return kSkipped;
-    const IdType id = call_.ids[call_.ids_stride == k_ ? pair : pair / k_ * call_.ids_stride + pair % k_];
-    return id >= 0 && id < call_.experts ? static_cast<int>(id) : kSkipped;
+    return pair < end ? local_expert<MAPPED>(call_, call_.ids[place_of(pair)], call_.experts) : kSkipped;
+  }
+
+  // Those before this block's share go to `placed`, and the others to `count`. No load waits for another.
+  template <class PlaceOf>
+  KILN_DEVICE void count_pairs(PlaceOf place_of) const {
+    constexpr int kInFlight = 16;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < pairs(); first += kInFlight * THREADS) {
+      IdType ids[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) ids[i] = call_.ids[place_of(min(first + i * THREADS, pairs() - 1))];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) ids[i] = local_expert<MAPPED>(call_, ids[i], call_.experts);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const u32 pair = first + i * THREADS;
+        if (pair < pairs() && ids[i] != kSkipped)
+          atomicAdd((pair < begin_ ? runs_.placed : runs_.count) + ids[i], 1u);
+      }
+    }
   }
 
   KILN_DEVICE void write(u32 place, u32 token, u32 slot) const {

@@ -77,36 +77,63 @@ KILN_DEVICE void quantize_block(const Call& call, i64 scale_columns) {
   share.store(rounded(held, quantizer), call.q[row]);
 }
 
-// A thread's pieces lie below each other, so that each load and store takes whole lines of the cache.
-KILN_DEVICE void quantize_tile(const Call& call, u32 scale_columns) {
-  using Piece = RowShare<Vector<T>::kSize, 1>;
+// A block's loads all come before its stores, and too few blocks fit on a multiprocessor to keep memory busy.
+// So each also asks for a tile of a later block. A thread has one line of the cache.
+KILN_DEVICE void prefetch_tile(const Call& call, u32 number, u32 scale_columns) {
+  const u32 down = number / scale_columns, across = number - down * scale_columns;
+  const u32 row = down * kScaleBlock + threadIdx.x / sizeof(T);
+  const u32 column = across * kScaleBlock + threadIdx.x % sizeof(T) * (kScaleBlock / sizeof(T));
+  if (threadIdx.x < kScaleBlock * sizeof(T) && row < call.M && column < call.K)
+    prefetch(call.x.data + row * call.x.stride + column);
+}
+
+// A thread's pieces lie below each other, so that each load and store takes whole lines of the cache. With
+// Whole::kAlways the tensors are plain matrices of whole pieces.
+template <Whole WHOLE>
+KILN_DEVICE void quantize_tile(const Call& call, u32 scale_columns, u32 multiprocessors) {
+  using Piece = RowShare<Vector<T>::kSize, 1, WHOLE>;
   constexpr int kLanes = kScaleBlock / Piece::kCount, kRowsAtOnce = kScaleBlock / HELD;
   const u32 down = blockIdx.x / scale_columns, across = blockIdx.x - down * scale_columns;
-  const auto for_each_piece = [&](auto visit) {
+  const auto for_each_piece = [&](auto rows, auto visit) {
 #pragma unroll
     for (int i = 0; i < HELD; ++i) {
       const int row = down * kScaleBlock + i * kRowsAtOnce + threadIdx.x / kLanes;
-      visit(i, min(row, static_cast<int>(call.M - 1)),
+      visit(i,
+            WHOLE == Whole::kAlways ? rows.data + row * rows.stride
+                                    : rows[min(row, static_cast<int>(call.M - 1))],
             Piece::of(threadIdx.x % kLanes, kLanes, row < call.M ? call.K : 0, across));
     }
   };
   Share::Held<T> held;
-  for_each_piece([&](int i, int row, Piece piece) { held.pieces[i] = piece.load(call.x[row]).pieces[0]; });
+  for_each_piece(call.x,
+                 [&](int i, const T* row, Piece piece) { held.pieces[i] = piece.load(row).pieces[0]; });
+  if constexpr (WHOLE == Whole::kAlways) prefetch_tile(call, blockIdx.x + multiprocessors, scale_columns);
   const Quantizer<Q> quantizer(largest_in_block(largest_size(held)));
   if (threadIdx.x == 0) call.scales[down * call.scales_row + across * call.scales_column] = quantizer.scale;
+  held.keep_packed();
   const Share::Held<Q> results = rounded(held, quantizer);
-  for_each_piece([&](int i, int row, Piece piece) { piece.store<Q>({results.pieces[i]}, call.q[row]); });
+  for_each_piece(call.q,
+                 [&](int i, Q* row, Piece piece) { piece.template store<Q>({results.pieces[i]}, row); });
+}
+
+template <class Element>
+KILN_DEVICE bool is_plain(const Rows<Element>& rows, i64 columns) {
+  constexpr int kPiece = Vector<T>::kSize;
+  return rows.inner_rows == 0 && (rows.stride | columns) % kPiece == 0 &&
+         reinterpret_cast<u64>(rows.data) % (kPiece * sizeof(Element)) == 0;
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
-    quantize_groups(const Call call, i64 scale_columns) {
+    quantize_groups(const Call call, i64 scale_columns, i64 multiprocessors) {
   await_previous_kernel();
   if constexpr (group == group_row)
     quantize_row(call, blockIdx.x);
   else if constexpr (group == group_block)
     quantize_block(call, scale_columns);
   else if constexpr (group == group_tile)
-    quantize_tile(call, scale_columns);
+    is_plain(call.x, call.K) && is_plain(call.q, call.K)
+        ? quantize_tile<Whole::kAlways>(call, scale_columns, multiprocessors)
+        : quantize_tile<Whole::kUsually>(call, scale_columns, multiprocessors);
 }
 
 // Deals the chunks of all rows to the grid's waves.

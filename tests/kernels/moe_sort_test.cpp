@@ -127,6 +127,16 @@ TEST_P(MoeSort, PadsALongerBufferToItsEnd) {
   EXPECT_THAT(blocks.download<int>(), ElementsAre(1, -1, -1, -1));
 }
 
+TEST_P(MoeSort, MapsIdsAndSaysWhereEachRunStarts) {
+  const Buffer map = upload(i32, Indices{2, -1, 0, 3}), entries = poisoned(i32, {9}),
+               offsets = poisoned(i32, {4});
+  moe_sort(runtime, Matrix(device, i32, Rows{{0, 1}, {2, 3}, {4, 0}}), 3, entries, poisoned(i32, {5}),
+           poisoned(i32, {2}),
+           {.block_size = 2, .layout = SortLayout::kFlat, .expert_map = &map, .offsets = &offsets});
+  EXPECT_THAT(entries.download<int>(), ElementsAre(2, 6, 0, 5, 6, 6, 6, 6, 6));
+  EXPECT_THAT(offsets.download<int>(), ElementsAre(0, 2, 2, 4));
+}
+
 TEST_P(MoeSort, NamesWhatIsIllegal) {
   const Buffer one = poisoned(i32, {1});
   const Buffer two = poisoned(i32, {2});

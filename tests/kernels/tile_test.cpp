@@ -297,8 +297,10 @@ TEST_P(Tiles, AreEachGivenToOneBlockInBands) {
 
 TEST_P(Tiles, CoverEachGroupsRowsOnceAndNoOthers) {
   const Indices offsets{0, 0, 19, 20, 20, 44, 52};
-  const Indices got = counts(R"(GroupedScheduler<8>{call.given, 6, 3}.for_each([&](auto tile) {
-      for (int row = 0; row < tile.rows; ++row) count((tile.group * 52 + tile.first_row + row) * 3 + tile.column); });)",
+  const Indices got = counts(R"(GroupedScheduler<8, 2, 1, 2>{6, 3}.for_each(
+      [&](int group) { return RowRange{call.given[group], call.given[group + 1] - call.given[group]}; },
+      [&](GroupTile tile) {
+        for (int row = 0; row < min(tile.rows.count, 8); ++row) count((tile.group * 52 + tile.rows.first + row) * 3 + tile.column); });)",
                              6UL * 52 * 3, offsets);
   for (int i = 0; i < 6 * 52 * 3; ++i) {
     const int group = i / 3 / 52, row = i / 3 % 52;

@@ -21,6 +21,12 @@ struct Coordinate {
   u32 column;
 };
 
+// Of a matrix.
+struct MatrixCoordinate {
+  u32 row;
+  u32 column;
+};
+
 // And of a four-dimensional one, whose rows have several heads.
 struct HeadCoordinate {
   u32 batch;

@@ -15,6 +15,11 @@ struct RingCursor {
     if (++index == COUNT) index = 0, phase ^= 1;
   }
 
+  // By no more than COUNT.
+  KILN_DEVICE void advance(u32 steps) {
+    if ((index += steps) >= COUNT) index -= COUNT, phase ^= 1;
+  }
+
   u32 index = 0;
   u32 phase = 0;
 };

@@ -43,6 +43,13 @@ struct alignas(64) TensorMap {
   }
 
   template <Reuse REUSE>
+  KILN_DEVICE void load(MatrixCoordinate at, u32 to, Barrier& done) const {
+    KILN_BULK("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes",
+              "[%0], [%1, {%2, %3}], [%4]", "%5", "r"(to), "l"(this), "r"(at.column), "r"(at.row),
+              "r"(done.address()));
+  }
+
+  template <Reuse REUSE>
   KILN_DEVICE void load(HeadCoordinate at, u32 to, Barrier& done) const {
     KILN_BULK("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
               "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(this), "r"(at.column), "r"(at.head),

@@ -3,6 +3,7 @@
 
 #include "kiln/math.cuh"
 #include "kiln/tile_order.cuh"
+#include "kiln/wave.cuh"
 
 namespace kiln {
 
@@ -38,37 +39,56 @@ struct Steps {
   int end;
 };
 
-// Matrices of different heights and one width, which lie one below another. Group g has the rows from
-// offsets[g] up to offsets[g + 1]; those are on the device, so the host need not know them. No tile has rows
-// of two groups.
-template <int TILE_ROWS>
-struct GroupedScheduler {
-  struct GroupTile {
-    int group;
-    int first_row;  // in the whole
-    int rows;       // at most TILE_ROWS
-    int column;     // in tiles
-  };
+struct RowRange {
+  int first;
+  int count;
+};
 
-  template <class Visit>
-  KILN_DEVICE void for_each(Visit visit) const {
-    int next = blockIdx.x;  // this block's next tile, counted from the start of the group
+struct GroupTile {
+  u32 group;
+  RowRange rows;
+  u32 column;  // in tiles
+};
+
+// Groups of rows of different heights and one width, whose sizes the host need not know. No tile has rows of
+// two groups. A group's tiles come in bands, and have heights that are as even as multiples of HEIGHT_STEP
+// can be. Any 64 groups must have under 2^32 tiles.
+template <int TILE_ROWS, u32 BAND = 8, u32 DIES = 1, int HEIGHT_STEP = TILE_ROWS>
+struct GroupedScheduler {
+  // By whole waves, whose lanes each ask `rows_of(group)` for the RowRange of another group.
+  template <class RowsOf, class Visit>
+  KILN_DEVICE void for_each(RowsOf rows_of, Visit visit) const {
+    u32 next = worker_of_block<DIES>(blockIdx.x, gridDim.x);  // counted from the first of the lanes' groups
 #pragma unroll 1
-    for (int group = 0; group < groups; ++group) {
-      const int begin = offsets[group], end = max(offsets[group + 1], begin),
-                down = cdiv(end - begin, TILE_ROWS);
+    for (int first = 0; first < groups; first += kWaveSize) {
+      const RowRange own = first + lane_index() < groups ? rows_of(first + lane_index()) : RowRange{};
+      const u32 end = wave_inclusive_sum(tiles_down(own) * columns), total = shuffle(end, kWaveSize - 1);
 #pragma unroll 1
-      for (; next < down * columns; next += gridDim.x) {
-        const int first_row = begin + next % down * TILE_ROWS;
-        visit(GroupTile{group, first_row, min(end - first_row, TILE_ROWS), next / down});
+      for (; next < total; next += gridDim.x) {
+        const int lane = first_lane(ballot(next < end));
+        const RowRange rows{shuffle(own.first, lane), shuffle(own.count, lane)};
+        visit(tile_of(first + lane, rows, next + tiles_down(rows) * columns - shuffle(end, lane)));
       }
-      next -= down * columns;
+      next -= total;
     }
   }
 
-  const int* offsets;
   int groups;
-  int columns;  // of tiles
+  u32 columns;  // of tiles
+
+ private:
+  static KILN_DEVICE u32 tiles_down(RowRange rows) { return cdiv<u32>(rows.count, TILE_ROWS); }
+
+  KILN_DEVICE GroupTile tile_of(u32 group, RowRange rows, u32 number) const {
+    const u32 down = tiles_down(rows);
+    if (down == 1) return {group, rows, number};
+    const Tile tile = TileOrder<BAND>{1, down, columns}[number];
+    // The first tiles are one step higher than the others.
+    const u32 steps = cdiv<u32>(rows.count, HEIGHT_STEP), each = steps / down, higher = steps - each * down;
+    const int top = (tile.row * each + min(tile.row, higher)) * HEIGHT_STEP;
+    const int height = (each + (tile.row < higher ? 1 : 0)) * HEIGHT_STEP;
+    return {group, {rows.first + top, min(height, rows.count - top)}, tile.column};
+  }
 };
 
 // A work queue, for jobs of uneven length. One thread calls `take`, which usually adds to a counter in global

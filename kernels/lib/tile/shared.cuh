@@ -67,9 +67,13 @@ struct alignas(1024) SharedTile {
   // COUNT of its rows, from a multiple of eight on, as a tile of their own.
   template <int COUNT>
   KILN_DEVICE SharedTile<Value, COUNT, COLUMNS>& part(int first_row) {
-    static_assert(COUNT == ROWS || (kPanels == 1 && kRowBytes == 128),
-                  "only a tile with rows of 128 bytes has parts");
+    static_assert(COUNT == ROWS || kPanels == 1, "only a tile of one panel has parts");
     return *reinterpret_cast<SharedTile<Value, COUNT, COLUMNS>*>(bytes[0][first_row]);
+  }
+
+  // Likewise the panel that starts at that column.
+  KILN_DEVICE const SharedTile<Value, ROWS, kPanelWidth>& panel(int first_column) const {
+    return *reinterpret_cast<const SharedTile<Value, ROWS, kPanelWidth>*>(bytes[first_column / kPanelWidth]);
   }
 
   u8 bytes[kPanels][ROWS][kRowBytes];

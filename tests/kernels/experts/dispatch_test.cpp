@@ -2,6 +2,7 @@
 #include <kiln/ops/grouped_gemm.hpp>
 #include <kiln/ops/w4.hpp>
 
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tests/support/support.hpp"
 
@@ -87,6 +88,55 @@ TEST_P(ExpertsDispatch, TakesFewKernelsForAnyNumberOfTokens) {
 
 INSTANTIATE_TEST_SUITE_P(For, ExpertsDispatch, ::testing::Values("sm_90a", "sm_80", "gfx942", "cpu"),
                          [](const auto& info) { return info.param; });
+
+// A default tile that broke one of its variant's rules would silently leave the call to a far slower kernel.
+TEST(ExpertsOnHopper, HaveALegalDefaultTileForEveryTypeAndSize) {
+  core::Runtime runtime{RuntimeOptions{.tuned = ""}.view()};
+  const auto variant = [&](const std::string& module, core::Assignments words,
+                           const core::Assignments& more) {
+    core::Operator& op = runtime.open(module);
+    words.insert(words.end(), more.begin(), more.end());
+    return op.choose(core::PlaceholderCall(op.module(), words).args(), {core::Target::parse("sm_90a"), 132})
+        .plan.variant.name;
+  };
+  const std::vector<core::Assignments> plain{
+      {{"T", "bf16"}},
+      {{"T", "f16"}, {"O", "f32"}},
+      {{"T", "i8"}, {"O", "bf16"}},
+      {{"T", "bf16"}, {"W", "f8_e4m3"}, {"w_block_scales", "true"}},
+      {{"T", "f8_e4m3"}, {"O", "bf16"}},
+      {{"T", "f8_e4m3"}, {"O", "bf16"}, {"a_block_scales", "true"}, {"w_block_scales", "true"}}};
+  const std::vector<core::Assignments> packed{{{"S", "bf16"}},
+                                              {{"S", "f32"}, {"group_size", "32"}, {"packed_zeros", "true"}},
+                                              {{"S", "u8"}, {"kind", "mxfp4"}},
+                                              {{"S", "f8_e4m3"}, {"kind", "nvfp4"}}};
+  for (const std::string gate : {"none", "halves"}) {
+    for (std::int64_t rows = 1; rows < 3000; rows *= 2) {
+      SCOPED_TRACE(fmt::format("{} rows, gate {}", rows, gate));
+      for (const std::int64_t groups : {2, 64}) {
+        const core::Assignments sizes{{"E", std::to_string(groups)},
+                                      {"M", std::to_string(groups * rows)},
+                                      {"K", "2880"},
+                                      {"gate", gate},
+                                      {"routed", gate == "none" ? "scatter" : "gather"},
+                                      {"entries", "true"}};
+        for (core::Assignments types : plain) {
+          types.emplace_back("N", "2880");
+          EXPECT_EQ(variant("grouped_gemm", sizes, types), "hopper") << ::testing::PrintToString(types);
+        }
+        for (core::Assignments types : packed) {
+          types.emplace_back("COLUMNS", "2880");
+          EXPECT_EQ(variant("grouped_gemm_w4", sizes, types), "hopper") << ::testing::PrintToString(types);
+        }
+      }
+      for (const core::Assignments& types : packed)
+        EXPECT_THAT(
+            variant("gemm_w4",
+                    {{"M", std::to_string(rows)}, {"K", "2880"}, {"COLUMNS", "2880"}, {"gate", gate}}, types),
+            ::testing::AnyOf("streaming", "split", "persistent"));
+    }
+  }
+}
 
 TEST(ExpertsWorkspace, IsLinearInTokensTimesSlots) {
   const Runtime runtime;

@@ -279,6 +279,7 @@ TEST_P(GemmW4, IsRightFromOneRowToThousands) {
 INSTANTIATE_TEST_SUITE_P(On, GemmW4,
                          ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
                                            Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
+                                           Place{"cpu:sm_90a", "streaming"}, Place{"cuda", "streaming"},
                                            Place{"cpu:sm_90a", "mma"}, Place{"cuda", "persistent"},
                                            Place{"cuda", "split"}, Place{"cuda", "mma"},
                                            Place{"cuda", "portable"}, Place{"hip", "mfma"},

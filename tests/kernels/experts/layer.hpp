@@ -6,7 +6,7 @@
 namespace kiln::test {
 
 // Up to four tokens take a path of their own, so most tests run both of these.
-constexpr std::array<std::int64_t, 2> kFewAndMany{3, 37};
+constexpr std::array<std::int64_t, 2> kFewAndMany{2, 37};
 
 // The sizes are compiled in, so most tests keep them. Neither is a multiple of 64, and each spans two blocks
 // of scales.

@@ -14,6 +14,13 @@ struct MappedTensor {
             "gave TMA a box that is not aligned in shared memory");
   }
 
+  [[gnu::noinline]] MappedTensor as_one_batch() const {
+    require(rank == 2, "gave TMA two coordinates for a tensor that is no matrix");
+    MappedTensor batch = *this;
+    batch.rank = 3, batch.extents[2] = batch.box[2] = 1;
+    return batch;
+  }
+
   // The three axes that are left of four, where the second from the inside is fixed.
   [[gnu::noinline]] MappedTensor of_head(u32 head) const {
     require(rank == 4 && box[1] == 1, "gave TMA four coordinates for a box that is not of one head");

@@ -28,6 +28,11 @@ struct TensorMap : cpu::MappedTensor {
   }
 
   template <Reuse>
+  void load(MatrixCoordinate at, u32 to, Barrier& done) const {
+    TensorMap{as_one_batch()}.load_in(cpu::self->block->rank, {0, at.row, at.column}, to, done);
+  }
+
+  template <Reuse>
   void load(HeadCoordinate at, u32 to, Barrier& done) const {
     TensorMap{of_head(at.head)}.load_in(cpu::self->block->rank, {at.batch, at.row, at.column}, to, done);
   }

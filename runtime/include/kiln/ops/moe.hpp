@@ -42,6 +42,8 @@ struct MoeSortOptions {
   const Tensor* block_remaining = nullptr;  ///< like `block_experts`: set to the expert's pairs from there on
   const Tensor* expert_mask = nullptr;      ///< [experts]: 0 skips an expert
   const Tensor* live_tokens = nullptr;      ///< [1]: only so many of the T are sorted
+  const Tensor* expert_map = nullptr;       ///< with it, an id is a place in this list of experts
+  const Tensor* offsets = nullptr;  ///< [experts + 1]: set to where each run starts, and the last ends
 };
 
 /// The least lengths of moe_sort's outputs. Longer `entries` need a block for each `block_size` of them.
@@ -70,7 +72,8 @@ inline void moe_sort(const Runtime& runtime, const Tensor& ids, std::int32_t exp
   runtime.builtin(detail::Builtin::kMoeSort, "moe_sort")(
       {ids, experts, entries, block_experts, totals, options.block_size, static_cast<int>(options.layout),
        if_given(options.weights), if_given(options.sorted_weights), if_given(options.block_remaining),
-       if_given(options.expert_mask), if_given(options.live_tokens), std::max<std::int64_t>(spare, 0)},
+       if_given(options.expert_mask), if_given(options.live_tokens), std::max<std::int64_t>(spare, 0),
+       if_given(options.expert_map), if_given(options.offsets)},
       stream);
 }
 

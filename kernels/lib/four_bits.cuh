@@ -1,0 +1,115 @@
+// Four-bit weights in the order that pack_w4 gives them, decoded to pairs of f16 or bf16.
+//
+// Sixteen bytes hold 32 columns of a row. Pair i of word c is the columns 8i + 2c and 8i + 2c + 1, in the
+// nibbles i and i + 4. So a shift and a mask leave a pair as a matrix instruction takes it from lane c of
+// four, and the pairs i of the four words are eight neighbouring columns.
+#pragma once
+
+namespace kiln {
+
+enum class FourBits { kInt4, kMxfp4, kNvfp4 };
+
+// That of integers which have none of their own.
+constexpr u32 kUsualZeroPoint = 8;
+
+// Rows and columns are padded to multiples of this.
+constexpr u32 kPackedStep = 64;
+KILN_DEVICE constexpr u32 padded_for_packing(u32 size) {
+  return (size + kPackedStep - 1) / kPackedStep * kPackedStep;
+}
+
+// For the weights of one group of one row. SMALL_SCALES promises that MXFP4's is at most 1, which saves a
+// product for each pair.
+template <FourBits KIND, class Half, bool SMALL_SCALES = false>
+class FourBitDecoder {
+  static constexpr bool kIsBf16 = kIsSame<Half, bf16>;
+  static_assert(kIsBf16 || (kIsSame<Half, f16> && KIND != FourBits::kMxfp4),
+                "weights decode to bf16, or to f16 unless they are MXFP4");
+
+ public:
+  FourBitDecoder() = default;
+
+  template <class Scale>
+  KILN_DEVICE FourBitDecoder(Scale scale, u32 zero)
+      : scale_(pair_of(scale)), minus_zero_((kMagic | kMinusZero) + twice(zero)) {}
+
+  KILN_DEVICE u32 operator()(u32 word, int pair) const {
+    if constexpr (KIND == FourBits::kInt4)
+      return times(fma(with_offset(word, pair), kOne, minus_zero_), scale_);
+    else if constexpr (SMALL_SCALES)
+      return times(in_lowest_exponents(word, pair), scale_);
+    else
+      return times(times(in_lowest_exponents(word, pair), kRebias), scale_);
+  }
+
+  // Integers as kOffset + code, for a caller that takes the offset off its sums and scales those.
+  static constexpr float kOffset = kIsBf16 ? 128.0f : 1024.0f;
+  static KILN_DEVICE u32 with_offset(u32 word, int pair) { return in_magic(word >> 4 * pair); }
+
+ private:
+  static constexpr u32 kMinusZero = 0x80008000;
+  static constexpr u32 kOne = kIsBf16 ? 0x3f803f80 : 0x3c003c00;
+  // This is kOffset, whose last place is worth 1.
+  static constexpr u32 kMagic = kIsBf16 ? 0x43004300 : 0x64006400;
+  // These are 2^126 and 2^14, by which the types' biases exceed E2M1's.
+  static constexpr u32 kRebias = kIsBf16 ? 0x7e807e80 : 0x74007400;
+
+  static KILN_DEVICE u32 twice(u32 half) { return half * 0x10001; }
+
+  template <class Scale>
+  static KILN_DEVICE u32 pair_of(Scale scale) {
+    if constexpr (kIsSame<Scale, Half>) {
+      return twice(scale.bits);
+    } else if constexpr (SMALL_SCALES) {
+      return twice(u32{scale} << 7) + twice(126 << 7);
+    } else if constexpr (kIsSame<Scale, u8>) {
+      // The byte is a bf16's exponent. But 0 stands for a subnormal, and 255 for a NaN and not an infinity.
+      const u32 power = max(twice(u32{scale} << 7), twice(0x40));
+      return fma(power, 0, power);
+    } else {
+      return pack_pair<Half>(scale, scale);
+    }
+  }
+
+  // The assembler would take two instructions, since each has room for only one constant.
+  static KILN_DEVICE u32 in_magic(u32 nibbles) {
+#if KILN_CUDA
+    asm("lop3.b32 %0, %0, 0x000f000f, %1, 0xea;" : "+r"(nibbles) : "n"(kMagic));
+    return nibbles;
+#else
+    return (nibbles & 0x000f000f) | kMagic;
+#endif
+  }
+
+  // E2M1's exponent and fraction move to the lowest bits of the wider exponent and the highest of its
+  // fraction, where a subnormal stays one. In bf16 the sign is far enough off for one product to move both.
+  static KILN_DEVICE u32 in_lowest_exponents(u32 word, int pair) {
+    const int place = pair % 2 * 4;
+    const u32 nibbles = word >> pair / 2 * 8 & 0x000f000fu << place;
+    if constexpr (kIsBf16) return nibbles * (0x1040 >> place) & 0x81c081c0;
+    return (nibbles << (9 - place) & 0x0e000e00) | (nibbles << (12 - place) & kMinusZero);
+  }
+
+  static KILN_DEVICE u32 times(u32 a, u32 b) { return fma(a, b, kMinusZero); }
+
+  static KILN_DEVICE u32 fma(u32 a, u32 b, u32 c) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 800
+    if constexpr (kIsBf16)
+      asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else
+      asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+#else
+    const auto of_half = [&](int shift) {
+      const auto half = [&](u32 pair) -> float { return bit_cast<Half>(static_cast<u16>(pair >> shift)); };
+      return half(a) * half(b) + half(c);
+    };
+    return pack_pair<Half>(of_half(0), of_half(16));
+#endif
+  }
+
+  u32 scale_;
+  u32 minus_zero_;
+};
+
+}  // namespace kiln
