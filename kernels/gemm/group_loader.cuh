@@ -11,8 +11,7 @@ constexpr int kCopiers = kGathers ? kLoaders : kHasFactors ? 32 : 0;
 template <int COUNT>
 class GroupLoader {
  public:
-  // Where the caller promises that the previous kernel writes neither weights nor offsets, it goes on until
-  // it needs a.
+  // With constant_w, it finds its first tile and loads those weights before it awaits the previous kernel.
   KILN_DEVICE GroupLoader(const Call& call, const kiln::TensorMap& a, const kiln::TensorMap& w, Stage* stages,
                           Pipeline<COUNT>& pipeline)
       : call_(call), a_(a), w_(w), stages_(stages), pipeline_(pipeline), is_early_(call.constant_w) {

@@ -58,7 +58,8 @@ class Consumer {
       release_factors(), __syncwarp(), release(state_.index);
   }
 
-  int first_row;  // in the tile, along WGMMA's rows
+  int first_row;             // in the tile, along WGMMA's rows
+  bool has_end_of_k = true;  // whether its last step is K's
 
  private:
   template <int ROWS>
@@ -90,16 +91,25 @@ class Consumer {
     pipeline_.template release<Group::kBlocks>(stage, KEEPS_RANK ? first_rank_ : Group::first_rank());
   }
 
+  template <class Sums>
+  KILN_DEVICE void add_decoded(Sums& sums, bool ends_k) const {
+    constexpr int kLastDepth = kiln::cdiv<int>(K % DEPTH, 64) * 64;
+    if constexpr (kLastDepth % DEPTH != 0) {
+      if (ends_k) return add_panels<kLastDepth, false>(sums);
+    }
+    if constexpr (kDecodesFasterWithSmallScales) {
+      if (pipeline_.factors[state_.index].are_all_small()) return add_panels<DEPTH, true>(sums);
+    }
+    add_panels<DEPTH, false>(sums);
+  }
+
   // Each panel of weights is decoded while the one before is multiplied.
-  template <bool SMALL_SCALES = false, class Sums>
-  KILN_DEVICE void add_decoded(Sums& sums) const {
+  template <int TERMS, bool SMALL_SCALES, class Sums>
+  KILN_DEVICE void add_panels(Sums& sums) const {
     const Stage& stage = stages_[state_.index];
     const auto& scales = pipeline_.factors[state_.index];
-    if constexpr (!SMALL_SCALES && kDecodesFasterWithSmallScales) {
-      if (scales.are_all_small()) return add_decoded<true>(sums);
-    }
 #pragma unroll
-    for (int k = 0; k < DEPTH; k += stage.a.kPanelWidth) {
+    for (int k = 0; k < TERMS; k += stage.a.kPanelWidth) {
       if (k > 0) Mma::wait<1>();
       kiln::RegOperand<T, kiln::RegTile<float, Sums::kRows, 64, Mma::Layout>> weights;
 #pragma unroll
@@ -123,7 +133,7 @@ class Consumer {
     for (int step = 0; step < steps; ++step, state_.advance()) {
       await_step();
       if constexpr (kIsPacked)
-        add_decoded(sums);
+        add_decoded(sums, has_end_of_k && step == steps - 1);
       else
         Mma::multiply_add(sums, rows<Sums::kRows>(0), columns());
       release_factors();

@@ -14,7 +14,7 @@ constexpr u32 kPaddedN = kiln::padded_for_packing(N), kPaddedK = kiln::padded_fo
 constexpr bool kDecodesFasterWithSmallScales = kind == kind_mxfp4 && TILE_M <= 64;
 
 template <bool SMALL_SCALES = false>
-using Decoder = kiln::FourBitDecoder<static_cast<kiln::FourBits>(kind), T, SMALL_SCALES>;
+using Decoder = kiln::FourBitDecoder<static_cast<kiln::FourBits>(kind), T, S, SMALL_SCALES>;
 
 // The rows of w for the outputs from `origin` on, from term k.
 struct TileOfW {
@@ -133,7 +133,7 @@ class alignas(16) GroupScales {
     for (int i = 0; i < 16; ++i) take(i, bytes.words[i / 8 * 2 + i % 2], i / 2 % 4);
   }
 
-  // Likewise, but it gives the weights.
+  // It writes those sixteen pairs, as weights, to `pairs`.
   template <bool SMALL_SCALES = false, class Tile>
   KILN_DEVICE void decode(const Tile& codes, int top, u32 panel, u32* pairs) const {
     for_each_pair(codes, top, panel, [&](int i, u32 word, int pair) {

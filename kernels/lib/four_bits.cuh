@@ -20,7 +20,7 @@ KILN_DEVICE constexpr u32 padded_for_packing(u32 size) {
 
 // For the weights of one group of one row. SMALL_SCALES promises that MXFP4's is at most 1, which saves a
 // product for each pair.
-template <FourBits KIND, class Half, bool SMALL_SCALES = false>
+template <FourBits KIND, class Half, class Scale, bool SMALL_SCALES = false>
 class FourBitDecoder {
   static constexpr bool kIsBf16 = kIsSame<Half, bf16>;
   static_assert(kIsBf16 || (kIsSame<Half, f16> && KIND != FourBits::kMxfp4),
@@ -29,13 +29,12 @@ class FourBitDecoder {
  public:
   FourBitDecoder() = default;
 
-  template <class Scale>
   KILN_DEVICE FourBitDecoder(Scale scale, u32 zero)
       : scale_(pair_of(scale)), minus_zero_((kMagic | kMinusZero) + twice(zero)) {}
 
   KILN_DEVICE u32 operator()(u32 word, int pair) const {
     if constexpr (KIND == FourBits::kInt4)
-      return times(fma(with_offset(word, pair), kOne, minus_zero_), scale_);
+      return scaled(fma(with_offset(word, pair), kOne, minus_zero_));
     else if constexpr (SMALL_SCALES)
       return times(in_lowest_exponents(word, pair), scale_);
     else
@@ -47,6 +46,8 @@ class FourBitDecoder {
   static KILN_DEVICE u32 with_offset(u32 word, int pair) { return in_magic(word >> 4 * pair); }
 
  private:
+  // A wider scale could become infinite in f16, and would then make a NaN of a weight of zero.
+  static constexpr bool kKeepsFloatScale = !kIsBf16 && (kIsSame<Scale, bf16> || kIsSame<Scale, float>);
   static constexpr u32 kMinusZero = 0x80008000;
   static constexpr u32 kOne = kIsBf16 ? 0x3f803f80 : 0x3c003c00;
   // This is kOffset, whose last place is worth 1.
@@ -56,9 +57,10 @@ class FourBitDecoder {
 
   static KILN_DEVICE u32 twice(u32 half) { return half * 0x10001; }
 
-  template <class Scale>
   static KILN_DEVICE u32 pair_of(Scale scale) {
-    if constexpr (kIsSame<Scale, Half>) {
+    if constexpr (kKeepsFloatScale) {
+      return bit_cast<u32>(static_cast<float>(scale));
+    } else if constexpr (kIsSame<Scale, Half>) {
       return twice(scale.bits);
     } else if constexpr (SMALL_SCALES) {
       return twice(u32{scale} << 7) + twice(126 << 7);
@@ -69,6 +71,14 @@ class FourBitDecoder {
     } else {
       return pack_pair<Half>(scale, scale);
     }
+  }
+
+  KILN_DEVICE u32 scaled(u32 integers) const {
+    if constexpr (!kKeepsFloatScale) return times(integers, scale_);
+    const auto half = [&](int shift) {
+      return bit_cast<Half>(static_cast<u16>(integers >> shift)) * bit_cast<float>(scale_);
+    };
+    return pack_pair<Half>(half(0), half(16));
   }
 
   // The assembler would take two instructions, since each has room for only one constant.

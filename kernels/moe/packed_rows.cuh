@@ -33,7 +33,7 @@ struct PackedRows {
     for (int k = 0; k < PIECE; k += 2) {
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
-        const kiln::FourBitDecoder<static_cast<kiln::FourBits>(kind), X> decode(
+        const kiln::FourBitDecoder<static_cast<kiln::FourBits>(kind), X, S> decode(
             pieces[i].scales[k * kGroupsAPiece / PIECE], pieces[i].zero);
         const kiln::Vector<X, 2> pair{{decode(pieces[i].codes.words[k / 2 % 4], k / 8)}};
         sums[i] = fmaf(terms[k + 1], pair[1], fmaf(terms[k], pair[0], sums[i]));

@@ -62,7 +62,7 @@ struct PlainRows {
   const W* weights;  // the expert's
   i64 stride;
   const float* block_scales;
-  float largest;  // size in the vector, if that has one scale
+  float largest;  // size in the vector, or kByBlocks
 };
 
 KILN_DEVICE float largest_size(const X* x) {

@@ -148,8 +148,22 @@ class Composer {
     std::vector<Json>& variants = result_.json.find("variants")->children();
     if (config.find("hooks") != nullptr || config.find("args") != nullptr)
       std::erase_if(variants, [](const Json& variant) { return variant.find("library") != nullptr; });
+    std::erase_if(variants, [&](const Json& variant) { return misses_a_hook(variant, base, config); });
     variants_.items = variants_.inherited = variants;
     arguments_.items = arguments_.inherited = result_.json.at("args").items();
+  }
+
+  // A module that a step calls keeps its own hooks, even where the config replaces one of the same name.
+  static bool misses_a_hook(const Json& variant, const Module& base, const Json& config) {
+    for (const Json& step : variant.items_at("steps")) {
+      const Json* name = step.find("call");
+      if (name == nullptr) continue;
+      const Module& callee = **std::ranges::find(base.callees, name->string(), &Module::name);
+      for (const Json& hook : config.members_at("hooks")) {
+        if (find_named(callee.hooks, hook.key()) != nullptr) return true;
+      }
+    }
+    return false;
   }
 
   void read_includes(Json& config, const SourceTree& sources, const std::string& folder) {

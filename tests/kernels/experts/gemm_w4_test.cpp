@@ -309,6 +309,34 @@ TEST_P(GemmW4Calls, GatherColumnsByTheirOrder) {
   check({.m = 150, .how = {.is_shuffled = true}, .has_bias = true, .residual = ResidualPlace::kInPlace});
 }
 
+// The product behind `order` is another module's, which has the usual epilogue.
+TEST_P(GemmW4Calls, NeverDropAUsersEpilogue) {
+  runtime.add_module(
+      R"({"schema": 1, "name": "ones", "extends": "gemm_w4", "hooks": {"epilogue": "hook.cuh"}})",
+      {{"hook.cuh", R"(__device__ auto epilogue(const Call& call, const auto& sums) {
+                         return usual_epilogue(call, sums).map([](float, Position) { return 1.0f; }); })"}});
+  const W4Call plain = call_for({}), shuffled = call_for({.how = {.is_shuffled = true}});
+  runtime.op("ones")(plain.args());
+  EXPECT_THAT(plain.y.read(), Each(1));
+  EXPECT_THAT(error_of([&] { runtime.op("ones").query(shuffled.args()); }), mentions("order"));
+}
+
+TEST_P(GemmW4Calls, TakeAScaleBeyondTheRangeOfF16) {
+  W4Call call = call_for({.type = f16, .how = kSymmetric});
+  store(call, 0x88888888, 0, 0x1p20);
+  EXPECT_THAT(run(call), Each(0));
+}
+
+TEST_P(GemmW4Calls, TakeNoTermsAtAll) {
+  for (const std::int32_t group_size : {0, 128}) {
+    const Buffer y = poisoned(f32, {2, 8});
+    const Tensor a(nullptr, device, bf16, {2, 0}), codes(nullptr, device, u8, {64, 0}, {1, 1}),
+        scales(nullptr, device, bf16, {0, 64});
+    gemm_w4(runtime, a, {codes, scales}, y, {.group_size = group_size});
+    EXPECT_THAT(y.download<float>(), Each(0));
+  }
+}
+
 TEST_P(GemmW4Calls, AreReplayedWithOtherRows) {
   W4Call call = call_for({.how = {.is_shuffled = true}});
   const auto change = [&] { call.a.write(uniform_numbers(call.random, call.a.size(), -2, 2)); };

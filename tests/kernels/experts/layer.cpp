@@ -211,11 +211,11 @@ void OnLayers::check_that_a_nan_spoils_only_its_token(Layer layer) const {
     Numbers x = call.x.values();
     x[layer.hidden + 5] = kNan;
     call.x.write(x);
-    call.weights.fill_row(2, kNan);
+    call.weights.fill_row(tokens - 1, kNan);
     const Numbers got = call.run();
     for (std::int64_t i = 0; i < call.y.size(); ++i) {
       const std::int64_t token = i / layer.hidden;
-      ASSERT_TRUE(token == 1 || token == 2 ? std::isnan(got[i]) : got[i] == clean[i])
+      ASSERT_TRUE(token == 1 || token == tokens - 1 ? std::isnan(got[i]) : got[i] == clean[i])
           << "token " << token << " of " << tokens;
     }
   }
