@@ -35,7 +35,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    if name.startswith("_") or name == "torch":
+    if name.startswith("_") or name in ("torch", "transformers"):
         raise AttributeError(f"kiln has no {name}, unless it is imported")
     try:
         function = globals()[name] = default_runtime()._function(name)
