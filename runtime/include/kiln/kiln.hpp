@@ -193,7 +193,9 @@ enum class Builtin : std::uint8_t {
   kMoeExperts,
   kPackW4,
   kGemmW4,
-  kMoeExpertsW4
+  kMoeExpertsW4,
+  kEmbedding,
+  kDecodeInputs
 };
 
 inline Arg if_given(const Tensor* tensor) noexcept { return tensor != nullptr ? Arg(*tensor) : Arg(); }
