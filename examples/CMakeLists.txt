@@ -1,15 +1,9 @@
 add_compile_options(${KILN_COLD})
 
-foreach(example decode_step sample_token smooth_sphere)
+foreach(example sample_token smooth_sphere)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE kiln::kiln)
 endforeach()
-
-find_package(CUDAToolkit 12 QUIET)
-if(TARGET CUDA::cudart_static)
-  target_link_libraries(decode_step PRIVATE CUDA::cudart_static)
-  target_compile_definitions(decode_step PRIVATE HAS_CUDA)
-endif()
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
@@ -17,3 +11,5 @@ if(MPI_C_FOUND)
   target_link_libraries(tensor_parallel PRIVATE kiln::kiln MPI::MPI_C)
   target_compile_definitions(tensor_parallel PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 endif()
+
+add_subdirectory(llm)

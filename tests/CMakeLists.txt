@@ -63,7 +63,7 @@ kiln_add_unit(kiln-test-collectives tests/collectives)
 kiln_add_tests(host api/from_c.c compile/vendor_headers_test.cpp)
 kiln_add_unit(kiln-test-host tests/module tests/base tests/compile tests/dispatch tests/cache EXCEPT vendor_headers_test.cpp)
 kiln_add_unit(kiln-test-host tests/api tests/tools)
-add_dependencies(kiln-test-host kiln-demo decode_step sample_token smooth_sphere)
+add_dependencies(kiln-test-host kiln-demo sample_token smooth_sphere)
 find_path(KILN_CUDA_INCLUDE cudaTypedefs.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_INCLUDE hip/hiprtc.h HINTS ENV ROCM_PATH ENV HIP_PATH /opt/rocm PATH_SUFFIXES include)
 find_path(KILN_COMGR_INCLUDE amd_comgr/amd_comgr.h

@@ -31,6 +31,7 @@ STAND_INS = {
     "bin/compute-sanitizer": 'shift 2; "$@" --gtest_list_tests | grep -q "^  "',
     "bin/docker": '[ "$1" = push ] || [ -f "$3" ]',
     "bin/kubectl": """echo '{"spec": {}}'""",
+    "bin/mpirun": 'shift 2; "$@"',
     "bin/sbatch": "echo 1",
     "bin/python3": "mkdir -p .venv/bin && touch .venv/bin/activate",
     "bin/pip": 'extra=${2#*[}; grep -q "^${extra%]} = " pyproject.toml',
@@ -55,16 +56,36 @@ def is_kernel(text):
     return "__global__" in text
 
 
-def disco_input():
-    """Zeros on a grid, and a psi of one entry."""
-    tensors = {"psi_val": ("F64", [1]), "x": ("F32", [1, 1, 360, 720])}
-    tensors |= {f"psi_{part}": ("I32", [1]) for part in ("ker", "row", "col")}
+def zeros(tensors):
+    """A safetensors file, from each tensor's type and shape."""
     header, end = {}, 0
     for name, (dtype, shape) in tensors.items():
-        start, end = end, end + math.prod(shape) * int(dtype[1:]) // 8
+        start, end = end, end + math.prod(shape) * int(dtype[-2:]) // 8
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + bytes(end)
+
+
+def disco_input():
+    """Zeros on a grid, and a psi of one entry."""
+    tensors = {"psi_val": ("F64", [1]), "x": ("F32", [1, 1, 360, 720])}
+    return zeros(tensors | {f"psi_{part}": ("I32", [1]) for part in ("ker", "row", "col")})
+
+
+def write_model(folder):
+    """A Llama of one layer, in which every size is 8."""
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 8)
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 2048}
+    layer = "model.layers.0."
+    norms = ["model.norm", f"{layer}input_layernorm", f"{layer}post_attention_layernorm"]
+    matrices = ["model.embed_tokens", "lm_head", *(f"{layer}self_attn.{x}_proj" for x in "qkvo")]
+    matrices += [f"{layer}mlp.{part}_proj" for part in ("gate", "up", "down")]
+    tensors = {
+        f"{name}.weight": ("BF16", [8] if name in norms else [8, 8]) for name in norms + matrices
+    }
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(sizes | {"model_type": "llama"}))
+    (folder / "model.safetensors").write_bytes(zeros(tensors))
 
 
 class Samples(WithFolder):
@@ -87,10 +108,14 @@ class Samples(WithFolder):
         }
 
     def test_none_is_of_a_kind_that_nothing_checks(self):
-        in_one_page = {"python": "python", "cmake": "install", "csv": "formats"}
+        only_in = {
+            "python": ("python", "transformers"),
+            "cmake": ("install",),
+            "csv": ("formats",),
+            "json": ("formats", "modules"),
+        }
         for page, language, _ in SAMPLES:
-            known = language in ("sh", "cpp") or in_one_page.get(language) == page
-            self.assertTrue(known or (language == "json" and page in ("formats", "modules")), page)
+            self.assertTrue(language in ("sh", "cpp") or page in only_in.get(language, ()), page)
 
     def test_cpp_compiles(self):
         includes, functions = ["#include <mpi.h>\n", "extern void* handle;\n"], []
@@ -152,6 +177,7 @@ class Samples(WithFolder):
                     script = script.replace(on_a_gpu, instead)
                 root, variables = self.checkout(page)
                 (root / "x.safetensors").write_bytes(disco_input())
+                write_model(root / "model")
                 # set -e lets the first half of an && fail.
                 run(
                     "bash",

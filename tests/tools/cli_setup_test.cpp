@@ -114,22 +114,6 @@ TEST_F(CliSetUp, NewStartsAModuleWithAttentionsHooks) {
   EXPECT_THAT(refusal({"new", "other", "--extends", "topk"}), mentions("topk", "attention"));
 }
 
-TEST_F(CliSetUp, TheDecodeExampleIsServedFromABundle) {
-  const std::string trace = folder / "calls.jsonl", bundle = folder / "k.kilnb";
-  environment["KILN_RECORD"] = trace;
-  const Outcome compiling = run({}, "decode_step");
-  ASSERT_EQ(compiling.status, 0) << compiling.err;
-  report({"precompile", "--trace", trace, "-o", bundle});
-  fs::remove_all(environment["KILN_CACHE_DIR"]);
-  environment.insert({{"KILN_BUNDLES", bundle}, {"KILN_JIT", "off"}});
-  Words first = split(compiling.out, '\n'), second = split(run({}, "decode_step").out, '\n');
-  ASSERT_EQ(second.size(), first.size());
-  EXPECT_THAT(second.back(), ::testing::MatchesRegex("0 compiled, [45] from bundles"));
-  first.pop_back(), second.pop_back();
-  EXPECT_EQ(second, first);
-  EXPECT_GT(std::set(first.end() - 4, first.end()).size(), 1);
-}
-
 TEST_F(CliSetUp, BashCompletesCommandsOptionsAndModules) {
   EXPECT_THAT(offered("c"), ::testing::UnorderedElementsAre("cache", "cluster"));
   EXPECT_THAT(offered("cache pr"), ElementsAre("prune"));

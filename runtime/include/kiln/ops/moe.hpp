@@ -18,14 +18,28 @@ struct MoeRouteOptions {
   const Tensor* source_rows = nullptr;    ///< [T, k]: set to slot * T + token
 };
 
+/// A call's arguments, for an operator that was opened by hand, or to bind or prepare it.
+inline std::array<Arg, 12> moe_route_args(const Tensor& logits, std::int32_t k, const Tensor& weights,
+                                          const Tensor& ids, const MoeRouteOptions& options) noexcept {
+  return {logits,
+          k,
+          weights,
+          ids,
+          static_cast<int>(options.score),
+          detail::if_given(options.bias),
+          options.groups,
+          options.groups_kept,
+          options.renormalize,
+          options.scale,
+          detail::if_given(options.shared_logits),
+          detail::if_given(options.source_rows)};
+}
+
 /// From `logits` [T, E], fills `weights` (f32 [T, k]) and `ids` (i32 or i64 [T, k]). All take any row stride.
 inline void moe_route(const Runtime& runtime, const Tensor& logits, std::int32_t k, const Tensor& weights,
                       const Tensor& ids, const MoeRouteOptions& options = {}, Stream stream = nullptr) {
-  runtime.builtin(detail::Builtin::kMoeRoute, "moe_route")(
-      {logits, k, weights, ids, static_cast<int>(options.score), detail::if_given(options.bias),
-       options.groups, options.groups_kept, options.renormalize, options.scale,
-       detail::if_given(options.shared_logits), detail::if_given(options.source_rows)},
-      stream);
+  runtime.builtin(detail::Builtin::kMoeRoute, "moe_route")(moe_route_args(logits, k, weights, ids, options),
+                                                           stream);
 }
 
 /// How an entry names its pair.

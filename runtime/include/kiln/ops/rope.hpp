@@ -62,15 +62,33 @@ inline void kv_append(const Runtime& runtime, const Tensor& k, const Tensor& v, 
       {k, v, to.slots, to.k_cache, to.v_cache, to.k_scale, to.v_scale}, stream);
 }
 
+/// A call's arguments, for an operator that was opened by hand, or to bind or prepare it.
+inline std::array<Arg, 16> rope_kv_append_args(const Tensor& q, const Tensor& k, const Tensor& v,
+                                               const Rotation& by, const CacheSlots& to) noexcept {
+  using detail::if_given;
+  return {q,
+          k,
+          v,
+          by.positions,
+          by.cos_sin,
+          to.slots,
+          to.k_cache,
+          to.v_cache,
+          static_cast<int>(by.style),
+          by.rotary_offset,
+          if_given(by.q_weight),
+          if_given(by.k_weight),
+          by.epsilon,
+          by.weight_offset,
+          to.k_scale,
+          to.v_scale};
+}
+
 /// rope and then kv_append, with the same bits, in one launch.
 inline void rope_kv_append(const Runtime& runtime, const Tensor& q, const Tensor& k, const Tensor& v,
                            const Rotation& by, const CacheSlots& to, Stream stream = nullptr) {
-  using detail::if_given;
-  runtime.builtin(detail::Builtin::kRopeKvAppend, "rope_kv_append")(
-      {q, k, v, by.positions, by.cos_sin, to.slots, to.k_cache, to.v_cache, static_cast<int>(by.style),
-       by.rotary_offset, if_given(by.q_weight), if_given(by.k_weight), by.epsilon, by.weight_offset,
-       to.k_scale, to.v_scale},
-      stream);
+  runtime.builtin(detail::Builtin::kRopeKvAppend, "rope_kv_append")(rope_kv_append_args(q, k, v, by, to),
+                                                                    stream);
 }
 
 }  // namespace kiln
