@@ -30,6 +30,13 @@ ON_GPUS = [
     ("gemm", "mfma", "gfx950"),
     ("row_sum", "portable", "gfx942"),
 ]
+# Only such settings select these variants.
+SELECTING = {
+    ("quantize", "whole"): "group=whole",
+    ("gemm_w4", "reordered"): "order=true",
+    ("moe_experts", "fp8_rows"): "W=f8_e4m3 gate_up_scale=true down_scale=true",
+    ("moe_experts", "fp8_blocks"): "W=f8_e4m3 gate_up_block_scales=true down_block_scales=true",
+}
 
 
 @dataclass
@@ -128,7 +135,8 @@ def hook_flags(module: str, scratch: Path) -> list[str]:
         *Path("examples").glob(f"*/{module}.json"),
     ]:
         folder = config.parent if config.is_relative_to("examples") else Path("kernels")
-        for name, header in re.findall(r'"hooks": {"(\w+)": "(.*?)"', config.read_text()):
+        hooks = "".join(re.findall(r'"hooks": {(.*?)}', config.read_text()))
+        for name, header in re.findall(r'"(\w+)": "(.*?)"', hooks):
             (scratch / "kiln/hooks").mkdir(parents=True, exist_ok=True)
             (scratch / "kiln/hooks" / name).symlink_to((folder / header).resolve())
     return [f"-I{scratch}"]
@@ -136,8 +144,7 @@ def hook_flags(module: str, scratch: Path) -> list[str]:
 
 def kernel_job(module: str, variant: str, target: str) -> Job | None:
     """Lints the source as it is compiled."""
-    # Only this setting selects the variant.
-    settings = ["--set=group=whole"] if (module, variant) == ("quantize", "whole") else []
+    settings = [f"--set={each}" for each in SELECTING.get((module, variant), "").split()]
     rendered = kiln("render", module, "--variant", variant, "--arch", target, *settings)
     if rendered.returncode != 0:
         return None
