@@ -17,7 +17,8 @@ struct RingCursor {
 
   // By no more than COUNT.
   KILN_DEVICE void advance(u32 steps) {
-    if ((index += steps) >= COUNT) index -= COUNT, phase ^= 1;
+    index += steps;
+    if (index >= COUNT) index -= COUNT, phase ^= 1;
   }
 
   u32 index = 0;

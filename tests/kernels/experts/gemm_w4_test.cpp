@@ -26,8 +26,8 @@ struct W4Call {
         y(device, p.type, {p.m, columns}, p.gap),
         residual(device, p.type, y.shape(), uniform_numbers(random, y.size(), -2, 2), 2 * p.gap) {
     if (p.has_row_scales)
-      row_scales.emplace(device, f32, Dims{p.n}, uniform_numbers(random, p.n, w_scale / 2, 2 * w_scale));
-    if (p.has_bias) bias.emplace(device, p.type, Dims{p.n}, uniform_numbers(random, p.n, -1, 1));
+      create(row_scales, device, f32, Dims{p.n}, uniform_numbers(random, p.n, w_scale / 2, 2 * w_scale));
+    if (p.has_bias) create(bias, device, p.type, Dims{p.n}, uniform_numbers(random, p.n, -1, 1));
   }
 
   GemmW4Options options() const {
@@ -82,7 +82,7 @@ struct W4Call {
   Operand a;
   Quantized w;
   Operand y, residual;
-  std::optional<Operand> row_scales, bias;
+  std::unique_ptr<Operand> row_scales, bias;
 };
 
 class GemmW4 : public OnDevice {

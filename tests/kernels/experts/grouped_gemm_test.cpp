@@ -28,18 +28,18 @@ struct Grouping {
 constexpr double kUntouched = 7;
 
 struct GroupedCall {
-  GroupedCall(Device device, const Grouping& grouping)
-      : p(grouping),
+  GroupedCall(Device device, Grouping grouping)
+      : p(std::move(grouping)),
         a(device, {p.m, p.k}, {p.type, has_a_scales() ? p.scaling : Scaling::kNone, 1, 1, false, p.gap},
           random),
         w(device, {p.experts, p.n, p.k},
           {p.weights, p.scaling, 1 / std::sqrt(p.k + 1), 128, p.gating.gate == Gate::kHalves, p.gap}, random),
         y(device, p.output, {p.m, columns}, Numbers(p.m * columns, kUntouched), p.gap) {
     if (p.has_bias)
-      bias.emplace(device, p.output, Dims{p.experts, p.n}, uniform_numbers(random, p.experts * p.n, -1, 1));
-    if (!p.offsets.empty()) offsets.emplace(device, i32, Dims{p.experts + 1});
-    if (!p.counts.empty()) counts.emplace(device, i32, Dims{p.experts});
-    if (p.scaling != Scaling::kNone) w_scale = w.scales->flat();
+      create(bias, device, p.output, Dims{p.experts, p.n}, uniform_numbers(random, p.experts * p.n, -1, 1));
+    if (!p.offsets.empty()) create(offsets, device, i32, Dims{p.experts + 1});
+    if (!p.counts.empty()) create(counts, device, i32, Dims{p.experts});
+    if (p.scaling != Scaling::kNone) create(w_scale, w.scales->flat());
     regroup(p.offsets, p.counts);
   }
 
@@ -117,8 +117,8 @@ struct GroupedCall {
   std::mt19937_64 random{1};
   ScaledOperand a, w;
   Operand y;
-  std::optional<Operand> bias, offsets, counts;
-  std::optional<Tensor> w_scale;
+  std::unique_ptr<Operand> bias, offsets, counts;
+  std::unique_ptr<Tensor> w_scale;
   std::vector<std::int64_t> group_of;  // for each row, or -1 if it is not live
 };
 

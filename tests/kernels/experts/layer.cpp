@@ -34,19 +34,19 @@ Projection::Projection(const Runtime& runtime, Device device, const Layer& layer
     : rows(shape[1]) {
   const Dims by_row{shape[0], rows};
   if (layer.has_biases)
-    bias.emplace(device, layer.type, by_row, uniform_numbers(random, shape[0] * rows, -1, 1));
+    create(bias, device, layer.type, by_row, uniform_numbers(random, shape[0] * rows, -1, 1));
   if (!layer.packed) {
     const ScaledOperand::Form form{has_fp8(layer) ? fp8_on(device) : layer.type, layer.scaling,
                                    1 / std::sqrt(shape[2]), 128, has_halves};
-    dense = std::move(plain.emplace(device, shape, form, random).dense);
+    dense = std::move(create(plain, device, shape, form, random).dense);
     (layer.scaling == Scaling::kBlocks ? block_scales : row_scales) = if_present(plain->scales);
     return;
   }
-  dense = packed.emplace(runtime, device, shape, *layer.packed).dense();
+  dense = create(packed, runtime, device, shape, *layer.packed).dense();
   if (layer.scaling == Scaling::kNone) return;
   const double typical = packed->kind() == W4Kind::kNvfp4 ? 0x1p-8 : 1;
-  row_scales = &tensor_scales.emplace(device, f32, by_row,
-                                      uniform_numbers(random, shape[0] * rows, typical / 2, 1.5 * typical));
+  row_scales = &create(tensor_scales, device, f32, by_row,
+                       uniform_numbers(random, shape[0] * rows, typical / 2, 1.5 * typical));
   for (std::int64_t i = 0; i < std::ssize(dense); ++i) dense[i] *= tensor_scales->values()[i / shape[2]];
 }
 
@@ -58,8 +58,8 @@ Numbers Projection::apply(std::int64_t expert, const Numbers& row, double factor
   return sums;
 }
 
-LayerCall::LayerCall(const Runtime& runtime, Device device, const Layer& layer)
-    : p(layer),
+LayerCall::LayerCall(const Runtime& runtime, Device device, Layer layer)
+    : p(std::move(layer)),
       op(runtime.op(p.packed ? "moe_experts_w4" : "moe_experts")),
       x(device, p.type, {p.tokens, p.hidden}, uniform_numbers(random, p.tokens * p.hidden, -2, 2), p.gap),
       ids(device, i32, {p.tokens, p.slots}, p.gap),
@@ -70,9 +70,9 @@ LayerCall::LayerCall(const Runtime& runtime, Device device, const Layer& layer)
               p.gating.gate == Gate::kHalves, random),
       down(runtime, device, p, {p.experts, p.hidden, p.inner}, false, random) {
   if (!p.expert_map.empty())
-    expert_map.emplace(device, i32, Dims{std::ssize(p.expert_map)},
-                       Numbers(p.expert_map.begin(), p.expert_map.end()));
-  if (p.live_tokens) live_tokens.emplace(device, i32, Dims{1}, Numbers(1, *p.live_tokens));
+    create(expert_map, device, i32, Dims{std::ssize(p.expert_map)},
+           Numbers(p.expert_map.begin(), p.expert_map.end()));
+  if (p.live_tokens) create(live_tokens, device, i32, Dims{1}, Numbers(1, *p.live_tokens));
   reroute();
 }
 
@@ -92,7 +92,7 @@ ExpertWeights LayerCall::plain_weights() const {
 
 ExpertWeightsW4 LayerCall::packed_weights() const {
   return {gate_up.packed->packed(), down.packed->packed(), static_cast<std::int32_t>(p.inner),
-          down.packed->kind(), p.packed->group_size};
+          down.packed->kind(), gate_up.packed->how.group_size};
 }
 
 MoeExpertsOptions LayerCall::options() const {

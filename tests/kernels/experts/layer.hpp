@@ -37,9 +37,9 @@ struct Projection {
   Numbers apply(std::int64_t expert, const Numbers& row, double factor = 1) const;
 
   std::int64_t rows;
-  std::optional<ScaledOperand> plain;
-  std::optional<Quantized> packed;
-  std::optional<Operand> tensor_scales, bias;
+  std::unique_ptr<ScaledOperand> plain;
+  std::unique_ptr<Quantized> packed;
+  std::unique_ptr<Operand> tensor_scales, bias;
   const Tensor* row_scales = nullptr;
   const Tensor* block_scales = nullptr;
   Numbers dense;
@@ -49,7 +49,7 @@ struct LayerCall {
   // What y holds before a call, unless it is the residual.
   static constexpr double kUntouched = 7;
 
-  LayerCall(const Runtime& runtime, Device device, const Layer& layer);
+  LayerCall(const Runtime& runtime, Device device, Layer layer);
 
   // Draws ids and weights. Half of the slots go to two experts, and ids may repeat.
   void reroute();
@@ -74,7 +74,7 @@ struct LayerCall {
   std::mt19937_64 random{1};
   Operand x, ids, weights, y, residual;
   Projection gate_up, down;
-  std::optional<Operand> expert_map, live_tokens;
+  std::unique_ptr<Operand> expert_map, live_tokens;
 };
 
 class OnLayers : public OnDevice {

@@ -1,5 +1,7 @@
 #include "tests/kernels/experts/operand.hpp"
 
+#include <numbers>
+
 #include <cstring>
 #include <numeric>
 
@@ -134,7 +136,7 @@ DType fp8_on(Device device) {
 
 ScaledOperand::ScaledOperand(Device device, const Dims& shape, const Form& form, std::mt19937_64& random)
     : stored(device, form.dtype, shape, form.gap) {
-  const double largest = std::sqrt(3) * form.deviation;
+  const double largest = std::numbers::sqrt3 * form.deviation;
   const double stored_largest = form.scaling == Scaling::kNone ? largest : form.dtype.bits == 8 ? 100 : 1;
   stored.write(uniform_numbers(random, stored.size(), -stored_largest, stored_largest));
   dense = stored.values();
@@ -147,8 +149,8 @@ ScaledOperand::ScaledOperand(Device device, const Dims& shape, const Form& form,
   if (form.scaling == Scaling::kTensor) extents = {1};
   if (form.scaling == Scaling::kBlocks) extents.back() = all_down, extents.push_back(across);
   const double typical = largest / stored_largest;
-  scales.emplace(device, f32, extents,
-                 uniform_numbers(random, elements_in(extents), 0.4 * typical, 1.6 * typical));
+  create(scales, device, f32, extents,
+         uniform_numbers(random, elements_in(extents), 0.4 * typical, 1.6 * typical));
   for (std::int64_t i = 0; i < stored.size(); ++i) {
     const std::int64_t row = i / columns, n = row % rows;
     const std::int64_t block_row = (row / rows * all_down) + (n / part * down) + (n % part / form.block_rows);

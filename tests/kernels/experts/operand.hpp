@@ -46,8 +46,12 @@ class Operand : public Tensor {
   Numbers values_;
 };
 
-inline const Tensor* if_present(const std::optional<Operand>& operand) {
-  return operand ? &*operand : nullptr;
+inline const Tensor* if_present(const std::unique_ptr<Operand>& operand) { return operand.get(); }
+
+template <class Made, class... Arguments>
+Made& create(std::unique_ptr<Made>& holder, Arguments&&... arguments) {
+  holder = std::make_unique<Made>(std::forward<Arguments>(arguments)...);
+  return *holder;
 }
 
 inline std::span<const double> row_in(const Numbers& matrix, std::int64_t row, std::int64_t columns) {
@@ -75,7 +79,7 @@ struct ScaledOperand {
   ScaledOperand(Device device, const Dims& shape, const Form& form, std::mt19937_64& random);
 
   Operand stored;
-  std::optional<Operand> scales;
+  std::unique_ptr<Operand> scales;
   Numbers dense;  // each element times its scale
 };
 

@@ -44,16 +44,16 @@ Quantized::Quantized(const Runtime& runtime, Device device, const Dims& shape, c
   const Dims of_codes = how.format == W4Format::kAwq ? stack(k, n / 8)
                         : has_n_last()               ? stack(k / 8, n)
                                                      : stack(n, k / (is_float ? 2 : 8));
-  stored_codes.emplace(device, is_float ? u8 : i32, of_codes, gap);
-  stored_scales.emplace(device, scale_type, by_group(n), gap);
+  create(stored_codes, device, is_float ? u8 : i32, of_codes, gap);
+  create(stored_scales, device, scale_type, by_group(n), gap);
   const PackedW4Sizes sizes(n, k, kind(), how.group_size);
-  packed_codes.emplace(device, u8, stack(sizes.rows, sizes.row_bytes));
-  packed_scales.emplace(device, scale_type, stack(sizes.groups, sizes.rows));
+  create(packed_codes, device, u8, stack(sizes.rows, sizes.row_bytes));
+  create(packed_scales, device, scale_type, stack(sizes.groups, sizes.rows));
   if (!is_float && !how.is_symmetric) {
-    stored_zeros.emplace(device, i32, by_group((n + 7) / 8), gap);
-    packed_zeros.emplace(device, u8, packed_scales->shape());
+    create(stored_zeros, device, i32, by_group((n + 7) / 8), gap);
+    create(packed_zeros, device, u8, packed_scales->shape());
   }
-  if (how.is_shuffled) order.emplace(device, i32, Dims{k});
+  if (how.is_shuffled) create(order, device, i32, Dims{k});
   store_and_pack();
 }
 

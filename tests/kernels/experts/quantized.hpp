@@ -53,8 +53,8 @@ class Quantized {
   std::vector<std::uint8_t> zeros;  // [E, N, groups]
   Numbers scales;                   // the same, and for MXFP4 the bytes
   Indices g_idx;
-  std::optional<Operand> stored_codes, stored_scales, stored_zeros, order;
-  std::optional<Operand> packed_codes, packed_scales, packed_zeros;
+  std::unique_ptr<Operand> stored_codes, stored_scales, stored_zeros, order;
+  std::unique_ptr<Operand> packed_codes, packed_scales, packed_zeros;
 
  private:
   void draw(DType scale_type);
