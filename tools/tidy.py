@@ -138,7 +138,10 @@ def hook_flags(module: str, scratch: Path) -> list[str]:
         hooks = "".join(re.findall(r'"hooks": {(.*?)}', config.read_text()))
         for name, header in re.findall(r'"(\w+)": "(.*?)"', hooks):
             (scratch / "kiln/hooks").mkdir(parents=True, exist_ok=True)
-            (scratch / "kiln/hooks" / name).symlink_to((folder / header).resolve())
+            if not (link := scratch / "kiln/hooks" / name).exists():
+                link.symlink_to((folder / header).resolve())
+        for base in re.findall(r'^  "extends": "(\w+)"', config.read_text(), re.MULTILINE):
+            hook_flags(base, scratch)
     return [f"-I{scratch}"]
 
 

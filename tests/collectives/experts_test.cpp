@@ -21,7 +21,8 @@ struct SpreadLayer {
   static Numbers down_of(int rank) { return weights_of(rank, kWidth, 2); }
 
   static Numbers output_of(int expert, const double* x) {
-    const Numbers gate_up = gate_up_of(expert / kEach), down = down_of(expert / kEach);
+    const auto rank = static_cast<int>(expert / kEach);
+    const Numbers gate_up = gate_up_of(rank), down = down_of(rank);
     const auto sum = [&](const Numbers& matrices, std::int64_t row, const double* with) {
       return std::inner_product(with, with + kWidth, matrices.begin() + (row * kWidth), 0.0);
     };

@@ -19,6 +19,7 @@ extern const kiln::Tensor x, y, weight, bias, residual, scales;
 extern const kiln::Tensor logits, tokens, values, indices, scores, lengths;
 extern const kiln::Tensor weights, ids, entries, block_experts, totals;
 extern const kiln::Tensor a, w, a8, w8, token_scales, channel_scales;
+extern const kiln::Tensor w_gate_up, w_down, qweight, qzeros;
 extern const kiln::Tensor q, k, v, out, offsets, times, time_table, position_table;
 extern const kiln::Tensor k_cache, v_cache, page_table, slots, positions, cos_sin;
 extern const kiln::Tensor dout, dq, dk, dv, d_time_table, d_position_table;

@@ -95,7 +95,7 @@ std::vector<Assignments> expert_settings(const Module& module) {
 std::vector<Assignments> settings_for(const Module& module) {
   if (std::vector<Assignments> settings = expert_settings(module); !settings.empty()) return settings;
   if (module.name.starts_with("hstu")) return hstu_settings(module);
-  if (find_named(module.args, "page_table") != nullptr) return attention_settings(module);
+  if (module.name == "attention" || module.name == "mla_decode") return attention_settings(module);
   if (module.name == "rope" || module.name == "kv_append") return {{}};
   if (module.name == "rope_kv_append")
     return {{{"T", "f32"}, {"style", "interleaved"}},

@@ -119,7 +119,7 @@ TEST_F(CliSetUp, BashCompletesCommandsOptionsAndModules) {
   EXPECT_THAT(offered("cache pr"), ElementsAre("prune"));
   EXPECT_THAT(offered("tune gemm --sh"), ::testing::UnorderedElementsAre("--shapes", "--shard"));
   EXPECT_THAT(offered("bench --device cpu sca"), ElementsAre("scale"));
-  EXPECT_THAT(offered("cluster k8s --gpu l4 -- tune ge"), ElementsAre("gemm"));
+  EXPECT_THAT(offered("cluster k8s --gpu l4 -- tune lay"), ElementsAre("layernorm"));
   EXPECT_THAT(offered("run scale --in s"), ::testing::IsEmpty());
 }
 

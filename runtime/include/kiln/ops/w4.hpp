@@ -65,7 +65,7 @@ inline std::vector<std::int32_t> order_of_groups(std::span<const std::int32_t> g
   if (g_idx.size() > INT32_MAX) refuse("'g_idx' has more columns than an i32 can number");
   std::vector<std::int32_t> order(g_idx.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::int32_t column) { return g_idx[column]; });
+  std::ranges::sort(order, {}, [&](std::int32_t column) { return std::pair(g_idx[column], column); });
   const std::int64_t columns = std::ssize(g_idx), whole = group_size != 0 ? group_size : columns;
   for (std::int64_t place = 0; place < columns; ++place) {
     const std::int64_t found = g_idx[order[place]], wanted = place / whole;
