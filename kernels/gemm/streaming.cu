@@ -122,7 +122,7 @@ class WarpSummer {
   Sums sums_ = {};
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     gemm_streaming(const __grid_constant__ Call call, const __grid_constant__ kiln::TensorMap a,
                    const __grid_constant__ kiln::TensorMap last_of_a,
                    const __grid_constant__ kiln::TensorMap w) {
