@@ -268,19 +268,28 @@ TEST_P(GemmW4, LetsANanSpoilOnlyItsRow) {
     ASSERT_TRUE(i / call.p.n == 3 ? std::isnan(got[i]) : got[i] == clean[i]) << i / call.p.n;
 }
 
-TEST_P(GemmW4, IsRightFromOneRowToThousands) {
-  if (!on_gpu()) GTEST_SKIP() << "it is too large for the CPU";
+INSTANTIATE_TEST_SUITE_P(On, GemmW4,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
+                                           Place{"cpu:sm_90a", "streaming"}, Place{"cuda", "streaming"},
+                                           Place{"cpu:sm_90a", "mma"}, Place{"cuda", "persistent"},
+                                           Place{"cuda", "split"}, Place{"cuda", "mma"},
+                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
+                                           Place{"hip", "portable"}),
+                         name_of);
+
+// These are too large for the CPU.
+class LargeGemmW4 : public GemmW4 {};
+
+TEST_P(LargeGemmW4, IsRightFromOneRowToThousands) {
   for (const std::int64_t m : {1, 16, 50, 333, 2500})
     check({.m = m, .n = 2568, .k = 2184, .how = {W4Format::kGptq, 128}});
   for (const std::int64_t m : {3, 1100})
     check({.m = m, .n = 2880, .k = 1440, .how = kMxfp4, .has_bias = true, .gating = kSwiGlu});
 }
 
-INSTANTIATE_TEST_SUITE_P(On, GemmW4,
-                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
-                                           Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
-                                           Place{"cpu:sm_90a", "streaming"}, Place{"cuda", "streaming"},
-                                           Place{"cpu:sm_90a", "mma"}, Place{"cuda", "persistent"},
+INSTANTIATE_TEST_SUITE_P(On, LargeGemmW4,
+                         ::testing::Values(Place{"cuda", "streaming"}, Place{"cuda", "persistent"},
                                            Place{"cuda", "split"}, Place{"cuda", "mma"},
                                            Place{"cuda", "portable"}, Place{"hip", "mfma"},
                                            Place{"hip", "portable"}),

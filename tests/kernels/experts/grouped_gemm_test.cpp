@@ -287,8 +287,18 @@ TEST_P(GroupedGemm, TellsAUsersEpilogueTheGroupAndTheRow) {
   });
 }
 
-TEST_P(GroupedGemm, IsRightWithMoreTilesThanMultiprocessors) {
-  if (!on_gpu()) GTEST_SKIP() << "it is too large for the CPU";
+INSTANTIATE_TEST_SUITE_P(On, GroupedGemm,
+                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
+                                           Place{"cpu:sm_90a", "hopper"}, Place{"cpu:sm_90a", "mma"},
+                                           Place{"cuda", "hopper"}, Place{"cuda", "mma"},
+                                           Place{"cuda", "portable"}, Place{"hip", "mfma"},
+                                           Place{"hip", "portable"}),
+                         name_of);
+
+// These are too large for the CPU.
+class LargeGroupedGemm : public GroupedGemm {};
+
+TEST_P(LargeGroupedGemm, IsRightWithMoreTilesThanMultiprocessors) {
   const Indices offsets{0, 700, 700, 1003, 1004, 1900, 2417, 2500, 3333};
   check({.m = 3400, .experts = 8, .offsets = offsets, .n = 1544, .k = 1040, .has_bias = true});
   check({.m = 3400,
@@ -317,10 +327,8 @@ TEST_P(GroupedGemm, IsRightWithMoreTilesThanMultiprocessors) {
          .expected_rows = 256});
 }
 
-INSTANTIATE_TEST_SUITE_P(On, GroupedGemm,
-                         ::testing::Values(Place{"cpu", "portable"}, Place{"cpu:wave64", "mfma"},
-                                           Place{"cpu:sm_90a", "hopper"}, Place{"cpu:sm_90a", "mma"},
-                                           Place{"cuda", "hopper"}, Place{"cuda", "mma"},
+INSTANTIATE_TEST_SUITE_P(On, LargeGroupedGemm,
+                         ::testing::Values(Place{"cuda", "hopper"}, Place{"cuda", "mma"},
                                            Place{"cuda", "portable"}, Place{"hip", "mfma"},
                                            Place{"hip", "portable"}),
                          name_of);

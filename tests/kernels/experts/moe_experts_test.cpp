@@ -148,9 +148,23 @@ TEST_P(MoeExpertsReports, SlotsAreAddedInTheirOrder) {
   expect_answer({.x = 1, .ids = {0, 2, 1}, .weights = {1, 1, 1}, .factors = {0x1p24, 1, -0x1p24}}, 1);
 }
 
+INSTANTIATE_TEST_SUITE_P(On, MoeExperts, every_kind_of_device(), name_of);
+INSTANTIATE_TEST_SUITE_P(On, MoeExpertsReports,
+                         ::testing::Values(Place{"cpu"}, Place{"cpu:sm_90a"}, Place{"cuda"}, Place{"hip"}),
+                         name_of);
+
+// These are too large for the CPU.
+class LargeMoeExperts : public OnLayers {};
+
+TEST_P(LargeMoeExperts, IsRightAtAModelsSizes) {
+  for (const std::int64_t tokens : {1, 40, 1500}) {
+    for (const Scaling scaling : {Scaling::kNone, Scaling::kBlocks})
+      check({.tokens = tokens, .slots = 8, .experts = 16, .hidden = 1024, .inner = 384, .scaling = scaling});
+  }
+}
+
 // The slots' outputs have more than 2^31 elements. A stride of 0 makes all tokens alike.
-TEST_P(MoeExpertsReports, OffsetsHave64Bits) {
-  if (!on_gpu()) GTEST_SKIP() << "it is too large for the CPU";
+TEST_P(LargeMoeExperts, OffsetsHave64Bits) {
   constexpr std::int64_t kTokens = 40'000, kHidden = 7168;
   LayerCall one(runtime, device, {.tokens = 1, .slots = 8, .experts = 8, .hidden = kHidden, .inner = 16});
   one.ids.write({0, 1, 2, 3, 4, 5, 6, 7});
@@ -170,18 +184,7 @@ TEST_P(MoeExpertsReports, OffsetsHave64Bits) {
   one.expect_right();
 }
 
-TEST_P(MoeExperts, IsRightAtAModelsSizes) {
-  if (!on_gpu()) GTEST_SKIP() << "it is too large for the CPU";
-  for (const std::int64_t tokens : {1, 40, 1500}) {
-    for (const Scaling scaling : {Scaling::kNone, Scaling::kBlocks})
-      check({.tokens = tokens, .slots = 8, .experts = 16, .hidden = 1024, .inner = 384, .scaling = scaling});
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(On, MoeExperts, every_kind_of_device(), name_of);
-INSTANTIATE_TEST_SUITE_P(On, MoeExpertsReports,
-                         ::testing::Values(Place{"cpu"}, Place{"cpu:sm_90a"}, Place{"cuda"}, Place{"hip"}),
-                         name_of);
+INSTANTIATE_TEST_SUITE_P(On, LargeMoeExperts, ::testing::Values(Place{"cuda"}, Place{"hip"}), name_of);
 
 class MoeExpertsCalls : public OnLayers {};
 

@@ -51,8 +51,12 @@ TEST_P(MoeExpertsW4, LetsANanSpoilOnlyItsToken) { check_that_a_nan_spoils_only_i
 
 TEST_P(MoeExpertsW4, IsReplayedWithOtherRouting) { check_replays(mxfp4_layer()); }
 
-TEST_P(MoeExpertsW4, IsRightAtAModelsSizes) {
-  if (!on_gpu()) GTEST_SKIP() << "it is too large for the CPU";
+INSTANTIATE_TEST_SUITE_P(On, MoeExpertsW4, every_kind_of_device(), name_of);
+
+// These are too large for the CPU.
+class LargeMoeExpertsW4 : public OnLayers {};
+
+TEST_P(LargeMoeExpertsW4, IsRightAtAModelsSizes) {
   for (const std::int64_t tokens : {1, 40, 1500}) {
     Layer layer = mxfp4_layer();
     layer.tokens = tokens, layer.slots = 4, layer.experts = 8, layer.hidden = layer.inner = 960;
@@ -66,7 +70,7 @@ TEST_P(MoeExpertsW4, IsRightAtAModelsSizes) {
          .packed = Quantization{W4Format::kGptq, 128}});
 }
 
-INSTANTIATE_TEST_SUITE_P(On, MoeExpertsW4, every_kind_of_device(), name_of);
+INSTANTIATE_TEST_SUITE_P(On, LargeMoeExpertsW4, ::testing::Values(Place{"cuda"}, Place{"hip"}), name_of);
 
 class MoeExpertsW4Calls : public OnLayers {};
 
