@@ -22,7 +22,8 @@ std::string_view identity_in(std::string_view list) {
 }
 
 bool is_added_to(std::string_view list) {
-  return list == "require" || list == "worth_tuning" || list == "specialize" || list == "tuned_for_any";
+  return list == "require" || list == "worth_tuning" || list == "specialize" || list == "unspecialize" ||
+         list == "tuned_for_any";
 }
 
 const std::string* text_at(const Json& item, std::string_view key) {
@@ -97,9 +98,9 @@ class Composer {
   ComposedConfig compose(std::string bytes, const std::string& origin, const SourceTree& sources) {
     const auto file = std::make_shared<std::string>(origin);
     Json config = parse_file(std::move(bytes), file);
-    config.allow_keys({"$schema", "schema", "name", "doc", "include", "extends", "functions", "hooks",
-                       "types", "args", "let", "specialize", "require", "variants", "cases", "bucket",
-                       "tuned_for_any", "flops", "columns"});
+    config.allow_keys({"$schema", "schema", "name",          "doc",   "include",    "extends", "functions",
+                       "hooks",   "types",  "args",          "let",   "specialize", "require", "variants",
+                       "cases",   "bucket", "tuned_for_any", "flops", "columns",    "generic"});
     config.at("schema");
     const std::string name = read_name(config.at("name"));
     if (origin == kBuiltIn) *file = "the built-in " + name;  // for those who extend it
@@ -109,6 +110,31 @@ class Composer {
     expand_lists(config);
     config.erase("extends");
     merge(result_.json, std::move(config));
+    return std::move(result_);
+  }
+
+  ComposedConfig compose_generic(const Module& module) {
+    result_.base = &module;
+    result_.changes_variants = true;
+    result_.folders = module.config->folders;
+    result_.json = module.config->json;
+    Json change = result_.json.at("generic");
+    result_.json.erase("generic");
+    variants_.items = result_.json.at("variants").items();
+    if (const Json* list = change.find("include")) {
+      const ComposedConfig::Folder folder = result_.folder_of(*list);
+      read_includes(change, folder.sources, folder.prefix);
+    }
+    for (const Json& name : change.items_at("unspecialize")) {
+      Json* list = result_.json.find("specialize");
+      const auto is_named = [&](const Json& each) { return each.string() == name.string(); };
+      if (list == nullptr || std::erase_if(list->children(), is_named) == 0)
+        name.refuse("the module does not specialize this");
+    }
+    expand_lists(change);
+    if (change.find("variants") != nullptr) result_.json.erase("variants");
+    for (const std::string_view key : {"include", "when", "unspecialize"}) change.erase(key);
+    merge(result_.json, std::move(change));
     return std::move(result_);
   }
 
@@ -207,7 +233,8 @@ class Composer {
       }
     });
     shared.allow_keys({"$schema", "schema", "doc", "include", "functions", "types", "args", "let",
-                       "specialize", "require", "variants", "bucket", "tuned_for_any", "flops", "columns"});
+                       "specialize", "require", "variants", "bucket", "tuned_for_any", "flops", "columns",
+                       "generic"});
     shared.at("schema");
     count(shared, node);
     including_.push_back(identity);
@@ -310,6 +337,10 @@ class Composer {
 ComposedConfig compose_config(std::string bytes, const std::string& origin, const SourceTree& sources,
                               const ModuleFinder& find_module) {
   return Composer(find_module).compose(std::move(bytes), origin, sources);
+}
+
+ComposedConfig compose_generic(const Module& module, const ModuleFinder& find_module) {
+  return Composer(find_module).compose_generic(module);
 }
 
 }  // namespace kiln::core

@@ -31,4 +31,7 @@ using ModuleFinder = std::function<const Module&(const std::string& name, const 
 ComposedConfig compose_config(std::string bytes, const std::string& origin, const SourceTree& sources,
                               const ModuleFinder& find_module);
 
+// The module's config, changed as its `generic` says.
+ComposedConfig compose_generic(const Module& module, const ModuleFinder& find_module);
+
 }  // namespace kiln::core

@@ -93,6 +93,18 @@ void read_hooks(const ComposedConfig& config, Module& module) {
   }
 }
 
+// The rest of it is read when the generic form is first needed.
+void read_generic(const Json& config, const Scope& scope, Module& module) {
+  module.takes_stand_ins = {"true", make_constant(1, ValueType::kBoolean)};
+  const Json* generic = config.find("generic");
+  if (generic == nullptr) return;
+  generic->allow_keys(
+      {"doc", "when", "include", "unspecialize", "specialize", "let", "require", "variants", "cases"});
+  module.has_generic = true;
+  if (const Json* when = generic->find("when"))
+    module.takes_stand_ins = read_formula(*when, scope, ValueType::kBoolean, kVariesWithCall);
+}
+
 void read_module(const ComposedConfig& composed, const ModuleFinder& find_module, Module& module) {
   const Json& config = composed.json;
   module.name = read_name(config.at("name"));
@@ -120,7 +132,13 @@ void read_module(const ComposedConfig& composed, const ModuleFinder& find_module
   module.flops = flops != nullptr ? read_formula(*flops, scope, ValueType::kInteger, kVariesWithCall)
                                   : Formula{"0", make_constant(0)};
   read_columns(config, module);
+  read_generic(config, scope, module);
   for (const Json& node : config.items_at("cases")) read_cases(node, module);
+}
+
+[[noreturn]] void fail_in_config(const std::string& origin, const Error& error) {
+  const std::string_view message = error.what();
+  fail(KILN_INVALID_CONFIG, "{}{}", message.starts_with(origin + ": ") ? "" : origin + ": ", message);
 }
 
 }  // namespace
@@ -139,8 +157,19 @@ std::shared_ptr<const Module> parse_config(std::string bytes, const std::string&
   read_module(*module->config, finder, *module);
   return module;
 } catch (const Error& error) {
-  const std::string_view message = error.what();
-  fail(KILN_INVALID_CONFIG, "{}{}", message.starts_with(origin + ": ") ? "" : origin + ": ", message);
+  fail_in_config(origin, error);
+}
+
+std::shared_ptr<const Module> parse_generic(const Module& module, const ModuleFinder& find_module) try {
+  auto generic = std::make_shared<Module>();
+  generic->origin = module.origin;
+  generic->sources = module.sources;
+  generic->config = std::make_shared<ComposedConfig>(compose_generic(module, find_module));
+  read_module(*generic->config, find_module, *generic);
+  generic->name += kGenericSuffix;
+  return generic;
+} catch (const Error& error) {
+  fail_in_config(module.origin, error);
 }
 
 }  // namespace kiln::core

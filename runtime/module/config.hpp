@@ -16,4 +16,7 @@ constexpr int kMaxModuleDepth = 8;  // of modules that call or extend each other
 std::shared_ptr<const Module> parse_config(std::string bytes, const std::string& origin,
                                            const SourceTree& sources, const ModuleFinder& find_module = {});
 
+// The generic form of a module that has one.
+std::shared_ptr<const Module> parse_generic(const Module& module, const ModuleFinder& find_module);
+
 }  // namespace kiln::core

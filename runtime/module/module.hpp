@@ -174,7 +174,14 @@ struct Variant {
 
 constexpr std::string_view kBuiltIn = "built in";
 
+// After a module's name, this names its generic form: the same calls, with none of a model's sizes compiled
+// in.
+constexpr std::string_view kGenericSuffix = ".generic";
+
 struct Module {
+  bool is_generic() const { return name.ends_with(kGenericSuffix); }
+  std::string name_in_config() const { return name.substr(0, name.find(kGenericSuffix)); }
+
   // The position of an argument. Throws, suggesting the nearest, if there is none of that name.
   std::size_t position_of(std::string_view argument) const;
   const Variant& variant_named(std::string_view variant) const;
@@ -228,8 +235,10 @@ struct Module {
   std::vector<Definition> constants;  // what every variant's kernels see
   std::vector<Variant> variants;
   std::vector<Assignments> cases;
-  Formula flops;        // of one call
-  Assignments columns;  // other tools' headings, each with the name that it stands for
+  bool has_generic = false;
+  Formula takes_stand_ins;  // whether a call may run on another kernel while its own compiles
+  Formula flops;            // of one call
+  Assignments columns;      // other tools' headings, each with the name that it stands for
 
   std::vector<std::int64_t> initial_frame;                // defaults, and kUnbound
   std::vector<std::pair<Slot, std::int64_t>> if_unbound;  // for symbols that only optional arguments set

@@ -138,7 +138,18 @@ const Module* Registry::look_up(const std::string& name, const std::vector<Claim
   return modules_.emplace(name, std::move(module)).first->second.get();
 }
 
+const Module& Registry::generic_of(const Module& module) {
+  if (!module.has_generic)
+    fail(KILN_NOT_FOUND, "{} has no generic form; a config declares one with the key `generic`", module.name);
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Module>& generic = generics_[&module];
+  if (!generic) generic = parse_generic(module, std::bind_front(&Registry::find_for, this));
+  return *generic;
+}
+
 const Module& Registry::find(const std::string& name) {
+  if (const std::size_t dot = name.find('.'); dot != std::string::npos && name.substr(dot) == kGenericSuffix)
+    return generic_of(find(name.substr(0, dot)));
   const std::scoped_lock lock(mutex_);
   if (const auto known = modules_.find(name); known != modules_.end()) return *known->second;
   if (const Module* module = look_up(name, read_claims())) return *module;

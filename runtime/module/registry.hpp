@@ -26,7 +26,7 @@ class Registry {
 
   const Module& add(std::string config, const SourceTree& sources);
 
-  // The module lives as long as the registry.
+  // The module lives as long as the registry. NAME.generic is the generic form of NAME.
   const Module& find(const std::string& name);
 
   Survey survey();
@@ -40,6 +40,7 @@ class Registry {
   std::shared_ptr<const Module> load(const fs::path& path);
   // For the config of `user`, which calls or extends it.
   const Module& find_for(const std::string& name, const std::string& user);
+  const Module& generic_of(const Module& module);
   bool is_included(const fs::path& path) const;
   std::vector<Claims> read_claims() const;
   const Module* look_up(const std::string& name, const std::vector<Claims>& claims);
@@ -50,6 +51,7 @@ class Registry {
   Mutex mutex_;
   std::vector<std::string> waiting_;  // the modules whose configs are being read, the outermost first
   std::map<std::string, std::shared_ptr<const Module>> modules_;
+  std::map<const Module*, std::shared_ptr<const Module>> generics_;
 };
 
 }  // namespace kiln::core

@@ -134,7 +134,7 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
 
   std::string source;
   source.reserve(resolved.text.size() + 4096);
-  append(source, "// ", module.name, ", variant ", variant.name, ", for ", target.name, "\n");
+  append(source, "// ", module.name_in_config(), ", variant ", variant.name, ", for ", target.name, "\n");
   append(source, "#define ", dialect.macro, " 1\n#define KILN_WAVE_SIZE ", std::to_string(target.wave_size),
          "\n#define KILN_SM ", std::to_string(target.sm), "\n");
   for (const std::string& header : library) append(source, "#include \"", header, "\"\n");

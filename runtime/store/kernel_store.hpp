@@ -38,6 +38,7 @@ class KernelStore {
   std::span<const Bundle> bundles() const { return bundles_; }
   const std::vector<std::string>& bundle_problems() const { return bundle_problems_; }
   kiln_stats stats() const { return counters_.read(); }
+  kiln_stats stats(const std::string&) const { return counters_.read(); }
 
  private:
   class Search;

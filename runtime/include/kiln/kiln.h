@@ -33,7 +33,8 @@ typedef enum kiln_status {
   KILN_INTERNAL_ERROR = 8,
   KILN_NOT_PRECOMPILED = 9, /* a new kernel, with KILN_JIT=off or in a runtime that is frozen against them */
   KILN_TIMED_OUT = 10,      /* a communicator's peer is dead or late */
-  KILN_OUT_OF_MEMORY = 11   /* on the host or the device */
+  KILN_OUT_OF_MEMORY = 11,  /* on the host or the device */
+  KILN_CANCELLED = 12       /* by a progress callback */
 } kiln_status;
 
 /* Of the library that is loaded, such as "0.1.0". The macros above are the header's. */
@@ -123,18 +124,20 @@ typedef struct kiln_runtime kiln_runtime;
 /* A NULL field falls back to its environment variable, and then to its default. */
 typedef struct kiln_runtime_options {
   size_t size;
-  const char* cache_dir;       /* KILN_CACHE_DIR */
-  const char* cache_max_size;  /* KILN_CACHE_MAX_SIZE */
-  const char* module_path;     /* KILN_MODULE_PATH */
-  const char* bundles;         /* KILN_BUNDLES */
-  const char* tuned;           /* KILN_TUNED */
-  const char* jit;             /* KILN_JIT */
-  const char* record;          /* KILN_RECORD */
-  const char* nvrtc;           /* KILN_NVRTC */
-  const char* hiprtc;          /* KILN_HIPRTC */
-  const char* compile_timeout; /* KILN_COMPILE_TIMEOUT */
-  const char* lock_timeout;    /* KILN_LOCK_TIMEOUT */
-  const char* log;             /* KILN_LOG; the level is the whole process's */
+  const char* cache_dir;        /* KILN_CACHE_DIR */
+  const char* cache_max_size;   /* KILN_CACHE_MAX_SIZE */
+  const char* module_path;      /* KILN_MODULE_PATH */
+  const char* bundles;          /* KILN_BUNDLES */
+  const char* tuned;            /* KILN_TUNED */
+  const char* jit;              /* KILN_JIT */
+  const char* record;           /* KILN_RECORD */
+  const char* nvrtc;            /* KILN_NVRTC */
+  const char* hiprtc;           /* KILN_HIPRTC */
+  const char* compile_timeout;  /* KILN_COMPILE_TIMEOUT */
+  const char* lock_timeout;     /* KILN_LOCK_TIMEOUT */
+  const char* log;              /* KILN_LOG; the level is the whole process's */
+  const char* read_only_caches; /* KILN_READ_ONLY_CACHES */
+  const char* remote_timeout;   /* KILN_REMOTE_TIMEOUT */
 } kiln_runtime_options;
 
 /* `options` may be NULL. Touches no driver and no compiler. */
@@ -158,7 +161,8 @@ KILN_API kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* 
 KILN_API kiln_status kiln_runtime_preload(kiln_runtime* runtime, const char* trace_or_bundle,
                                           kiln_device device);
 
-/* Waits for all work in the background, and reports the first failure in it since the last wait. */
+/* Waits for all work in the background, and reports the first failure in it since the last wait. Callbacks
+ * have then heard of that work, unless one is stuck. */
 KILN_API kiln_status kiln_runtime_wait(kiln_runtime* runtime);
 
 /* What becomes of a call whose kernel has not been loaded yet. */
@@ -177,12 +181,20 @@ typedef struct kiln_stats {
   uint64_t disk_hits;
   double compile_seconds;
   uint64_t bundle_hits;
-  uint64_t misses; /* in no bundle and not in the cache, when first looked for */
+  uint64_t misses; /* in no bundle, cache or remote store, when first looked for */
   uint64_t misses_while_frozen;
   double cold_seconds; /* finding, waiting for, compiling and loading kernels, summed over threads */
+  uint64_t remote_hits;
+  uint64_t remote_failures; /* requests that failed, timed out or brought damaged bytes */
+  uint64_t failed_compiles;
+  uint64_t stand_in_calls; /* calls that ran on another kernel, with KILN_JIT=background */
 } kiln_stats;
 
 KILN_API kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats);
+
+/* The part of those that is one module's. */
+KILN_API kiln_status kiln_runtime_module_stats(const kiln_runtime* runtime, const char* module,
+                                               kiln_stats* stats);
 
 /* ---- Operators ---- */
 

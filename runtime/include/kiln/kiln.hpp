@@ -135,6 +135,8 @@ struct RuntimeOptions {
   std::optional<std::string> compile_timeout{};
   std::optional<std::string> lock_timeout{};
   std::optional<std::string> log{};
+  std::optional<std::string> read_only_caches{};
+  std::optional<std::string> remote_timeout{};
 
   /// Borrows the strings.
   kiln_runtime_options view() const noexcept {
@@ -151,7 +153,9 @@ struct RuntimeOptions {
             c_str(hiprtc),
             c_str(compile_timeout),
             c_str(lock_timeout),
-            c_str(log)};
+            c_str(log),
+            c_str(read_only_caches),
+            c_str(remote_timeout)};
   }
 };
 
@@ -255,6 +259,12 @@ class Runtime {
   kiln_stats stats() const {
     auto stats = detail::sized<kiln_stats>();
     detail::check(kiln_runtime_stats(handle(), &stats));
+    return stats;
+  }
+
+  kiln_stats stats(const std::string& module) const {
+    auto stats = detail::sized<kiln_stats>();
+    detail::check(kiln_runtime_module_stats(handle(), module.c_str(), &stats));
     return stats;
   }
 
