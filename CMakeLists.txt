@@ -42,8 +42,8 @@ set(KILN_FUZZED $<$<BOOL:${KILN_FUZZ}>:-fsanitize-coverage=inline-8bit-counters,
 
 include(cmake/helpers.cmake)
 add_subdirectory(runtime)
+add_subdirectory(runtime/tune)
 if(KILN_CLI OR KILN_TESTS)
-  add_subdirectory(runtime/tune)
   add_subdirectory(tools)
 endif()
 if(SKBUILD)

@@ -35,6 +35,7 @@ class CacheFolder {
 
   std::string entry_path(const Digest& key, const Digest& compiler) const;
   std::string lock_path() const { return versioned_ + "/locks"; }
+  std::string usage_path() const { return versioned_ + "/usage"; }
 
   // Makes the folders down to that file, and returns the permissions that it should have. Both follow the
   // root's, whatever the umask, so a cache that is shared with a group stays so. Throws if it cannot.

@@ -7,7 +7,6 @@ install(TARGETS kiln EXPORT kiln-targets LIBRARY DESTINATION lib COMPONENT Runti
 install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION share/doc/kiln COMPONENT Runtime)
 if(KILN_CLI)
   install(TARGETS kiln_cli RUNTIME DESTINATION bin COMPONENT Runtime)
-  install(TARGETS kiln-worker-tune RUNTIME DESTINATION libexec/kiln COMPONENT Compilers)
   install(FILES kiln.bash DESTINATION share/bash-completion/completions RENAME kiln COMPONENT Runtime)
 endif()
 

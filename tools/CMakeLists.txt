@@ -14,7 +14,7 @@ kiln_add_unit(kiln_cli tools/cli/cache tools/cli/cluster)
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
 target_link_libraries(kiln_cli PRIVATE kiln_tools CLI11::CLI11)
 kiln_embed(kiln_cli embedded_templates "${CMAKE_CURRENT_SOURCE_DIR}/templates" *.json *.cu *.cuh)
-add_dependencies(kiln_cli kiln kiln-worker-tune)
+add_dependencies(kiln_cli kiln)
 kiln_share_headers(kiln_headers TARGETS kiln_tools kiln_cli)
 
 if(KILN_TESTS)

@@ -79,6 +79,16 @@ void write_sized(Struct* out, Struct value) {
   std::memcpy(out, &value, value.size);
 }
 
+inline Overrides overrides_in(const kiln_op_options* options) {
+  const kiln_op_options given = read_sized(options);
+  Overrides overrides{given.variant != nullptr ? given.variant : "", {}};
+  for (const kiln_param& param : array_of(given.params, given.param_count, "params")) {
+    if (!overrides.params.emplace(non_null(param.name, "a parameter's name"), param.value).second)
+      fail(KILN_INVALID_ARGUMENT, "the parameter '{}' is given twice", param.name);
+  }
+  return overrides;
+}
+
 inline Runtime& unwrap(kiln_runtime* runtime) {
   return *reinterpret_cast<Runtime*>(non_null(runtime, "runtime"));
 }

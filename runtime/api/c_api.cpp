@@ -2,6 +2,7 @@
 #include "runtime/api/boundary.hpp"
 #include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/calls.hpp"
 
 namespace {
 
@@ -68,12 +69,16 @@ void kiln_runtime_destroy(kiln_runtime* runtime) {
 }
 
 kiln_status kiln_runtime_preload(kiln_runtime* runtime, const char* trace_or_bundle, kiln_device device) {
-  return guarded(
-      [&] { unwrap(runtime).preload(non_null(trace_or_bundle, "trace_or_bundle"), device_with_id(device)); });
+  return guarded([&] {
+    const std::string path = non_null(trace_or_bundle, "trace_or_bundle");
+    Bundle::is_one(InputFile::open_existing(path))
+        ? unwrap(runtime).preload_bundle(path, device_with_id(device))
+        : warm_up(unwrap(runtime), {.traces = {path}}, device_with_id(device));
+  });
 }
 
 kiln_status kiln_runtime_wait(kiln_runtime* runtime) {
-  return guarded([&] { unwrap(runtime).services().background.wait(); });
+  return guarded([&] { unwrap(runtime).wait(); });
 }
 
 kiln_status kiln_runtime_freeze(kiln_runtime* runtime, kiln_freeze mode) {
@@ -108,14 +113,8 @@ kiln_status kiln_runtime_module_stats(const kiln_runtime* runtime, const char* m
 kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_op_options* options,
                          kiln_op** op) {
   return guarded([&] {
-    const kiln_op_options given = read_sized(options);
-    Overrides overrides{given.variant != nullptr ? given.variant : "", {}};
-    for (const kiln_param& param : array_of(given.params, given.param_count, "params")) {
-      if (!overrides.params.emplace(non_null(param.name, "a parameter's name"), param.value).second)
-        fail(KILN_INVALID_ARGUMENT, "the parameter '{}' is given twice", param.name);
-    }
     *non_null(op, "op") =
-        reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides));
+        reinterpret_cast<kiln_op*>(&unwrap(runtime).open(non_null(module, "module"), overrides_in(options)));
   });
 }
 

@@ -33,6 +33,8 @@ template <class... Args>
   fail(error.status(), "{}: {}", subject, error.what());
 }
 
+[[noreturn]] inline void fail_cancelled() { throw Error(KILN_CANCELLED, "it was cancelled"); }
+
 inline std::string describe_errno(int number) { return std::generic_category().message(number); }
 
 }  // namespace kiln::core

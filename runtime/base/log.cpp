@@ -26,6 +26,7 @@ constexpr std::array<Level, 5> kLevels{{{"debug", spdlog::level::debug},
                                         {"off", spdlog::level::off}}};
 
 std::atomic<LogLevel> lowest_shown{LogLevel::kWarn};
+std::atomic<bool> is_in_a_command = false;
 
 // Outside spdlog's registry, which belongs to the host program, and never destroyed, for threads that outlive
 // main.
@@ -53,8 +54,19 @@ void set_log_level(std::string_view name) {
   fail(KILN_INVALID_ARGUMENT, "KILN_LOG is '{}'; use debug, info, warn, error or off", name);
 }
 
+Listener<LogLine>& log_listener() {
+  static auto* const listener = new Listener<LogLine>;
+  return *listener;
+}
+
+void log_as_a_command() { is_in_a_command = true; }
+
+void log_note(std::string_view message) {
+  is_in_a_command ? fmt::print(stderr, "kiln: {}\n", message) : log(LogLevel::kWarn, message);
+}
+
 void log(LogLevel level, std::string_view message) {
-  if (level < lowest_shown) return;
+  if (level < lowest_shown || log_listener().post({level, std::string(message)})) return;
   static Mutex mutex;
   const std::scoped_lock lock(mutex);
   logger().log(kLevels[static_cast<std::size_t>(level)].in_spdlog, "{}", message);

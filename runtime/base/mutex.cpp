@@ -46,6 +46,11 @@ void SlowMutex::lock() {
   while (holding_process_.exchange(process) == process) await_change(holding_process_, process);
 }
 
+bool SlowMutex::try_lock() {
+  const int process = ::getpid();
+  return holding_process_.exchange(process) != process;
+}
+
 void SlowMutex::unlock() {
   holding_process_ = 0;
   holding_process_.notify_all();

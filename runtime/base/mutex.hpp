@@ -22,6 +22,7 @@ class Mutex {
 class SlowMutex {
  public:
   void lock();
+  bool try_lock();
   void unlock();
 
  private:

@@ -35,6 +35,12 @@ void check_replaces_only(const std::string& path, std::string_view kind,
 }
 
 // Each holder removes the file as it ends, so one that has waited may find that it holds a file with no name.
+void check_writable(const std::string& path) {
+  const fs::path folder = fs::absolute(output_path(path)).parent_path();
+  if (::access(folder.c_str(), W_OK) != 0)
+    fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
+}
+
 OutputLock::OutputLock(const fs::path& output) {
   const fs::path target = fs::absolute(output_path(output));
   path_ = target.parent_path() / fmt::format(".{}.lock", target.filename().native());

@@ -15,6 +15,9 @@ namespace kiln::core {
 void check_replaces_only(const std::string& path, std::string_view kind,
                          const std::function<bool(std::string_view)>& is_one);
 
+// Throws if no file could be made there. For work that goes on for long before it writes.
+void check_writable(const std::string& path);
+
 // Held while a table or a bundle is read and then written again, so that no other process's addition is lost.
 // It waits for as long as it takes, and throws if the file system has no locks. Threads must take turns.
 class OutputLock {

@@ -24,11 +24,12 @@ double to_seconds(const Setting& setting) {
        setting.value, kDay);
 }
 
-bool is_on(const Setting& setting) {
+Jit jit_mode_in(const Setting& setting) {
   const std::string word = lower_case(trimmed(setting.value));
-  if (word == "on" || word == "1" || word == "true" || word == "yes") return true;
-  if (word == "off" || word == "0" || word == "false" || word == "no") return false;
-  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give on or off", setting.variable, setting.value);
+  if (word == "on" || word == "1" || word == "true" || word == "yes") return Jit::kOn;
+  if (word == "off" || word == "0" || word == "false" || word == "no") return Jit::kOff;
+  if (word == "background") return Jit::kBackground;
+  fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give on, off or background", setting.variable, setting.value);
 }
 
 }  // namespace
@@ -58,9 +59,24 @@ Settings::Settings(const kiln_runtime_options& options)
       compile_timeout(resolve("KILN_COMPILE_TIMEOUT", options.compile_timeout, "300")),
       lock_timeout(resolve("KILN_LOCK_TIMEOUT", options.lock_timeout, "30")),
       log(resolve("KILN_LOG", options.log, "warn")),
+      read_only_caches(resolve("KILN_READ_ONLY_CACHES", options.read_only_caches, "")),
+      remote_timeout(resolve("KILN_REMOTE_TIMEOUT", options.remote_timeout, "2")),
       cache_max_bytes(parse_size(cache_max_size.value, cache_max_size.variable)),
-      may_compile(is_on(jit)),
+      jit_mode(jit_mode_in(jit)),
       compile_timeout_seconds(to_seconds(compile_timeout)),
-      lock_timeout_seconds(to_seconds(lock_timeout)) {}
+      lock_timeout_seconds(to_seconds(lock_timeout)),
+      remote_timeout_seconds(to_seconds(remote_timeout)) {}
+
+Settings Settings::changed_by(const kiln_runtime_options& options) const {
+  Settings changed = *this;
+  for (const auto& [setting, option] : {std::pair(&changed.bundles, options.bundles),
+                                        {&changed.tuned, options.tuned},
+                                        {&changed.jit, options.jit},
+                                        {&changed.record, options.record}}) {
+    if (option != nullptr) *setting = {setting->variable, option, "option"};
+  }
+  changed.jit_mode = jit_mode_in(changed.jit);
+  return changed;
+}
 
 }  // namespace kiln::core

@@ -24,13 +24,21 @@ struct Setting {
 // From its option, else its environment variable, else its default.
 Setting resolve(const char* variable, const char* option, std::string fallback);
 
+enum class Jit : std::uint8_t { kOff, kOn, kBackground };
+
 // Read once, when a runtime is made.
 struct Settings {
   explicit Settings(const kiln_runtime_options& options = {});
 
-  std::array<const Setting*, 12> all() const {
-    return {&cache_dir, &cache_max_size, &module_path, &bundles,         &tuned,        &jit,
-            &record,    &nvrtc,          &hiprtc,      &compile_timeout, &lock_timeout, &log};
+  // These, but with whichever of `bundles`, `tuned`, `jit` and `record` the options have.
+  Settings changed_by(const kiln_runtime_options& options) const;
+
+  bool may_compile() const { return jit_mode != Jit::kOff; }
+
+  std::array<const Setting*, 14> all() const {
+    return {&cache_dir,        &cache_max_size, &module_path, &bundles,         &tuned,        &jit,
+            &record,           &nvrtc,          &hiprtc,      &compile_timeout, &lock_timeout, &log,
+            &read_only_caches, &remote_timeout};
   }
 
   Setting cache_dir;  // empty when there is nowhere to keep a cache
@@ -45,11 +53,14 @@ struct Settings {
   Setting compile_timeout;
   Setting lock_timeout;
   Setting log;
+  Setting read_only_caches;
+  Setting remote_timeout;
 
   std::uint64_t cache_max_bytes;  // 0 for no limit
-  bool may_compile;
+  Jit jit_mode;
   double compile_timeout_seconds;
   double lock_timeout_seconds;
+  double remote_timeout_seconds;
 };
 
 // Empty when unset.

@@ -30,8 +30,15 @@ void Device::encode_tensor_map(const MappedTensor& /*tensor*/, void* /*map*/) {
 const Kernels& Device::load(const Digest& key, const Binary& binary, const std::vector<EntryPoint>& entries) {
   std::string request(key.raw());
   for (const EntryPoint& entry : entries) request += entry.name + (entry.uses_dynamic_shared ? '+' : '-');
+  const auto find = [&]() -> const Kernels* {
+    const std::scoped_lock lock(mutex_);
+    const auto known = loaded_.find(request);
+    return known != loaded_.end() ? &known->second : nullptr;
+  };
+  // One that is loaded need not wait for another to be.
+  if (const Kernels* known = find()) return *known;
   const std::scoped_lock one_at_a_time(loading_);
-  if (const auto known = loaded_.find(request); known != loaded_.end()) return known->second;
+  if (const Kernels* known = find()) return *known;
   Kernels kernels = load_anew(binary, entries);
   const std::scoped_lock whole_across_a_fork(mutex_);
   return loaded_.emplace(request, std::move(kernels)).first->second;

@@ -1,15 +1,25 @@
 #include "runtime/dispatch/operator.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/log.hpp"
+#include "runtime/base/profiler.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/device/cuda/cuda_device.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/fresh_seed.hpp"
 #include "runtime/dispatch/parameters.hpp"
+#include "runtime/dispatch/stand_ins.hpp"
 #include "runtime/vendor/libraries.hpp"
 
 namespace kiln::core {
 namespace {
+
+constexpr double kSecondsInSilence = 1;  // of a call's wait for its kernel
+
+std::string describe_shape(const Module& module, const Frame& call) {
+  return describe(CallShape(module, CallShape::Detail::kWithoutLayout).describe(call));
+}
 
 // Adds to a count while it lives.
 class Counted {
@@ -29,15 +39,21 @@ class Counted {
 }  // namespace
 
 Operator::Operator(const Module& module, Overrides overrides, Services& services,
-                   std::vector<Operator*> callees)
+                   std::vector<Operator*> callees, Operator* generic)
     : module_(module),
       table_(module.key_slots),
       callees_(std::move(callees)),
+      is_profiled_(has_profiler()),
       overrides_(std::move(overrides)),
       services_(services) {
   overrides_.check(module);
-  if (services.trace) recorder_ = std::make_unique<Recorder>(module, overrides_, *services.trace);
+  if (services.trace && !module.is_generic())
+    recorder_ = std::make_unique<Recorder>(module, overrides_, *services.trace);
+  if (StandIns::can_serve(module, overrides_, services.settings))
+    stand_ins_ = std::make_unique<StandIns>(*this, generic);
 }
+
+Operator::~Operator() = default;
 
 // A caller who names a variant or a parameter has overruled the tuner.
 Specialization Operator::specialization_for(const Destination& destination, const Frame& frame) const {
@@ -75,8 +91,14 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
   return command + " -o " + shell_word(bundles.empty() ? "kernels.kilnb" : bundles.front().path());
 }
 
+KernelRequest Operator::request(const Resolved& resolved, const Frame& call) const {
+  KernelRequest made = request(resolved.plan, resolved.device.facts().target);
+  if (services_.store.monitor().listener.is_set()) made.shape = describe_shape(module_, call);
+  return made;
+}
+
 [[gnu::noinline]] const Kernels& Operator::load(const Resolved& resolved, const Frame& call) {
-  const Counted waiting(services_.callers_waiting, !Background::is_this_thread());
+  const Counted waiting(services_.callers_waiting, !services_.background.is_this_thread());
   Plan& plan = resolved.plan;
   const Target& target = resolved.device.facts().target;
   const std::scoped_lock lock(plan.loading);
@@ -84,7 +106,7 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
     if (plan.kernels.load() == nullptr) {
       plan.kernels = plan.variant.is_library()
                          ? &library_call(module_, plan.variant, compile_time_frame(plan), resolved.device)
-                         : &services_.store.load(request(plan, target), resolved.device);
+                         : &services_.store.load(request(resolved, call), resolved.device);
     }
   } catch (const Error& error) {
     if (error.status() != KILN_NOT_PRECOMPILED) throw;
@@ -93,15 +115,43 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
   return *plan.kernels;
 }
 
-[[gnu::always_inline]] inline Operator::Resolved Operator::resolve(kiln_device id,
-                                                                   const kiln_call_options& options,
-                                                                   Frame& frame) {
+[[gnu::noinline]] const Kernels& Operator::load_for_call(const Resolved& resolved, const Frame& call) {
+  const Stopwatch waited;
+  const Kernels& kernels = load(resolved, call);
+  if (waited.seconds() > kSecondsInSilence) {
+    log(LogLevel::kWarn,
+        fmt::format("a call of {} waited {:.1f} s for its kernel ({}); warm it up or precompile it",
+                    module_.name, waited.seconds(), describe_shape(module_, call)));
+  }
+  return kernels;
+}
+
+// Returns the device that the call runs on, once the frame has all that the table's key needs.
+[[gnu::always_inline]] inline kiln_device Operator::locate(kiln_device id, Stream stream, Frame& frame) {
   if (id.type == KILN_DEVICE_CUDA_MANAGED) [[unlikely]]
-    id = gpu_for_managed_memory(id, options.stream);
+    id = gpu_for_managed_memory(id, stream);
   if (!module_.device_lets.empty()) [[unlikely]]
     complete_key_on(id, frame);
+  return id;
+}
+
+[[gnu::always_inline]] inline kiln_device Operator::bind_to_launch(Args args, Stream stream, Frame& frame) {
+  const Binding binding = bind_call(module_, args, frame);
+  if ((binding.doubts & kMayOverlap) != 0) [[unlikely]]
+    check_overlap(module_, args);
+  if ((binding.doubts & kMayHaveUnused) != 0) [[unlikely]]
+    check_all_are_used(module_, args, frame);
+  return locate(binding.device, stream, frame);
+}
+
+Operator::OnDevice& Operator::entry_for(kiln_device id, const Frame& frame) {
   OnDevice* found = table_.find(id, frame);
-  OnDevice& entry = found != nullptr ? *found : specialize(id, frame);
+  return found != nullptr ? *found : specialize(id, frame);
+}
+
+[[gnu::always_inline]] inline Operator::Resolved Operator::resolve(OnDevice& entry,
+                                                                   const kiln_call_options& options,
+                                                                   Frame& frame) {
   Plan& plan = entry.specialization.choose(frame);
   if (recorder_) [[unlikely]]
     recorder_->note(frame);
@@ -111,22 +161,22 @@ std::string Operator::precompile_command(const Target& target, const Frame& call
 }
 
 Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
-  return resolve(bind_call(module_, args, frame).device, {}, frame);
+  return resolve(entry_for(locate(bind_call(module_, args, frame).device, nullptr, frame), frame), {}, frame);
 }
 
-[[gnu::always_inline]] inline Operator::Resolved Operator::resolve_to_launch(Args args,
+[[gnu::always_inline]] inline Operator::Resolved Operator::resolve_to_launch(OnDevice& entry, Args args,
                                                                              const kiln_call_options& options,
                                                                              Frame& frame) {
-  const Binding binding = bind_call(module_, args, frame);
-  if ((binding.doubts & kMayOverlap) != 0) [[unlikely]]
-    check_overlap(module_, args);
-  if ((binding.doubts & kMayHaveUnused) != 0) [[unlikely]]
-    check_all_are_used(module_, args, frame);
-  const Resolved resolved = resolve(binding.device, options, frame);
+  const Resolved resolved = resolve(entry, options, frame);
   if (const std::int64_t needed = resolved.plan.workspace_bytes.read(frame);
       needed != 0 && resolved.plan.calls.empty()) [[unlikely]]
     check_workspace_for(args, needed, options);
   return resolved;
+}
+
+Operator::Resolved Operator::resolve_to_launch(Args args, const kiln_call_options& options, Frame& frame) {
+  return resolve_to_launch(entry_for(bind_to_launch(args, options.stream, frame), frame), args, options,
+                           frame);
 }
 
 [[gnu::noinline]] void Operator::check_workspace_for(Args args, std::int64_t needed,
@@ -147,7 +197,7 @@ Operator::Resolved Operator::resolve_to_prepare(Args args, Frame& frame) {
 [[gnu::always_inline]] inline const Kernels& Operator::make_ready(const Resolved& resolved, Frame& frame) {
   const Kernels* kernels = resolved.plan.kernels.load(std::memory_order_acquire);
   if (kernels == nullptr) [[unlikely]]
-    kernels = &load(resolved, frame);
+    kernels = &load_for_call(resolved, frame);
   for (const MapPlan& map : resolved.plan.maps) map.encode(resolved.device, frame);
   return *kernels;
 }
@@ -206,10 +256,8 @@ void Operator::check_to_launch(Args args, const kiln_call_options& options) try 
       });
 }
 
-[[gnu::hot]] void Operator::call(Args args, const kiln_call_options& options) try {
-  // A value that was just written by a wide store is slow to read back if that store crossed a cache line.
-  alignas(64) Frame frame;
-  const Resolved resolved = resolve_to_launch(args, options, frame);
+[[gnu::always_inline]] inline void Operator::launch(const Resolved& resolved, Args args,
+                                                    const kiln_call_options& options, Frame& frame) {
   if (const FreshSeed* seed = missing_seed(args)) {
     if (resolved.device.is_capturing(options.stream) && evaluate(seed->capture_if, frame) == 0)
       refuse_capture_without(module_.args[seed->position].name);
@@ -221,8 +269,34 @@ void Operator::check_to_launch(Args args, const kiln_call_options& options) try 
       frame, options.stream, [&]() -> const Kernels& { return make_ready(resolved, frame); });
   if (less != nullptr) [[unlikely]]
     call_within(*less, resolved, args, options, frame);
+}
+
+[[gnu::hot]] void Operator::call_unprofiled(Args args, const kiln_call_options& options) try {
+  // A value that was just written by a wide store is slow to read back if that store crossed a cache line.
+  alignas(64) Frame frame;
+  const kiln_device id = bind_to_launch(args, options.stream, frame);
+  OnDevice* entry = table_.find(id, frame);
+  if (entry == nullptr) [[unlikely]] {
+    if (stand_ins_ && stand_ins_->serve_before_choosing(id, args, options, frame)) return;
+    entry = &specialize(id, frame);
+  }
+  const Resolved resolved = resolve_to_launch(*entry, args, options, frame);
+  if (resolved.plan.kernels.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
+    if (stand_ins_ && stand_ins_->serve(resolved, args, options, frame)) return;
+  }
+  launch(resolved, args, options, frame);
 } catch (const Error& error) {
   fail_in(module_.name, error);
+}
+
+[[gnu::noinline]] void Operator::call_profiled(Args args, const kiln_call_options& options) {
+  const ProfiledRange range("call", module_.name);
+  call_unprofiled(args, options);
+}
+
+[[gnu::noinline]] void Operator::launch_stand_in(const Resolved& resolved, Args args,
+                                                 const kiln_call_options& options, Frame& frame) {
+  launch(resolved, args, options, frame);
 }
 
 [[gnu::noinline]] void Operator::call_within(const Partition& partition, const Resolved& usual, Args args,
@@ -250,7 +324,10 @@ std::unique_ptr<BoundCall> Operator::bind(Args args, const kiln_call_options& op
   if (!plan.launches.empty())
     plan.for_each_launch(
         bound->frame, [&](std::size_t step, const CheckedGeometry& geometry, std::span<void*> parameters) {
-          if (bound->kernels == nullptr) bound->kernels = &make_ready(resolved, bound->frame);
+          if (bound->kernels == nullptr) {
+            load(resolved, bound->frame);  // Binding is warming up, so its wait deserves no warning.
+            bound->kernels = &make_ready(resolved, bound->frame);
+          }
           bound->launches.push_back(
               {(*bound->kernels)[step].get(), geometry, {parameters.begin(), parameters.end()}});
           return true;
@@ -280,12 +357,7 @@ void Operator::prepare(Args args) try {
   fail_in(module_.name, error);
 }
 
-void Operator::prepare_in_background(Args args) try {
-  Frame frame;
-  const Resolved resolved = resolve_to_prepare(args, frame);
-  for_each_inner_call(args, resolved, frame, [](Operator& callee, Args inner, const InnerCall&) {
-    callee.prepare_in_background(inner);
-  });
+void Operator::queue_to_load(const Resolved& resolved, const Frame& frame) {
   if (resolved.plan.launches.empty() || resolved.plan.kernels.load() != nullptr ||
       resolved.plan.queued.exchange(true))
     return;
@@ -297,6 +369,26 @@ void Operator::prepare_in_background(Args args) try {
       fail_in(module_.name, error);
     }
   });
+}
+
+void Operator::prepare_in_background(Args args) try {
+  Frame frame;
+  const Resolved resolved = resolve_to_prepare(args, frame);
+  for_each_inner_call(args, resolved, frame, [](Operator& callee, Args inner, const InnerCall&) {
+    callee.prepare_in_background(inner);
+  });
+  queue_to_load(resolved, frame);
+} catch (const Error& error) {
+  fail_in(module_.name, error);
+}
+
+// A range has thousands of calls, none of which the program made, so they are not recorded.
+const Plan& Operator::prepare_own_in_background(Args args) try {
+  Frame frame;
+  OnDevice& entry = entry_for(locate(bind_call(module_, args, frame).device, nullptr, frame), frame);
+  Plan& plan = entry.specialization.choose(frame);
+  queue_to_load({entry.device, entry.specialization, plan}, frame);
+  return plan;
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }
@@ -304,7 +396,8 @@ void Operator::prepare_in_background(Args args) try {
 Operator::CallInfo Operator::query(Args args) try {
   Frame frame;
   const Resolved resolved = resolve_to_prepare(args, frame);
-  return {resolved.plan.variant, static_cast<std::size_t>(whole_workspace(args, resolved, frame))};
+  const auto own = static_cast<std::size_t>(whole_workspace(args, resolved, frame));
+  return {resolved.plan.variant, stand_ins_ ? std::max(own, stand_ins_->workspace_bytes(args, frame)) : own};
 } catch (const Error& error) {
   fail_in(module_.name, error);
 }

@@ -20,6 +20,8 @@ struct Destination {
   int standard_count = 0;   // with 0 above, the one that defaults are chosen for; or 0 for the largest
 };
 
+class StandIns;
+
 // A module as it is called: bind, look up, launch. Thread-safe. Errors begin with the module's name.
 class Operator {
  public:
@@ -30,8 +32,12 @@ class Operator {
     std::size_t workspace_bytes;
   };
 
-  // `callees` are the operators of the module's own.
-  Operator(const Module& module, Overrides overrides, Services& services, std::vector<Operator*> callees);
+  // `callees` are the operators of the module's own. `generic` is that of its generic form, or null.
+  Operator(const Module& module, Overrides overrides, Services& services, std::vector<Operator*> callees,
+           Operator* generic);
+  Operator(const Operator&) = delete;
+  Operator& operator=(const Operator&) = delete;
+  ~Operator();
 
   const Module& module() const { return module_; }
   const Overrides& overrides() const { return overrides_; }
@@ -39,10 +45,14 @@ class Operator {
   // For a tool's own calls, which are no part of the workload.
   void stop_recording() { recorder_.reset(); }
 
-  void call(Args args, const kiln_call_options& options);
+  void call(Args args, const kiln_call_options& options) {
+    is_profiled_ ? call_profiled(args, options) : call_unprofiled(args, options);
+  }
   std::unique_ptr<BoundCall> bind(Args args, const kiln_call_options& options);
   void prepare(Args args);
   void prepare_in_background(Args args);
+  // The same, but not for the modules that it calls.
+  const Plan& prepare_own_in_background(Args args);
   CallInfo query(Args args);
 
   struct Choice {
@@ -66,6 +76,8 @@ class Operator {
   std::vector<Destination> destinations_for(const Target& target) const;
 
  private:
+  friend class StandIns;
+
   struct OnDevice {
     Device& device;
     Specialization specialization;
@@ -77,13 +89,24 @@ class Operator {
     Plan& plan;
   };
 
-  Resolved resolve(kiln_device id, const kiln_call_options& options, Frame& frame);
+  kiln_device locate(kiln_device id, Stream stream, Frame& frame);
+  kiln_device bind_to_launch(Args args, Stream stream, Frame& frame);
+  OnDevice& entry_for(kiln_device id, const Frame& frame);
+  Resolved resolve(OnDevice& entry, const kiln_call_options& options, Frame& frame);
+  Resolved resolve_to_launch(OnDevice& entry, Args args, const kiln_call_options& options, Frame& frame);
   Resolved resolve_to_prepare(Args args, Frame& frame);
   Resolved resolve_to_launch(Args args, const kiln_call_options& options, Frame& frame);
   OnDevice& specialize(kiln_device id, const Frame& frame);
   Specialization specialization_for(const Destination& destination, const Frame& frame) const;
   const Kernels& load(const Resolved& resolved, const Frame& call);
+  void queue_to_load(const Resolved& resolved, const Frame& frame);
+  const Kernels& load_for_call(const Resolved& resolved, const Frame& call);
+  KernelRequest request(const Resolved& resolved, const Frame& call) const;
   const Kernels& make_ready(const Resolved& resolved, Frame& frame);
+  void launch(const Resolved& resolved, Args args, const kiln_call_options& options, Frame& frame);
+  void launch_stand_in(const Resolved& resolved, Args args, const kiln_call_options& options, Frame& frame);
+  void call_profiled(Args args, const kiln_call_options& options);
+  void call_unprofiled(Args args, const kiln_call_options& options);
   std::string precompile_command(const Target& target, const Frame& call) const;
 
   void check_workspace_for(Args args, std::int64_t needed, const kiln_call_options& options) const;
@@ -109,7 +132,9 @@ class Operator {
   HotTable<OnDevice> table_;
   HotTable<int> standard_counts_{std::span<const Slot>()};
   std::vector<Operator*> callees_;
+  bool is_profiled_;
   std::unique_ptr<Recorder> recorder_;
+  std::unique_ptr<StandIns> stand_ins_;  // null unless its calls may run on them
   Overrides overrides_;
   Services& services_;
   SlowMutex choosing_;

@@ -35,6 +35,11 @@ struct Plan : Schedule {
   SlowMutex loading;
   std::atomic<bool> queued = false;  // for loading in the background
 
+  // With KILN_JIT=background: the process that is compiling it, and another of the module's plans that is
+  // loaded.
+  std::atomic<int> missed_in = 0;
+  std::atomic<Plan*> neighbour = nullptr;
+
  private:
   std::unique_ptr<const Schedule> flexible_;
   std::atomic<const Schedule*> published_flexible_ = nullptr;

@@ -1,5 +1,7 @@
 #include "runtime/dispatch/problem.hpp"
 
+#include <numeric>
+
 #include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
@@ -14,6 +16,31 @@ bool comes_to(const Expr& extent, Slot dimension, const Frame& frame) {
   if (extent->opcode == Opcode::kSelect)
     return comes_to(evaluate({"a condition", condition}, frame) != 0 ? then : otherwise, dimension, frame);
   return extent->opcode == Opcode::kSlot && std::cmp_equal(extent->value, dimension);
+}
+
+// Goes through the axes from the one that lies innermost in memory.
+std::vector<std::int64_t> strides_for(const std::vector<std::int64_t>& shape, const kiln_tensor& old) {
+  std::vector<std::int64_t> strides(old.strides, old.strides + old.ndim);
+  // An axis of one element may have had any stride.
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
+    const std::int64_t least = axis + 1 < strides.size() ? strides[axis + 1] * old.shape[axis + 1] : 1;
+    if (old.shape[axis] == 1 && shape[axis] != 1) strides[axis] = std::max(strides[axis], least);
+  }
+  std::vector<std::size_t> order(strides.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t axis) { return strides[axis]; });
+  std::int64_t old_span = 1, span = 1;
+  for (const std::size_t axis : order) {
+    const std::int64_t stride = strides[axis];
+    if (stride < old_span) continue;
+    strides[axis] =
+        stride == old_span ? span : stride * (1 + ((std::max<std::int64_t>(span, 1) - 1) / stride));
+    // An overflow is refused when the call is bound.
+    std::ignore = __builtin_mul_overflow(stride, std::max<std::int64_t>(old.shape[axis], 1), &old_span);
+    std::ignore = __builtin_mul_overflow(strides[axis], std::max<std::int64_t>(shape[axis], 1), &span);
+    old_span = std::max<std::int64_t>(old_span, 1);
+  }
+  return strides;
 }
 
 }  // namespace
@@ -180,6 +207,26 @@ PlaceholderCall::PlaceholderCall(const Module& module, const Assignments& assign
     tensor.view.strides = tensor.strides.data();
     args_[i] = tensor_arg(tensor.view);
   }
+}
+
+Assignments PlaceholderCall::resized(const Module& module, const Assignments& call,
+                                     const Assignments& sizes) const {
+  Assignments changed = overridden(call, sizes);
+  Problem problem(module, changed);
+  problem.assume_extent(1);
+  for (std::size_t i = 0; i < args_.size(); ++i) {
+    if (args_[i].kind != KILN_ARG_TENSOR) continue;
+    const kiln_tensor& old = *args_[i].value.tensor;
+    const std::vector<std::int64_t> strides = strides_for(problem.layout_of(i).shape, old);
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const auto named =
+          std::ranges::find(module.strides, module.args[i].axes[axis].stride_slot, &Dimension::slot);
+      if (named != module.strides.end() && assigned(call, named->name) != nullptr &&
+          assigned(sizes, named->name) == nullptr)
+        changed = overridden(std::move(changed), {{named->name, std::to_string(strides[axis])}});
+    }
+  }
+  return changed;
 }
 
 std::vector<Assignments> cases_of(const Module& module, const Assignments& settings) {

@@ -65,6 +65,10 @@ class PlaceholderCall {
 
   std::span<const kiln_arg> args() const { return args_; }
 
+  // `call`, which is this one, with other sizes. A stride that spanned an axis spans it still, and one that
+  // left room for more keeps its value for as long as that is enough.
+  Assignments resized(const Module& module, const Assignments& call, const Assignments& sizes) const;
+
  private:
   struct Tensor {
     Layout layout;

@@ -3,7 +3,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/problem.hpp"
+#include "runtime/dispatch/stand_ins.hpp"
 
 namespace kiln::core {
 namespace {
@@ -18,51 +18,62 @@ Settings with_log_level_set(Settings settings) {
 
 Runtime::Runtime(const kiln_runtime_options& options)
     : settings_(with_log_level_set(Settings(options))),
-      modules_(settings_.module_path.value),
+      modules_(std::make_shared<Registry>(settings_.module_path.value)),
       services_(settings_) {}
+
+Runtime::Runtime(Runtime& parent, const kiln_runtime_options& changes)
+    : settings_(parent.settings_.changed_by(changes)), modules_(parent.modules_), services_(settings_) {
+  store().monitor().listener = parent.store().monitor().listener;
+  store().remote().share(parent.store().remote());
+}
 
 Runtime::~Runtime() {
   services_.background.abandon([&] { services_.store.cancel(); });
+  store().flush();
+}
+
+void Runtime::wait() {
+  const std::shared_ptr<void> in_any_case(nullptr, [&](void*) { store().flush(); });
+  services_.background.wait();
 }
 
 void Runtime::warn_of_unknown_modules(const std::function<bool(const std::string&)>& is_suspect) {
   for (const auto& [name, place] : services_.tuned.modules_named()) try {
       if (!is_suspect(name)) continue;
       if (const std::scoped_lock lock(mutex_); !names_checked_.insert(name).second) continue;
-      modules_.find(name);
+      modules_->find(name);
     } catch (const Error& error) {
       log(LogLevel::kWarn,
           fmt::format("skipping tuned rows: {}: {}", place, split(error.what(), '\n').front()));
     }
 }
 
+// A fault in it is no reason to refuse the module.
+Operator* Runtime::open_generic(const Module& module, const Overrides& overrides) try {
+  if (!module.has_generic || !StandIns::can_serve(module, overrides, settings_)) return nullptr;
+  return &open(module.name + std::string(kGenericSuffix));
+} catch (const Error& error) {
+  store().warn_once(fmt::format("{} goes without its generic form: {}", module.name, error.what()));
+  return nullptr;
+}
+
 // A program may yet add a module that a table names, so only names that are nearly this one's are doubted.
 Operator& Runtime::open(const std::string& name, const Overrides& overrides) {
-  const Module& module = modules_.find(name);
+  const Module& module = modules_->find(name);
   std::vector<Operator*> callees(module.callees.size());
   std::ranges::transform(module.callees, callees.begin(),
                          [&](const Module* callee) { return &open(callee->name); });
+  Operator* generic = open_generic(module, overrides);
   std::unique_lock lock(mutex_);
   const auto [place, is_new] =
-      operators_.try_emplace({name, overrides}, module, overrides, services_, std::move(callees));
+      operators_.try_emplace({name, overrides}, module, overrides, services_, std::move(callees), generic);
   lock.unlock();
   if (is_new)
     warn_of_unknown_modules([&](const std::string& other) { return suggest(other, {name}).ends_with('?'); });
   return place->second;
 }
 
-void Runtime::preload(const std::string& path, Device& device) {
-  if (!Bundle::is_one(InputFile::open_existing(path))) {
-    read_trace(path, [&](const TracedCall& traced) {
-      Operator& op = open(traced.module, traced.overrides);
-      for_each_alignment(traced.call, [&](const Assignments& call) {
-        const PlaceholderCall placeholder(op.module(), call, device.facts().id);
-        op.prepare_in_background(placeholder.args());
-        return Selection{&op.choose(placeholder.args(), Destination::of(device.facts())).plan};
-      });
-    });
-    return;
-  }
+void Runtime::preload_bundle(const std::string& path, Device& device) {
   const auto bundle = std::make_shared<const Bundle>(path);
   bundle->for_each_slot([&](const Bundle::Slot& slot) {
     services_.background.submit(

@@ -14,18 +14,24 @@ namespace kiln::core {
 class Runtime {
  public:
   explicit Runtime(const kiln_runtime_options& options = {});
+  // For work such as precompiling, which needs other bundles or tables, and may be cancelled. It has the
+  // parent's modules, callbacks and other settings.
+  Runtime(Runtime& parent, const kiln_runtime_options& changes);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
 
   const Settings& settings() const { return settings_; }
-  Registry& modules() { return modules_; }
+  Registry& modules() { return *modules_; }
   Services& services() { return services_; }
   KernelStore& store() { return services_.store; }
   const KernelStore& store() const { return services_.store; }
 
-  // Starts loading, in the background, a trace's kernels or those of a bundle's that the device can run.
-  void preload(const std::string& path, Device& device);
+  // Starts loading, in the background, those of a bundle's kernels that the device can run.
+  void preload_bundle(const std::string& path, Device& device);
+
+  // Until the work in the background is done. Then throws its first failure.
+  void wait();
 
   // The operator lives as long as the runtime.
   Operator& open(const std::string& name, const Overrides& overrides = {});
@@ -34,8 +40,10 @@ class Runtime {
   void warn_of_unknown_modules(const std::function<bool(const std::string&)>& is_suspect);
 
  private:
+  Operator* open_generic(const Module& module, const Overrides& overrides);
+
   Settings settings_;
-  Registry modules_;
+  std::shared_ptr<Registry> modules_;
   Services services_;
   Mutex mutex_;
   std::set<std::string> names_checked_;

@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <optional>
+#include "runtime/base/background.hpp"
 #include "runtime/dispatch/tuned_choices.hpp"
-#include "runtime/store/background.hpp"
 #include "runtime/store/kernel_store.hpp"
 #include "runtime/tables/trace.hpp"
 
@@ -11,10 +11,12 @@ namespace kiln::core {
 
 // What a runtime's operators share.
 struct Services {
-  explicit Services(const Settings& settings) : store(settings), tuned(settings, store.bundles()) {
+  explicit Services(const Settings& settings)
+      : settings(settings), store(settings), tuned(settings, store.bundles()) {
     if (!settings.record.value.empty()) trace.emplace(settings.record.value);
   }
 
+  const Settings& settings;
   KernelStore store;
   TunedTables tuned;
   TunedChoices choices{tuned};

@@ -22,4 +22,13 @@ PackedCall::PackedCall(const Module& module, const Assignments& assignments)
   flops = static_cast<double>(evaluate(module.flops, frame));
 }
 
+void check_runs_alone(const Module& module) {
+  const auto shared = std::ranges::find_if(module.args, &Argument::is_symmetric);
+  if (shared == module.args.end()) return;
+  fail(KILN_INVALID_ARGUMENT,
+       "{} needs a communicator for '{}', so only a program can call it; `kiln bench` times all_reduce, "
+       "all_reduce_rmsnorm, reduce_scatter and all_gather",
+       module.name, shared->name);
+}
+
 }  // namespace kiln::core

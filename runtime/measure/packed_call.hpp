@@ -20,4 +20,7 @@ struct PackedCall {
   bool is_empty = true;   // no output has an element
 };
 
+// Throws if the module takes a communicator's heap, which a tool cannot make up.
+void check_runs_alone(const Module& module);
+
 }  // namespace kiln::core

@@ -1,5 +1,9 @@
 #include "runtime/module/assignments.hpp"
+
 #include <algorithm>
+#include <map>
+
+#include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 
 namespace kiln::core {
@@ -15,6 +19,27 @@ Assignments overridden(Assignments assignments, const Assignments& changes) {
     (place != assignments.end() ? *place : assignments.emplace_back()) = change;
   }
   return assignments;
+}
+
+std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) fail(KILN_INVALID_ARGUMENT, "{} takes NAME=VALUE, not '{}'", option, text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+Assignments split_pairs(std::string_view option, const std::vector<std::string>& uses) {
+  Assignments pairs;
+  std::map<std::string, std::string> values;
+  for (const std::string& use : uses) {
+    const auto pair = split_pair(option, use);
+    const auto [first, is_new] = values.insert(pair);
+    if (is_new) pairs.push_back(pair);
+    if (first->second != pair.second) {
+      fail(KILN_INVALID_ARGUMENT, "{} gives {} twice, as '{}' and as '{}'; keep one", option, pair.first,
+           first->second, pair.second);
+    }
+  }
+  return pairs;
 }
 
 std::string describe(const Assignments& assignments) {

@@ -170,6 +170,10 @@ class Composer {
         hook.refuse(fmt::format("{} has no hook '{}'; {}", base.name, hook.key(),
                                 suggest(hook.key(), names_of(base.hooks))));
     }
+    // The base's generic form knows nothing of other variants, which may compute something else.
+    if (Json* generic = result_.json.find("generic");
+        generic != nullptr && result_.changes_variants && config.find("generic") == nullptr)
+      std::erase_if(generic->children(), [](const Json& member) { return member.key() != "when"; });
     // A vendor's library would run without the hooks, and know nothing of the further arguments.
     std::vector<Json>& variants = result_.json.find("variants")->children();
     if (config.find("hooks") != nullptr || config.find("args") != nullptr)

@@ -100,7 +100,8 @@ void read_generic(const Json& config, const Scope& scope, Module& module) {
   if (generic == nullptr) return;
   generic->allow_keys(
       {"doc", "when", "include", "unspecialize", "specialize", "let", "require", "variants", "cases"});
-  module.has_generic = true;
+  module.has_generic = std::ranges::any_of(
+      generic->members(), [](const Json& member) { return member.key() != "when" && member.key() != "doc"; });
   if (const Json* when = generic->find("when"))
     module.takes_stand_ins = read_formula(*when, scope, ValueType::kBoolean, kVariesWithCall);
 }

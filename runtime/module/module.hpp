@@ -173,6 +173,7 @@ struct Variant {
 };
 
 constexpr std::string_view kBuiltIn = "built in";
+constexpr std::string_view kAddedFromStrings = "the config given as a string";
 
 // After a module's name, this names its generic form: the same calls, with none of a model's sizes compiled
 // in.

@@ -49,7 +49,7 @@ Registry::Registry(std::string_view module_path) {
 
 const Module& Registry::add(std::string config, const SourceTree& sources) {
   const std::scoped_lock lock(mutex_);
-  const auto module = parse(std::move(config), "the config given as a string", sources);
+  const auto module = parse(std::move(config), std::string(kAddedFromStrings), sources);
   const auto [place, added] = modules_.emplace(module->name, module);
   if (!added) {
     fail(KILN_INVALID_ARGUMENT, "a module named '{}' is already in use, from {}; choose another name",

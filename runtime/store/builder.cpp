@@ -5,6 +5,7 @@
 
 #include "runtime/base/interrupt.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/profiler.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/includes.hpp"
@@ -45,6 +46,28 @@ std::string hints_for(const KernelRequest& request, const CompileReply& reply) {
 
 }  // namespace
 
+Builder::Builder(const Settings& settings, const DiskCache& cache, Monitor& monitor)
+    : settings_(settings),
+      cache_(cache),
+      usage_(cache.folder()),
+      monitor_(monitor),
+      remote_(settings, monitor, cancelled_) {
+  for (const std::string& folder : split(settings.read_only_caches.value, ':')) {
+    caches_.emplace_back(folder);
+    if (std::error_code ignored; !fs::is_directory(folder, ignored))
+      log(LogLevel::kWarn, fmt::format("{}, in KILN_READ_ONLY_CACHES, is not a folder{}", folder,
+                                       settings.read_only_caches.colon_advice()));
+  }
+  caches_.push_back(cache);
+}
+
+void Builder::count_hit(std::string_view module, Layer layer, bool may_be_written) {
+  if (layer == Layer::kBundle) monitor_.add(module, &kiln_stats::bundle_hits);
+  if (layer == Layer::kReadOnlyCache || layer == Layer::kCache) monitor_.add(module, &kiln_stats::disk_hits);
+  if (layer == Layer::kRemote) monitor_.add(module, &kiln_stats::remote_hits);
+  if (layer == Layer::kCache && may_be_written) usage_.add({.hits = 1});
+}
+
 const Compiler& Builder::compiler_for(Backend backend, int driver_major) {
   const std::scoped_lock lock(mutex_);
   const std::pair which(backend, driver_major);
@@ -66,6 +89,7 @@ void Builder::cancel() {
 
 Entry Builder::compile(const KernelRequest& request, int driver_major) {
   const TranslationUnit& unit = request.unit;
+  const ProfiledRange range("compile", request.module.name);
   const Stopwatch stopwatch;
   const Compiler* compiler = nullptr;
   CompileReply reply;
@@ -75,12 +99,18 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
                              settings_.compile_timeout_seconds);
     if (reply.status != KILN_OK) throw Error(reply.status, with_real_paths(reply.log, request.module.hooks));
   } catch (const Error& error) {
-    fail(error.status(), "cannot compile {}:\n{}{}", request.describe(), error.what(),
-         hints_for(request, reply));
+    const std::string message =
+        fmt::format("cannot compile {}:\n{}{}", request.describe(), error.what(), hints_for(request, reply));
+    if (!cancelled_) {
+      monitor_.add(request.module.name, &kiln_stats::failed_compiles);
+      monitor_.report({KILN_EVENT_FAILURE, request.facts(), stopwatch.seconds(), "", message});
+    }
+    throw Error(error.status(), message);
   }
   log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", request.describe(), stopwatch.seconds()));
-  counters_.add(&kiln_stats::compiles);
-  counters_.add(&kiln_stats::compile_seconds, stopwatch.seconds());
+  monitor_.add(request.module.name, &kiln_stats::compiles);
+  monitor_.add(request.module.name, &kiln_stats::compile_seconds, stopwatch.seconds());
+  monitor_.report({KILN_EVENT_COMPILE, request.facts(), stopwatch.seconds()});
   std::string metadata = entry_metadata(request, *compiler, reply);
   return {request.key, compiler->identity, std::move(metadata), std::move(reply.binary)};
 }
@@ -110,18 +140,32 @@ void Builder::tolerate(const Error& error, Purpose purpose) {
       fmt::format("{}. Kernels will be compiled again by every process; {}", error.what(), kAdvice));
 }
 
+void Builder::keep(const Entry& entry, Purpose purpose) try {
+  cache_.publish(entry, purpose == Purpose::kReplaceRefused);
+  usage_.add({.misses = 1});
+} catch (const Error& error) {
+  tolerate(error, purpose);
+}
+
 Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int driver_major) {
   const std::optional<Digest> compiler = compiler_identity(request.unit.target.backend, driver_major);
-  const auto find = [&]() -> std::optional<Entry> {
+  const auto from_caches = [&]() -> std::optional<Built> {
     if (purpose == Purpose::kReplaceRefused) return std::nullopt;
-    std::optional<Entry> entry = cache_.find(request.key, compiler, DiskCache::Access::kUse);
-    if (entry) counters_.add(&kiln_stats::disk_hits);
-    return entry;
+    for (const DiskCache& cache : caches_) {
+      const bool is_own = &cache == &caches_.back();
+      auto entry =
+          cache.find(request.key, compiler, is_own ? DiskCache::Access::kUse : DiskCache::Access::kPeek);
+      if (!entry) continue;
+      const Layer layer = is_own ? Layer::kCache : Layer::kReadOnlyCache;
+      count_hit(request.module.name, layer, true);
+      return Built{std::move(*entry), layer};
+    }
+    return std::nullopt;
   };
   // A launch has looked already.
-  if (std::optional<Entry> entry = purpose == Purpose::kPrecompile ? find() : std::nullopt)
-    return {std::move(*entry), false};
-  if (!compiler) return {compile(request, driver_major), true};
+  if (std::optional<Built> found = purpose == Purpose::kPrecompile ? from_caches() : std::nullopt)
+    return std::move(*found);
+  if (!compiler) return {compile(request, driver_major), Layer::kCompiler};
 
   std::unique_ptr<FileLock> lock;
   bool was_interrupted = false;
@@ -132,14 +176,21 @@ Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int
   }
   if (was_interrupted) fail_interrupted();
   // Having had to wait proves nothing: the holder may have died.
-  if (std::optional<Entry> entry = find()) return {std::move(*entry), false};
-  Entry entry = compile(request, driver_major);
-  try {
-    cache_.publish(entry, purpose == Purpose::kReplaceRefused);
-  } catch (const Error& error) {
-    tolerate(error, purpose);
+  if (std::optional<Built> found = from_caches()) return std::move(*found);
+
+  RemoteStore::Claim claim;
+  std::optional<Entry> shared = purpose == Purpose::kPrecompile ? remote_.get(request) : std::nullopt;
+  if (!shared && purpose != Purpose::kReplaceRefused) shared = remote_.await_or_claim(request, claim);
+  // What is precompiled must not depend on which compilers others have.
+  if (shared && (purpose != Purpose::kPrecompile || shared->compiler == *compiler)) {
+    count_hit(request.module.name, Layer::kRemote, true);
+    keep(*shared, purpose);
+    return {std::move(*shared), Layer::kRemote};
   }
-  return {std::move(entry), true};
+  Entry entry = compile(request, driver_major);
+  keep(entry, purpose);
+  if (!shared) remote_.put(request, entry);
+  return {std::move(entry), Layer::kCompiler};
 }
 
 }  // namespace kiln::core

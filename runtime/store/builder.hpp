@@ -4,18 +4,22 @@
 #include <map>
 
 #include "cache/disk_cache.hpp"
+#include "cache/usage.hpp"
 #include "runtime/compile/worker_pool.hpp"
-#include "runtime/store/counters.hpp"
 #include "runtime/store/kernel_request.hpp"
+#include "runtime/store/remote.hpp"
 
 namespace kiln::core {
+
+// Where a kernel came from.
+enum class Layer : std::uint8_t { kMemory, kBundle, kReadOnlyCache, kCache, kRemote, kCompiler };
 
 // Compiles kernels into the cache, one process at a time for each key. Needs no device. Thread-safe.
 class Builder {
  public:
   struct Built {
     Entry entry;
-    bool compiled;  // rather than found
+    Layer layer;
   };
 
   // What to do if the cache cannot be written, or already has the entry.
@@ -25,8 +29,16 @@ class Builder {
     kPrecompile,      // throw; take it
   };
 
-  Builder(const Settings& settings, const DiskCache& cache, Counters& counters)
-      : settings_(settings), cache_(cache), counters_(counters) {}
+  Builder(const Settings& settings, const DiskCache& cache, Monitor& monitor);
+
+  // The read-only ones, and last the one that is written.
+  const std::vector<DiskCache>& caches() const { return caches_; }
+
+  // Puts an entry in the cache.
+  void keep(const Entry& entry, Purpose purpose);
+
+  // In the statistics, and if the cache `may_be_written` in its own.
+  void count_hit(std::string_view module, Layer layer, bool may_be_written);
 
   // `driver_major` is as for find_compiler.
   Built build(const KernelRequest& request, Purpose purpose, int driver_major = 0);
@@ -36,6 +48,10 @@ class Builder {
 
   // Ends the waits and compiles that are under way, for good.
   void cancel();
+  bool is_cancelled() const { return cancelled_; }
+
+  RemoteStore& remote() { return remote_; }
+  UsageCounter& usage() { return usage_; }
 
  private:
   const Compiler& compiler_for(Backend backend, int driver_major);
@@ -46,12 +62,15 @@ class Builder {
 
   const Settings& settings_;
   const DiskCache& cache_;
-  Counters& counters_;
+  std::vector<DiskCache> caches_;
+  UsageCounter usage_;
+  Monitor& monitor_;
   WorkerPool workers_;
   Mutex mutex_;
   std::map<std::pair<Backend, int>, Compiler> compilers_;
   std::atomic<bool> warned_of_cache_ = false;
   std::atomic<bool> cancelled_ = false;
+  RemoteStore remote_;
 };
 
 }  // namespace kiln::core

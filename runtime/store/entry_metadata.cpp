@@ -66,12 +66,17 @@ std::vector<KernelResources> resources_in(const Entry& entry) try {
   fail(KILN_IO_ERROR, "an entry's metadata is malformed: {}", error.what());
 }
 
-LoadRequirements load_requirements_in(std::string_view metadata) try {
+KernelSummary summary_in(std::string_view metadata) try {
   const auto summary = nlohmann::json::parse(metadata_summary(metadata));
-  LoadRequirements requirements{Target::parse(summary.at("target").get<std::string>()), {}};
+  KernelSummary kernel{summary.at("module"),
+                       summary.at("variant"),
+                       Target::parse(summary.at("target").get<std::string>()),
+                       {},
+                       {}};
+  for (const auto& [name, text] : summary.at("constants").items()) kernel.constants.emplace_back(name, text);
   for (const auto& entry : summary.at("entries"))
-    requirements.entries.push_back({entry.at("name"), entry.at("dynamic_shared")});
-  return requirements;
+    kernel.entries.push_back({entry.at("name"), entry.at("dynamic_shared")});
+  return kernel;
 } catch (const nlohmann::json::exception& error) {
   fail(KILN_IO_ERROR, "an entry's metadata is malformed: {}", error.what());
 }

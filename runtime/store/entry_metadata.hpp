@@ -24,13 +24,16 @@ std::string_view nvrtc_release_in(std::string_view metadata);
 // What the compiler reported of each of the entry's kernels.
 std::vector<KernelResources> resources_in(const Entry& entry);
 
-// What it takes to load the binary without its module.
-struct LoadRequirements {
+// What tells a binary from its module's others, and what it takes to load it without the module.
+struct KernelSummary {
+  std::string module;
+  std::string variant;
   Target target;
+  Assignments constants;
   std::vector<EntryPoint> entries;
 };
 
-LoadRequirements load_requirements_in(std::string_view metadata);
+KernelSummary summary_in(std::string_view metadata);
 
 std::vector<EntryPoint> entry_points(const Variant& variant);
 

@@ -2,6 +2,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/module/module.hpp"
+#include "runtime/store/monitor.hpp"
 
 namespace kiln::core {
 
@@ -24,11 +25,14 @@ struct KernelRequest {
   // "scale.cu (variant portable) for sm_90a"
   std::string describe() const;
 
+  KernelFacts facts() const { return {module.name, variant.name, unit.target.name, shape, key.hex()}; }
+
   const Module& module;
   const Variant& variant;
   Frame frame;
   TranslationUnit unit;
   Digest key;
+  std::string shape;  // of the call that needs it, if anyone is to hear of that
 };
 
 }  // namespace kiln::core

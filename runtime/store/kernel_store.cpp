@@ -1,13 +1,17 @@
 #include "runtime/store/kernel_store.hpp"
 
 #include "runtime/base/log.hpp"
+#include "runtime/base/profiler.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/store/entry_metadata.hpp"
 #include "runtime/store/launch_check.hpp"
 
 namespace kiln::core {
 namespace {
+
+// In Layer's order.
+constexpr auto kLayerNames =
+    std::to_array({"memory", "bundle", "read-only cache", "cache", "remote", "compiler"});
 
 // A driver loads code from any minor release of its own major, and from none of a later one.
 std::string driver_mismatch(const Entry& entry, const DeviceFacts& device) {
@@ -37,47 +41,82 @@ class KernelStore::Search {
         candidates_{{request.unit.target, request.key}} {}
 
   const Kernels& run() {
-    if (const auto known = store_.recall(request_.key)) return load(*known);
-    for (std::size_t i = 1; store_.has_preloaded_ && has_candidate(i); ++i) {
-      if (const auto known = store_.recall(candidates_[i].key)) return load(*known);
+    if (const Kernels* kernels = from_memory()) return *kernels;
+    count_if_frozen();
+    if (store_.refuses_new_kernels()) refuse("the runtime is frozen, and had not loaded it");
+    for (const auto layer : {&Search::from_bundles, &Search::from_caches, &Search::from_remote}) {
+      if (const Kernels* kernels = (this->*layer)()) return *kernels;
     }
-    if (const kiln_freeze frozen = store_.frozen_; frozen != KILN_THAWED) {
-      store_.counters_.add(&kiln_stats::misses_while_frozen);
-      if (frozen == KILN_FROZEN_REFUSING) refuse("the runtime is frozen, and had not loaded it");
-    }
-    if (const Kernels* kernels = from_bundles()) return *kernels;
-    if (const Kernels* kernels = from_cache()) return *kernels;
-    store_.counters_.add(&kiln_stats::misses);
-    if (!store_.settings_.may_compile) refuse("KILN_JIT is off, and no bundle or cache has it");
+    count(&kiln_stats::misses);
+    store_.monitor_.report({KILN_EVENT_MISS, request_.facts(), stopwatch_.seconds()});
+    if (!may_compile_) refuse("KILN_JIT is off, and no bundle or cache has it");
     for (const std::string& reason : passed_over_) store_.warn_once(reason);
     return from_compiler();
   }
 
+  // A miss is left for `run` to count.
+  const Kernels* run_at_hand() {
+    if (const Kernels* kernels = from_memory()) return kernels;
+    if (store_.refuses_new_kernels()) return nullptr;
+    const Kernels* kernels = from_bundles();
+    if (kernels == nullptr) kernels = from_caches();
+    if (kernels != nullptr) count_if_frozen();
+    return kernels;
+  }
+
  private:
+  void count(std::uint64_t kiln_stats::* field) { store_.monitor_.add(request_.module.name, field); }
+
+  void count_if_frozen() {
+    if (store_.frozen_ != KILN_THAWED) count(&kiln_stats::misses_while_frozen);
+  }
+
   // The device's own target comes first. Its substitutes take rendering, so they wait until that has missed.
   bool has_candidate(std::size_t index) {
     if (index == 1 && candidates_.size() == 1) candidates_ = request_.compatible_keys();
     return index < candidates_.size();
   }
 
-  const Kernels& load(const InMemory& stored) try {
+  const Kernels& load(const InMemory& stored, Layer layer) try {
     const Kernels& kernels = device_.load(stored.key, stored.binary, entry_points(request_.variant));
     store_.remember(request_.key, stored);
+    store_.monitor_.add(request_.module.name, &kiln_stats::cold_seconds, stopwatch_.seconds());
+    if (layer != Layer::kMemory && store_.monitor_.listener.is_set())
+      store_.monitor_.report({KILN_EVENT_LOAD, request_.facts(), stopwatch_.seconds(),
+                              kLayerNames[static_cast<std::size_t>(layer)]});
     return kernels;
   } catch (const Error& error) {
     fail_in(fmt::format("on {} ({})", facts_.name, facts_.target.name), error);
   }
 
-  const Kernels* try_to_load(Entry entry, const Target& target, const std::string& place) {
+  const Kernels* try_to_load(Entry entry, Layer layer, const Target& target, std::string_view place) {
     std::string problem = driver_mismatch(entry, facts_);
     try {
-      if (problem.empty()) return &load({entry.key, std::make_shared<std::string>(std::move(entry.binary))});
+      if (problem.empty()) {
+        const Kernels& kernels =
+            load({entry.key, std::make_shared<std::string>(std::move(entry.binary))}, layer);
+        store_.list(entry.key, entry.metadata);
+        return &kernels;
+      }
     } catch (const Error& error) {
-      if (error.status() != KILN_DEVICE_ERROR) throw;
+      if (error.status() != KILN_DEVICE_ERROR && layer != Layer::kRemote) throw;
       problem = error.what();
     }
     passed_over_.push_back(fmt::format("passing over the binary of {} for {} in {}: {}", request_.module.name,
                                        target.name, place, problem));
+    was_refused_ |= layer != Layer::kBundle;
+    return nullptr;
+  }
+
+  const Kernels* counted(const Kernels* kernels, Layer layer) {
+    if (kernels != nullptr) store_.builder_.count_hit(request_.module.name, layer, may_compile_);
+    return kernels;
+  }
+
+  const Kernels* from_memory() {
+    for (std::size_t i = 0; i == 0 || (store_.has_preloaded_ && has_candidate(i)); ++i) {
+      if (const auto known = store_.recall(candidates_[i].key)) return &load(*known, Layer::kMemory);
+    }
     return nullptr;
   }
 
@@ -91,10 +130,9 @@ class KernelStore::Search {
           passed_over_.emplace_back(error.what());
         }
         const Kernels* kernels =
-            entry ? try_to_load(std::move(*entry), candidates_[i].target, bundle.path()) : nullptr;
-        if (kernels == nullptr) continue;
-        store_.counters_.add(&kiln_stats::bundle_hits);
-        return kernels;
+            entry ? try_to_load(std::move(*entry), Layer::kBundle, candidates_[i].target, bundle.path())
+                  : nullptr;
+        if (kernels != nullptr) return counted(kernels, Layer::kBundle);
       }
     }
     return nullptr;
@@ -102,33 +140,53 @@ class KernelStore::Search {
 
   // With nothing to compile with, another compiler's entry is better than none, and so is an older GPU's
   // code.
-  const Kernels* from_cache() {
-    const bool may_compile = store_.settings_.may_compile;
-    const auto compiler = may_compile
+  const Kernels* from_caches() {
+    const auto compiler = may_compile_
                               ? store_.builder_.compiler_identity(facts_.target.backend, facts_.driver_major)
                               : std::nullopt;
     for (std::size_t i = 0; has_candidate(i); ++i) {
       const auto& [target, key] = candidates_[i];
       if (compiler && target.processor != facts_.target.processor) continue;
-      auto entry =
-          store_.cache_.find(key, compiler, may_compile ? DiskCache::Access::kUse : DiskCache::Access::kPeek);
-      if (!entry) continue;
-      if (const Kernels* kernels = try_to_load(std::move(*entry), target, "the cache")) {
-        store_.counters_.add(&kiln_stats::disk_hits);
-        return kernels;
+      for (const DiskCache& cache : store_.builder_.caches()) {
+        const bool is_own = &cache == &store_.builder_.caches().back();
+        auto entry = cache.find(key, compiler,
+                                is_own && may_compile_ ? DiskCache::Access::kUse : DiskCache::Access::kPeek);
+        if (!entry) continue;
+        const Layer layer = is_own ? Layer::kCache : Layer::kReadOnlyCache;
+        const std::string_view place =
+            is_own ? std::string_view("the cache") : cache.folder().root().native();
+        if (const Kernels* kernels = try_to_load(std::move(*entry), layer, target, place))
+          return counted(kernels, layer);
       }
-      cache_was_refused_ = true;
     }
     return nullptr;
   }
 
+  const Kernels* from_remote() {
+    const std::optional<Entry> entry = store_.remote().get(request_);
+    const Kernels* kernels =
+        entry ? try_to_load(*entry, Layer::kRemote, facts_.target, "the remote store") : nullptr;
+    if (kernels != nullptr && may_compile_) store_.builder_.keep(*entry, purpose());
+    return counted(kernels, Layer::kRemote);
+  }
+
+  Builder::Purpose purpose() const {
+    return was_refused_ ? Builder::Purpose::kReplaceRefused : Builder::Purpose::kLaunch;
+  }
+
   // What is compiled here is remembered even if it does not load, so that no call compiles it again.
   const Kernels& from_compiler() {
-    const auto purpose = cache_was_refused_ ? Builder::Purpose::kReplaceRefused : Builder::Purpose::kLaunch;
-    Entry entry = store_.builder_.build(request_, purpose, facts_.driver_major).entry;
-    const InMemory compiled{entry.key, std::make_shared<std::string>(std::move(entry.binary))};
+    Builder::Built built = store_.builder_.build(request_, purpose(), facts_.driver_major);
+    if (built.layer != Layer::kCompiler) {
+      if (const Kernels* kernels = try_to_load(std::move(built.entry), built.layer, facts_.target,
+                                               "what another process compiled"))
+        return *kernels;
+      built = store_.builder_.build(request_, Builder::Purpose::kReplaceRefused, facts_.driver_major);
+    }
+    const InMemory compiled{request_.key, std::make_shared<std::string>(std::move(built.entry.binary))};
     store_.remember(request_.key, compiled);
-    return load(compiled);
+    store_.list(request_.key, built.entry.metadata);
+    return load(compiled, Layer::kCompiler);
   }
 
   [[noreturn]] void refuse(std::string_view why) const {
@@ -146,13 +204,15 @@ class KernelStore::Search {
   const DeviceFacts& facts_;
   std::vector<KernelRequest::CompatibleKey> candidates_;
   std::vector<std::string> passed_over_;
-  bool cache_was_refused_ = false;
+  bool may_compile_ = store_.settings_.may_compile();
+  bool was_refused_ = false;  // an entry that a compile is to replace
+  Stopwatch stopwatch_;
 };
 
 KernelStore::KernelStore(const Settings& settings)
     : settings_(settings),
       cache_(settings.cache_dir.value, origin_of(settings.cache_dir), settings.cache_max_bytes),
-      builder_(settings, cache_, counters_) {
+      builder_(settings, cache_, monitor_) {
   for (const std::string& path : split(settings.bundles.value, ':')) {
     try {
       bundles_.emplace_back(path);
@@ -163,6 +223,37 @@ KernelStore::KernelStore(const Settings& settings)
       log(LogLevel::kWarn, bundle_problems_.back());
     }
   }
+  if (settings.jit_mode != Jit::kBackground) return;
+  for (const Bundle& bundle : bundles_) try {
+      bundle.for_each_slot([&](const Bundle::Slot& slot) { list(slot.key, bundle.entry_in(slot).metadata); });
+    } catch (const Error& error) {
+      log(LogLevel::kWarn, error.what());
+    }
+}
+
+void KernelStore::list(const Digest& key, std::string_view metadata) try {
+  if (settings_.jit_mode != Jit::kBackground) return;
+  KernelSummary kernel = summary_in(metadata);
+  const std::scoped_lock lock(mutex_);
+  std::map<Digest, KernelSummary>& of_module = listed_[kernel.module];
+  of_module.emplace(key, std::move(kernel));
+} catch (const Error& error) {
+  log(LogLevel::kInfo, error.what());
+}
+
+std::vector<const KernelSummary*> KernelStore::kernels_of(const std::string& module) const {
+  std::vector<const KernelSummary*> kernels;
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = listed_.find(module); found != listed_.end()) {
+    for (const auto& [key, kernel] : found->second) kernels.push_back(&kernel);
+  }
+  return kernels;
+}
+
+void KernelStore::flush() {
+  builder_.usage().save();
+  monitor_.listener.flush();
+  log_listener().flush();
 }
 
 SlowMutex& KernelStore::turn_for(const Digest& key) {
@@ -188,10 +279,13 @@ void KernelStore::warn_once(const std::string& problem) {
 
 const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
   const std::scoped_lock turn(turn_for(request.key));
-  const Stopwatch stopwatch;
-  const Kernels& kernels = Search(*this, request, device).run();
-  counters_.add(&kiln_stats::cold_seconds, stopwatch.seconds());
-  return kernels;
+  const ProfiledRange range("load", request.module.name);
+  return Search(*this, request, device).run();
+}
+
+const Kernels* KernelStore::load_if_at_hand(const KernelRequest& request, Device& device) {
+  const std::unique_lock turn(turn_for(request.key), std::try_to_lock);
+  return turn ? Search(*this, request, device).run_at_hand() : nullptr;
 }
 
 Builder::Built KernelStore::precompile(const KernelRequest& request) {
@@ -203,7 +297,7 @@ Builder::Built KernelStore::precompile(const KernelRequest& request) {
 
 void KernelStore::preload(Entry entry, Device& device) {
   const Stopwatch stopwatch;
-  const auto [target, entries] = load_requirements_in(entry.metadata);
+  const auto [module, variant, target, constants, entries] = summary_in(entry.metadata);
   if (!target.runs_on(device.facts().target)) return;
   if (const std::string mismatch = driver_mismatch(entry, device.facts()); !mismatch.empty())
     fail(KILN_DEVICE_ERROR, "cannot preload the entry {}: {}", entry.key.hex(), mismatch);
@@ -211,8 +305,11 @@ void KernelStore::preload(Entry entry, Device& device) {
   device.load(loaded.key, loaded.binary, entries);
   remember(loaded.key, loaded);
   has_preloaded_ = true;
-  counters_.add(&kiln_stats::bundle_hits);
-  counters_.add(&kiln_stats::cold_seconds, stopwatch.seconds());
+  list(entry.key, entry.metadata);
+  monitor_.add(module, &kiln_stats::bundle_hits);
+  monitor_.add(module, &kiln_stats::cold_seconds, stopwatch.seconds());
+  monitor_.report(
+      {KILN_EVENT_LOAD, {module, variant, target.name, "", entry.key.hex()}, stopwatch.seconds(), "bundle"});
 }
 
 }  // namespace kiln::core

@@ -5,11 +5,12 @@
 #include "cache/bundle.hpp"
 #include "runtime/device/device.hpp"
 #include "runtime/store/builder.hpp"
+#include "runtime/store/entry_metadata.hpp"
 
 namespace kiln::core {
 
-// The miss path: memory, the bundles, the disk cache, and then a compiler. Thread-safe; threads that want the
-// same key wait for one compile, and delay no others.
+// The miss path: memory, the bundles, the caches, the remote store, and then a compiler. Thread-safe; threads
+// that want the same key wait for one compile, and delay no others.
 class KernelStore {
  public:
   // A bundle that cannot be opened costs a warning.
@@ -18,6 +19,12 @@ class KernelStore {
   // A kernel for each of the variant's steps. Throws KILN_NOT_PRECOMPILED if that would take a compile and
   // there may be none, or if the store is frozen against new kernels.
   const Kernels& load(const KernelRequest& request, Device& device);
+
+  // The same, if that takes no compiler, no remote store and no wait for another thread; otherwise null.
+  const Kernels* load_if_at_hand(const KernelRequest& request, Device& device);
+
+  // The module's kernels that were loaded or are in a bundle. They are listed only with KILN_JIT=background.
+  std::vector<const KernelSummary*> kernels_of(const std::string& module) const;
 
   // Loads a bundle's entry ahead of any call, if it is one that the device can run.
   void preload(Entry entry, Device& device);
@@ -32,13 +39,26 @@ class KernelStore {
   }
 
   void freeze(kiln_freeze mode) { frozen_ = mode; }
+  bool refuses_new_kernels() const { return frozen_ == KILN_FROZEN_REFUSING; }
   void cancel() { builder_.cancel(); }
+  bool is_cancelled() const { return builder_.is_cancelled(); }
+
+  // Logs a problem, unless it has done so before.
+  void warn_once(const std::string& problem);
+
+  // Writes the cache's counts, and gives callbacks a moment to catch up.
+  void flush();
+
+  Monitor& monitor() { return monitor_; }
+  RemoteStore& remote() { return builder_.remote(); }
 
   const DiskCache& cache() const { return cache_; }
+  // The read-only ones, and last that one.
+  const std::vector<DiskCache>& caches() const { return builder_.caches(); }
   std::span<const Bundle> bundles() const { return bundles_; }
   const std::vector<std::string>& bundle_problems() const { return bundle_problems_; }
-  kiln_stats stats() const { return counters_.read(); }
-  kiln_stats stats(const std::string&) const { return counters_.read(); }
+  kiln_stats stats() const { return monitor_.stats(); }
+  kiln_stats stats(const std::string& module) const { return monitor_.stats(module); }
 
  private:
   class Search;
@@ -52,10 +72,10 @@ class KernelStore {
   SlowMutex& turn_for(const Digest& key);
   std::optional<InMemory> recall(const Digest& key) const;
   void remember(const Digest& key, const InMemory& loaded);
-  void warn_once(const std::string& problem);
+  void list(const Digest& key, std::string_view metadata);
 
   const Settings& settings_;
-  Counters counters_;
+  Monitor monitor_;
   DiskCache cache_;
   std::vector<std::string> bundle_problems_;
   std::vector<Bundle> bundles_;
@@ -66,6 +86,7 @@ class KernelStore {
   mutable Mutex mutex_;
   std::map<Digest, SlowMutex> turns_;
   std::map<Digest, InMemory> in_memory_;
+  std::map<std::string, std::map<Digest, KernelSummary>> listed_;  // by module
   std::set<std::string> warned_;
 };
 

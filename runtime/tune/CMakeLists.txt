@@ -7,4 +7,5 @@ kiln_embed(kiln_tune embedded_probes "${PROJECT_SOURCE_DIR}/runtime/measure/prob
 add_executable(kiln-worker-tune worker/main.cpp)
 target_link_libraries(kiln-worker-tune PRIVATE kiln_tune)
 set_target_properties(kiln-worker-tune PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec/kiln")
+add_dependencies(kiln kiln-worker-tune)
 kiln_share_headers(kiln_headers TARGETS kiln_tune kiln-worker-tune)

@@ -48,8 +48,10 @@ void tune_on_all(TuningRun& run, const std::vector<const Shape*>& shapes, std::d
     for (const DeviceFacts* device : kind.devices)
       threads.push_back(std::async(std::launch::async, work, std::ref(kind), std::cref(*device)));
   }
-  for (std::future<void>& thread : threads) thread.get();
+  // What was tuned is saved even if a thread has failed.
+  for (const std::future<void>& thread : threads) thread.wait();
   run.results.save();
+  for (std::future<void>& thread : threads) thread.get();
 }
 
 }  // namespace kiln::core

@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/tuned_index.hpp"
 #include "runtime/measure/packed_call.hpp"
 #include "runtime/tables/trace.hpp"
 #include "runtime/tune/shape_rows.hpp"
@@ -48,8 +49,17 @@ std::string served_calls(const Module& module, Assignments facts, const Frame& c
   return text;
 }
 
-ShapeList::ShapeList(const Module& module, Assignments settings)
-    : module_(module), facts_(module, CallShape::Detail::kWithoutLayout), settings_(std::move(settings)) {
+ShapeList::ShapeList(const Module& module, const Assignments& settings)
+    : module_(module), facts_(module, CallShape::Detail::kWithoutLayout), sweeps_(sweeps_in(settings)) {
+  for (const Sweep& sweep : sweeps_) {
+    if (!sweep.is_for(module))
+      fail(KILN_INVALID_ARGUMENT, "{}.{} is for another module than {}", sweep.module, sweep.name,
+           module.name);
+  }
+  const Sweeps own(module, sweeps_);
+  varied_ = own.varied;
+  settings_ = own.fixed;
+  for (const Sweep* sweep : varied_) settings_.emplace_back(sweep->name, sweep->values.front());
   const Problem must_be_legal(module, settings_);
   if (!module.cases.empty()) usual_ = module.cases.front();
   std::erase_if(usual_, [&](const auto& pair) {
@@ -60,6 +70,32 @@ ShapeList::ShapeList(const Module& module, Assignments settings)
 Assignments ShapeList::add(const Assignments& stated, const Assignments& otherwise) {
   for (const auto& [name, text] : overridden(stated, settings_)) stated_.insert(name);
   const Assignments call = overridden(overridden(otherwise, stated), settings_);
+  Assignments facts;
+  for_each_combination(
+      varied_, [&](const Assignments& swept) { facts = add_one(rounded_up(overridden(call, swept))); });
+  return facts;
+}
+
+// To the nearest size at which dispatch looks for a row, unless that has other things compiled in.
+Assignments ShapeList::rounded_up(const Assignments& call) const {
+  const auto is_bucketed = [&](const Sweep* sweep) {
+    return sweep->has_range && !module_.dimensions.empty() &&
+           sweep->name == module_.dimensions[module_.bucket_dimension].name;
+  };
+  if (std::ranges::none_of(varied_, is_bucketed)) return call;
+  const auto& [name, slot] = module_.dimensions[module_.bucket_dimension];
+  const PackedCall exact(module_, call);
+  const std::array buckets = buckets_of(exact.frame[slot]);
+  for (const std::int64_t size : {buckets[1], buckets[2]}) try {
+      Assignments rounded = overridden(call, {{name, std::to_string(size)}});
+      if (module_.key_of(PackedCall(module_, rounded).frame) == module_.key_of(exact.frame)) return rounded;
+    } catch (const Error&) {
+      continue;  // The module does not take that size.
+    }
+  return call;
+}
+
+Assignments ShapeList::add_one(const Assignments& call) {
   const PackedCall packed(module_, call);
   Assignments facts = facts_.describe(packed.frame);
   Assignments rest = call;

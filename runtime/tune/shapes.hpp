@@ -3,6 +3,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "runtime/module/sweep.hpp"
 #include "runtime/tables/call_shape.hpp"
 
 namespace kiln::core {
@@ -26,8 +27,12 @@ std::string served_calls(const Module& module, Assignments facts, const Frame& c
 // it does not mention is absent.
 class ShapeList {
  public:
-  // `settings` win over every source.
-  ShapeList(const Module& module, Assignments settings);
+  // `settings` win over every source. A list or a range makes many shapes of each, but of a range in the
+  // module's `bucket` dimension only the sizes whose rows serve the others.
+  ShapeList(const Module& module, const Assignments& settings);
+  ShapeList(const ShapeList&) = delete;
+  ShapeList& operator=(const ShapeList&) = delete;
+  ~ShapeList() = default;
 
   // Each throws, naming the place, on a call that the module does not take.
   void add_cases();
@@ -45,10 +50,14 @@ class ShapeList {
  private:
   // Returns the call's facts.
   Assignments add(const Assignments& stated, const Assignments& otherwise);
+  Assignments add_one(const Assignments& call);
+  Assignments rounded_up(const Assignments& call) const;
 
   const Module& module_;
   CallShape facts_;
-  Assignments settings_;
+  std::vector<Sweep> sweeps_;
+  std::vector<const Sweep*> varied_;
+  Assignments settings_;  // with the first value of each that varies
   Assignments usual_;
   std::vector<Shape> shapes_;
   std::unordered_map<std::string, std::size_t> places_;

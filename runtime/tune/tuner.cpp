@@ -138,6 +138,8 @@ class PendingTuning::Tuner {
   }
 
   void settle(std::size_t candidate, Screened screened, bool is_finalist) {
+    // A compile that was cut short is no fault of the candidate's.
+    if (run_.runtime.store().is_cancelled()) fail_cancelled();
     Trial& trial = screened.trial;
     if (candidate == kDefault) defaults_spill_bytes_ = screened.spill_bytes;
     screened.drop_if_it_spills(defaults_spill_bytes_);
@@ -244,7 +246,7 @@ void PendingTuning::noting_failure(const Work& work) {
   try {
     work();
   } catch (const Error& error) {
-    if (error.status() == KILN_IO_ERROR) throw;
+    if (error.status() == KILN_IO_ERROR || error.status() == KILN_CANCELLED) throw;
     tuning_.problem = error.what();
   }
 }

@@ -46,7 +46,7 @@ void fuzz_entry(const std::string& input) {
       const Entry entry = decode_entry(bytes);
       require(encode_entry(entry) == bytes);
       nvrtc_release_in(entry.metadata);
-      tolerating_errors([&] { load_requirements_in(entry.metadata); });
+      tolerating_errors([&] { summary_in(entry.metadata); });
       resources_of(Backend::kCuda, "", entry.metadata);
       resources_of(Backend::kHip, entry.binary, "");
     });

@@ -69,12 +69,13 @@ class Cli : public ::testing::Test {
     return folder / "bin/kiln";
   }
 
-  // Every file in the cache, but for the one that holds the locks.
+  // Every file in the cache, but for those that hold the locks and the counts.
   std::vector<fs::path> cache_files() const {
     std::vector<fs::path> files;
     std::error_code absent;
     for (const auto& item : fs::recursive_directory_iterator(environment.at("KILN_CACHE_DIR"), absent)) {
-      if (item.is_regular_file() && item.path().filename() != "locks") files.push_back(item);
+      const std::string name = item.path().filename();
+      if (item.is_regular_file() && name != "locks" && name != "usage") files.push_back(item);
     }
     return files;
   }

@@ -5,7 +5,7 @@
 #include <kiln/kiln.hpp>
 
 #include "runtime/base/text.hpp"
-#include "runtime/dispatch/runtime.hpp"
+#include "runtime/dispatch/calls.hpp"
 #include "tests/support/cli.hpp"
 
 namespace kiln::core {
@@ -140,8 +140,8 @@ TEST_F(Deployment, ATraceOfPoorlyAlignedTensorsServesAlignedOnesToo) {
   EXPECT_EQ(served().status, 0);
 
   Runtime runtime(RuntimeOptions{.cache_dir = folder / "cache", .module_path = folder.path()}.view());
-  runtime.preload(trace, device_named("cpu"));
-  runtime.services().background.wait();
+  warm_up(runtime, {.traces = {trace}}, device_named("cpu"));
+  runtime.wait();
   EXPECT_EQ(runtime.store().stats().disk_hits, 4);
 }
 

@@ -1,5 +1,5 @@
 // Sharing out work, and the text that names shards and commands.
-#include "tools/common/shard.hpp"
+#include "runtime/base/shard.hpp"
 
 #include <random>
 

@@ -6,11 +6,11 @@
 #include <fstream>
 
 #include "cache/bundle_writer.hpp"
+#include "runtime/base/parallel.hpp"
 #include "runtime/base/process.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "tools/bench/warm_call.hpp"
-#include "tools/common/parallel.hpp"
 #include "tools/common/words.hpp"
 
 namespace kiln::core {

@@ -5,10 +5,10 @@
 //     fitted
 //
 // SHAPES are as for kiln-gemm-vs-cublaslt. For `fusions`, put examples/capped_logits in KILN_MODULE_PATH.
+#include "runtime/base/parallel.hpp"
 #include "runtime/dispatch/runtime.hpp"
 #include "runtime/tune/space.hpp"
 #include "tools/bench/gemm_shapes.hpp"
-#include "tools/common/parallel.hpp"
 
 namespace kiln::core {
 namespace {

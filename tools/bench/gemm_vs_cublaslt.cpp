@@ -3,10 +3,10 @@
 // Times gemm against the best of cuBLASLt's first eight algorithms, and prints CSV. KILN_TUNED's rows apply.
 // SHAPES is a CSV file, a seed from which 160 are drawn, or SEED:COUNT. If `spaced`, an empty kernel follows
 // each call on both sides.
+#include "runtime/base/parallel.hpp"
 #include "runtime/measure/probes.hpp"
 #include "tools/bench/gemm_shapes.hpp"
 #include "tools/bench/spacer.hpp"
-#include "tools/common/parallel.hpp"
 
 namespace kiln::core {
 namespace {

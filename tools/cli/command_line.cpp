@@ -52,8 +52,11 @@ class CommandLine {
     return to;
   }
 
-  CLI::App& with_choices(CLI::App& to) {
-    add_list(to, "--set", given_.settings, "NAME=VALUE", "A scalar, a type or a dimension");
+  static constexpr const char* kManyValues =
+      "A scalar, a type or a dimension; or several, as M=1..8192 or M=1,17";
+
+  CLI::App& with_choices(CLI::App& to, const char* settings = "A scalar, a type or a dimension") {
+    add_list(to, "--set", given_.settings, "NAME=VALUE", settings);
     to.add_option("--variant", given_.variant, "Use this variant, or fail");
     add_list(to, "--param", given_.params, "NAME=VALUE", "A tuning parameter");
     return with_device(to);
@@ -68,7 +71,9 @@ class CommandLine {
     add_list(to, "--trace", given_.traces, "FILE", "The calls that KILN_RECORD wrote");
     add_list(to, "--arch", given_.archs, "A[,A]", "sm_90a, gfx942, cpu, ... (default: native, the device's)")
         ->delimiter(',');
-    return to;
+    to.add_flag("--generic", given_.generic,
+                "The modules' generic forms, which stand in with KILN_JIT=background");
+    return with_choices(to, kManyValues);
   }
 
   CLI::App& with_division(CLI::App& to) {
@@ -88,10 +93,15 @@ class CommandLine {
     return to;
   }
 
-  CLI::App& with_filters(CLI::App& to) {
+  CLI::App& with_subjects(CLI::App& to) {
     to.add_option("--module", given_.module, "Only this module's");
     to.add_option("--target,--arch", given_.target, "Only for sm_90a, gfx942, cuda, hip, cpu, ...");
-    to.add_option("--older-than,--max-age", given_.older_than, "Only those unused for 30m, 12h, 7d, ...");
+    return to;
+  }
+
+  CLI::App& with_filters(CLI::App& to) {
+    with_subjects(to).add_option("--older-than,--max-age", given_.older_than,
+                                 "Only those unused for 30m, 12h, 7d, ...");
     return to;
   }
 
@@ -139,8 +149,7 @@ class CommandLine {
              "A shape list (default: the module's cases, unless there is a trace)");
     add_list(tune, "--trace", given_.traces, "FILE", "The calls that KILN_RECORD wrote");
     tune.add_option("-o,--out", given_.output, "The tuned table to write, or to resume")->type_name("CSV");
-    add_list(tune, "--set", given_.settings, "NAME=VALUE",
-             "A scalar, a type or a dimension, for every shape");
+    add_list(tune, "--set", given_.settings, "NAME=VALUE", kManyValues);
     tune.add_option("--variant", given_.variant, "Search only this variant");
     add_list(tune, "--param", given_.params, "NAME=VALUE", "Search only with this value");
     add_list(tune, "--device", given_.devices, "D[,D]",
@@ -163,19 +172,26 @@ class CommandLine {
   }
 
   void declare_deployment_commands() {
-    CLI::App& precompile = with_workload(with_choices(
-        command(app, "precompile", "Compile into the cache or a bundle, with no GPU", run_precompile)));
+    CLI::App& precompile = with_workload(
+        command(app, "precompile", "Compile into the cache or a bundle, with no GPU", run_precompile));
     precompile.add_option("modules", given_.modules,
                           "Their cases and tuned shapes (default: all, unless there is a trace)");
     precompile.add_option("-o,--out", given_.output, "Write a bundle, or add to one")->type_name("FILE");
     with_division(precompile);
 
-    CLI::App& bundle = group("bundle", "Check and join bundles");
-    with_workload(
-        with_device(command(bundle, "check", "Prove that a bundle has every kernel that a trace needs",
-                            run_bundle_check)))
-        .add_option("bundle", given_.bundle, "The bundle")
-        ->required();
+    CLI::App& bundle = group("bundle", "Check, join and make bundles");
+    CLI::App& check = with_workload(
+        command(bundle, "check", "Prove that a bundle has every kernel that a trace or a range needs",
+                run_bundle_check));
+    check.add_option("bundle", given_.bundle, "The bundle")->required();
+    check.add_option("modules", given_.modules,
+                     "Their cases (default: the bundle's modules, unless there is a trace)");
+    CLI::App& from_cache =
+        command(bundle, "from-cache", "Put the cache's kernels in a bundle", run_bundle_from_cache);
+    from_cache.add_option("-o,--out", given_.output, "The bundle to write or add to")
+        ->required()
+        ->type_name("FILE");
+    with_subjects(from_cache);
     CLI::App& merge = command(bundle, "merge", "Join bundles into one", run_bundle_merge);
     merge.add_option("bundles", given_.inputs, "The bundles")->required();
     merge.add_option("-o,--out", given_.output, "The joined bundle; what it has already is kept")
@@ -196,8 +212,10 @@ class CommandLine {
     with_bundle(command(cache, "stats", "Count the entries by module and target", run_cache_stats));
     with_bundle(command(cache, "verify", "Check every entry", run_cache_verify))
         .add_flag("--repair", given_.repair, "Remove the damaged ones");
-    with_arch(with_choices(with_bundle(
-                  command(cache, "why", "Say how a kernel differs from the nearest entry", run_cache_why))))
+    with_arch(
+        with_choices(with_bundle(command(cache, "why", "Say how a kernel differs from the nearest entry",
+                                         run_cache_why)),
+                     kManyValues))
         .add_option("subject", given_.key, "A module, or a key (default: the latest entry)");
     CLI::App& prune = with_filters(command(cache, "prune", "Remove some entries", run_cache_prune));
     prune.add_option("--max-size", given_.max_size, "Only as many as it takes to fit 500M, 2G, ...");

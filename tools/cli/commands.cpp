@@ -5,8 +5,10 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
+#include "runtime/deploy/bundles.hpp"
+#include "runtime/deploy/precompile.hpp"
 #include "runtime/tune/evaluator_process.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -20,19 +22,15 @@ void warn_of_idle_device(const Invocation& given) {
 
 }  // namespace
 
-// Bundles carry tuned rows, so they decide which kernels are chosen. What is built must not depend on those
-// that happen to be deployed, and what is asked about a bundle must depend on that one alone.
 kiln_runtime_options runtime_options_for(Command command, const Invocation& given) {
-  const bool tunes = command == run_tune || command == run_tune_merge;
-  kiln_runtime_options options = tunes ? options_for_tuning() : kiln_runtime_options{};
-  if (command == run_precompile || !given.bundle.empty()) options.bundles = "";
-  if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty())) {
-    if (given.bundle.find(':') != std::string::npos)
-      fail(KILN_INVALID_ARGUMENT, "KILN_BUNDLES could not name {}, since colons separate its paths",
-           given.bundle);
-    const Bundle must_open(given.bundle);
-    options.bundles = given.bundle.c_str();
-  }
+  if (command == run_tune || command == run_tune_merge) return options_for_tuning();
+  if (command == run_bundle_check || (command == run_cache_why && !given.bundle.empty()))
+    return options_for_checking(given.bundle);
+  kiln_runtime_options options = command == run_precompile || !given.bundle.empty()
+                                     ? options_for_precompiling()
+                                     : kiln_runtime_options{};
+  // A benchmark must not time a stand-in.
+  if (command == run_bench && Settings().jit_mode == Jit::kBackground) options.jit = "on";
   return options;
 }
 

@@ -24,6 +24,7 @@ int run_tune_merge(Runtime& runtime, const Invocation& invocation);
 int run_precompile(Runtime& runtime, const Invocation& invocation);
 int run_bundle_check(Runtime& runtime, const Invocation& invocation);
 int run_bundle_merge(Runtime& runtime, const Invocation& invocation);
+int run_bundle_from_cache(Runtime& runtime, const Invocation& invocation);
 int run_cache_ls(Runtime& runtime, const Invocation& invocation);
 int run_cache_show(Runtime& runtime, const Invocation& invocation);
 int run_cache_stats(Runtime& runtime, const Invocation& invocation);

@@ -105,7 +105,7 @@ Problems diagnose(Runtime& runtime, Device& device) {
   const Settings& settings = runtime.settings();
   Problems problems;
   check_drivers(problems);
-  if (settings.may_compile) {
+  if (settings.may_compile()) {
     check_compiling(settings, device, problems);
     check_cache(runtime.store().cache().folder(), problems);
   } else if (settings.bundles.value.empty()) {

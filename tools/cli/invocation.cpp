@@ -1,14 +1,13 @@
-#include <unistd.h>
-
+#include "tools/cli/invocation.hpp"
 #include "runtime/base/cores.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/outputs.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
+#include "runtime/base/warn.hpp"
+#include "runtime/deploy/workload.hpp"
 #include "runtime/dispatch/problem.hpp"
-#include "tools/cli/invocation.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 
@@ -49,14 +48,9 @@ Destination Invocation::destination_named(const std::string& name) const {
   return Destination::of(device_named(device).facts());
 }
 
-std::vector<Target> Invocation::targets() const {
-  std::vector<Target> found;
-  for (const std::string& name : archs.empty() ? std::vector<std::string>(1) : archs) {
-    Target named = destination_named(std::string(trimmed(name))).target;
-    if (find_named(found, named.name) == nullptr) found.push_back(std::move(named));
-  }
-  return found;
-}
+std::vector<Target> Invocation::targets() const { return targets_named(archs, device); }
+
+CallSet Invocation::calls() const { return {modules, traces, assignments(), overrides(), generic}; }
 
 Assignments Invocation::first_case_of(const Module& of) const { return cases_of(of, assignments()).front(); }
 
@@ -98,21 +92,6 @@ void Invocation::warn_of_layouts(const Module& of) const {
     if (name.starts_with("alignment(") || find_named(of.strides, name) != nullptr)
       warn("{} is ignored: this command's tensors are packed and aligned", name);
   }
-}
-
-void check_runs_alone(const Module& module) {
-  const auto shared = std::ranges::find_if(module.args, &Argument::is_symmetric);
-  if (shared == module.args.end()) return;
-  fail(KILN_INVALID_ARGUMENT,
-       "{} needs a communicator for '{}', so only a program can call it; `kiln bench` times all_reduce, "
-       "all_reduce_rmsnorm, reduce_scatter and all_gather",
-       module.name, shared->name);
-}
-
-void check_writable(const std::string& path) {
-  const fs::path folder = fs::absolute(output_path(path)).parent_path();
-  if (::access(folder.c_str(), W_OK) != 0)
-    fail(KILN_IO_ERROR, "cannot write in {}: {}", folder.native(), describe_errno(errno));
 }
 
 int exit_status_for(const Error& error) {

@@ -2,9 +2,11 @@
 
 #include <string>
 #include <vector>
-#include "runtime/dispatch/runtime.hpp"
+#include "runtime/base/outputs.hpp"
+#include "runtime/base/shard.hpp"
+#include "runtime/dispatch/calls.hpp"
+#include "runtime/measure/packed_call.hpp"
 #include "tools/cluster/options.hpp"
-#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 
@@ -44,6 +46,7 @@ struct Invocation {
   bool reverse = false;
   std::string older_than;
   std::string max_size;
+  bool generic = false;
   bool dry_run = false;
   bool repair = false;
   bool check = false;
@@ -61,6 +64,7 @@ struct Invocation {
 
   Assignments assignments() const;
   Overrides overrides() const;
+  CallSet calls() const;
   Shard shard() const;
   unsigned compiles_at_once() const;
   double timeout_seconds() const;  // 0 if none was given
@@ -87,12 +91,6 @@ struct Invocation {
   // For a command that makes its own tensors, which are packed and aligned whatever --set says.
   void warn_of_layouts(const Module& of) const;
 };
-
-// Throws if no file could be made there. For a command that works for long before it writes.
-void check_writable(const std::string& path);
-
-// Throws if the module takes a communicator's heap, which a tool cannot make up.
-void check_runs_alone(const Module& module);
 
 constexpr int kExitFailed = 1;
 constexpr int kExitBadInput = 2;

@@ -1,5 +1,6 @@
 // kiln: runs a command, and turns errors into a message and an exit status.
 #include "runtime/base/error.hpp"
+#include "runtime/base/log.hpp"
 #include "tools/cli/command_line.hpp"
 #include "tools/cli/output.hpp"
 
@@ -18,6 +19,7 @@ int report(const Invocation& given, const char* message, int status) {
 // NOLINTNEXTLINE(bugprone-exception-escape): only if reporting an error fails too
 int main(int argc, char** argv) {
   using namespace kiln::core;
+  log_as_a_command();
   Invocation given;
   try {
     return run_command(parse_command_line({argv + 1, argv + argc}, given), given);

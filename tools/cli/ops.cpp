@@ -1,9 +1,9 @@
 // kiln ops [MODULE]
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runtime/base/json_text.hpp"
+
 namespace kiln::core {
 
-// Every command builds its result as one of these, and prints that or tables made from it.
-using Report = nlohmann::ordered_json;
-
+// Every command builds its result as a Report, and prints that or tables made from it.
 void print_json(const Report& report);
-
-// A measurement, or null for 0.
-inline Report if_known(double number) { return number > 0 ? Report(number) : Report(); }
 
 // Names with their values as text.
 Report as_object(const std::vector<std::pair<std::string, std::string>>& assignments);

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/measure/owned_call.hpp"
 #include "tools/cli/commands.hpp"
@@ -11,7 +12,6 @@
 #include "tools/cli/output.hpp"
 #include "tools/common/contents.hpp"
 #include "tools/common/safetensors.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -1,59 +1,31 @@
 // kiln tune MODULE [--shapes CSV] [--trace F] [-o CSV]
-#include "runtime/base/csv.hpp"
-#include "runtime/tune/space.hpp"
+#include "runtime/base/new_file.hpp"
+#include "runtime/tune/job.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/tune_output.hpp"
+#include "tools/cli/output.hpp"
 #include "tools/common/progress.hpp"
 #include "tools/common/termination.hpp"
-#include "tools/common/warn.hpp"
+#include "tools/report/page.hpp"
 
 namespace kiln::core {
 namespace {
 
-ShapeList read_shapes(const Module& module, const Invocation& invocation) {
-  check_runs_alone(module);
-  ShapeList list(module, invocation.assignments());
-  for (const std::string& path : invocation.shape_lists) list.add_csv(CsvReader::read_bytes(path), path);
-  for (const std::string& path : invocation.traces) list.add_trace(path);
-  if (invocation.shape_lists.empty() && invocation.traces.empty()) list.add_cases();
-  warn_of_each(list.notes());
-  return list;
-}
-
-// A fixed time, and so many runs at the rate of the memory or the arithmetic. The first two are a
-// least-squares fit to the tuning of gemm on an H200.
-std::vector<WorkItem> work_in(const ShapeList& list, const Module& module, const Budget& budget) {
-  constexpr double kSecondsACall = 0.79, kRunsOfACall = 220, kBytesASecond = 2.5e12, kFlopsASecond = 5e14;
-  FieldHasher sources;
-  for (const Variant& variant : module.variants)
-    sources.add(variant.has_source() ? variant.sources.read(variant.source).value_or("") : "");
-  const std::string of_sources = sources.digest().hex();
-  std::vector<WorkItem> work;
-  for (const Shape& shape : list.shapes()) {
-    const double run =
-        std::max(static_cast<double>(shape.bytes) / kBytesASecond, shape.flops / kFlopsASecond);
-    WorkItem& item = work.emplace_back(WorkItem{of_sources, 0});
-    for (const Assignments& call : shape.calls()) {
-      item.name += ' ' + describe(call);
-      item.seconds = std::min(item.seconds + kSecondsACall + (kRunsOfACall * run), budget.seconds());
-    }
-  }
-  return work;
-}
-
-std::vector<const DeviceFacts*> devices_for(const Invocation& invocation) {
-  std::vector<const DeviceFacts*> devices;
-  for (const std::string& name : invocation.devices) {
-    if (const DeviceFacts* named = &device_named(trimmed(name)).facts();
-        std::ranges::count(devices, named) == 0)
-      devices.push_back(named);
-  }
-  for (const BackendEntry& backend : backends()) {
-    if (!invocation.devices.empty() || backend.backend == Backend::kCpu) continue;
-    for (const Device* gpu : backend.discover().devices) devices.push_back(&gpu->facts());
-  }
-  if (devices.empty()) devices.push_back(&device_named("cpu").facts());
-  return devices;
+TuningOptions tuning_in(const Invocation& given) {
+  return {.module = given.module,
+          .settings = given.assignments(),
+          .shape_lists = given.shape_lists,
+          .traces = given.traces,
+          .pins = {given.overrides(), given.no_libraries},
+          .devices = given.devices,
+          .budget = given.budget,
+          .timeout_seconds = given.timeout_seconds(),
+          .seed = given.seed,
+          .retune = given.retune,
+          .table = given.output,
+          .whole_table = given.whole_output,
+          .shard = given.shard(),
+          .jobs = given.compiles_at_once(),
+          .measures_roofline = !given.report.empty()};
 }
 
 void check_outputs(const Invocation& invocation) {
@@ -68,65 +40,80 @@ void check_outputs(const Invocation& invocation) {
   invocation.check_report();
 }
 
-void warn_of_blank_inputs(const Module& module) {
-  for (const Argument& argument : module.args) {
-    if (!argument.is_tensor() || argument.kind == Argument::Kind::kOut ||
-        argument.random.kind != Distribution::Kind::kUnstated)
-      continue;
-    if (std::ranges::all_of(module.types_of(argument), &DType::is_float)) continue;
-    warn("integers in '{}' will be zeros, which is a weak check; give it a `random` in the config",
-         argument.name);
+Findings findings_of(const Module& module, const KindOfDevice& kind) {
+  Findings findings{describe_kind(*kind.devices.front()), kind.roofline};
+  for (const Tuning& tuning : kind.tunings) {
+    const PackedCall call(module, tuning.shape->calls().front());
+    findings.shapes.push_back(
+        {describe(tuning.shape->facts),
+         static_cast<double>(call.bytes),
+         call.flops,
+         {.choice = tuning.row.choice,
+          .us = tuning.row.us,
+          .detail = tuning.status == Tuning::Status::kEmpty ? "nothing to compute" : tuning.problem},
+         {.choice = tuning.untuned, .us = tuning.row.default_us},
+         tuning.trials});
   }
+  return findings;
+}
+
+// A shape at a time, since a list may be long.
+void print_shapes(const ShapeList& list, const std::vector<const Shape*>& shapes, bool as_json) {
+  for (const char* before = "[\n  "; const Shape* shape : shapes) {
+    Report stated = Report::object();
+    for (const auto& [name, text] : shape->facts) {
+      if (list.was_stated(name)) stated[name] = typed(text);
+    }
+    fmt::print("{}",
+               as_json ? std::exchange(before, ",\n  ") + stated.dump() : describe(shape->facts) + '\n');
+  }
+  if (as_json) fmt::print("{}]\n", shapes.empty() ? "[" : "\n");
+}
+
+void print_results(const TuningJob& job, const Invocation& invocation) {
+  const Report report = job.report(/*with_trials=*/invocation.json);
+  if (invocation.json) return print_json(report);
+  const Report& rows = report["results"];
+  print_table(rows, {"shape", "device", "status", "tried", "variant", "params", "us", "default_us", "gain"});
+  if (const auto kept =
+          std::ranges::count_if(rows, [](const Report& row) { return row["status"] == "kept"; });
+      kept > 0)
+    fmt::print("{} had a row already; --retune tunes them again.\n", kept);
+  if (!invocation.whole_output.empty()) return;
+  fmt::print("{}\n", invocation.output.empty() ? "Nothing was saved: name a table with -o."
+                                               : "To use it, set KILN_TUNED=" + invocation.output);
 }
 
 }  // namespace
 
 std::vector<WorkItem> tuning_work(Runtime& runtime, const Invocation& invocation) {
-  const Module& module = runtime.modules().find(invocation.module);
-  return work_in(read_shapes(module, invocation), module, Budget(invocation.budget));
+  return TuningJob(runtime, tuning_in(invocation)).work();
 }
 
 int run_tune(Runtime& runtime, const Invocation& invocation) {
   catch_termination();
   if (invocation.module.empty()) fail(KILN_INVALID_ARGUMENT, "name a module to tune; see --help");
-  const Module& module = runtime.modules().find(invocation.module);
-  const Pins pinned{invocation.overrides(), invocation.no_libraries};
-  check_pins(module, pinned);
-  const Budget budget(invocation.budget);
-  const double timeout = invocation.timeout_seconds();
-  const Shard shard = invocation.shard();
-  const ShapeList list = read_shapes(module, invocation);
-  std::vector<const Shape*> shapes;
-  for (const std::size_t item : shard.items_in(work_in(list, module, budget)))
-    shapes.push_back(&list.shapes()[item]);
+  TuningJob job(runtime, tuning_in(invocation));
   if (invocation.dry_run) {
-    print_shapes(list, shapes, invocation.json);
+    print_shapes(job.list(), job.shapes(), invocation.json);
     return 0;
   }
-  if (list.shapes().empty()) warn("there are no shapes for {} in what was given", module.name);
   check_outputs(invocation);
-  warn_of_blank_inputs(module);
-  invocation.warn_of_layouts(module);
-  std::deque<KindOfDevice> kinds = kinds_among(devices_for(invocation));
-  Results results(module, runtime.modules(), invocation.output, invocation.whole_output);
-  warn_of_each(results.notes());
-  const LastAct save([&] { results.save(); });
+  invocation.warn_of_layouts(job.module());
+  const LastAct save([&results = job.open()] { results.save(); });
   {
-    Progress progress("tuning", shapes.size() * kinds.size(), invocation.on_progress);
-    TuningRun run{runtime,
-                  module,
-                  pinned,
-                  budget,
-                  invocation.seed,
-                  invocation.retune,
-                  invocation.compiles_at_once(),
-                  results,
-                  [&](double shapes_done, bool were_skipped) {
-                    were_skipped ? progress.skip(shapes_done) : progress.advance(shapes_done);
-                  }};
-    tune_on_all(run, shapes, kinds, timeout, !invocation.report.empty());
+    Progress progress("tuning", invocation.on_progress);
+    job.run(progress);
   }
-  return report_tunings(runtime, module, kinds, invocation);
+  const std::vector<std::string> failures = job.failures();
+  for (const std::string& failure : failures) invocation.report_failure(failure);
+  if (!invocation.report.empty()) {
+    std::vector<Findings> findings;
+    for (const KindOfDevice& kind : job.kinds()) findings.push_back(findings_of(job.module(), kind));
+    write_file_atomically(invocation.report, report_page("Tuning of " + job.module().name, findings));
+  }
+  print_results(job, invocation);
+  return failures.empty() ? 0 : kExitFailed;
 }
 
 }  // namespace kiln::core

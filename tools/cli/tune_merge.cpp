@@ -4,10 +4,10 @@
 #include "runtime/base/csv.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/outputs.hpp"
+#include "runtime/base/warn.hpp"
 #include "runtime/tune/tables.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 

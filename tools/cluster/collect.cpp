@@ -6,9 +6,9 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/new_file.hpp"
 #include "runtime/base/outputs.hpp"
+#include "runtime/base/warn.hpp"
+#include "runtime/deploy/merge_bundles.hpp"
 #include "runtime/tune/tables.hpp"
-#include "tools/common/merge_bundles.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/shard.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
-#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 

@@ -9,11 +9,11 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/json_text.hpp"
 #include "runtime/base/new_file.hpp"
+#include "runtime/base/shard.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cluster/options.hpp"
-#include "tools/common/shard.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 

@@ -1,8 +1,8 @@
 #include "tools/cluster/slurm.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/shard.hpp"
 #include "runtime/base/text.hpp"
-#include "tools/common/shard.hpp"
 
 namespace kiln::core {
 namespace {

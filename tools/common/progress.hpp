@@ -4,29 +4,29 @@
 #include <string>
 
 #include "runtime/base/mutex.hpp"
+#include "runtime/base/observer.hpp"
 #include "runtime/base/stopwatch.hpp"
 
 namespace kiln::core {
 
 // A bar with the time left, on standard error if that is a terminal. Elsewhere, a line every ten seconds.
 // Thread-safe.
-class Progress {
+class Progress : public Observer {
  public:
   // `listener` hears the fraction that is done, and must not throw.
-  Progress(std::string task, std::size_t total, std::function<void(double)> listener = {})
-      : task_(std::move(task)), total_(total), listener_(std::move(listener)) {}
+  Progress(std::string task, std::function<void(double)> listener = {})
+      : task_(std::move(task)), listener_(std::move(listener)) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() override;
 
-  void advance(double units = 1);
-
-  // For work that turned out not to be needed, and says nothing of the pace.
-  void skip(double units);
+  void begin(std::size_t units) override { total_ = units, stopwatch_ = {}; }
+  void advance(double units) override;
+  void skip(double units) override;
 
  private:
   std::string task_;
-  std::size_t total_;
+  std::size_t total_ = 0;
   std::function<void(double)> listener_;
   Stopwatch stopwatch_;
   Mutex mutex_;

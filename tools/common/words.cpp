@@ -34,25 +34,4 @@ void check_form(std::string_view option, const std::string& text, const char* pa
   if (!matches(text, pattern)) fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give {}", option, text, wanted);
 }
 
-std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text) {
-  const std::size_t equals = text.find('=');
-  if (equals == std::string::npos) fail(KILN_INVALID_ARGUMENT, "{} takes NAME=VALUE, not '{}'", option, text);
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
-
-std::vector<std::pair<std::string, std::string>> split_pairs(std::string_view option, const Words& uses) {
-  std::vector<std::pair<std::string, std::string>> pairs;
-  std::map<std::string, std::string> values;
-  for (const std::string& use : uses) {
-    const auto pair = split_pair(option, use);
-    const auto [first, is_new] = values.insert(pair);
-    if (is_new) pairs.push_back(pair);
-    if (first->second != pair.second) {
-      fail(KILN_INVALID_ARGUMENT, "{} gives {} twice, as '{}' and as '{}'; keep one", option, pair.first,
-           first->second, pair.second);
-    }
-  }
-  return pairs;
-}
-
 }  // namespace kiln::core

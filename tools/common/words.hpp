@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/module/assignments.hpp"
+
 namespace kiln::core {
 
 using Words = std::vector<std::string>;
@@ -14,12 +16,5 @@ std::string shell_text(const Words& words);
 // Throws unless all of `text` matches. The error names `option` and asks for `wanted`.
 void check_form(std::string_view option, const std::string& text, const char* pattern, std::size_t longest,
                 std::string_view wanted);
-
-// Of each use of an option that takes NAME=VALUE. Throws if a name is given two values, since one would be
-// lost.
-std::vector<std::pair<std::string, std::string>> split_pairs(std::string_view option, const Words& uses);
-
-// Of one.
-std::pair<std::string, std::string> split_pair(std::string_view option, const std::string& text);
 
 }  // namespace kiln::core

@@ -2,8 +2,8 @@
 #include "runtime/base/json_text.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/units.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cli/cache/stored.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "cache/size_cap.hpp"
 #include "runtime/base/units.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cli/cache/stored.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -1,4 +1,5 @@
 // kiln cache stats
+#include "cache/usage.hpp"
 #include "runtime/base/units.hpp"
 #include "tools/cli/cache/stored.hpp"
 
@@ -30,11 +31,15 @@ int run_cache_stats(Runtime& runtime, const Invocation& invocation) {
   Report report{
       {"path", invocation.bundle}, {"entries", total.entries}, {"bytes", total.bytes}, {"damaged", damaged}};
   std::string more;
+  std::string history;
   if (invocation.bundle.empty()) {
     const std::uint64_t limit = runtime.settings().cache_max_bytes;
     report["path"] = runtime.store().cache().folder().root();
     report["max_bytes"] = limit != 0 ? Report(limit) : Report();
     more = limit != 0 ? " of at most " + describe_size(limit) : "";
+    const Usage usage = usage_of(runtime.store().cache().folder());
+    report.update({{"hits", usage.hits}, {"misses", usage.misses}});
+    history = fmt::format("; {} hits and {} misses", usage.hits, usage.misses);
   } else {
     report["tuned_rows"] =
         parse_tuned_table(Bundle(invocation.bundle).tuned_rows(), invocation.bundle, [](const std::string&) {
@@ -54,8 +59,8 @@ int run_cache_stats(Runtime& runtime, const Invocation& invocation) {
     print_json(report);
     return 0;
   }
-  fmt::print("{}: {} entries, {}{}, {} damaged\n\n", plain_text(report["path"]), total.entries,
-             describe_size(total.bytes), more, damaged);
+  fmt::print("{}: {} entries, {}{}, {} damaged{}\n\n", plain_text(report["path"]), total.entries,
+             describe_size(total.bytes), more, damaged, history);
   print_lines(lines, {false, false, true, true});
   return 0;
 }

@@ -4,7 +4,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/problem.hpp"
 #include "runtime/store/entry_metadata.hpp"
-#include "tools/cli/cache/stored.hpp"
+#include "tools/cli/cache/covered.hpp"
 
 namespace kiln::core {
 namespace {
@@ -16,31 +16,54 @@ struct Subject {
   std::string stored_at;  // empty for a call's
   bool any_compiler_will_do = false;
   std::set<std::string> serving_keys{};  // under which a call would find it
+  Report sizes{};                        // those that are covered and missing, if a range was looked at
 };
+
+// Empty if none is installed.
+Compiler compiler_for(const Runtime& runtime, const Invocation& invocation, Backend backend) try {
+  const bool is_native = invocation.arch.empty() || invocation.arch == "native";
+  return find_compiler(backend, runtime.settings(),
+                       is_native ? device_named(invocation.device).facts().driver_major : 0);
+} catch (const Error&) {
+  return {};
+}
 
 Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
   Operator& op = runtime.open(invocation.key, invocation.overrides());
-  const KernelRequest request =
-      op.request(PlaceholderCall(op.module(), invocation.first_case_of(op.module())).args(),
-                 invocation.destination_for(op));
-  Compiler compiler;
-  try {
-    const bool is_native = invocation.arch.empty() || invocation.arch == "native";
-    compiler = find_compiler(request.unit.target.backend, runtime.settings(),
-                             is_native ? device_named(invocation.device).facts().driver_major : 0);
-  } catch (const Error&) {
-    compiler = {};
-  }
+  const Destination destination = invocation.destination_for(op);
+  const Compiler compiler = compiler_for(runtime, invocation, destination.target.backend);
+  const bool any_will_do =
+      compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile();
+  const auto serving_keys = [&](const KernelRequest& request) {
+    std::vector<Digest> keys;
+    for (const auto& [target, key] : request.compatible_keys()) {
+      if (any_will_do || target.processor == request.unit.target.processor) keys.push_back(key);
+    }
+    return keys;
+  };
+  const auto is_stored = [&](const Digest& key) {
+    if (invocation.bundle.empty())
+      return runtime.store()
+          .cache()
+          .find(key, any_will_do ? std::nullopt : std::optional(compiler.identity))
+          .has_value();
+    try {
+      return runtime.store().bundles().front().find(key).has_value();
+    } catch (const Error&) {
+      return false;  // The damage is reported if it is in the entry that is explained.
+    }
+  };
+  const CoveredSizes sizes(op, invocation, [&](const KernelRequest& request) {
+    return std::ranges::any_of(serving_keys(request), is_stored);
+  });
+  const KernelRequest request = op.request(PlaceholderCall(op.module(), sizes.call).args(), destination);
   Report metadata = Report::parse(entry_metadata(request, compiler, {}));
   if (!compiler.libraries.empty())
     metadata["compiler"]["version"] = "at " + compiler.libraries.front().native();
-  const bool any_will_do =
-      compiler.libraries.empty() || !invocation.bundle.empty() || !runtime.settings().may_compile;
   Subject subject{request.key.hex(), metadata, "", any_will_do};
-  for (const auto& [target, key] : request.compatible_keys()) {
-    if (any_will_do || target.processor == request.unit.target.processor)
-      subject.serving_keys.insert(key.hex());
-  }
+  for (const Digest& key : serving_keys(request)) subject.serving_keys.insert(key.hex());
+  if (!sizes.covered.empty() || !sizes.missing.empty())
+    subject.sizes = {{"covered", sizes.covered.describe()}, {"missing", sizes.missing.describe()}};
   return subject;
 }
 
@@ -142,11 +165,15 @@ class Comparison {
 };
 
 void print_reasons(const Report& report) {
-  fmt::print("{} for {} has the key {}.\n", plain_text(report["module"]), plain_text(report["target"]),
-             plain_text(report["key"]));
+  fmt::print("{}: {} for {} has the key {}.\n", report["hit"] ? "Hit" : "Miss", plain_text(report["module"]),
+             plain_text(report["target"]), plain_text(report["key"]));
+  for (const char* side : {"covered", "missing"}) {
+    if (report.contains("sizes") && !plain_text(report["sizes"][side]).empty())
+      fmt::print("Sizes that are {}: {}\n", side, plain_text(report["sizes"][side]));
+  }
   if (report.contains("damaged")) fmt::print("{}\n", plain_text(report["damaged"]));
   if (report["hit"]) {
-    fmt::print("It is a hit: {}\n", plain_text(report["path"]));
+    fmt::print("It is in {}\n", plain_text(report["path"]));
   } else if (report["nearest"].is_null()) {
     fmt::print("No other entry is of that module: it was never compiled here, or was removed.\n");
   } else {
@@ -167,6 +194,7 @@ int run_cache_why(Runtime& runtime, const Invocation& invocation) {
                 {"hit", false},
                 {"nearest", nullptr},
                 {"differences", Report::array()}};
+  if (!subject.sizes.is_null()) report["sizes"] = subject.sizes;
   std::pair least(SIZE_MAX, 0.0);
   for_each_stored(runtime, invocation, {}, [&](const Stored& stored) {
     const Report summary = summary_or_problem(stored);

@@ -2,9 +2,9 @@
 
 #include <random>
 
+#include "runtime/base/warn.hpp"
 #include "tools/cli/command_line.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

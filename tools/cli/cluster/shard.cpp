@@ -5,12 +5,12 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cli/cluster/sharded_command.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cluster/collect.hpp"
 #include "tools/cluster/job.hpp"
 #include "tools/common/termination.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

@@ -12,7 +12,7 @@ namespace {
 void check_values_in(const Invocation& given) {
   const Budget budget(given.budget);
   given.timeout_seconds();
-  given.assignments();
+  sweeps_in(given.assignments());
   given.overrides();
   for (const std::string& arch : given.archs) {
     if (trimmed(arch) != "native") Target::parse(std::string(trimmed(arch)));

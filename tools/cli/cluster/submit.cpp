@@ -5,11 +5,11 @@
 #include "runtime/base/process.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
+#include "runtime/base/warn.hpp"
 #include "tools/cli/cluster/request.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cluster/kubernetes.hpp"
 #include "tools/cluster/slurm.hpp"
-#include "tools/common/warn.hpp"
 
 namespace kiln::core {
 namespace {

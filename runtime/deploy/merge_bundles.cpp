@@ -1,4 +1,4 @@
-#include "tools/common/merge_bundles.hpp"
+#include "runtime/deploy/merge_bundles.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -7,7 +7,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/outputs.hpp"
 #include "runtime/base/units.hpp"
-#include "tools/common/warn.hpp"
+#include "runtime/base/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -40,6 +40,10 @@ std::string MergedBundle::describe() const {
   return fmt::format("{} kernels{}, {} tuned rows, {}", entries,
                      kept > 0 ? fmt::format(" ({} kept from before)", kept) : "", tuned_rows,
                      describe_size(bytes));
+}
+
+Report MergedBundle::report() const {
+  return {{"path", path}, {"entries", entries}, {"kept", kept}, {"tuned_rows", tuned_rows}, {"bytes", bytes}};
 }
 
 std::optional<Bundle> bundle_at(const std::string& output) {
@@ -75,7 +79,7 @@ MergedBundle add_to_bundle(BundleWriter& kernels, std::vector<TunedRow> rows, co
   }
   rows = canonical_rows(std::move(rows));
   const std::size_t count = rows.size();
-  return {kernels.size(), kernels.size() - fresh, count,
+  return {output, kernels.size(), kernels.size() - fresh, count,
           kernels.write(output, count == 0 ? "" : format_tuned_table(std::move(rows)))};
 }
 

@@ -1,19 +1,20 @@
-#include "runtime/store/background.hpp"
+#include "runtime/base/background.hpp"
 
+#include <cxxabi.h>
 #include <unistd.h>
 
 #include <deque>
 #include <thread>
 #include <utility>
 
-#include "runtime/base/cores.hpp"
 #include "runtime/base/interrupt.hpp"
 #include "runtime/base/mutex.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace kiln::core {
 namespace {
 
-thread_local bool in_background = false;
+thread_local const void* served_queue = nullptr;
 
 }  // namespace
 
@@ -28,7 +29,7 @@ struct Background::Queue {
   }
 
   void serve() {
-    in_background = true;
+    served_queue = this;
     for (auto held = lock(); true; held.lock()) {
       if (tasks.empty()) {
         --threads;
@@ -39,6 +40,8 @@ struct Background::Queue {
       held.unlock();
       try {
         task();
+      } catch (const abi::__forced_unwind&) {
+        throw;  // Python ends a thread in this way if it comes back while the interpreter exits.
       } catch (...) {
         const auto noting = lock();
         if (!failure) failure = std::current_exception();
@@ -60,13 +63,14 @@ struct Background::Queue {
   std::exception_ptr failure;
 };
 
-Background::Background() : queue_(std::make_shared<Queue>()) {}
+Background::Background(unsigned most_threads)
+    : queue_(std::make_shared<Queue>()), most_threads_(most_threads) {}
 
-bool Background::is_this_thread() { return in_background; }
+bool Background::is_this_thread() const { return served_queue == queue_.get(); }
 
 void Background::submit(std::function<void()> task) {
   const auto held = queue_->lock();
-  if (queue_->threads < cores()) {
+  if (queue_->threads < most_threads_) {
     std::thread([queue = queue_] { queue->serve(); }).detach();
     ++queue_->threads;
   }
@@ -77,6 +81,12 @@ void Background::wait() {
   queue_->wait_for_threads(await_change<unsigned>);
   const auto held = queue_->lock();
   if (queue_->failure) std::rethrow_exception(std::exchange(queue_->failure, nullptr));
+}
+
+void Background::wait_for(double seconds) {
+  queue_->lock();
+  for (const Stopwatch waited; queue_->threads != 0 && !is_this_thread() && waited.seconds() < seconds;)
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
 
 void Background::abandon(const std::function<void()>& interrupt) {

@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "runtime/base/log.hpp"
+
 namespace kiln::core {
 
-// A line on standard error, whatever KILN_LOG says: it is part of a command's answer.
 template <class... Values>
 void warn(fmt::format_string<Values...> format, Values&&... values) {
-  fmt::print(stderr, "kiln: {}\n", fmt::format(format, std::forward<Values>(values)...));
+  log_note(fmt::format(format, std::forward<Values>(values)...));
 }
 
 // A line for each, but not so many that the rest of the answer is lost among them.

@@ -1,4 +1,4 @@
-#include "tools/common/shard.hpp"
+#include "runtime/base/shard.hpp"
 
 #include <algorithm>
 #include <set>
