@@ -192,7 +192,7 @@ void Array::hand_over(const Place& place, bool is_named) {
   take_export(place.stream);
 }
 
-Array::Place Array::place(std::span<Array> arrays, nb::handle named_stream) {
+Array::Place Array::place(std::span<Array> arrays, nb::handle named_stream, bool will_run) {
   const auto standing = [](const Array& array) {
     return std::pair(array.is_on_a_gpu(), array.has_current_stream_);
   };
@@ -204,18 +204,20 @@ Array::Place Array::place(std::span<Array> arrays, nb::handle named_stream) {
     if (place.like == nullptr || standing(array) > standing(*place.like)) place.like = &array;
   }
   if (place.like == nullptr) return place;
-  place.stream =
-      named_stream.is_none()
-          ? place.like->current_stream()
-          : PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(named_stream).ptr());
+  place.stream = named_stream.is_none() ? place.like->current_stream() : handle_of(named_stream);
   for (Array& array : arrays) {
     if (!array) continue;
     array.hand_over(place, !named_stream.is_none());
     // Autograd may have saved the old values.
-    if (array.is_written_ && !array.framework_->note_write.is_none())
+    if (will_run && array.is_written_ && !array.framework_->note_write.is_none())
       array.framework_->note_write(nb::make_tuple(array.object_));
   }
   return place;
+}
+
+nb::object Array::owner() {
+  if (!capsule_.is_valid()) take_export();
+  return capsule_;
 }
 
 nb::object Array::draw_seed(void* stream, bool is_current) const {
@@ -229,6 +231,10 @@ nb::object Array::make_like(std::span<const std::int64_t> shape, nb::handle dtyp
   return framework_->adapter.attr("empty")(object_, extents, dtype);
 }
 
+void* handle_of(nb::handle stream) {
+  return PyLong_AsVoidPtr(nb::module_::import_("kiln._frameworks").attr("handle_of")(stream).ptr());
+}
+
 void require_current(const Array::Place& place, const char* allocated) {
   if (place.like == nullptr)
     raise(KILN_INVALID_ARGUMENT, std::string("there is no array beside which to allocate ") + allocated);
@@ -238,13 +244,12 @@ void require_current(const Array::Place& place, const char* allocated) {
 }
 
 void* allocate_workspace(Array& workspace, const Array::Place& place, std::size_t bytes) {
-  constexpr std::size_t kAlignment = 256;
   require_current(place, "a workspace");
-  std::size_t room = bytes + kAlignment;
+  std::size_t room = bytes + kWorkspaceAlignment;
   workspace.view(place.like->make_like(std::array{static_cast<std::int64_t>(room)}, nb::str("u8")),
                  "workspace", true);
   void* address = static_cast<char*>(workspace.tensor().data) + workspace.tensor().byte_offset;
-  return std::align(kAlignment, bytes, address, room);
+  return std::align(kWorkspaceAlignment, bytes, address, room);
 }
 
 }  // namespace kiln::python

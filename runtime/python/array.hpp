@@ -12,6 +12,8 @@ namespace kiln::python {
 
 struct Framework;
 
+constexpr std::size_t kWorkspaceAlignment = 256;
+
 // A view of an array's memory, which it keeps alive. It points into itself, so it stays where it is made.
 class Array {
  public:
@@ -55,8 +57,12 @@ class Array {
   };
 
   // Chooses the stream, unless the caller has named it, and has each array's producer make it wait for the
-  // producer's own work. It passes over those that are not open, and `like` is null if none is.
-  static Place place(std::span<Array> arrays, nb::handle named_stream);
+  // producer's own work. It passes over those that are not open, and `like` is null if none is. Autograd is
+  // told of the writes only if the call will run.
+  static Place place(std::span<Array> arrays, nb::handle named_stream, bool will_run = true);
+
+  // Something that owns its memory, even once the array itself has been given other memory.
+  nb::object owner();
 
  private:
   void check_what_dlpack_leaves_out() const;
@@ -76,6 +82,9 @@ class Array {
   kiln_tensor tensor_;
   std::array<std::int64_t, KILN_MAX_RANK> shape_, strides_;
 };
+
+// Of PyTorch's or CuPy's stream, or of the handle itself.
+void* handle_of(nb::handle stream);
 
 // A framework may hand freed memory out again at once, to work that follows on its current stream. So what it
 // allocates for a call is safe on no other.

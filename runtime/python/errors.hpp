@@ -26,6 +26,12 @@ inline void check(kiln_status status) {
     raise(status, kiln_last_error());
 }
 
+inline kiln_device device_named(const std::string& name) {
+  kiln_device device{};
+  check(kiln_device_find(name.c_str(), &device));
+  return device;
+}
+
 // Before 3.14, Python ends a daemon thread that returns during its shutdown by unwinding it, which would run
 // destructors without the GIL.
 inline void take_gil_or_sleep_for_good(PyThreadState* thread) {

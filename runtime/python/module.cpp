@@ -9,87 +9,15 @@
 #include "kiln/interrupt.h"
 #include "kiln/ops/rope.hpp"
 #include "kiln/ops/w4.hpp"
+#include "runtime/python/bound_call.hpp"
+#include "runtime/python/communicator.hpp"
 #include "runtime/python/disco.hpp"
 #include "runtime/python/op.hpp"
+#include "runtime/python/runtime.hpp"
+#include "runtime/python/xla.hpp"
 
 namespace kiln::python {
 namespace {
-
-using Texts = std::map<std::string, std::string>;
-
-class Runtime {
- public:
-  explicit Runtime(const Texts& settings) {
-    const auto setting = [&](const char* name) {
-      return settings.contains(name) ? settings.at(name).c_str() : nullptr;
-    };
-    const kiln_runtime_options options{
-        sizeof(options),        setting("cache_dir"),       setting("cache_max_size"),
-        setting("module_path"), setting("bundles"),         setting("tuned"),
-        setting("jit"),         setting("record"),          setting("nvrtc"),
-        setting("hiprtc"),      setting("compile_timeout"), setting("lock_timeout"),
-        setting("log")};
-    kiln_runtime* runtime = nullptr;
-    check(kiln_runtime_create(&options, &runtime));
-    handle_.reset(runtime);
-  }
-
-  kiln_runtime* handle() const { return handle_.get(); }
-
-  std::string modules() const {
-    const char* json = nullptr;
-    check(kiln_runtime_list_modules(handle(), &json));
-    return json;
-  }
-
-  std::string describe(const std::string& name) const {
-    const char* json = nullptr;
-    check(kiln_op_describe(open(name, {}, {}), &json));
-    return json;
-  }
-
-  void add_module(const std::string& config, const Texts& sources) const {
-    std::vector<kiln_source> files;
-    files.reserve(sources.size());
-    for (const auto& [name, text] : sources) files.push_back({name.c_str(), text.c_str()});
-    check(kiln_runtime_add_module(handle(), config.c_str(), files.data(), files.size()));
-  }
-
-  kiln_op* open(const std::string& name, const std::optional<std::string>& variant,
-                const std::map<std::string, std::int64_t>& params) const {
-    std::vector<kiln_param> values;
-    values.reserve(params.size());
-    for (const auto& [parameter, value] : params) values.push_back({parameter.c_str(), value});
-    const kiln_op_options options{sizeof(options), variant ? variant->c_str() : nullptr, values.data(),
-                                  values.size()};
-    kiln_op* op = nullptr;
-    check(kiln_op_open(handle(), name.c_str(), &options, &op));
-    return op;
-  }
-
-  void preload(const std::string& path, const std::string& device_name) const {
-    kiln_device device{};
-    check(kiln_device_find(device_name.c_str(), &device));
-    check_without_gil([&] { return kiln_runtime_preload(handle(), path.c_str(), device); });
-    check_without_gil([&] { return kiln_runtime_wait(handle()); });
-  }
-
-  nb::dict stats() const {
-    kiln_stats stats{};
-    stats.size = sizeof(stats);
-    check(kiln_runtime_stats(handle(), &stats));
-    nb::dict named;
-    named["compiles"] = stats.compiles;
-    named["disk_hits"] = stats.disk_hits;
-    named["bundle_hits"] = stats.bundle_hits;
-    named["misses"] = stats.misses;
-    named["compile_seconds"] = stats.compile_seconds;
-    return named;
-  }
-
- private:
-  std::unique_ptr<kiln_runtime, decltype(&kiln_runtime_destroy)> handle_{nullptr, kiln_runtime_destroy};
-};
 
 void make_op(
     Op* place, const Runtime& runtime, const std::string& name, const std::optional<std::string>& variant,
@@ -145,12 +73,21 @@ NB_MODULE(_core, module) {
       .def("describe", &Runtime::describe)
       .def("add_module", &Runtime::add_module)
       .def("preload", &Runtime::preload)
+      .def("wait", &Runtime::wait)
+      .def("freeze", &Runtime::freeze)
       .def("stats", &Runtime::stats);
   nb::class_<Op>(module, "Op")
       .def("__init__", make_op, nb::keep_alive<1, 2>(), "runtime"_a, "name"_a, "variant"_a.none(), "params"_a,
            "parameters"_a, "may_need_workspace"_a)
       .def("call", &Op::call, "stream"_a.none(), "out_dtype"_a.none(), "values"_a)
-      .def("layouts", &Op::layouts);
+      .def("prepare", &Op::prepare, "in_background"_a, "out_dtype"_a.none(), "values"_a)
+      .def("layouts", &Op::layouts)
+      .def("rehearse", &Op::rehearse);
+  define_bound_call(module);
+  define_communicator(module);
+#ifdef KILN_HAS_XLA
+  define_xla(module.def_submodule("xla"));
+#endif
   nb::class_<DiscoPlan>(module, "DiscoPlan")
       .def(
           "__init__",

@@ -32,16 +32,22 @@ class Op {
   // Returns the outputs: one as itself, and several as a tuple.
   nb::object call(nb::handle stream, nb::handle out_dtype, const nb::args& values) const;
 
+  // Compiles and loads what that call would run.
+  void prepare(bool in_background, nb::handle out_dtype, const nb::args& values) const;
+
   // The type and shape that each output would get, or None. Tensors are given as (type's code, bits, shape).
   nb::list layouts(const nb::args& values) const;
 
+  // Checks a call for that device, with tensors as for `layouts`, and all its outputs among them. Returns
+  // each argument's kind, and for a scalar the bits of its value.
+  nb::list rehearse(const std::string& device_name, const nb::args& values) const;
+
   kiln_op* handle() const { return op_; }
+  const std::string& name() const { return name_; }
+  std::span<const Parameter> parameters() const { return parameters_; }
+  bool may_need_workspace() const { return may_need_workspace_; }
 
  private:
-  class Call;
-
-  bool wants_wide_indices(nb::handle out_dtype) const;
-
   kiln_op* op_;
   std::string name_;
   std::vector<Parameter> parameters_;

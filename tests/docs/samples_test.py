@@ -109,7 +109,7 @@ class Samples(WithFolder):
 
     def test_none_is_of_a_kind_that_nothing_checks(self):
         only_in = {
-            "python": ("python", "transformers"),
+            "python": ("python", "transformers", "jax", "distributed"),
             "cmake": ("install",),
             "csv": ("formats",),
             "json": ("formats", "modules"),

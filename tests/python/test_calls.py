@@ -223,7 +223,7 @@ def python(*words):
 def test_importing_loads_no_framework_and_no_driver():
     loaded = python("-c", "import sys, kiln; print(*sys.modules, open('/proc/self/maps').read())")
     assert "libkiln" in loaded
-    assert not {"torch", "numpy", "cupy"} & set(loaded.split())
+    assert not {"torch", "numpy", "cupy", "jax", "jaxlib"} & set(loaded.split())
     assert not any(name in loaded for name in ("libcuda", "libamdhip", "nvrtc", "LLVM"))
 
 

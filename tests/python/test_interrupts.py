@@ -30,7 +30,13 @@ if wait == "thread":
         time.sleep(0.01)
 try:
     print("calling", flush=True)
-    runtime.preload(folder + "/trace", "cpu") if wait == "background" else plus(x)
+    if wait == "background":
+        runtime.preload(folder + "/trace", "cpu")
+    elif wait == "wait":
+        kiln.prepare_in_background(plus, x)
+        runtime.wait()
+    else:
+        getattr(kiln, wait)(plus, x) if wait in ("prepare", "bind") else plus(x)
 except KeyboardInterrupt:
     print("interrupted", flush=True)
 sys.stdin.read()
@@ -82,8 +88,13 @@ def test_a_compile_is_interrupted_and_its_worker_stopped(start, send):
     assert not workers_of(process)
 
 
-@pytest.mark.parametrize("wait", ["thread", "background"])
+@pytest.mark.parametrize("wait", ["thread", "background", "wait"])
 def test_a_wait_for_another_thread_is_interrupted(start, wait):
+    check_interrupt(start(wait), os.kill)
+
+
+@pytest.mark.parametrize("wait", ["prepare", "bind"])
+def test_a_compile_ahead_of_the_call_is_interrupted(start, wait):
     check_interrupt(start(wait), os.kill)
 
 

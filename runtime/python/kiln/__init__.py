@@ -6,11 +6,21 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kiln._core import PACKED_W4_VERSION, rope_table
+from kiln._communicator import Communicator, CommunicatorInfo
+from kiln._core import PACKED_W4_VERSION, BoundCall, rope_table
 from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
-from kiln._errors import ArgumentError, CompileError, Error, NotFoundError, OutOfMemoryError
+from kiln._errors import (
+    ArgumentError,
+    CompileError,
+    Error,
+    NotFoundError,
+    NotPrecompiledError,
+    OutOfMemoryError,
+    TimedOutError,
+)
 from kiln._runtime import Runtime, Stats, default_runtime
+from kiln._serving import bind, prepare, prepare_in_background
 from kiln._w4 import order_of_groups
 
 if TYPE_CHECKING:
@@ -19,23 +29,31 @@ if TYPE_CHECKING:
 __all__ = [
     "PACKED_W4_VERSION",
     "ArgumentError",
+    "BoundCall",
+    "Communicator",
+    "CommunicatorInfo",
     "CompileError",
     "DiscoFilter",
     "DiscoPlan",
     "Error",
     "NotFoundError",
+    "NotPrecompiledError",
     "OutOfMemoryError",
     "Runtime",
     "Stats",
+    "TimedOutError",
     "__version__",
+    "bind",
     "default_runtime",
     "order_of_groups",
+    "prepare",
+    "prepare_in_background",
     "rope_table",
 ]
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    if name.startswith("_") or name in ("torch", "transformers"):
+    if name.startswith("_") or name in ("jax", "torch", "transformers"):
         raise AttributeError(f"kiln has no {name}, unless it is imported")
     try:
         function = globals()[name] = default_runtime()._function(name)

@@ -20,12 +20,22 @@ class OutOfMemoryError(Error, MemoryError):
     """On the host or the device. What a framework allocates fails in that framework's own way."""
 
 
+class NotPrecompiledError(Error):
+    """A new kernel, in a runtime that is frozen or may not compile."""
+
+
+class TimedOutError(Error):
+    """A communicator's peer is dead or late."""
+
+
 def error_for(status: int, message: bytes) -> Error:
     kinds = {
         1: ArgumentError,
         2: NotFoundError,
         3: CompileError,
         4: CompileError,
+        9: NotPrecompiledError,
+        10: TimedOutError,
         11: OutOfMemoryError,
     }
     error = kinds.get(status, Error)(message.decode(errors="replace"))

@@ -12,6 +12,8 @@ from kiln._signature import Signature
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
 Added = tuple[str, dict[str, str]]
+# These are the values of kiln_freeze.
+THAWED, FROZEN_COUNTING, FROZEN_REFUSING = range(3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,9 @@ class Stats:
     disk_hits: int
     bundle_hits: int
     misses: int
+    misses_while_frozen: int
     compile_seconds: float
+    cold_seconds: float  # finding, waiting for, compiling and loading, summed over threads
 
 
 class Runtime:
@@ -86,7 +90,23 @@ class Runtime:
 
     def preload(self, trace_or_bundle: Path, device: str = "") -> None:
         """Loads its kernels onto a device, such as "cuda:0": by default the first GPU."""
+        self.preload_in_background(trace_or_bundle, device)
+        self.wait()
+
+    def preload_in_background(self, trace_or_bundle: Path, device: str = "") -> None:
+        """As `preload`, but returns at once. A call waits only for the kernels that it needs."""
         self._core.preload(os.fspath(trace_or_bundle), device)
+
+    def wait(self) -> None:
+        """Waits for the work in the background, and raises the first failure not yet raised."""
+        self._core.wait()
+
+    def freeze(self, *, refuse: bool = True) -> None:
+        """From now on a call whose kernel is not loaded is counted, and by default refused."""
+        self._core.freeze(FROZEN_REFUSING if refuse else FROZEN_COUNTING)
+
+    def thaw(self) -> None:
+        self._core.freeze(THAWED)
 
     def stats(self) -> Stats:
         return Stats(**self._core.stats())
@@ -103,7 +123,9 @@ class Runtime:
     ) -> Callable[..., Any]:
         signature = self._describe(name)
         op = self._open(signature, variant, params)
-        return signature.function(op.call, ["stream", "out_dtype"], "kiln", is_method)
+        function = signature.function(op.call, ["stream", "out_dtype"], "kiln", is_method)
+        vars(function)["_opened"] = (signature, op)  # for kiln.bind and kiln.prepare
+        return function
 
     def _open(
         self,
