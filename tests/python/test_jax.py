@@ -121,6 +121,24 @@ def test_outputs_may_be_asked_for_typed_shaped_or_given(device):
     assert only_first(jnp.ones(2), y=jnp.full(2, 9.0)).tolist() == [2, 9]
 
 
+def test_four_bit_weights_are_packed_and_multiplied(device):
+    """In MXFP4 the codes 0 to 4 stand for their halves, and a scale of 128 for 2.
+
+    Code 1 is decoded through a denormal number, which XLA's threads would flush.
+    """
+    codes, a = np.random.default_rng(0).integers(5, size=(24, 64), dtype=np.uint8), normal(2, 64)
+
+    @jax.jit
+    def layer(a, pairs, scales):
+        packed = kiln.jax.pack_w4(pairs, scales, "mxfp4")
+        return kiln.jax.gemm_w4(a, *packed, y=like(2, 24), kind="mxfp4")
+
+    a, scales = jnp.bfloat16(a), np.full((24, 2), 128, np.uint8)
+    check_close(
+        layer(a, codes[:, ::2] | codes[:, 1::2] << 4, scales), np.float32(a) @ codes.T, 1e-3
+    )
+
+
 def test_a_scalar_for_each_row_may_be_traced(device):
     x = normal(2, 100)
     softmax = jax.jit(lambda temperature: kiln.jax.softmax(x, temperature=temperature))
@@ -186,6 +204,9 @@ def disco(*tensors):
         (lambda x: kiln.jax.rmsnorm(x, y=x, out_dtype="f16"), [like(4)], "'y' is given"),
         (kiln.jax.rope, [like(3, 1, 8), like(4, dtype="int32"), like(9, 8)], "'positions'"),
         (kiln.jax.topk, [like(3, 40), 2], "'k' is traced"),
+        (lambda x: kiln.jax.topk(x, np.ones(2, int)), [like(3, 40)], "'k' .* one number"),
+        (lambda x: kiln.jax.softmax(x, temperature=(1, 2)), [like(2, 4)], "'temperature' is a"),
+        (lambda x: kiln.jax.sample(x, seed=np.array([2**40])), [like(2, 4)], "'seed' needs 64"),
         (kiln.jax.sample, [like(3, 40)], "give 'seed'"),
         (lambda x: kiln.jax.sample(x, seed=1, top_k=0.5), [like(3, 40)], "'top_k'"),
         (lambda x: kiln.jax.sample(x, seed=jax.random.PRNGKey(0)), [like(2, 40)], "'seed'"),

@@ -6,7 +6,6 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kiln._communicator import Communicator, CommunicatorInfo
 from kiln._core import PACKED_W4_VERSION, BoundCall, rope_table
 from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
@@ -24,6 +23,7 @@ from kiln._serving import bind, prepare, prepare_in_background
 from kiln._w4 import order_of_groups
 
 if TYPE_CHECKING:
+    from kiln._communicator import Communicator, CommunicatorInfo
     from kiln._functions import *  # noqa: F403
 
 __all__ = [
@@ -53,6 +53,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
+    # Most programs have one device, and should not pay for this import.
+    if name in ("Communicator", "CommunicatorInfo"):
+        from kiln import _communicator
+
+        kind: type = getattr(_communicator, name)
+        return kind
     if name.startswith("_") or name in ("jax", "torch", "transformers"):
         raise AttributeError(f"kiln has no {name}, unless it is imported")
     try:

@@ -45,7 +45,12 @@ class Tensor:
 def array_of(name: str, value: Any) -> Any:
     if not isinstance(value, jax.Array | np.ndarray):
         raise ArgumentError(f"'{name}' is a {type(value).__name__}; it must be an array of JAX's")
-    return jnp.asarray(value)
+    array = jnp.asarray(value)
+    # JAX would drop the upper halves of NumPy's seeds and timestamps without a word.
+    is_narrowed = array.dtype != value.dtype and value.dtype.kind in "iu"
+    if is_narrowed and (value.astype(array.dtype) != value).any():
+        raise ArgumentError(f"'{name}' needs 64 bits, and so jax_enable_x64")
+    return array
 
 
 def described(name: str, value: Any) -> tuple[int, int, list[int]]:

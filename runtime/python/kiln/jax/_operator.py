@@ -48,14 +48,19 @@ def _taken_scalar(argument: Argument, value: Any) -> Any:
         raise ArgumentError(f"give '{name}', since a function of JAX's cannot draw its own")
     if not argument.is_per_row and isinstance(value, jax.core.Tracer):
         raise ArgumentError(f"'{name}' is traced, but is read on the host; make it static")
-    if not argument.is_per_row or not isinstance(value, jax.Array | np.ndarray):
+    if not isinstance(value, tuple | jax.Array) and not hasattr(value, "__dlpack__"):
         return value
+    if not argument.is_per_row:
+        if not isinstance(value, jax.Array | np.ndarray) or value.size != 1:
+            raise ArgumentError(f"'{name}' is a {type(value).__name__}; it must be one number")
+        return value.item()
+    value = array_of(name, value)
     if argument.dtype == "u64" and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return _seeds_from(value)
     # A Python number that jit has traced has no type of the caller's choosing.
-    if argument.scalar_type is float and getattr(value, "weak_type", False):
+    if argument.scalar_type is float and value.weak_type:
         value = value.astype(dtype_in(jnp, argument.dtype))
-    return Tensor(jnp.asarray(value))
+    return Tensor(value)
 
 
 def _description_of(argument: Argument, value: Any) -> Any:
