@@ -75,7 +75,7 @@ NB_MODULE(_core, module) {
       .def("preload", &Runtime::preload)
       .def("wait", &Runtime::wait)
       .def("freeze", &Runtime::freeze)
-      .def("stats", &Runtime::stats);
+      .def("stats", &Runtime::stats, "module"_a.none());
   nb::class_<Op>(module, "Op")
       .def("__init__", make_op, nb::keep_alive<1, 2>(), "runtime"_a, "name"_a, "variant"_a.none(), "params"_a,
            "parameters"_a, "may_need_workspace"_a)

@@ -18,11 +18,11 @@ class Runtime {
       return settings.contains(name) ? settings.at(name).c_str() : nullptr;
     };
     const kiln_runtime_options options{
-        sizeof(options),        setting("cache_dir"),       setting("cache_max_size"),
-        setting("module_path"), setting("bundles"),         setting("tuned"),
-        setting("jit"),         setting("record"),          setting("nvrtc"),
-        setting("hiprtc"),      setting("compile_timeout"), setting("lock_timeout"),
-        setting("log")};
+        sizeof(options),        setting("cache_dir"),        setting("cache_max_size"),
+        setting("module_path"), setting("bundles"),          setting("tuned"),
+        setting("jit"),         setting("record"),           setting("nvrtc"),
+        setting("hiprtc"),      setting("compile_timeout"),  setting("lock_timeout"),
+        setting("log"),         setting("read_only_caches"), setting("remote_timeout")};
     kiln_runtime* runtime = nullptr;
     check(kiln_runtime_create(&options, &runtime));
     handle_.reset(runtime);
@@ -72,10 +72,11 @@ class Runtime {
 
   void freeze(int mode) const { check(kiln_runtime_freeze(handle(), static_cast<kiln_freeze>(mode))); }
 
-  nb::dict stats() const {
+  nb::dict stats(const std::optional<std::string>& module) const {
     kiln_stats stats{};
     stats.size = sizeof(stats);
-    check(kiln_runtime_stats(handle(), &stats));
+    check(module ? kiln_runtime_module_stats(handle(), module->c_str(), &stats)
+                 : kiln_runtime_stats(handle(), &stats));
     nb::dict named;
     named["compiles"] = stats.compiles;
     named["disk_hits"] = stats.disk_hits;
@@ -84,6 +85,10 @@ class Runtime {
     named["compile_seconds"] = stats.compile_seconds;
     named["misses_while_frozen"] = stats.misses_while_frozen;
     named["cold_seconds"] = stats.cold_seconds;
+    named["remote_hits"] = stats.remote_hits;
+    named["remote_failures"] = stats.remote_failures;
+    named["failed_compiles"] = stats.failed_compiles;
+    named["stand_in_calls"] = stats.stand_in_calls;
     return named;
   }
 

@@ -1,7 +1,10 @@
 """Preparing, binding, preloading and freezing."""
 
+import dataclasses
 import gc
+import inspect
 import json
+import re
 import time
 import weakref
 
@@ -52,7 +55,18 @@ def test_a_frozen_runtime_refuses_or_counts_a_new_kernel():
     runtime.thaw()
     runtime.op("rmsnorm")(normal(3, 40), normal(40))
     assert runtime.stats().misses_while_frozen == 2
-    assert runtime.stats().cold_seconds > 0
+    assert runtime.stats().cold_seconds >= runtime.stats("plus").cold_seconds > 0
+
+
+def test_python_has_every_setting_and_statistic_of_the_c_interface():
+    header = (EXAMPLES.parent / "runtime/include/kiln/kiln.h").read_text()
+
+    def fields_of(struct):
+        body = re.search(rf"typedef struct {struct} {{(.*?)}} {struct};", header, re.DOTALL)[1]
+        return set(re.findall(r"^  \S.*? (\w+);", body, re.MULTILINE)) - {"size"}
+
+    assert set(dataclasses.asdict(kiln.Runtime().stats())) == fields_of("kiln_stats")
+    assert set(inspect.signature(kiln.Runtime).parameters) == fields_of("kiln_runtime_options")
 
 
 def test_a_failure_in_the_background_is_raised_by_the_next_wait(tmp_path):

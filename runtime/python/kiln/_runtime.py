@@ -27,6 +27,10 @@ class Stats:
     misses_while_frozen: int
     compile_seconds: float
     cold_seconds: float  # finding, waiting for, compiling and loading, summed over threads
+    remote_hits: int
+    remote_failures: int
+    failed_compiles: int
+    stand_in_calls: int  # calls that ran on another kernel, with jit="background"
 
 
 class Runtime:
@@ -51,6 +55,8 @@ class Runtime:
         hiprtc: Path | None = None,
         compile_timeout: float | None = None,
         lock_timeout: float | None = None,
+        read_only_caches: Paths | None = None,
+        remote_timeout: float | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
         self._settings = {
@@ -108,8 +114,9 @@ class Runtime:
     def thaw(self) -> None:
         self._core.freeze(THAWED)
 
-    def stats(self) -> Stats:
-        return Stats(**self._core.stats())
+    def stats(self, module: str | None = None) -> Stats:
+        """Those of the whole runtime, or one module's part of them."""
+        return Stats(**self._core.stats(module))
 
     def _describe(self, name: str) -> Signature:
         return Signature(self._core.describe(name))
