@@ -22,6 +22,8 @@ add_library(inject MODULE faults/inject.cpp)
 target_compile_options(inject PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
 set_target_properties(inject PROPERTIES CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stand_in")
 
+kiln_add_stand_in(profiler profiler 1)
+target_compile_options(stand_in_profiler PRIVATE -fno-sanitize=all)
 kiln_add_stand_in(machine stand_in_machine 1)
 kiln_add_stand_in(cuda cuda 1 stand_in_machine)
 kiln_add_stand_in(hip amdhip64 6 stand_in_machine)
@@ -97,7 +99,7 @@ kiln_add_script_test(tools skips skips)
 # Real processes, with I/O errors injected.
 kiln_add_tests(faults)
 kiln_add_unit(kiln-test-faults tests/faults EXCEPT inject.cpp)
-add_dependencies(kiln-test-faults inject)
+add_dependencies(kiln-test-faults inject stand_in_profiler)
 
 add_library(kiln_fuzz_targets OBJECT fuzz/fuzz.cpp)
 target_link_libraries(kiln_fuzz_targets PUBLIC kiln_tools)

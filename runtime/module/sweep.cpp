@@ -51,6 +51,12 @@ Sweep::Sweep(std::string_view setting, std::string_view text) : name(setting) {
     for (std::int64_t step = 0; step <= last - first; ++step) values.push_back(std::to_string(first + step));
     has_range = true;
   }
+  const auto is_a_size = [](const std::string& value) {
+    return parse_number<std::int64_t>(value).value_or(-1) >= 0;
+  };
+  if (has_range && !std::ranges::all_of(values, is_a_size))
+    fail(KILN_INVALID_ARGUMENT, "{} is '{}'; beside a range, each value must be a whole number", setting,
+         text);
 }
 
 std::vector<Sweep> sweeps_in(const Assignments& settings) {

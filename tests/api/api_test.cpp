@@ -116,7 +116,9 @@ TEST(CApi, RefusesNullsAndHonoursStructSizes) {
   EXPECT_EQ(kiln_op_open(runtime.handle(), "nothing", nullptr, &op), KILN_NOT_FOUND);
   EXPECT_EQ(runtime.op("sample").handle(), runtime.op("sample").handle());
 
-  kiln_stats older{offsetof(kiln_stats, disk_hits), 9, 9, 9, 9, 9, 9, 9};
+  kiln_stats older{};
+  older.size = offsetof(kiln_stats, disk_hits);
+  older.compiles = older.disk_hits = 9;
   ASSERT_EQ(kiln_runtime_stats(runtime.handle(), &older), KILN_OK);
   EXPECT_EQ(older.compiles, 0);
   EXPECT_EQ(older.disk_hits, 9);

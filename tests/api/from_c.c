@@ -1,5 +1,7 @@
-/* Compiled as C, to show that kiln.h is C. */
+/* Compiled as C, to show that these headers are C. */
+#include <kiln/deploy.h>
 #include <kiln/kiln.h>
+#include <kiln/remote.h>
 
 int kiln_test_query_from_c(const char** message) {
   static const float values[2] = {0, 1};

@@ -1,6 +1,7 @@
 // Our declarations of the drivers and compilers, against the vendors' headers where those are installed.
 #include <gtest/gtest.h>
 
+#include "runtime/base/nvtx_api.hpp"
 #include "runtime/base/tensor_map.hpp"
 #include "runtime/compile/workers/rtc_api.hpp"
 #include "runtime/device/capture.hpp"
@@ -13,6 +14,9 @@
 #define KILN_HAS_CUDA_HEADERS
 #include <cudaTypedefs.h>
 #include <nvrtc.h>
+#endif
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
 #endif
 #if __has_include(<cublasLt.h>) && __has_include(<cuda_fp16.h>)
 #include <cublasLt.h>
@@ -138,6 +142,27 @@ TEST(CudaHeaders, AgreeWithOurDeclarations) {
   GTEST_SKIP() << "the CUDA toolkit's headers are not installed";
 }
 #endif
+
+TEST(NvtxHeader, AgreesWithOurDeclarations) {
+#ifdef NVTX_VERSION
+  expect_equal({
+      {nvtx::kVersion, NVTX_VERSION},
+      {nvtx::kCallbacksTable, NVTX_ETID_CALLBACKS},
+      {nvtx::kVersionTable, NVTX_ETID_VERSIONINFO},
+      {nvtx::kCoreModule, NVTX_CB_MODULE_CORE},
+      {nvtx::kModules, NVTX_CB_MODULE_SIZE},
+      {nvtx::kRangePushA, NVTX_CBID_CORE_RangePushA},
+      {nvtx::kRangePop, NVTX_CBID_CORE_RangePop},
+      {nvtx::kMostFunctions, NVTX_CBID_CORE_SIZE},
+      {sizeof(nvtx::Callbacks), sizeof(NvtxExportTableCallbacks)},
+      {sizeof(nvtx::VersionInfo), sizeof(NvtxExportTableVersionInfo)},
+      {offsetof(nvtx::VersionInfo, set_injection_version),
+       offsetof(NvtxExportTableVersionInfo, SetInjectionNvtxVersion)},
+  });
+#else
+  GTEST_SKIP() << "the CUDA toolkit's headers are not installed";
+#endif
+}
 
 // Neither Debian nor conda-forge has the headers of ROCm 6 or 7, so these tests exist only where ROCm is
 // installed.
