@@ -17,6 +17,7 @@ struct UsageFile {
 };
 
 void add_to_file(const CacheFolder& folder, Usage more) {
+  if (::access(fs::path(folder.usage_path()).parent_path().c_str(), W_OK) != 0) return;
   static SlowMutex among_threads;
   const std::unique_lock turn(among_threads);
   const FileLock lock(folder.usage_path(), 0, FileLock::for_seconds(0.05),

@@ -1,4 +1,6 @@
 // The faults that the CPU back end reports, where a GPU would hang or refuse.
+#include <xmmintrin.h>
+
 #include "tests/support/on_device.hpp"
 
 namespace kiln::test {
@@ -43,6 +45,21 @@ TEST_P(CpuFaults, IncludeWhatAGpuWouldRefuseToLoad) {
   EXPECT_THAT(
       refusal(R"(extern "C" __global__ void test(int* y) { volatile int big[200000]; big[*y] = 1; })"),
       mentions("stack frame size"));
+}
+
+TEST_P(CpuFaults, DoNotIncludeFlushingSubnormalsForACallerThatDoes) {
+  const Op op = module(R"({"name": "y", "inout": "f32[N]"})",
+                       R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})",
+                       R"(extern "C" __global__ void test(float* y) { y[0] *= y[1]; })");
+  const Buffer y = upload(f32, std::vector{0x1p-140F, 0x1p100F});
+  constexpr unsigned kFlushes = 0x8040;  // MXCSR's bits for results and for operands
+  const unsigned usual = _mm_getcsr();
+  _mm_setcsr(usual | kFlushes);
+  op({y});
+  const unsigned afterwards = _mm_getcsr();
+  _mm_setcsr(usual);
+  EXPECT_EQ(y.download<float>()[0], 0x1p-40F);
+  EXPECT_EQ(afterwards & kFlushes, kFlushes);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CpuFaults, ::testing::Values(Place{"cpu"}, Place{"cpu:wave64"}), name_of);

@@ -27,10 +27,11 @@ MAY_INCLUDE = {
     "runtime/store": BELOW_DISPATCH - {"runtime/tables", "runtime/vendor"},
     "runtime/tables": BASE | {"cache", "runtime/module"},
     "runtime/dispatch": BELOW_DISPATCH,
+    "runtime/deploy": BELOW_DISPATCH | {"runtime/dispatch"},
     "runtime/measure": BELOW_DISPATCH | {"runtime/dispatch", "kernels/lib"},
     "runtime/tune": BELOW_DISPATCH | {"runtime/dispatch", "runtime/measure"},
     "runtime/ops": BELOW_DISPATCH | {"runtime/dispatch", "kernels/lib"},
-    "runtime/api": BASE | {"runtime/dispatch", "runtime/ops"},
+    "runtime/api": BASE | {"runtime/dispatch", "runtime/deploy", "runtime/tune", "runtime/ops"},
     "runtime/python": {"runtime/include"},
 }
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -261,6 +262,23 @@ def test_a_bundle_serves_prompts_that_were_not_recorded(models, device, tmp_path
     served = call(folder, REQUESTS, KILN_BUNDLES=str(bundle), **without_jit)
     assert " 0 kernels compiled" in served.stderr
     assert answers_in(served) == generate(folder, REQUESTS, device=device)
+
+
+def test_a_bundle_for_a_range_serves_any_batch_size_and_prompt(models, device, tmp_path):
+    folder, trace, bundle = models("llama")[0], tmp_path / "calls", tmp_path / "k.kilnb"
+    call(folder, [], "--batch", 1, device=device, KILN_RECORD=str(trace))
+    sizes = ["M=1..40", "L=1..40", "attention.B=1..40", "sample.B=1..40", "decode_inputs.B=1..40"]
+    target = "cpu" if device == "cpu" else "native"
+    precompiling = ["precompile", "--trace", trace, "--arch", target, "-o", bundle]
+    subprocess.run([PROGRAMS / "kiln", *precompiling, *(f"--set={s}" for s in sizes)], check=True, timeout=400)
+    without_jit = {"KILN_JIT": "off", "KILN_CACHE_DIR": str(tmp_path / "empty"), "KILN_BUNDLES": str(bundle)}
+    draw = random.Random(3)
+    for batch in draw.sample(range(2, 41), 4):
+        prompts = [draw.choices(range(300), k=draw.randint(1, 80)) for _ in range(3)]
+        requests = [json.dumps({"tokens": prompt, "max_tokens": 2}) for prompt in prompts]
+        served = call(folder, requests, "--batch", batch, device=device, **without_jit)
+        assert served.returncode == 0, served.stderr
+        assert answers_in(served) == answers_in(call(folder, requests, "--batch", batch, device=device))
 
 
 def test_a_chunk_is_cut_to_fit_the_scratch_memory(models, tmp_path):

@@ -254,7 +254,8 @@ TEST_F(Deployment, ARefusedCallIsNotRecordedAndBadInputReplacesNoBundle) {
     return Words{"precompile", "--trace", calls, "--arch", "cpu", "-o", to};
   };
   EXPECT_THAT(refusal(build(folder.write("empty", ""), bundle)), mentions("no calls"));
-  EXPECT_THAT(refusal({"precompile", "--trace", trace, "--set", "T=f16"}), mentions("not a trace"));
+  EXPECT_THAT(refusal({"precompile", "--trace", trace, "--set", "T=f16"}), mentions("has a size named T"));
+  EXPECT_THAT(refusal({"precompile", "--trace", trace, "--param", "THREADS=64"}), mentions("not a trace"));
   environment["KILN_TUNED"] = folder / "absent.csv";
   EXPECT_THAT(refusal(build(trace, bundle)), mentions("absent.csv"));
   environment.erase("KILN_TUNED");

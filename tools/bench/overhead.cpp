@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <kiln/monitor.hpp>
 #include <kiln/ops/gemm.hpp>
 #include <thread>
 
@@ -157,6 +158,9 @@ Figures warm_calls(const fs::path& cache) {
   cuda::Function add = bench.bare_load(bench.add_cubin(1), "add");
   cuda::Function sample = bench.bare_load(bench.cubin(kSampleMark), "sample");
   report_warm_call("one-line kernel", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
+  kiln::set_event_callback(runtime, [](const kiln_event&) {});
+  kiln::set_log_callback([](kiln_log_level, std::string_view) {});
+  report_warm_call("that, with callbacks", bench, [&] { bench.bare_add(add); }, [&] { bench.add(op, 1); });
   kiln::Runtime with_rows = bench.runtime(write_table(cache));
   const kiln::Op tuned = open_add(with_rows);
   report_warm_call("that, by a tuned row", bench, [&] { bench.bare_add(add); }, [&] { bench.add(tuned, 1); });

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <atomic>
+#include <cfenv>
 #include <cstdlib>
 #include <cstring>
 
@@ -53,6 +54,10 @@ class GridRun {
 
  private:
   void take_clusters() noexcept {
+    // A framework may have told this thread to flush subnormal numbers, which a GPU would not do.
+    std::fenv_t callers;
+    std::fegetenv(&callers);
+    std::fesetenv(FE_DFL_ENV);
     try {
       std::optional<ClusterRunner> runner;
       for (std::uint64_t i = next_++; i < count_ && !failed_; i = next_++) {
@@ -64,6 +69,7 @@ class GridRun {
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
+    std::fesetenv(&callers);
   }
 
   FiberEntry entry_;
