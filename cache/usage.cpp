@@ -45,7 +45,7 @@ Usage usage_of(const CacheFolder& folder) try {
 
 void UsageCounter::add(Usage more) {
   std::unique_lock lock(mutex_);
-  if (const int process = ::getpid(); std::exchange(process_, process) != process) unsaved_ = {};
+  if (const int process = this_process(); std::exchange(process_, process) != process) unsaved_ = {};
   unsaved_.hits += more.hits;
   unsaved_.misses += more.misses;
   if (more.misses == 0 && since_saved_.seconds() < 1) return;
@@ -57,7 +57,7 @@ void UsageCounter::save() noexcept try {
   std::unique_lock lock(mutex_);
   const Usage more = std::exchange(unsaved_, {});
   since_saved_ = {};
-  if (more.hits + more.misses == 0 || process_ != ::getpid()) return;
+  if (more.hits + more.misses == 0 || process_ != this_process()) return;
   lock.unlock();
   add_to_file(folder_, more);
 } catch (const std::exception&) {

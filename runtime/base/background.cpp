@@ -1,7 +1,6 @@
 #include "runtime/base/background.hpp"
 
 #include <cxxabi.h>
-#include <unistd.h>
 
 #include <deque>
 #include <thread>
@@ -21,7 +20,7 @@ thread_local const void* served_queue = nullptr;
 struct Background::Queue {
   std::unique_lock<Mutex> lock() {
     std::unique_lock held(mutex);
-    if (std::exchange(process, ::getpid()) != ::getpid()) {
+    if (std::exchange(process, this_process()) != this_process()) {
       tasks.clear();
       threads = 0;
     }
@@ -57,7 +56,7 @@ struct Background::Queue {
   }
 
   Mutex mutex;
-  int process = ::getpid();
+  int process = this_process();
   std::deque<std::function<void()>> tasks;
   std::atomic<unsigned> threads = 0;
   std::exception_ptr failure;

@@ -13,6 +13,7 @@ constexpr int kForking = -1;
 
 std::atomic<int> holding_threads = 0;  // or kForking
 thread_local int held_here = 0;
+std::atomic<int> process_id = 0;
 
 void before_fork() {
   for (int expected = 0; !holding_threads.compare_exchange_weak(expected, kForking); expected = 0)
@@ -21,9 +22,21 @@ void before_fork() {
 
 void after_fork() { holding_threads = 0; }
 
-[[gnu::constructor]] void watch_for_forks() { ::pthread_atfork(before_fork, after_fork, after_fork); }
+void after_fork_in_child() {
+  process_id = 0;
+  after_fork();
+}
+
+[[gnu::constructor]] void watch_for_forks() {
+  ::pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
 
 }  // namespace
+
+int this_process() {
+  if (process_id == 0) process_id = ::getpid();
+  return process_id;
+}
 
 void Mutex::lock() {
   if (held_here++ == 0) {
@@ -42,12 +55,12 @@ void Mutex::unlock() {
 }
 
 void SlowMutex::lock() {
-  const int process = ::getpid();
+  const int process = this_process();
   while (holding_process_.exchange(process) == process) await_change(holding_process_, process);
 }
 
 bool SlowMutex::try_lock() {
-  const int process = ::getpid();
+  const int process = this_process();
   return holding_process_.exchange(process) != process;
 }
 

@@ -6,6 +6,9 @@
 
 namespace kiln::core {
 
+// As getpid, but with no system call.
+int this_process();
+
 // For short work that calls no driver. A fork waits until no thread holds one, so the child's copy of what it
 // guards is whole.
 class Mutex {

@@ -21,6 +21,25 @@ bool is_size_in(const Module& module, const Assignments& call, const std::string
   return text != nullptr && parse_number<std::int64_t>(*text) && find_named(module.types, name) == nullptr;
 }
 
+// One that no tuned row, formula or stride depends on, such as the length of rope's table.
+bool cannot_decide(const Module& module, const std::string& name) {
+  const Dimension* dimension = find_named(module.dimensions, name);
+  if (dimension == nullptr) return false;
+  const Slot slot = dimension->slot;
+  const auto reads_it = [&](const Formula& formula) { return reads(formula.expr, slot); };
+  const auto chooses_by_it = [&](const Variant& variant) {
+    return reads_it(variant.when) || reads_it(variant.cost) || !variant.calls.empty();
+  };
+  const auto has_it_inside = [&](const Argument& argument) {
+    return argument.axes.size() > 1 &&
+           std::ranges::any_of(std::span(argument.axes).subspan(1), reads_it, &Axis::extent);
+  };
+  return std::ranges::count(module.row_slots, slot) + std::ranges::count(module.key_slots, slot) == 0 &&
+         std::ranges::none_of(module.specialized_lets, reads_it) &&
+         std::ranges::none_of(module.variants, chooses_by_it) &&
+         std::ranges::none_of(module.args, has_it_inside);
+}
+
 }  // namespace
 
 std::vector<Operator*> operators_of(Runtime& runtime, const CallSet& calls) {
@@ -75,8 +94,10 @@ void Widener::widen(const Module& module, const TracedCall& traced,
       sweeps.push_back(&sweep);
   }
   std::erase_if(sweeps, [&](const Sweep* sweep) { return !is_size_in(module, traced.call, sweep->name); });
-  if (sweeps.empty()) return;
   used_.insert(sweeps.begin(), sweeps.end());
+  // Each would multiply the combinations for nothing.
+  std::erase_if(sweeps, [&](const Sweep* sweep) { return cannot_decide(module, sweep->name); });
+  if (sweeps.empty()) return;
   const PlaceholderCall recorded(module, traced.call);
   // Calls that differ only in what is swept are widened once.
   bool is_first = true, is_repeat = false;

@@ -1,7 +1,5 @@
 #include "runtime/dispatch/stand_ins.hpp"
 
-#include <unistd.h>
-
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/render.hpp"
@@ -24,7 +22,7 @@ bool has_workspace_for(const Plan& plan, const Frame& call, const kiln_call_opti
 }
 
 // True for the first to ask in this process. A forked child has none of its parent's background work.
-bool take_turn(std::atomic<int>& process) { return process.exchange(::getpid()) != ::getpid(); }
+bool take_turn(std::atomic<int>& process) { return process.exchange(this_process()) != this_process(); }
 
 }  // namespace
 
@@ -63,7 +61,7 @@ void StandIns::run_in_background(std::function<void()> work) {
 bool StandIns::load_or_queue(Operator& op, const Operator::Resolved& resolved, const Frame& call) {
   Plan& plan = resolved.plan;
   if (plan.kernels.load() != nullptr) return true;
-  if (plan.missed_in == ::getpid()) return false;
+  if (plan.missed_in == this_process()) return false;
   if (const Kernels* kernels = services_.store.load_if_at_hand(op.request(resolved, call), resolved.device)) {
     plan.kernels = kernels;
     return true;

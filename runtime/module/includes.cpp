@@ -229,6 +229,15 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
   return {std::move(*text), resolver.finish()};
 }
 
+const ResolvedSources& IncludeCache::resolve(const SourceTree& tree, const std::string& source,
+                                             const std::vector<std::string>& library_headers,
+                                             std::span<const Hook> hooks) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = by_library_headers_.find(library_headers); known != by_library_headers_.end())
+    return known->second;
+  return by_library_headers_[library_headers] = resolve_includes(tree, source, library_headers, hooks);
+}
+
 std::string with_real_paths(std::string log, std::span<const Hook> hooks) {
   for (const Hook& hook : hooks) {
     const std::string folder = fmt::format("{}{}/", kHooksPrefix, hook.name),

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "runtime/base/mutex.hpp"
 #include "runtime/module/source_tree.hpp"
 
 namespace kiln::core {
@@ -24,6 +26,19 @@ struct ResolvedSources {
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
                                  const std::vector<std::string>& library_headers,
                                  std::span<const Hook> hooks = {});
+
+// Remembers that for one source. A tree never changes what it has read, so neither does the result.
+// Thread-safe.
+class IncludeCache {
+ public:
+  const ResolvedSources& resolve(const SourceTree& tree, const std::string& source,
+                                 const std::vector<std::string>& library_headers,
+                                 std::span<const Hook> hooks);
+
+ private:
+  Mutex mutex_;
+  std::map<std::vector<std::string>, ResolvedSources> by_library_headers_;
+};
 
 // A compiler's messages, with each hook's files named by where they are.
 std::string with_real_paths(std::string log, std::span<const Hook> hooks);

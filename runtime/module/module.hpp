@@ -140,6 +140,7 @@ constexpr std::int64_t kFullAlignment = 256;
 
 struct Module;
 struct ComposedConfig;
+class IncludeCache;
 
 struct Variant {
   bool serves(const Target& target) const;
@@ -153,6 +154,7 @@ struct Variant {
   std::string doc;
   std::string source;
   SourceTree sources;
+  std::shared_ptr<IncludeCache> includes;
   std::string library;                 // a vendor's, in place of a source
   std::vector<TargetPattern> targets;  // empty: all
   std::vector<TuneParameter> tune;
@@ -248,6 +250,7 @@ struct Module {
   Program checks;  // `require`, computed extents, and the specialised lets
   Program
       device_lets;  // the specialised lets that read the number of multiprocessors; they run after `checks`
+  std::vector<Formula> specialized_lets;
   bool chooses_by_count = false;  // whether that number may decide between kernels
   std::vector<Slot> key_slots;    // the types and the specialised values: what selects a kernel
 };

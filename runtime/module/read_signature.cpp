@@ -232,7 +232,7 @@ class SignatureReader {
     module_.device_lets = Program(slots_.next());
     std::vector<Slot> by_device;
     for (const auto& [slot, formula] : specialized_lets_) {
-      const Expr& value = formula.expr;
+      const Expr& value = module_.specialized_lets.emplace_back(formula).expr;
       if ((value->varies & kVariesWithDevice) == 0 &&
           std::ranges::none_of(by_device, [&](Slot other) { return reads(value, other); })) {
         module_.checks.compute_into(formula, slot);

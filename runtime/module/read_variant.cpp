@@ -2,6 +2,7 @@
 #include "runtime/base/tensor_map.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/module/config_reader.hpp"
+#include "runtime/module/includes.hpp"
 
 namespace kiln::core {
 namespace {
@@ -78,6 +79,7 @@ class VariantReader {
     const auto& [sources, prefix] = module_.config->folder_of(node_.at("source"));
     variant_.source = path.starts_with('/') ? path : prefix + path;
     variant_.sources = sources;
+    variant_.includes = std::make_shared<IncludeCache>();
   }
 
   // One that decides which kernel runs, and so may read the number of multiprocessors.

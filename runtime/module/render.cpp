@@ -130,7 +130,8 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   if ((declarations + checks).find("kiln::f8_") != std::string::npos) library.emplace_back("kiln/fp8.cuh");
   const auto has_view = [](const Argument& each) { return each.is_tensor() && each.view != View::kPointer; };
   if (std::ranges::any_of(module.args, has_view)) library.emplace_back("kiln/views.cuh");
-  ResolvedSources resolved = resolve_includes(variant.sources, variant.source, library, module.hooks);
+  const ResolvedSources& resolved =
+      variant.includes->resolve(variant.sources, variant.source, library, module.hooks);
 
   std::string source;
   source.reserve(resolved.text.size() + 4096);
@@ -142,7 +143,7 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   append(source, resolved.text, "\n\n#line 1 \"kiln-checks\"\n", checks);
   return {target,
           std::move(source),
-          std::move(resolved.headers),
+          resolved.headers,
           {evaluate(variant.max_registers, frame), evaluate(variant.fast_math, frame) != 0,
            largest_block(variant, frame)}};
 }

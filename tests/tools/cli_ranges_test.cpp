@@ -72,6 +72,12 @@ TEST_F(Ranges, WidenEachRecordedCallThatHasTheDimension) {
       2);
 }
 
+TEST_F(Ranges, ForTokensUnderTwoNamesDoNotMultiplyWhereOneNameMeansATablesLength) {
+  const std::string trace =
+      trace_of({{"rope", {}, {{"L", "1"}, {"H", "2"}, {"D", "8"}, {"M", "96"}, {"R", "8"}}}});
+  EXPECT_EQ(kernels_for({"--trace", trace, "--set", "M=1..2000", "--set", "L=1..2000"}), 1);
+}
+
 TEST_F(Ranges, ThatAreReversedMalformedOrAbsurdAreRefused) {
   for (const auto& [text, reason] : Assignments{{"M=8..1", "reversed"},
                                                 {"M=1..", "each end"},
