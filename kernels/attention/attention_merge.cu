@@ -3,6 +3,7 @@
 // LANES lanes of one wave have a row. They go over it in pieces of 16 bytes, and add the parts in order. Each
 // piece is read before it is written, and the lse is written last, so the outputs may be `other` and its lse.
 #include "kiln/overlap.cuh"
+#include "kiln/size.cuh"
 #include "kiln/vector.cuh"
 #include "merged.cuh"
 
@@ -14,10 +15,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_merge(const Call
   const i64 row = i64{blockIdx.x} * (THREADS / LANES) + threadIdx.x / LANES;
   const i64 token = row / call.H, head = row - token * call.H;
   const int first = threadIdx.x % LANES * Piece::kSize;
+  const int size = KILN_SIZE(FIXED_DV, call.Dv);
   float lse = 0.0f;
 #pragma unroll 1
-  for (int column = first; column < Dv && token < call.L; column += LANES * Piece::kSize) {
-    const auto load = [&](const T* from) { return Piece::load_within(from, column, Dv, T(0.0f)); };
+  for (int column = first; column < size && token < call.L; column += LANES * Piece::kSize) {
+    const auto load = [&](const T* from) { return Piece::load_within(from, column, size, T(0.0f)); };
     Merged<Piece::kSize> merged;
 #pragma unroll 2
     for (i64 part = 0; part < call.S; ++part)
@@ -29,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_merge(const Call
                  load(call.other + token * call.other_token + head * call.other_head));
     Piece::of([&](int i) {
       return merged[i];
-    }).store_within(call.out + token * call.out_token + head * call.out_head, column, Dv);
+    }).store_within(call.out + token * call.out_token + head * call.out_head, column, size);
     lse = merged.lse();
   }
   __syncwarp();

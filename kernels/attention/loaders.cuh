@@ -162,7 +162,9 @@ class GatheringLoader : Loader {
     Places next(problem, tiles);
     copy_queries<kLoaders>(rows);
     q.commit<kiln::Copy::kAsync>();
-    const auto load_keys = [&](const Places& of) { fill<Keys>(k, of.in(problem, problem.k, rows.kv_head)); };
+    const auto load_keys = [&](const Places& of) {
+      fill<Keys>(k, of.in(problem, problem.k, rows.kv_head), problem.size);
+    };
     if constexpr (kKeysLead) load_keys(next);
 #pragma unroll 1
     while (!tiles.is_done()) {
@@ -170,13 +172,13 @@ class GatheringLoader : Loader {
       advance(tiles);
       next = {problem, tiles};
       if (!kKeysLead || !tiles.is_done()) load_keys(kKeysLead ? next : places);
-      fill<Values>(v, places.in(problem, problem.v, rows.kv_head));
+      fill<Values>(v, places.in(problem, problem.v, rows.kv_head), problem.value_size);
     }
   }
 
   template <class AnyLoader, class AnyChannel, class Addresses>
-  static KILN_DEVICE void fill(AnyChannel& channel, Addresses addresses) {
-    AnyLoader::copy(addresses, channel.acquire());
+  static KILN_DEVICE void fill(AnyChannel& channel, Addresses addresses, int columns) {
+    AnyLoader::copy(addresses, channel.acquire(), columns);
     channel.template commit<sizeof(KV) == 1 ? kiln::Copy::kPlain : kiln::Copy::kAsync>();
   }
 };

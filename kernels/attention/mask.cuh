@@ -29,11 +29,16 @@ template <class Own>
 constexpr bool kHasCover =
     requires { &Own::cover; } || requires(Call call) { Own{}.cover(call, Site{}, Site{}); };
 
-KILN_DEVICE Site site_of(const Job& job, int row, int key) {
+KILN_DEVICE Site site_of(const Problem& problem, const Job& job, int row, int key) {
   const Rows& rows = job.part.rows;
   const Sequence& sequence = job.sequence;
-  return {sequence.number,  rows.head(row), rows.token(row), sequence.position(rows.query(row)), key,
-          sequence.queries, sequence.keys};
+  return {sequence.number,
+          rows.head(problem, row),
+          rows.token(problem, row),
+          sequence.position(rows.query(problem, row)),
+          key,
+          sequence.queries,
+          sequence.keys};
 }
 
 // Goes through a job's tiles, but for those that `cover` hides. A whole wave makes each call, and each lane
@@ -83,10 +88,12 @@ class KeyTiles {
 
   KILN_DEVICE Cover cover(int tile) const {
     if (tile >= end_) return Cover::none;
-    Site first = site_of(job_, 0, max(tile * TILE_KEYS, job_.keys.begin));
-    Site last = site_of(job_, job_.part.rows.count - 1, min((tile + 1) * TILE_KEYS, job_.keys.end) - 1);
+    const Problem problem = Problem::of(call_);
+    Site first = site_of(problem, job_, 0, max(tile * TILE_KEYS, job_.keys.begin));
+    Site last =
+        site_of(problem, job_, job_.part.rows.count - 1, min((tile + 1) * TILE_KEYS, job_.keys.end) - 1);
     if (first.token != last.token)
-      first.head = job_.part.rows.kv_head * GROUP, last.head = first.head + GROUP - 1;
+      first.head = job_.part.rows.kv_head * problem.group, last.head = first.head + problem.group - 1;
     return Own{}.cover(call_, first, last);
   }
 
@@ -109,13 +116,13 @@ class Logits {
         first_row_(first_row),
         scale_(problem.scale * problem.k_scale[job.part.rows.kv_head]) {
     const Rows& rows = job.part.rows;
-    seen_by_all_ =
-        job.sequence.seen_by(problem, rows.query(first_row + Scores::kRows - 1), rows.query(first_row));
+    seen_by_all_ = job.sequence.seen_by(problem, rows.query(problem, first_row + Scores::kRows - 1),
+                                        rows.query(problem, first_row));
 #pragma unroll
     for (int slot = 0; slot < Scores::kSlots; ++slot) {
-      const int query = rows.query(row(slot));
+      const int query = rows.query(problem, row(slot));
       seen_[slot] = job.sequence.seen_by(problem, query, query);
-      if constexpr (ALIBI) slopes_[slot] = problem.slopes[rows.head(row(slot))];
+      if constexpr (ALIBI) slopes_[slot] = problem.slopes[rows.head(problem, row(slot))];
     }
   }
 
@@ -154,7 +161,7 @@ class Logits {
       if constexpr (SOFTCAP) scores[i] = __fmul_rn(tanh_of(scores[i]), problem_.softcap * kUnit);
       if constexpr (ALIBI) {
         const int slot = Scores::slot(i);
-        const int ahead = site_of(job_, row(slot), 0).position - first_key - Scores::column(0);
+        const int ahead = site_of(problem_, job_, row(slot), 0).position - first_key - Scores::column(0);
         const float distance = static_cast<float>(ahead) - static_cast<float>(Scores::Layout::step(i));
         scores[i] = fmaf(-kUnit * slopes_[slot], fabsf(distance), scores[i]);
       }
@@ -173,7 +180,7 @@ class Logits {
         const int i = Scores::index(slot, n);
         int key = first_key + Scores::column(0) + Scores::Layout::step(i);
         if constexpr (IS_EDGE) key = clamp(key, seen_[slot].begin, seen_[slot].end - 1);
-        scores[i] = change(site_of(job_, row(slot), key), scores[i]);
+        scores[i] = change(site_of(problem_, job_, row(slot), key), scores[i]);
       }
     }
   }

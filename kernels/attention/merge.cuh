@@ -11,7 +11,7 @@
 #include "schedule.cuh"
 
 extern "C" __global__ void __launch_bounds__(512) attention_merge_parts(ATTENTION_PARAMETERS) {
-  constexpr u32 kAtOnce = 4, kAcross = Workspace::kColumns / 4;
+  constexpr u32 kAtOnce = 4;
   kiln::await_previous_kernel(call);
   const Workspace workspace = ATTENTION_WORKSPACE;
   const Part part = workspace.parts[blockIdx.x];
@@ -20,14 +20,14 @@ extern "C" __global__ void __launch_bounds__(512) attention_merge_parts(ATTENTIO
   const u32 count = part.count, lanes = min(kiln::next_pow2(cdiv(count, kAtOnce)), kiln::kWaveSize);
   const u32 shift = __popc(lanes - 1), each = (count + lanes - 1) >> shift;
   const u32 first_part = (threadIdx.x & (lanes - 1)) * each;
-  const u32 pieces = part.rows.count * kAcross, share = cdiv(pieces, count);
+  const u32 across = workspace.columns() / 4, pieces = part.rows.count * across, share = cdiv(pieces, count);
   const u32 end = min((part.index + 1) * share, pieces);
 
   // A wave with nothing to do leaves at once, since its instructions would hold up the others.
 #pragma unroll 1
   for (u32 piece = part.index * share + (threadIdx.x >> shift); kiln::ballot(piece < end) != 0;
        piece += blockDim.x >> shift) {
-    const u32 row = piece / kAcross, column = piece % kAcross * 4;
+    const u32 row = piece / across, column = piece % across * 4;
     const u32 end_part = piece < end ? min(first_part + each, count) : 0;
     Merged<4> merged;
 #pragma unroll 1
@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(512) attention_merge_parts(ATTENTIO
     if (piece >= end || first_part > 0) continue;
     kiln::Vector<T, 4>::of([&](int i) {
       return merged[i];
-    }).store_within(part.rows.in(problem.out, row), column, Dv);
-    if (column == 0 && problem.lse.data != nullptr) *part.rows.in(problem.lse, row) = merged.lse();
+    }).store_within(part.rows.in(problem, problem.out, row), column, problem.value_size);
+    if (column == 0 && problem.lse.data != nullptr) *part.rows.in(problem, problem.lse, row) = merged.lse();
   }
 }

@@ -41,8 +41,9 @@ class ScalarProducts {
   KILN_DEVICE ScalarProducts(const Problem& problem, const Job& job, const KeyTiles<TILE_N>&, Memory& memory)
       : problem_(problem), kv_head_(job.part.rows.kv_head), memory_(memory) {
     if (threadIdx.x >= TILE_M) return;
-    memory.q[threadIdx.x] = job.part.rows.in(problem.q, threadIdx.x);
-    if constexpr (MLA) memory.q_latent[threadIdx.x] = job.part.rows.in(problem.q_latent, threadIdx.x);
+    memory.q[threadIdx.x] = job.part.rows.in(problem, problem.q, threadIdx.x);
+    if constexpr (MLA)
+      memory.q_latent[threadIdx.x] = job.part.rows.in(problem, problem.q_latent, threadIdx.x);
   }
 
   KILN_DEVICE void enter(const KeyTiles<TILE_N>& tiles) {
@@ -58,8 +59,9 @@ class ScalarProducts {
 
   KILN_DEVICE void multiply_keys(General::Scores& scores) const {
     scores = {};
-    add_products(scores, {memory_.q, D}, {memory_.k, D});
-    if constexpr (MLA) add_products(scores, {memory_.q_latent, Dv}, {memory_.v, Dv});
+    add_products(scores, {memory_.q, problem_.size}, {memory_.k, problem_.size});
+    if constexpr (MLA)
+      add_products(scores, {memory_.q_latent, problem_.value_size}, {memory_.v, problem_.value_size});
   }
 
   KILN_DEVICE void add_values(const General::Scores& weights, General::Sums& sums) const {
@@ -69,7 +71,7 @@ class ScalarProducts {
                                                           weights[i]);
 #pragma unroll 1
     for (int first = 0; first < TILE_N; first += VALUE_ROWS) {
-      kiln::copy_tile<THREADS>(ListedRows<KV>{memory_.v + first, Dv}, memory_.values);
+      kiln::copy_tile<THREADS>(ListedRows<KV>{memory_.v + first, problem_.value_size}, memory_.values);
       __syncthreads();
       kiln::Mma<float, kiln::Scalars<Layout, 1>>::multiply_add(
           sums, kiln::rows_of(memory_.weights[first / VALUE_ROWS]), kiln::columns_of(memory_.values));

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kiln/math.cuh"
+#include "kiln/size.cuh"
 
 using kiln::cdiv;
 using kiln::clamp;
@@ -35,10 +36,19 @@ struct Cache {
   i64 head_stride;
 };
 
+// The size of a head's values.
+KILN_DEVICE int value_size_of(const auto& call) {
+  if constexpr (MLA)
+    return KILN_SIZE(FIXED_DV, call.C);
+  else
+    return KILN_SIZE(FIXED_DV, call.Dv);
+}
+
 struct Problem {
   // It is a template because each module's Call has only its own members.
   template <class AnyCall>
   static KILN_DEVICE Problem of(const AnyCall& call) {
+    const int page_rows = KILN_SIZE(FIXED_PAGE_ROWS, call.page_table != nullptr ? call.N : 0);
     Problem problem{.out = {call.out, call.out_token, call.out_head},
                     .lse = {call.lse, call.lse_token, call.lse_head},
                     .q_offsets = call.q_offsets,
@@ -48,27 +58,30 @@ struct Problem {
                     .tokens = static_cast<int>(call.L),
                     .sequences = static_cast<int>(call.B),
                     .pages = static_cast<int>(call.P),
-                    .capacity = static_cast<int>(PAGE_ROWS > 0 ? (call.P > 0 ? call.W * PAGE_ROWS : 0)
+                    .capacity = static_cast<int>(page_rows > 0 ? (call.P > 0 ? call.W * page_rows : 0)
                                                  : call.page_table == nullptr ? call.N
                                                                               : 0),
                     .scale = call.scale,
                     .window_right = call.causal ? 0 : -1};
+    problem.page_rows = page_rows, problem.value_size = value_size_of(call);
     if constexpr (MLA) {
+      problem.size = call.R, problem.group = call.H;
       problem.q = {call.q_rope, call.q_rope_token, call.q_rope_head};
       problem.q_latent = {call.q_latent, call.q_latent_token, call.q_latent_head};
       problem.k = {call.rope, call.rope_page, call.rope_row, 0};
       problem.v = {call.latent, call.latent_page, call.latent_row, 0};
       problem.k_scale = problem.v_scale = call.kv_scale;
     } else {
+      problem.size = call.D, problem.group = static_cast<u32>(call.H) / static_cast<u32>(call.Hkv);
       problem.q = {call.q, call.q_token, call.q_head};
       problem.k = {call.k, call.k_page, call.k_row, call.k_head};
       problem.v = {call.v, call.v_page, call.v_row, call.v_head};
       problem.k_scale = call.k_scale, problem.v_scale = call.v_scale;
-      if constexpr (PAGE_ROWS == 0) problem.kv_offsets = call.kv_offsets;
+      if (page_rows == 0) problem.kv_offsets = call.kv_offsets;
       problem.kv_starts = call.kv_starts;
       problem.kv_heads = call.Hkv;
       if (call.page_table == nullptr && !call.kv_offsets && !call.q_offsets) problem.sequences = call.P;
-      if (call.scale == 0.0f) problem.scale = 1.0f / sqrtf(static_cast<float>(D));
+      if (call.scale == 0.0f) problem.scale = 1.0f / sqrtf(static_cast<float>(problem.size));
       problem.window_left = call.window_left;
       if (!call.causal) problem.window_right = call.window_right;
       problem.softcap = call.softcap, problem.slopes = call.alibi_slopes, problem.sinks = call.sinks;
@@ -97,4 +110,8 @@ struct Problem {
   float softcap = 0.0f;
   const float* slopes = nullptr;
   const float* sinks = nullptr;
+  kiln::Size<FIXED_D> size = {};  // of a head's keys
+  kiln::Size<FIXED_DV> value_size = {};
+  kiln::Size<FIXED_GROUP> group = {};          // So many heads share a key head.
+  kiln::Size<FIXED_PAGE_ROWS> page_rows = {};  // 0 without a table
 };

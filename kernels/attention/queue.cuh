@@ -17,7 +17,7 @@ template <int TILE_ROWS, int TILE_KEYS>
 class QueueScheduler {
   // Where even one query's heads fill two tiles, two tickets in a row get the same keys, so that one block
   // finds them in L2. A unit then has the rows of both.
-  static constexpr int kSiblings = GROUP % (2 * TILE_ROWS) == 0 ? 2 : 1;
+  static constexpr int kSiblings = kiln::kIsMultiple<FIXED_GROUP, 2 * TILE_ROWS> ? 2 : 1;
   using Own = Units<kSiblings * TILE_ROWS, TILE_KEYS>;
 
   // A sequence's work.
@@ -100,7 +100,7 @@ class QueueScheduler {
   // A shorter run would spend more time on its partial result than on its keys.
   static constexpr i64 kShortestRun = MLA ? 4 : 2;
   // So much of the keys and values is taken to stay in L2.
-  static constexpr int kCachedKeys = (24 << 20) / ((D + Dv) * sizeof(KV));
+  static constexpr int kCachedElements = (24 << 20) / sizeof(KV);
 
   // It goes only forwards.
   struct Cursor : SequenceCursor {
@@ -180,7 +180,8 @@ class QueueScheduler {
     const auto jobs = [&](const Load& load) { return load.jobs(share); };
     Cursor cursor = of_jobs_;
     cursor.seek(problem, seen, number, jobs, [&](const Load& load, int unit) {
-      const int together = clamp(kCachedKeys / max(load.sequence.keys, 1), 1, problem.kv_heads);
+      const int cached_keys = kCachedElements / (problem.size + problem.value_size);
+      const int together = clamp(cached_keys / max(load.sequence.keys, 1), 1, problem.kv_heads);
       const int first_head = unit / (together * load.row_tiles) * together;
       const int heads = min(together, problem.kv_heads - first_head),
                 rest = unit - first_head * load.row_tiles;

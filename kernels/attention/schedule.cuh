@@ -31,10 +31,9 @@ struct Job {
 
 // There are two slots for each run. A slot's rows are all the values, and then all the logarithms.
 struct Workspace {
-  static constexpr int kColumns = (Dv + 3) / 4 * 4;
-
-  KILN_DEVICE float* values(int slot) const { return results + i64{slot} * slot_rows * (kColumns + 1); }
-  KILN_DEVICE float* lse(int slot) const { return values(slot) + slot_rows * kColumns; }
+  KILN_DEVICE int columns() const { return (value_size + 3) / 4 * 4; }
+  KILN_DEVICE float* values(int slot) const { return results + i64{slot} * slot_rows * (columns() + 1); }
+  KILN_DEVICE float* lse(int slot) const { return values(slot) + slot_rows * columns(); }
 
   // Tells the merge what a slot will hold.
   KILN_DEVICE void announce(const Part& part) const {
@@ -46,12 +45,14 @@ struct Workspace {
   float* results;
   int runs;
   int slot_rows;
+  kiln::Size<FIXED_DV> value_size;
 };
 
 #define ATTENTION_PARAMETERS const Call call, u32 *queue, int *parts, float *results, i64 runs, i64 slot_rows
-#define ATTENTION_WORKSPACE                                                                             \
-  Workspace {                                                                                           \
-    queue, reinterpret_cast<Part*>(parts), results, static_cast<int>(runs), static_cast<int>(slot_rows) \
+#define ATTENTION_WORKSPACE                                                                              \
+  Workspace {                                                                                            \
+    queue, reinterpret_cast<Part*>(parts), results, static_cast<int>(runs), static_cast<int>(slot_rows), \
+        value_size_of(call)                                                                              \
   }
 
 // A sequence's units.
@@ -60,13 +61,14 @@ struct Units {
   Units() = default;
   KILN_DEVICE Units(const Problem& problem, Sequence sequence)
       : sequence(sequence),
-        row_tiles(cdiv<u32>(sequence.queries * GROUP, TILE_ROWS)),
+        row_tiles(cdiv<u32>(sequence.queries * problem.group, TILE_ROWS)),
         count(row_tiles * problem.kv_heads) {}
 
   KILN_DEVICE Job at(const Problem& problem, int kv_head, int row_tile) const {
     const int first = row_tile * TILE_ROWS;
-    const Rows rows{sequence.first_token, kv_head, first, min(sequence.queries * GROUP - first, TILE_ROWS)};
-    const Span keys = sequence.seen_by(problem, rows.query(0), rows.query(TILE_ROWS));
+    const Rows rows{sequence.first_token, kv_head, first,
+                    min(sequence.queries * problem.group - first, TILE_ROWS)};
+    const Span keys = sequence.seen_by(problem, rows.query(problem, 0), rows.query(problem, TILE_ROWS));
     return {sequence, {rows, 0, 0, 1, 0}, keys, keys.tiles<TILE_KEYS>()};
   }
 

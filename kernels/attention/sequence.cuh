@@ -98,9 +98,9 @@ struct Sequence {
 
   KILN_DEVICE Place place(const Problem& problem, int key) const {
     const u32 x = first_key + key;
-    if constexpr (PAGE_ROWS == 0) return {number, static_cast<int>(x)};  // Packed keys have only page 0.
-    constexpr u32 kRows = PAGE_ROWS > 0 ? PAGE_ROWS : 1;
-    return {problem.page_table[number * problem.table_stride + x / kRows], static_cast<int>(x % kRows)};
+    if (problem.page_rows == 0) return {number, static_cast<int>(x)};  // Packed keys have only page 0.
+    const u32 rows = problem.page_rows;
+    return {problem.page_table[number * problem.table_stride + x / rows], static_cast<int>(x % rows)};
   }
 
   int number;
@@ -137,20 +137,22 @@ struct SequenceCursor {
   int token;
 };
 
-// Rows of a sequence's matrix of queries for one key head. A query has a row for each of the GROUP heads that
+// Rows of a sequence's matrix of queries for one key head. A query has a row for each of the heads that
 // share the key head, so that keys and values are read once for all of them.
 struct Rows {
   // Rows past the end stand for the last.
-  KILN_DEVICE int query(int row) const { return static_cast<u32>(first + min(row, count - 1)) / GROUP; }
-  KILN_DEVICE int token(int row) const { return first_token + query(row); }
-  KILN_DEVICE int head(int row) const {
-    return kv_head * GROUP + static_cast<u32>(first + min(row, count - 1)) % GROUP;
+  KILN_DEVICE int query(const Problem& problem, int row) const {
+    return static_cast<u32>(first + min(row, count - 1)) / problem.group;
+  }
+  KILN_DEVICE int token(const Problem& problem, int row) const { return first_token + query(problem, row); }
+  KILN_DEVICE int head(const Problem& problem, int row) const {
+    return kv_head * problem.group + static_cast<u32>(first + min(row, count - 1)) % problem.group;
   }
 
   // It is null past the end.
   template <class Element>
-  KILN_DEVICE Element* in(Heads<Element> tensor, int row) const {
-    return row < count ? tensor.at(token(row), head(row)) : nullptr;
+  KILN_DEVICE Element* in(const Problem& problem, Heads<Element> tensor, int row) const {
+    return row < count ? tensor.at(token(problem, row), head(problem, row)) : nullptr;
   }
 
   int first_token;  // the sequence's

@@ -18,7 +18,7 @@ struct Tiling {
   static constexpr int kRows = ROWS, kKeys = KEYS, kSlab = Mma::Layout::kRows;
   static constexpr int kUnits = ROWS / kSlab * COLUMN_PARTS, kThreads = kUnits * Mma::kThreads;
   static constexpr int kValueColumns = COLUMN_PARTS * COLUMNS;
-  static_assert(ROWS % kSlab == 0 && kValueColumns >= Dv, "the units must cover the tile");
+  static_assert(ROWS % kSlab == 0 && kValueColumns >= VALUE_WIDTH, "the units must cover the tile");
 
   using Scores = typename Mma::template Accumulator<kSlab, KEYS>;
   using Sums = kiln::RegTile<float, kSlab, COLUMNS,
@@ -34,7 +34,8 @@ struct Tiling {
 template <class Element>
 struct OutputTile {
   KILN_DEVICE OutputTile moved(int down, int right) const {
-    return {{tensor.data + right, tensor.token_stride, tensor.head_stride},
+    return {problem,
+            {tensor.data + right, tensor.token_stride, tensor.head_stride},
             {of.first_token, of.kv_head, of.first + down, of.count - down},
             rows - down,
             columns - right};
@@ -42,9 +43,10 @@ struct OutputTile {
 
   KILN_DEVICE bool has(int row, int column) const { return row < rows && column < columns; }
   KILN_DEVICE Element* at(int row, int column) const {
-    return tensor.at(of.token(row), of.head(row)) + column;
+    return tensor.at(of.token(*problem, row), of.head(*problem, row)) + column;
   }
 
+  const Problem* problem;
   Heads<Element> tensor;
   Rows of;
   int rows;
@@ -122,16 +124,16 @@ class Softmax {
       if (part.count > 1)
         workspace.lse(own_slot)[row] = lse;
       else if (problem_.lse.data != nullptr)
-        *part.rows.in(problem_.lse, row) = lse;
+        *part.rows.in(problem_, problem_.lse, row) = lse;
     }
     // Adding zero makes every zero positive, whichever tiles were visited.
     const auto value = [&](int i) { return fmaf(sums[i], factors[Sums::slot(i)], 0.0f); };
     if (part.count > 1) {
-      constexpr int kColumns = Workspace::kColumns;
-      const kiln::GlobalTile<float> to{workspace.values(own_slot), kColumns, part.rows.count, kColumns};
+      const int columns = workspace.columns();
+      const kiln::GlobalTile<float> to{workspace.values(own_slot), columns, part.rows.count, columns};
       kiln::store_tile_in_pairs<Sums>(to.moved(first_row, first_column), value);
     } else {
-      const OutputTile<T> to{problem_.out, part.rows, part.rows.count, Dv};
+      const OutputTile<T> to{&problem_, problem_.out, part.rows, part.rows.count, problem_.value_size};
       kiln::store_aligned_tile<Sums>(to.moved(first_row, first_column), value);
     }
   }
@@ -179,7 +181,8 @@ class Softmax {
   KILN_DEVICE float finish(int slot, int row, float& factor) const {
     const Rows& rows = job_.part.rows;
     const bool has_sink = problem_.sinks != nullptr && job_.part.index == 0 && job_.sequence.number >= 0;
-    const float sink = has_sink ? __fmul_rn(problem_.sinks[rows.head(row)], kiln::kLog2E) : -kiln::infinity();
+    const float sink =
+        has_sink ? __fmul_rn(problem_.sinks[rows.head(problem_, row)], kiln::kLog2E) : -kiln::infinity();
     const float offset = finite(fmaxf(running.largest[slot], sink));
     const float correction = kiln::fast_exp2(running.largest[slot] - offset);
     const float total = fmaf(Scores::across_row(running.totals[slot], kiln::Sum{}), correction,

@@ -5,14 +5,14 @@
 #include "softmax.cuh"
 
 template <class Tiling>
-using KeyTile = kiln::SharedTile<typename Tiling::Stored, Tiling::kKeys, D>;
+using KeyTile = kiln::SharedTile<typename Tiling::Stored, Tiling::kKeys, KEY_WIDTH>;
 template <class Tiling>
 using ValueTile = kiln::SharedTile<typename Tiling::Stored, Tiling::kKeys, Tiling::kValueColumns>;
 
 template <class Tiling, int THREADS, kiln::Copy COPY>
-using KeyLoader = kiln::RowLoader<KV, D, KeyTile<Tiling>, THREADS, COPY>;
+using KeyLoader = kiln::RowLoader<KV, FIXED_D, KeyTile<Tiling>, THREADS, COPY>;
 template <class Tiling, int THREADS, kiln::Copy COPY>
-using ValueLoader = kiln::RowLoader<KV, Dv, ValueTile<Tiling>, THREADS, COPY>;
+using ValueLoader = kiln::RowLoader<KV, FIXED_DV, ValueTile<Tiling>, THREADS, COPY>;
 
 // Where a thread's own rows of a tile of keys lie.
 template <class Tiling, int THREADS>
@@ -40,12 +40,13 @@ class Queries {
  public:
   template <int THREADS>
   KILN_DEVICE void load(const Problem& problem, const Rows& rows, int first_row) {
-    const auto copy = [&]<int COLUMNS, class Tile>(Heads<const T> from, Tile& to) KILN_INLINED {
+    const auto copy = [&]<int COLUMNS, class Tile>(Heads<const T> from, kiln::Size<COLUMNS> columns,
+                                                   Tile& to) KILN_INLINED {
       using Loader = kiln::RowLoader<T, COLUMNS, Tile, THREADS>;
-      Loader::copy([&](int i) { return rows.in(from, first_row + Loader::row(i)); }, to);
+      Loader::copy([&](int i) { return rows.in(problem, from, first_row + Loader::row(i)); }, to, columns);
     };
-    copy.template operator()<D>(problem.q, tiles_.for_keys);
-    if constexpr (MLA) copy.template operator()<Dv>(problem.q_latent, tiles_.for_values);
+    copy(problem.q, problem.size, tiles_.for_keys);
+    if constexpr (MLA) copy(problem.q_latent, problem.value_size, tiles_.for_values);
   }
 
   // Starts the products of a slab of them with a tile of keys.

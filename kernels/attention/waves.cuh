@@ -57,8 +57,8 @@ class WaveProducts {
   KILN_DEVICE void start_next_tile() {
     filling_ = pipeline_.acquire();
     if (!loading_.is_done()) {
-      k_loader_.start(places_.in(problem_, problem_.k, kv_head_), memory_.k[filling_]);
-      v_loader_.start(places_.in(problem_, problem_.v, kv_head_), memory_.v[filling_]);
+      k_loader_.start(places_.in(problem_, problem_.k, kv_head_), memory_.k[filling_], problem_.size);
+      v_loader_.start(places_.in(problem_, problem_.v, kv_head_), memory_.v[filling_], problem_.value_size);
       loading_.advance();
       places_ = {problem_, loading_};
     }

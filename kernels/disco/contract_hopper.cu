@@ -15,6 +15,10 @@
 #include "kiln/wave.cuh"
 #include "table.cuh"
 
+// The generic form does not have this kernel, whose stages depend on the sizes.
+constexpr u32 kSourceStep = kFixedSourceStep;
+constexpr u32 kColumns = FIXED_COLUMNS;
+constexpr u32 kSourceWidth = FIXED_SOURCE_WIDTH;
 namespace wgmma = kiln::wgmma;
 
 constexpr u32 kChannels = 8;

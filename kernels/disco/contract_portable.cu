@@ -7,10 +7,9 @@
 #include "table.cuh"
 
 constexpr int kWaves = THREADS / kiln::kWaveSize;
-constexpr u32 kQuads = cdiv(kColumns, 4u);
 
 // For a place that is less than one turn past the row's end.
-KILN_DEVICE u32 wrapped(u32 place) { return min(place, place - kSourceWidth); }
+KILN_DEVICE u32 wrapped(const Call& call, u32 place) { return min(place, place - source_width(call)); }
 
 struct alignas(16) Run {
   i64 row;  // from a channel's first
@@ -50,7 +49,7 @@ struct RunList {
       if (four.x != 0 || four.y != 0 || four.z != 0 || four.w != 0) slots |= 1 << slot;
     }
     run.row = source_of(call, 0).offset_of(segment.row);
-    run.first = (segment.first + kRun * within) % kSourceWidth;
+    run.first = (segment.first + kRun * within) % source_width(call);
     run.slots = slots;
   }
 
@@ -60,32 +59,35 @@ struct RunList {
 // What a thread reads for one run.
 class Window {
  public:
-  KILN_DEVICE Window(const T* const (&channels)[CHANNELS], u32 first_column, const Run& run) {
-    const u32 first = wrapped(kSourceStep * first_column + run.first);
+  KILN_DEVICE Window(const Call& call, const T* const (&channels)[CHANNELS], u32 first_column,
+                     const Run& run) {
+    const u32 first = wrapped(call, source_step(call) * first_column + run.first);
 #pragma unroll
     for (int channel = 0; channel < CHANNELS; ++channel) {
 #pragma unroll
       for (u32 piece = 0; piece < kPieces; ++piece)
         pieces_[channel][piece] =
-            load(channels[channel] + run.row, first, piece * (kIsDense ? 4 : kSourceStep));
+            load(call, channels[channel] + run.row, first, piece * (kIsDense ? 4 : source_step(call)));
     }
   }
 
   KILN_DEVICE float at(int channel, int column, int tap) const {
-    const int place = column * (kIsDense ? kSourceStep : 4) + tap;
+    const int place = column * (kIsDense ? kFixedSourceStep : 4) + tap;
     return pieces_[channel][place / 4][place % 4];
   }
 
  private:
   using Piece = kiln::Vector<T, 4>;
-  static constexpr bool kIsDense = kSourceStep < 4;  // the columns' reads overlap
-  static constexpr u32 kPieces = kIsDense ? kSourceStep + 1 : 4;
+  static constexpr bool kIsDense =
+      kFixedSourceStep != kiln::kAnySize && kFixedSourceStep < 4;  // the columns' reads overlap
+  static constexpr u32 kPieces = kIsDense ? kFixedSourceStep + 1 : 4;
 
-  static KILN_DEVICE Piece load(const T* row, u32 first, u32 further) {
+  static KILN_DEVICE Piece load(const Call& call, const T* row, u32 first, u32 further) {
     const auto place = [&](u32 i) {
-      return kColumns < 8 ? (first + further + i) % kSourceWidth : wrapped(first + further + i);
+      return columns_of(call) < 8 ? (first + further + i) % source_width(call)
+                                  : wrapped(call, first + further + i);
     };
-    if constexpr (ALIGNED_TO >= 4 && (kIsDense || kSourceStep % 4 == 0)) {
+    if constexpr (ALIGNED_TO >= 4 && (kIsDense || kiln::kIsMultiple<kFixedSourceStep, 4>)) {
       return *reinterpret_cast<const Piece*>(row + (further == 0 ? first : place(0)));
     } else {
       const T elements[4] = {row[place(0)], row[place(1)], row[place(2)], row[place(3)]};
@@ -146,12 +148,12 @@ class Sums {
 };
 
 extern "C" __global__ void disco_contract(const Call call) {
-  const u32 channels = call.B * call.C;
-  const u32 shares = cdiv<u32>(channels, CHANNELS) * kQuads;
+  const u32 channels = call.B * call.C, quads = cdiv<u32>(KILN_SIZE(FIXED_COLUMNS, call.nlon_out), 4);
+  const u32 shares = cdiv<u32>(channels, CHANNELS) * quads;
   const Job job = Job::of_this_block(call, cdiv<u32>(shares, kiln::kWaveSize), cdiv<u32>(shares, THREADS));
   const u32 share =
       job.is_heavy ? job.tile * kiln::kWaveSize + kiln::lane_index() : job.tile * THREADS + threadIdx.x;
-  const u32 first_channel = share / kQuads * CHANNELS, first_column = share % kQuads * 4;
+  const u32 first_channel = share / quads * CHANNELS, first_column = share % quads * 4;
 
   const T* sources[CHANNELS];
 #pragma unroll
@@ -164,11 +166,11 @@ extern "C" __global__ void disco_contract(const Call call) {
   for (int segment = job.first_segment; segment < job.end_segment; segment += RunList::kSegments) {
     const int runs = list.fill(call, segment, job.end_segment);
     if (first_run >= runs) continue;
-    Window next(sources, first_column, list.runs[first_run]);
+    Window next(call, sources, first_column, list.runs[first_run]);
 #pragma unroll 1
     for (int run = first_run; run < runs; run += step) {
       const Window window = next;
-      next = {sources, first_column, list.runs[min(run + step, runs - 1)]};
+      next = {call, sources, first_column, list.runs[min(run + step, runs - 1)]};
       sums.add(window, list.runs[run]);
     }
   }

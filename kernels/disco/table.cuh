@@ -2,9 +2,9 @@
 //
 // Either turns circular source rows into slots, each a row of nlon_out results:
 //
-//     slot[q] = scale * sum over source rows and taps t of  tap[t] * row[(kSourceStep * q + t) mod width]
+//     slot[q] = scale * sum over source rows and taps t of  tap[t] * row[(step * q + t) mod width]
 //
-//                  source rows       slots                                                kSourceStep
+//                  source rows       slots                                                step
 //     forward      x[i]              y[k, h], with k running fastest                      the stride
 //     adjoint      grad_y[k, h]      every stride-th longitude of grad_x[i], from each    1
 //
@@ -14,6 +14,7 @@
 #pragma once
 
 #include "kiln/math.cuh"
+#include "kiln/size.cuh"
 #include "kiln/tile_order.cuh"
 #include "kiln/vector.cuh"
 
@@ -26,17 +27,25 @@ constexpr int kSlots = 8;
 constexpr int kRun = 4;  // taps; segments begin and end with whole runs
 constexpr int kMostTaps = 40;
 
-constexpr u32 kColumns = nlon_out;
-constexpr u32 kStride = nlon_in / nlon_out;
-constexpr u32 kSourceWidth = ADJOINT ? nlon_out : nlon_in;
-constexpr u32 kSourceStep = ADJOINT ? 1 : kStride;
-constexpr u32 kResultStep = ADJOINT ? kStride : 1;
+constexpr int kFixedSourceStep = ADJOINT ? 1 : FIXED_STRIDE;
+constexpr int kFixedResultStep = ADJOINT ? FIXED_STRIDE : 1;
+
+KILN_DEVICE u32 basis_size(const Call& call) { return KILN_SIZE(FIXED_BASIS, call.kernel_size); }
+KILN_DEVICE u32 columns_of(const Call& call) { return KILN_SIZE(FIXED_COLUMNS, call.nlon_out); }
+KILN_DEVICE u32 stride_of(const Call& call) {
+  return KILN_SIZE(FIXED_STRIDE, static_cast<u32>(call.nlon_in) / columns_of(call));
+}
+KILN_DEVICE u32 source_step(const Call& call) { return KILN_SIZE(kFixedSourceStep, stride_of(call)); }
+KILN_DEVICE u32 source_width(const Call& call) {
+  return KILN_SIZE(FIXED_SOURCE_WIDTH, ADJOINT ? call.nlon_out : call.nlon_in);
+}
 
 // One channel of a tensor on the input grid, or of one with a basis on the output grid.
-template <class Element, u32 BASIS_SIZE>
+template <class Element, int BASIS_SIZE>
 struct Field {
   KILN_DEVICE i64 offset_of(u32 row) const {
-    return row / BASIS_SIZE * row_stride + row % BASIS_SIZE * basis_stride;
+    const u32 size = KILN_SIZE(BASIS_SIZE, basis);
+    return row / size * row_stride + row % size * basis_stride;
   }
   KILN_DEVICE Element* row(u32 number) const { return data + offset_of(number); }
 
@@ -44,6 +53,7 @@ struct Field {
   i64 row_stride;
   i64 basis_stride;
   u32 rows;
+  u32 basis = 1;
 };
 
 // Channels are numbered through the batch. These are templates, since each direction's Call has its own
@@ -52,9 +62,9 @@ template <class AnyCall>
 KILN_DEVICE auto source_of(const AnyCall& call, u32 channel) {
   const u32 item = channel / static_cast<u32>(call.C), within = channel % static_cast<u32>(call.C);
   if constexpr (ADJOINT) {
-    return Field<const T, kernel_size>{call.grad_y + item * call.y_batch + within * call.y_channel,
+    return Field<const T, FIXED_BASIS>{call.grad_y + item * call.y_batch + within * call.y_channel,
                                        call.y_row, call.y_basis,
-                                       static_cast<u32>(kernel_size * call.nlat_out)};
+                                       static_cast<u32>(basis_size(call) * call.nlat_out), basis_size(call)};
   } else {
     return Field<const T, 1>{call.x + item * call.x_batch + within * call.x_channel, call.x_row, 0,
                              static_cast<u32>(call.nlat_in)};
@@ -65,7 +75,7 @@ KILN_DEVICE auto source_of(const AnyCall& call, u32 channel) {
 template <class AnyCall>
 class Results {
  public:
-  KILN_DEVICE Results(const AnyCall& call, u32 channel) : scale_(call.scale) {
+  KILN_DEVICE Results(const AnyCall& call, u32 channel) : scale_(call.scale), call_(call) {
     const u32 item = channel / static_cast<u32>(call.C), within = channel % static_cast<u32>(call.C);
     if constexpr (ADJOINT) {
       field_ = {call.grad_x + item * call.x_batch + within * call.x_channel, call.x_row, 0,
@@ -73,7 +83,7 @@ class Results {
       if (call.x_bias != nullptr) bias_ = call.x_bias[within];
     } else {
       field_ = {call.y + item * call.y_batch + within * call.y_channel, call.y_row, call.y_basis,
-                static_cast<u32>(kernel_size * call.nlat_out)};
+                static_cast<u32>(basis_size(call) * call.nlat_out), basis_size(call)};
     }
   }
 
@@ -81,41 +91,43 @@ class Results {
   // interleave.
   template <int COUNT, class Sum>
   KILN_DEVICE void store_pair(u32 slot, u32 first_column, Sum sum) const {
+    const u32 columns = KILN_SIZE(FIXED_COLUMNS, call_.nlon_out),
+              step = KILN_SIZE(kFixedResultStep, stride_of(call_));
     const auto result = [&](int which, int column) { return fmaf(sum(which, column), scale_, bias_); };
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const u32 row_number = (slot + which) / kResultStep;
-      if (row_number >= field_.rows || first_column >= kColumns) return;
-      T* place = field_.row(row_number) + first_column * kResultStep;
+      const u32 row_number = (slot + which) / step;
+      if (row_number >= field_.rows || first_column >= columns) return;
+      T* place = field_.row(row_number) + first_column * step;
       using Vector = kiln::Vector<T, COUNT>;
-      if constexpr (ALIGNED_TO >= COUNT && kResultStep == 1) {
+      if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 1) {
         *reinterpret_cast<Vector*>(place) = Vector::of([&](int i) { return result(which, i); });
-      } else if constexpr (ALIGNED_TO >= COUNT && kResultStep == 2) {
+      } else if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 2) {
         reinterpret_cast<Vector*>(place)[which] =
             Vector::of([&](int i) { return result(i % 2, (which * COUNT + i) / 2); });
       } else {
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) {
-          if (first_column + i < kColumns)
-            place[i * kResultStep + (slot + which) % kResultStep] = T(result(which, i));
+          if (first_column + i < columns) place[i * step + (slot + which) % step] = T(result(which, i));
         }
       }
     }
   }
 
  private:
-  Field<T, ADJOINT ? 1 : kernel_size> field_;
+  Field<T, ADJOINT ? 1 : FIXED_BASIS> field_;
   float scale_;
   float bias_ = 0;
+  const AnyCall& call_;
 };
 
 struct Segment {
   // Counted from the multiple of 8 at or before its first tap, it ends within kMostTaps.
   static KILN_DEVICE Segment read(const Call& call, int number) {
-    const u32 first = static_cast<u32>(call.segment_spans[2 * number]) * kRun % kSourceWidth;
+    const u32 first = static_cast<u32>(call.segment_spans[2 * number]) * kRun % source_width(call);
     const u32 runs = min(static_cast<u32>(call.segment_spans[2 * number + 1]),
                          (kMostTaps - first % 8 / kRun * kRun) / kRun);
-    const u32 rows = ADJOINT ? kernel_size * call.nlat_out : call.nlat_in;
+    const u32 rows = ADJOINT ? basis_size(call) * call.nlat_out : call.nlat_in;
     return {min(static_cast<u32>(call.segment_rows[number]), rows - 1), first, runs,
             call.taps + i64{number} * (kMostTaps * kSlots)};
   }

@@ -8,7 +8,7 @@ constexpr bool kWeighsRows = false;
 // For tiles of DOWN rows of a and ACROSS rows of w, each of which BLOCKS blocks work on.
 template <u32 DOWN, u32 ACROSS, u32 BAND, u32 BLOCKS = 1, u32 DIES = 1>
 KILN_DEVICE kiln::BandedScheduler<BAND, BLOCKS, DIES> scheduler_for(const Call& call) {
-  return {{static_cast<u32>(call.B), kiln::cdiv(static_cast<u32>(call.M), DOWN), kiln::cdiv(u32{N}, ACROSS)}};
+  return {{static_cast<u32>(call.B), kiln::cdiv(static_cast<u32>(call.M), DOWN), tiles_across<ACROSS>(call)}};
 }
 
 // That of a tile's first output.
@@ -27,7 +27,7 @@ KILN_DEVICE const T* a_row(const Call& call, Position at) {
 }
 
 KILN_DEVICE kiln::GlobalTile<const T> a_tile(const Call& call, Position at, int k) {
-  return {a_row(call, at) + k, call.a_row, static_cast<int>(at.end - at.m), static_cast<int>(K) - k};
+  return {a_row(call, at) + k, call.a_row, static_cast<int>(at.end - at.m), k_of(call) - k};
 }
 
 KILN_DEVICE O* y_row(const Call& call, Position at) {

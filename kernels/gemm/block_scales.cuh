@@ -14,11 +14,11 @@ class BlockScaleLoader {
     if constexpr (kHasABlockScales) {
 #pragma unroll
       for (int i = 0; i < kHeld; ++i)
-        a_[i] = a_block_scale(call, at.moved_within(i * COPIERS + thread(), 0), first_step);
+        a_[i] = a_block_scale(call, at.moved_within(call, i * COPIERS + thread(), 0), first_step);
     }
     const u32 in_w = thread() * kRowsAScale;
     if constexpr (W_BLOCK_SCALED)
-      w_ = w_block_scale(call, at.moved_within(0, column_of(in_w)), part_of(in_w), first_step);
+      w_ = w_block_scale(call, at.moved_within(call, 0, column_of(in_w)), part_of(in_w), first_step);
   }
 
   KILN_DEVICE void load_next(const auto& call, Factors& factors) {

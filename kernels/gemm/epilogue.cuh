@@ -19,7 +19,7 @@ struct Values {
 #pragma unroll
     for (int i = 0; i < PARTS_EACH * kCount; ++i) {
       Position at = holder.position(i % kCount);
-      if constexpr (PARTS_EACH > 1) at.n = row_of_w(i / kCount, at.n);
+      if constexpr (PARTS_EACH > 1) at.n = row_of_w(holder.call, i / kCount, at.n);
       changed.parts[i / kCount][i % kCount] = change(parts[i / kCount][i % kCount], at);
     }
     return changed;
@@ -57,7 +57,9 @@ KILN_DEVICE Values<Holder, 1> with_activation(const Call& call, Values<Holder, P
 
 template <class Holder>
 KILN_DEVICE Values<Holder, 1> with_residual(const Call&, Values<Holder, 1> outputs) {
-  if constexpr (RESIDUAL) outputs.holder.add_residual(outputs.parts[0]);
+  if constexpr (RESIDUAL) {
+    if (has_residual(outputs.holder.call)) outputs.holder.add_residual(outputs.parts[0]);
+  }
   return outputs;
 }
 

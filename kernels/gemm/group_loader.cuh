@@ -20,7 +20,7 @@ class GroupLoader {
 
   KILN_DEVICE void load(Position at) {
     // The weights of the first tile need not wait for the numbers of its rows either.
-    const u32 ahead = is_first_ ? min(COUNT, int{STEPS}) : 0;
+    const u32 ahead = is_first_ ? min(COUNT, steps_of(call_)) : 0;
 #pragma unroll 1
     for (u32 step = 0; step < ahead; ++step) load_weights(at, step, {step, 0});
     if (is_first_ && is_early_) kiln::await_previous_kernel();
@@ -29,10 +29,10 @@ class GroupLoader {
     u32 starts[kRounds];  // of this thread's rows, in pieces from the start of a
 #pragma unroll
     for (int i = 0; i < kRounds; ++i)
-      starts[i] = row_in_a(call_, at.moved_within(row(i), 0)) * static_cast<u32>(call_.a_row / kPiece);
+      starts[i] = row_in_a(call_, at.moved_within(call_, row(i), 0)) * static_cast<u32>(call_.a_row / kPiece);
     BlockScaleLoader<kGathers ? kLoaders : 32, kGathers> block_scales(call_, at, 0);
 #pragma unroll 1
-    for (u32 step = 0; step < STEPS; ++step, state_.advance()) {
+    for (u32 step = 0; step < steps_of(call_); ++step, state_.advance()) {
       if (kGathers || leads) pipeline_.acquire(state_), __syncwarp();
       if (step >= ahead) load_weights(at, step, state_);
       if constexpr (kGathers)
@@ -91,7 +91,8 @@ class GroupLoader {
 #pragma unroll
     for (int panel = 0; panel < TileOfTokens::kPanels; ++panel) {
       const int k = step * DEPTH + panel * TileOfTokens::kPanelWidth + column;
-      const u32 bytes = K % DEPTH == 0 ? 16 : kiln::clamp<int>(K - k, 0, kPiece) * sizeof(T);
+      const u32 bytes =
+          kiln::kIsMultiple<FIXED_K, DEPTH> ? 16 : kiln::clamp(k_of(call_) - k, 0, kPiece) * sizeof(T);
       const uint4* from = kiln::opaque(reinterpret_cast<const uint4*>(call_.a + k));
 #pragma unroll
       for (int i = 0; i < kRounds; ++i) {

@@ -39,7 +39,7 @@ class UprightStore {
 #pragma unroll
       for (int i = 0; i < Outputs::kCount; i += 2) {
         const Position at = holder_.origin.moved(Outputs::row(i), Outputs::column(i));
-        if (at.m < at.end && at.n < kColumns)
+        if (at.m < at.end && at.n < columns_of_y(holder_.call))
           *reinterpret_cast<float2*>(y_row(holder_.call, at) + at.n) = {outputs.parts[0][i],
                                                                         outputs.parts[0][i + 1]};
       }
@@ -51,7 +51,7 @@ class UprightStore {
     static constexpr int kCount = Outputs::kCount;
 
     KILN_DEVICE Position position(int i) const {
-      return origin.moved_within(Outputs::row(i), Outputs::column(i));
+      return origin.moved_within(call, Outputs::row(i), Outputs::column(i));
     }
     KILN_DEVICE float a_scale(int i) const { return memory.of_a[Outputs::row(i)]; }
     KILN_DEVICE ScaleAndBias scale_and_bias(int part, int i) const {
@@ -67,10 +67,10 @@ class UprightStore {
     sync_warpgroup();
 #pragma unroll 1
     for (u32 i = thread_in_warpgroup(); i < TILE_N; i += Mma::kThreads)
-      holder_.memory.of_w[i] =
-          ScaleAndBias::of(holder_.call, holder_.origin.moved_within(0, i % kTileColumns), i / kTileColumns);
+      holder_.memory.of_w[i] = ScaleAndBias::of(
+          holder_.call, holder_.origin.moved_within(holder_.call, 0, i % kTileColumns), i / kTileColumns);
     if (const u32 i = thread_in_warpgroup(); i < Outputs::kRows)
-      holder_.memory.of_a[i] = a_scale_at(holder_.call, holder_.origin.moved_within(i, 0));
+      holder_.memory.of_a[i] = a_scale_at(holder_.call, holder_.origin.moved_within(holder_.call, i, 0));
     sync_warpgroup();
   }
 
@@ -83,7 +83,7 @@ class UprightStore {
     O* rows[16 / kRowsAtOnce];
 #pragma unroll
     for (int i = 0; i < 16 / kRowsAtOnce; ++i)
-      rows[i] = y_row(holder_.call, own.moved_within(i * kRowsAtOnce, 0)) + own.n;
+      rows[i] = y_row(holder_.call, own.moved_within(holder_.call, i * kRowsAtOnce, 0)) + own.n;
 #pragma unroll
     for (int first = 0; first < Outputs::kColumns; first += kChunk) {
       __syncwarp();
@@ -96,7 +96,7 @@ class UprightStore {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < 16 / kRowsAtOnce; ++i) {
-        if (own.m + i * kRowsAtOnce < own.end && own.n + first < kColumns)
+        if (own.m + i * kRowsAtOnce < own.end && own.n + first < columns_of_y(holder_.call))
           *reinterpret_cast<uint4*>(rows[i] + first) =
               buffer.template as<uint4>(row + i * kRowsAtOnce, column);
       }
@@ -124,14 +124,14 @@ class TransposingStore {
   KILN_DEVICE TransposingStore(const Call& call, Position origin, int first, Memory& memory)
       : holder_{call, origin.moved(0, first / PARTS), memory} {
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) targets_[i] = row_in_y(call, origin.moved_within(own_row(i), 0));
+    for (int i = 0; i < kOwnRows; ++i) targets_[i] = row_in_y(call, origin.moved_within(call, own_row(i), 0));
     if (!ScaleAndBias::are_needed(call)) return;
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) of_a_[i] = a_scale_at(call, origin.moved_within(own_row(i), 0));
+    for (int i = 0; i < kOwnRows; ++i) of_a_[i] = a_scale_at(call, origin.moved_within(call, own_row(i), 0));
 #pragma unroll
     for (int i = 0; i < PARTS * Outputs::kSlots; ++i)
-      holder_.of_w[i] =
-          ScaleAndBias::of(call, holder_.origin.moved_within(0, Outputs::row_of_slot(i / PARTS)), i % PARTS);
+      holder_.of_w[i] = ScaleAndBias::of(
+          call, holder_.origin.moved_within(call, 0, Outputs::row_of_slot(i / PARTS)), i % PARTS);
   }
 
   template <class Sums>
@@ -163,7 +163,7 @@ class TransposingStore {
     static constexpr int kCount = Outputs::kCount;
 
     KILN_DEVICE Position position(int i) const {
-      return origin.moved_within(Outputs::column(i), Outputs::row(i));
+      return origin.moved_within(call, Outputs::column(i), Outputs::row(i));
     }
     KILN_DEVICE float a_scale(int i) const { return memory.of_a[Outputs::column(i)]; }
     KILN_DEVICE ScaleAndBias scale_and_bias(int part, int i) const {
@@ -196,7 +196,7 @@ class TransposingStore {
 #pragma unroll
     for (int first = 0; first < kChunk; first += Mma::kThreads / kAcross) {
       const u32 row = first + thread_in_warpgroup() / kAcross;
-      if (top + row < rows && holder_.origin.n + column < kColumns)
+      if (top + row < rows && holder_.origin.n + column < columns_of_y(holder_.call))
         *reinterpret_cast<uint4*>(y + holder_.memory.targets[top + row] * holder_.call.y_row) =
             buffer.template as<uint4>(row, column);
     }

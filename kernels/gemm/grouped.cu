@@ -26,14 +26,14 @@ static_assert(kStages >= 2, "one stage must load while another is multiplied");
 
 // With ROWS x WIDTH of a consumer's sums. The others become zeros.
 template <int ROWS, int WIDTH>
-KILN_DEVICE void multiply(Consumer<kStages>& consumer, Accumulator& sums) {
+KILN_DEVICE void multiply(int steps, Consumer<kStages>& consumer, Accumulator& sums) {
   using Some = Mma::Accumulator<ROWS, WIDTH>;
   Some some;
   // WGMMA does not see what cp.async wrote until there has been a fence.
   const auto fence = [](Stage&, Factors&) {
     if constexpr (kGathers) kiln::fence_proxy_async();
   };
-  consumer.multiply(STEPS, some, fence, [](int) {});
+  consumer.multiply(steps, some, fence, [](int) {});
   sums = {};
 #pragma unroll
   for (int i = 0; i < Some::kCount; ++i)
@@ -42,13 +42,13 @@ KILN_DEVICE void multiply(Consumer<kStages>& consumer, Accumulator& sums) {
 
 // With the fewest and narrowest instructions that have room for so many rows of a.
 template <int ROOM = TILE_M>
-KILN_DEVICE void multiply(int rows, Consumer<kStages>& consumer, Accumulator& sums) {
+KILN_DEVICE void multiply(int rows, int steps, Consumer<kStages>& consumer, Accumulator& sums) {
   // Only a kernel whose decoding competes with WGMMA gains from a width of 8.
   constexpr int kLess = ROOM == 16 && kIsPacked ? 8 : ROOM - HEIGHT_STEP;
   if constexpr (kLess > 0) {
-    if (rows <= kLess) return multiply<kLess>(rows, consumer, sums);
+    if (rows <= kLess) return multiply<kLess>(rows, steps, consumer, sums);
   }
-  multiply<TRANSPOSED ? kHeight : ROOM / CONSUMERS, TRANSPOSED ? ROOM : kWidth>(consumer, sums);
+  multiply<TRANSPOSED ? kHeight : ROOM / CONSUMERS, TRANSPOSED ? ROOM : kWidth>(steps, consumer, sums);
 }
 
 KILN_DEVICE void compute(const Call& call, Shared& shared) {
@@ -64,7 +64,7 @@ KILN_DEVICE void compute(const Call& call, Shared& shared) {
     }
     const GroupStore store(call, at, consumer.first_row, shared.stores[Mma::index()]);
     Accumulator sums;
-    multiply(rows, consumer, sums);
+    multiply(rows, steps_of(call), consumer, sums);
     store.store(sums, shared.buffers[Mma::index()]);
   });
 }

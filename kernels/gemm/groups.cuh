@@ -7,7 +7,8 @@
 constexpr bool kWeighsRows = routed == routed_weighted_gather;
 constexpr bool kGathers = routed == routed_gather || kWeighsRows;
 
-KILN_DEVICE int rows_of_product(const Call& call) { return static_cast<int>(call.M) * slots; }
+KILN_DEVICE constexpr int slots_of(const Call& call) { return KILN_SIZE(FIXED_SLOTS, call.slots); }
+KILN_DEVICE int rows_of_product(const Call& call) { return static_cast<int>(call.M) * slots_of(call); }
 
 // Whatever the offsets and counts hold, these lie within the product.
 KILN_DEVICE kiln::RowRange live_rows(const Call& call, int group) {
@@ -22,7 +23,7 @@ KILN_DEVICE kiln::RowRange live_rows(const Call& call, int group) {
 template <u32 BAND, u32 DIES, int HEIGHT_STEP = TILE_M, class Visit>
 KILN_DEVICE void for_each_tile(const Call& call, Visit visit) {
   const kiln::GroupedScheduler<TILE_M, BAND, DIES, HEIGHT_STEP> tiles{static_cast<int>(call.E),
-                                                                      kiln::cdiv<u32>(N, TILE_N)};
+                                                                      tiles_across<TILE_N>(call)};
   tiles.for_each([&](int group) { return live_rows(call, group); },
                  [&](kiln::GroupTile tile) {
                    const u32 first = tile.rows.first;
@@ -35,7 +36,7 @@ KILN_DEVICE u32 entry_at(const Call& call, Position at) {
 }
 
 KILN_DEVICE u32 row_in_a(const Call& call, Position at) {
-  return kGathers ? entry_at(call, at) / slots : at.m;
+  return kGathers ? entry_at(call, at) / slots_of(call) : at.m;
 }
 KILN_DEVICE u32 row_in_y(const Call& call, Position at) {
   return routed == routed_scatter ? entry_at(call, at) : at.m;
@@ -48,7 +49,7 @@ KILN_DEVICE O* y_row(const Call& call, Position at) { return call.y + row_in_y(c
 struct TileOfA {
   KILN_DEVICE bool has(int row, int column) const { return origin.m + row < origin.end && column < columns; }
   KILN_DEVICE const T* at(int row, int column) const {
-    return a_row(call, origin.moved_within(row, 0)) + (K - columns) + column;
+    return a_row(call, origin.moved_within(call, row, 0)) + (i64{k_of(call)} - columns) + column;
   }
   KILN_DEVICE bool is_aligned() const {
     return (reinterpret_cast<kiln::u64>(call.a) | call.a_row * sizeof(T)) % 16 == 0;
@@ -59,9 +60,7 @@ struct TileOfA {
   int columns;
 };
 
-KILN_DEVICE TileOfA a_tile(const Call& call, Position at, int k) {
-  return {call, at, static_cast<int>(K) - k};
-}
+KILN_DEVICE TileOfA a_tile(const Call& call, Position at, int k) { return {call, at, k_of(call) - k}; }
 
 KILN_DEVICE const Addend* bias_at(const Call& call, Position at) {
   return call.bias + at.batch * call.bias_group;
@@ -70,7 +69,8 @@ KILN_DEVICE const Addend* bias_at(const Call& call, Position at) {
 KILN_DEVICE float a_scale_at(const Call& call, Position at) {
   const u32 row = row_in_a(call, at);
   if constexpr (!kWeighsRows) return call.a_scale[row];
-  return call.a_scale[row] * call.slot_weights[row * call.slot_weights_row + entry_at(call, at) % slots];
+  return call.a_scale[row] *
+         call.slot_weights[row * call.slot_weights_row + entry_at(call, at) % slots_of(call)];
 }
 
 KILN_DEVICE const float* a_block_scale(const auto& call, Position at, i64 block) {

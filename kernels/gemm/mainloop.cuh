@@ -93,7 +93,7 @@ class Consumer {
 
   template <class Sums>
   KILN_DEVICE void add_decoded(Sums& sums, bool ends_k) const {
-    constexpr int kLastDepth = kiln::cdiv<int>(K % DEPTH, 64) * 64;
+    constexpr int kLastDepth = FIXED_K == kiln::kAnySize ? 0 : kiln::cdiv(FIXED_K % DEPTH, 64) * 64;
     if constexpr (kLastDepth % DEPTH != 0) {
       if (ends_k) return add_panels<kLastDepth, false>(sums);
     }

@@ -18,8 +18,7 @@ using Accumulator = Mma::Accumulator<WARP_M, WARP_N>;
 
 constexpr kiln::Copy kCopy =
     MATRIX_CORES && !NORMED && sizeof(W) == sizeof(T) ? kiln::kBlockCopy : kiln::Copy::kPlain;
-constexpr bool kWholePieces = kCopy == kiln::Copy::kAsync && K * sizeof(T) % 16 == 0;
-constexpr int kSteps = kiln::cdiv<i64>(K, TERMS);
+constexpr bool kWholePieces = kCopy == kiln::Copy::kAsync && kiln::kIsMultiple<FIXED_K, 16 / sizeof(T)>;
 // NVIDIA's tensor cores keep too few bits of a sum of 8-bit floats, so there too each step's is added in f32.
 constexpr bool kAddsEachStep = BLOCK_SCALED || (PROMOTED && kCopy == kiln::Copy::kAsync);
 
@@ -53,7 +52,7 @@ KILN_DEVICE void add_step(const Call& call, Position at, int step, const Stage& 
   const int block = step / (kScaleBlock / TERMS);
 #pragma unroll
   for (int i = 0; i < Accumulator::kCount; ++i) {
-    const Position own = at.moved_within(top() + Accumulator::row(i), 0);
+    const Position own = at.moved_within(call, top() + Accumulator::row(i), 0);
     Sum scale = 1;
     if constexpr (kHasABlockScales) scale *= *a_block_scale(call, own, block);
     if constexpr (W_BLOCK_SCALED)
@@ -72,7 +71,9 @@ KILN_DEVICE void finish_a(const auto& call, const Loader& loader, int step, Stag
   if constexpr (NORMED) {
     loader.finish(stage.a, [&](int row, int column, float term) {
       const int k = step * TERMS + column;
-      return K % TERMS == 0 || k < K ? term * row_factors()[row] * call.norm_weight[k] : 0.0f;
+      return kiln::kIsMultiple<FIXED_K, TERMS> || k < k_of(call)
+                 ? term * row_factors()[row] * call.norm_weight[k]
+                 : 0.0f;
     });
   } else {
     loader.finish(stage.a);
@@ -83,18 +84,19 @@ KILN_DEVICE void multiply(const Call& call, Position at, Shared& shared, Accumul
   kiln::Loader<T, decltype(Stage::a), THREADS, kCopy, kWholePieces> a_loader;
   WeightLoader<decltype(Stage::w), kCopy, kWholePieces> w_loader;
   kiln::Pipeline<STAGES, kCopy> pipeline;
+  const int steps = steps_of(call);
   if constexpr (NORMED) measure_rows<THREADS>(call, at, row_factors()), __syncthreads();
 #pragma unroll 1
-  for (int step = -pipeline.kAhead; step < kSteps; ++step) {
+  for (int step = -pipeline.kAhead; step < steps; ++step) {
     if (step >= 0) pipeline.wait();
     Stage& next = shared.stages[pipeline.acquire()];
     const int ahead = step + pipeline.kAhead;
-    if (ahead < kSteps)
+    if (ahead < steps)
       a_loader.start(a_tile(call, at, ahead * TERMS), next.a),
           w_loader.start(w_tile(call, at, ahead * TERMS), next.w);
     pipeline.commit();
     if (step >= 0) add_step(call, at, step, shared.stages[pipeline.front()], sums), pipeline.release();
-    if (ahead < kSteps) finish_a(call, a_loader, ahead, next), w_loader.finish(next.w);
+    if (ahead < steps) finish_a(call, a_loader, ahead, next), w_loader.finish(next.w);
   }
 }
 

@@ -9,7 +9,6 @@
 #include "kiln/wave.cuh"
 
 constexpr int kWeightsAnElement = 2;
-constexpr u32 kPaddedN = kiln::padded_for_packing(N), kPaddedK = kiln::padded_for_packing(K);
 // With high tiles, WGMMA hides the decoding anyway.
 constexpr bool kDecodesFasterWithSmallScales = kind == kind_mxfp4 && TILE_M <= 64;
 
@@ -27,8 +26,10 @@ struct TileOfW {
   KILN_DEVICE const u8* zero(u32 row, int column) const {
     return call.packed_zeros + origin.batch * call.zeros_batch + place_of_group(row, column);
   }
+  KILN_DEVICE u32 padded_n() const { return kiln::padded_for_packing(n_of(call)); }
+  KILN_DEVICE u32 padded_k() const { return kiln::padded_for_packing(k_of(call)); }
   KILN_DEVICE i64 place_of_group(u32 row, int column) const {
-    return i64{(k + column) / GROUP} * kPaddedN + row;
+    return i64{(k + column) / GROUP} * padded_n() + row;
   }
 
   const Call& call;
@@ -44,7 +45,8 @@ class WeightLoader {
  public:
   KILN_DEVICE void start(const TileOfW& from, Tile&) {
     Own::for_each([&](int i, int row, int byte) {
-      const u32 in_w = row_of_w(part_of(row), from.origin.moved_within(0, column_of(row)).n);
+      const u32 in_w =
+          row_of_w(from.call, part_of(row), from.origin.moved_within(from.call, 0, column_of(row)).n);
       pieces_[i].codes = kiln::Vector<u8>::load(from.codes(in_w, 2 * byte));
       pieces_[i].zero = ZEROS ? *from.zero(in_w, 2 * byte) : kiln::kUsualZeroPoint;
 #pragma unroll
@@ -143,8 +145,10 @@ class alignas(16) GroupScales {
   }
 
  private:
+  static constexpr bool kHasWholeSteps =
+      (FIXED_K != kiln::kAnySize ? kiln::cdiv(FIXED_K, 64) : 1) * 64 % DEPTH == 0;
   // So many columns share a line. Those past the padding need lines of their own, whose scales are zero.
-  static constexpr int kWidestSpan = kPaddedK % DEPTH == 0 ? DEPTH : kiln::kPackedStep;
+  static constexpr int kWidestSpan = kHasWholeSteps ? DEPTH : kiln::kPackedStep;
   static constexpr int kSpan = GROUP < kWidestSpan ? GROUP : kWidestSpan, kLines = DEPTH / kSpan;
 
   static KILN_DEVICE int place_of(u32 row) {
@@ -160,9 +164,10 @@ class alignas(16) GroupScales {
       const u32 piece = first + threadIdx.x % LOADERS, line = piece / kAcross,
                 place = piece % kAcross * kSize;
       const u32 row = gate == gate_halves
-                          ? row_of_w(place / kTileColumns, from.origin.n + place % kTileColumns)
-                          : row_of_w(0, from.origin.n) + place;
-      const bool exists = row < kPaddedN && (kPaddedK % DEPTH == 0 || from.k + line * kSpan < kPaddedK);
+                          ? row_of_w(from.call, place / kTileColumns, from.origin.n + place % kTileColumns)
+                          : row_of_w(from.call, 0, from.origin.n) + place;
+      const bool exists =
+          row < from.padded_n() && (kHasWholeSteps || from.k + line * kSpan < from.padded_k());
       if (kLines * kAcross % LOADERS == 0 || line < kLines)
         kiln::copy_async<16>(kiln::shared_address(&to[line][place]), address(row, line * kSpan),
                              exists ? 16 : 0);

@@ -133,7 +133,8 @@ KILN_DEVICE void load_factors(const Call& call, const Job& job, Pipeline<COUNT>&
     if constexpr (kIsPacked) factors.template load_scales<32>(w_tile(call, job, step * DEPTH));
     if (const int k = step * DEPTH + 8 * lane; NORMED && 8 * lane < DEPTH)
       kiln::copy_async<16>(kiln::shared_address(&factors.norm_weights[8 * lane]),
-                           call.norm_weight + (k < K ? k : 0), kiln::clamp<int>(K - k, 0, 8) * sizeof(T));
+                           call.norm_weight + (k < k_of(call) ? k : 0),
+                           kiln::clamp(k_of(call) - k, 0, 8) * sizeof(T));
     pipeline.full(state).arrive_after_copies();
   }
   for (int i = 0; i < further; ++i, state.advance()) {

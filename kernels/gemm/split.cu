@@ -13,7 +13,7 @@ class WarpgroupSummer {
   template <class Notice>
   KILN_DEVICE void multiply(const Call& call, const Job& job, Notice notice) {
     Normalizer normalizer(call, job, shared_.norms);
-    consumer_.has_end_of_k = job.steps.end == STEPS;
+    consumer_.has_end_of_k = job.steps.end == steps_of(call);
     int step = 0;
     const auto prepare = [&](Stage& stage, const Factors& factors) {
       notice(step++), normalizer.apply(stage, factors);

@@ -53,8 +53,10 @@ KILN_DEVICE void for_each_run(const Job& job, int own_split, Visit visit) {
 KILN_DEVICE void prefetch_for_epilogue(const Call& call, const Job& job, int own_split) {
   if (!RESIDUAL && !ScaleAndBias::are_needed(call)) return;
   for_each_run<kConsumerThreads>(job, own_split, [&](u32 row, u32 column) {
-    const Position at = job.moved_within(row, column);
-    if constexpr (RESIDUAL) kiln::prefetch(residual_row(call, at) + at.n);
+    const Position at = job.moved_within(call, row, column);
+    if constexpr (RESIDUAL) {
+      if (has_residual(call)) kiln::prefetch(residual_row(call, at) + at.n);
+    }
     if (row == 0) ScaleAndBias::prefetch(call, at);
   });
 }
@@ -110,7 +112,7 @@ KILN_DEVICE void run_split(const Call& call, OperandMaps maps) {
   const int split = blockIdx.x / Group::kBlocks % SPLITS;
   const kiln::Tile tile =
       scheduler_for<TILE_M * GROUP_M, TILE_N * GROUP_N, 8, Group::kBlocks * SPLITS>(call).first();
-  const Job job = Job::of(call, tile, kiln::Steps{0, STEPS}.split<SPLITS>(split));
+  const Job job = Job::of(call, tile, kiln::Steps{0, steps_of(call)}.split<SPLITS>(split));
   Producer producer(call, maps, shared.stages, shared.pipeline);
   Summer summer(shared);
   const int warp = kiln::uniform(kiln::wave_index());

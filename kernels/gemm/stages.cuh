@@ -68,7 +68,7 @@ constexpr int most_stages() {
 
 // Where a row of the tile at `origin` lies in w. A tensor that all batches share is mapped as one batch.
 KILN_DEVICE kiln::Coordinate place_in_w(const Call& call, Position origin, int row, u32 step) {
-  return {call.w_batch != 0 ? origin.batch : 0, row_of_w(part_of(row), origin.n + column_of(row)),
+  return {call.w_batch != 0 ? origin.batch : 0, row_of_w(call, part_of(row), origin.n + column_of(row)),
           step * kElementsAStep};
 }
 

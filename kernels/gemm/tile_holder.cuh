@@ -17,11 +17,11 @@ class StagedScales {
     used_.await(~number & 1);
 #pragma unroll 2
     for (u32 i = kiln::lane_index(); i < TILE_N; i += 32)
-      of_w[i] =
-          ScaleAndBias::of(call, origin.moved_within(0, i % kTileColumns), PARTS == 1 ? 0 : i / kTileColumns);
+      of_w[i] = ScaleAndBias::of(call, origin.moved_within(call, 0, i % kTileColumns),
+                                 PARTS == 1 ? 0 : i / kTileColumns);
 #pragma unroll 2
     for (int i = kiln::lane_index(); i < TILE_M; i += 32)
-      of_a[i] = a_scale_at(call, origin.moved_within(i, 0));
+      of_a[i] = a_scale_at(call, origin.moved_within(call, i, 0));
     fetched_.arrive();
   }
 
@@ -84,7 +84,7 @@ struct TileHolder {
   KILN_DEVICE int row(int i) const { return TRANSPOSED ? Results::column(i) : first + Results::row(i); }
   KILN_DEVICE int column(int i) const { return TRANSPOSED ? first + Results::row(i) : Results::column(i); }
 
-  KILN_DEVICE Position position(int i) const { return origin.moved_within(row(i), column(i)); }
+  KILN_DEVICE Position position(int i) const { return origin.moved_within(call, row(i), column(i)); }
   KILN_DEVICE float a_scale(int i) const { return scales.of_a[row(i)]; }
   KILN_DEVICE ScaleAndBias scale_and_bias(int part, int i) const {
     return scales.of_w[part * kTileColumns + column(i)];

@@ -23,7 +23,7 @@ KILN_DEVICE void run_job(const Context& context, Shared<Pass>& shared) {
       job.sequence, job.first_row + (Fragment::row(0) & -Multiplier::kRowsInStep), Multiplier::kRowsInStep);
   Multiplier products(context.call, job, sweep, shared.operands);
   Pairs<Pass> pairs(context, job);
-  Accumulators<Pass, Multiplier::width_for(Dqk), Multiplier::width_for(Dv)> sums[HEADS];
+  Accumulators<Pass, Multiplier::width_for(QK_WIDTH), Multiplier::width_for(V_WIDTH)> sums[HEADS];
 
 #pragma unroll 1
   for (int column = sweep.begin; column < sweep.end; column = sweep.after(column)) {

@@ -29,8 +29,9 @@ class Products {
       : call_(call), job_(job), sweep_(sweep), memory_(memory), next_column_(sweep.begin) {
 #pragma unroll 1
     for (int head = 0; head < HEADS; ++head) {
-      load_rows(Rows::qk(call), head, memory.row_qk[head]);
-      if constexpr (Pass::kSumsGradients) load_rows(Rows::v(call), head, memory.row_v.only[head]);
+      load_rows(Rows::qk(call), qk_size(call), head, memory.row_qk[head]);
+      if constexpr (Pass::kSumsGradients)
+        load_rows(Rows::v(call), v_size(call), head, memory.row_v.only[head]);
     }
 #pragma unroll 1
     for (int step = 0; step < pipeline_.kAhead; ++step) start_next_step(), finish_next_step();
@@ -54,12 +55,12 @@ class Products {
                   kiln::rows_of(memory_.column_v[pipeline_.front()]));
   }
 
-  KILN_DEVICE void add_qk(const PairValues& weights, UnitTile<width_for(Dqk)>& sums) const {
+  KILN_DEVICE void add_qk(const PairValues& weights, UnitTile<width_for(QK_WIDTH)>& sums) const {
     Mma::multiply_add(sums, kiln::as_operand<T>(weights),
                       kiln::columns_of(memory_.column_qk[pipeline_.front()]));
   }
 
-  KILN_DEVICE void add_v(const PairValues& weights, UnitTile<width_for(Dv)>& sums) const {
+  KILN_DEVICE void add_v(const PairValues& weights, UnitTile<width_for(V_WIDTH)>& sums) const {
     Mma::multiply_add(sums, kiln::as_operand<T>(weights),
                       kiln::columns_of(memory_.column_v[pipeline_.front()]));
   }
@@ -74,11 +75,10 @@ class Products {
   }
 
   template <class Tile>
-  KILN_DEVICE void load_rows(Jagged<const T> from, int head, Tile& to) const {
+  KILN_DEVICE void load_rows(Jagged<const T> from, int width, int head, Tile& to) const {
     Loader<Tile> loader;
-    loader.start(from.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, job_.head + head,
-                           Tile::kColumns),
-                 to);
+    loader.start(
+        from.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, job_.head + head, width), to);
     loader.finish(to);
   }
 
@@ -89,8 +89,8 @@ class Products {
         return from.tile(Columns::start(job_.sequence), job_.sequence, next_column_, job_.head + next_head_,
                          width);
       };
-      qk_loader_.start(columns(Columns::qk(call_), Dqk), memory_.column_qk[filling_]);
-      v_loader_.start(columns(Columns::v(call_), Dv), memory_.column_v[filling_]);
+      qk_loader_.start(columns(Columns::qk(call_), qk_size(call_)), memory_.column_qk[filling_]);
+      v_loader_.start(columns(Columns::v(call_), v_size(call_)), memory_.column_v[filling_]);
       if (++next_head_ == HEADS) next_head_ = 0, next_column_ = sweep_.after(next_column_);
     }
     pipeline_.commit();

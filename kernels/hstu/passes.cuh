@@ -11,9 +11,16 @@
 // Computing S again in each pass spares dq any atomics, so all three gradients repeat bit for bit.
 #pragma once
 
+#include "kiln/size.cuh"
 #include "kiln/tile/global.cuh"
 #include "kiln/tile/mma.cuh"
 #include "sequence.cuh"
+
+KILN_DEVICE int heads_of(const Call& call) { return KILN_SIZE(FIXED_H, call.H); }
+
+// The tiles have room for QK_WIDTH and V_WIDTH, which in the generic form are more than these.
+KILN_DEVICE int qk_size(const Call& call) { return KILN_SIZE(FIXED_DQK, call.Dqk); }
+KILN_DEVICE int v_size(const Call& call) { return KILN_SIZE(FIXED_DV, call.Dv); }
 
 template <class Element>
 struct Jagged {
@@ -117,7 +124,7 @@ struct Fragment : Unit::Layout {
 };
 
 // The operands of the variants that have tensor cores.
-using RowQk = kiln::SharedTile<T, TILE_M, Dqk>;
-using RowV = kiln::SharedTile<T, TILE_M, Dv>;
-using ColumnQk = kiln::SharedTile<T, TILE_N, Dqk>;
-using ColumnV = kiln::SharedTile<T, TILE_N, Dv>;
+using RowQk = kiln::SharedTile<T, TILE_M, QK_WIDTH>;
+using RowV = kiln::SharedTile<T, TILE_M, V_WIDTH>;
+using ColumnQk = kiln::SharedTile<T, TILE_N, QK_WIDTH>;
+using ColumnV = kiln::SharedTile<T, TILE_N, V_WIDTH>;

@@ -19,8 +19,8 @@ class Products {
     kiln::PaddedTile<float, TILE_M, kSlice> rows;
     union {
       kiln::PaddedTile<float, TILE_N, kSlice> slice;
-      kiln::PaddedTile<float, TILE_N, width_for(Dqk)> qk;
-      kiln::PaddedTile<float, TILE_N, width_for(Dv)> v;
+      kiln::PaddedTile<float, TILE_N, width_for(QK_WIDTH)> qk;
+      kiln::PaddedTile<float, TILE_N, width_for(V_WIDTH)> v;
     };
   };
 
@@ -33,18 +33,18 @@ class Products {
   KILN_DEVICE void leave() const {}
 
   KILN_DEVICE void multiply_qk(PairValues& products) const {
-    multiply<Dqk>(Rows::qk(call_), Columns::qk(call_), products);
+    multiply<QK_WIDTH>(qk_size(call_), Rows::qk(call_), Columns::qk(call_), products);
   }
   KILN_DEVICE void multiply_v(PairValues& products) const {
-    multiply<Dv>(Rows::v(call_), Columns::v(call_), products);
+    multiply<V_WIDTH>(v_size(call_), Rows::v(call_), Columns::v(call_), products);
   }
 
-  KILN_DEVICE void add_qk(const PairValues& weights, UnitTile<width_for(Dqk)>& sums) const {
-    add(weights, columns(Columns::qk(call_), Dqk), memory_.qk, sums);
+  KILN_DEVICE void add_qk(const PairValues& weights, UnitTile<width_for(QK_WIDTH)>& sums) const {
+    add(weights, columns(Columns::qk(call_), qk_size(call_)), memory_.qk, sums);
   }
 
-  KILN_DEVICE void add_v(const PairValues& weights, UnitTile<width_for(Dv)>& sums) const {
-    add(weights, columns(Columns::v(call_), Dv), memory_.v, sums);
+  KILN_DEVICE void add_v(const PairValues& weights, UnitTile<width_for(V_WIDTH)>& sums) const {
+    add(weights, columns(Columns::v(call_), v_size(call_)), memory_.v, sums);
   }
 
  private:
@@ -55,18 +55,19 @@ class Products {
     return from.tile(Columns::start(job_.sequence), job_.sequence, first_column_, head_, width);
   }
 
-  template <int SIZE>
-  KILN_DEVICE void multiply(Jagged<const T> of_rows, Jagged<const T> of_columns, PairValues& products) const {
+  template <int WIDTH>
+  KILN_DEVICE void multiply(int size, Jagged<const T> of_rows, Jagged<const T> of_columns,
+                            PairValues& products) const {
     using Mma = kiln::Mma<float, kiln::Scalars<Unit::Layout, 4>>;  // four terms make loads of 16 bytes
-    constexpr int kDepth = SIZE < kSlice ? width_for(SIZE) : kSlice;
-    const auto rows = of_rows.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, head_, SIZE);
+    constexpr int kDepth = WIDTH < kSlice ? width_for(WIDTH) : kSlice;
+    const auto rows = of_rows.tile(Rows::start(job_.sequence), job_.sequence, job_.first_row, head_, size);
     products = {};
 #pragma unroll 1
-    for (int first = 0; first < SIZE; first += kSlice) {
+    for (int first = 0; first < size; first += kSlice) {
       kiln::Loader<T, decltype(Memory::rows), THREADS, kiln::Copy::kPlain> row_loader;
       kiln::Loader<T, decltype(Memory::slice), THREADS, kiln::Copy::kPlain> column_loader;
       row_loader.start(rows.moved(0, first), memory_.rows);
-      column_loader.start(columns(of_columns, SIZE).moved(0, first), memory_.slice);
+      column_loader.start(columns(of_columns, size).moved(0, first), memory_.slice);
       row_loader.finish(memory_.rows), column_loader.finish(memory_.slice);
       __syncthreads();
       Mma::multiply_add(products, kiln::rows_of<kDepth>(memory_.rows, Fragment::first_row_of_unit()),

@@ -62,15 +62,16 @@ KILN_DEVICE bool copy_times(const Call& call, const Workspace& workspace, const 
 // Worker `first` of `workers` does its share.
 template <class AnyCall>
 KILN_DEVICE void clear_outputs(const AnyCall& call, Span rows, i64 first, i64 workers) {
+  const i64 heads = heads_of(call);
   const auto clear = [&](Jagged<T> output, int width) {
 #pragma unroll 1
-    for (i64 i = first; i < (rows.end - rows.begin) * H * width; i += workers)
-      output.at(rows.begin + i / (H * width), i / width % H)[i % width] = T(0.0f);
+    for (i64 i = first; i < (rows.end - rows.begin) * heads * width; i += workers)
+      output.at(rows.begin + i / (heads * width), i / width % heads)[i % width] = T(0.0f);
   };
   if constexpr (BACKWARD)
-    clear(dq_of(call), Dqk), clear(dk_of(call), Dqk), clear(dv_of(call), Dv);
+    clear(dq_of(call), qk_size(call)), clear(dk_of(call), qk_size(call)), clear(dv_of(call), v_size(call));
   else
-    clear(out_of(call), Dv);
+    clear(out_of(call), v_size(call));
 }
 
 KILN_DEVICE void prepare_sequences(const Call& call, const Workspace& workspace) {

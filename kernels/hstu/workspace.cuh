@@ -64,13 +64,13 @@ class Workspace {
   // By one thread. After the last, jobs do not exist.
   template <class Pass>
   KILN_DEVICE Job take_job() const {
-    constexpr int kGroups = H / HEADS;
+    const int groups = heads_of(call_) / HEADS;
     const int number = atomicAdd(&queue().taken[Pass::kNumber], 1);
-    if (number >= queue().length * kGroups) return {.sequence = {}, .first_row = 0, .head = -1};
-    const QueueEntry entry = queue().entries[number / kGroups];
+    if (number >= queue().length * groups) return {.sequence = {}, .first_row = 0, .head = -1};
+    const QueueEntry entry = queue().entries[number / groups];
     const Sequence sequence = sequences()[entry.sequence];
     const int tile = Pass::kRowsAreKeys ? entry.rank : tiles_of(sequence) - 1 - entry.rank;
-    return {sequence, sequence.first_query + tile * TILE_M, number % kGroups * HEADS};
+    return {sequence, sequence.first_query + tile * TILE_M, number % groups * HEADS};
   }
 
   static KILN_DEVICE int tiles_of(const Sequence& sequence) {

@@ -29,27 +29,28 @@ KILN_DEVICE float value_or(const Element* values, i64 place, float otherwise) {
 extern "C" __global__ void __launch_bounds__(UP_SPLITS* kWaveSize) moe_up(const Call call, X* h) {
   constexpr int kColumns = GateUpNumbers::kOutputs;
   __shared__ float sums[UP_SPLITS][ROWS];
+  const i64 size = KILN_SIZE(FIXED_H, call.H), slots = KILN_SIZE(FIXED_K, call.K);
+  const int outputs = KILN_SIZE(FIXED_I, i_of(call));
   await_previous_kernel(call);
-  const u32 pairs = call.T * K, pair = blockIdx.x % pairs, token = pair / K,
+  const u32 pairs = call.T * slots, pair = blockIdx.x % pairs, token = pair / slots,
             first = blockIdx.x / pairs * kColumns;
-  const i64 expert = expert_of(call, token, pair % K);
+  const i64 expert = expert_of(call, token, pair % slots);
   if (token >= live_tokens(call) || expert == kSkipped) return;
 
-  const GateUpNumbers numbers{first};
-  const i64 own = expert * N + numbers[lane_index()];
+  const GateUpNumbers numbers{first, outputs};
+  const i64 own = expert * (PARTS * outputs) + numbers[lane_index()];
   const float scale =
-      value_or(call.gate_up_scale, own, 1.0f) * weight_for(call, weight_on_input, token, pair % K);
+      value_or(call.gate_up_scale, own, 1.0f) * weight_for(call, weight_on_input, token, pair % slots);
   const float bias = wave_index() == 0 ? value_or(call.gate_up_bias, own, 0.0f) : 0.0f;
 
   const X* x = call.x + token * call.x_row;
   const float sum =
-      row_products<H, UP_SPLITS, UP_AT_ONCE>(x, gate_up_rows(call, expert, numbers, x), wave_index()) *
-          scale +
+      row_products<UP_SPLITS, UP_AT_ONCE>(x, gate_up_rows(call, expert, numbers, x), wave_index()) * scale +
       bias;
   if (lane_index() < ROWS) sums[wave_index()][lane_index()] = sum;
   __syncthreads();
 
-  if (threadIdx.x >= kColumns || first + threadIdx.x >= I) return;
+  if (threadIdx.x >= kColumns || first + threadIdx.x >= outputs) return;
   float parts[PARTS][1] = {};
 #pragma unroll
   for (int i = 0; i < UP_SPLITS * PARTS; ++i)
@@ -58,27 +59,29 @@ extern "C" __global__ void __launch_bounds__(UP_SPLITS* kWaveSize) moe_up(const 
     activate<ERF>(call, parts[0]);
   else
     apply_gates<ERF>(call, parts[0], parts[PARTS - 1]);
-  h[i64{pair} * I + first + threadIdx.x] = X(parts[0][0]);
+  h[i64{pair} * outputs + first + threadIdx.x] = X(parts[0][0]);
 }
 
 // The first launch has waited for the routing, so this one loads weights while that one still runs.
 extern "C" __global__ void __launch_bounds__(DOWN_WAVES* kWaveSize) moe_down(const Call call, const X* h) {
-  __shared__ float sums[K * DOWN_SPLITS][ROWS];
+  __shared__ float sums[PLANNED_K * DOWN_SPLITS][ROWS];
+  const i64 size = KILN_SIZE(FIXED_H, call.H), slots = KILN_SIZE(FIXED_K, call.K);
+  const int terms = KILN_SIZE(FIXED_I, i_of(call));
   const u32 tokens = call.T, token = blockIdx.x % tokens, first = blockIdx.x / tokens * ROWS;
   if (token >= live_tokens(call)) return await_previous_kernel();
 
-  const DownNumbers numbers{first};
+  const DownNumbers numbers{first, size};
 #pragma unroll 1
-  for (u32 share = wave_index(); share < K * DOWN_SPLITS; share += DOWN_WAVES) {
+  for (u32 share = wave_index(); share < slots * DOWN_SPLITS; share += DOWN_WAVES) {
     const u32 slot = share / DOWN_SPLITS, split = share % DOWN_SPLITS;
     float sum = 0.0f;
     if (const i64 expert = expert_of(call, token, slot); expert != kSkipped) {
-      const i64 own = expert * H + numbers[lane_index()];
+      const i64 own = expert * size + numbers[lane_index()];
       const float scale = value_or(call.down_scale, own, 1.0f),
                   weight = weight_for(call, weight_on_output, token, slot);
       const float bias = split == 0 ? value_or(call.down_bias, own, 0.0f) : 0.0f;
-      const float product = row_products<I, DOWN_SPLITS, DOWN_AT_ONCE>(
-          h + i64{token * K + slot} * I, down_rows(call, expert, numbers), split);
+      const float product = row_products<DOWN_SPLITS, DOWN_AT_ONCE>(h + i64{token * slots + slot} * terms,
+                                                                    down_rows(call, expert, numbers), split);
       sum = weight * (product * scale + bias);
     }
     if (lane_index() < ROWS) sums[share][lane_index()] = sum;
@@ -87,10 +90,10 @@ extern "C" __global__ void __launch_bounds__(DOWN_WAVES* kWaveSize) moe_down(con
   __syncthreads();
 
   const u32 column = first + threadIdx.x;
-  if (threadIdx.x >= ROWS || column >= H) return;
+  if (threadIdx.x >= ROWS || column >= size) return;
   float total = 0.0f;
 #pragma unroll
-  for (int share = 0; share < K * DOWN_SPLITS; ++share) total += sums[share][threadIdx.x];
+  for (int share = 0; share < slots * DOWN_SPLITS; ++share) total += sums[share][threadIdx.x];
   call.y[token * call.y_row + column] =
       X(total + value_or(call.residual, token * call.residual_row + column, 0.0f));
 }

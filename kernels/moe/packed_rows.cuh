@@ -4,11 +4,9 @@
 #include "kiln/four_bits.cuh"
 #include "kiln/math.cuh"
 
-template <u32 TERMS, u32 OUTPUTS, int PARTS_EACH>
+template <int TERMS, int OUTPUTS, int PARTS_EACH>
 struct PackedRows {
-  static constexpr u32 kRows = kiln::padded_for_packing(OUTPUTS * PARTS_EACH),
-                       kColumns = kiln::padded_for_packing(TERMS);
-  static constexpr u32 kGroup = GROUP > 0 ? GROUP : kColumns, kGroupsAPiece = kGroup < PIECE ? 2 : 1;
+  static constexpr u32 kGroupsAPiece = GROUP > 0 && GROUP < PIECE ? 2 : 1;
 
   struct Piece {
     kiln::Vector<kiln::u8> codes;
@@ -18,13 +16,15 @@ struct PackedRows {
 
   // Past the end of a row it gives weights of zero.
   KILN_DEVICE Piece load(int i, u32 k) const {
-    if (k >= TERMS) return {};
-    const i64 group = (expert * kiln::cdiv(kColumns, kGroup) + k / kGroup) * kRows + numbers[i];
-    Piece piece{
-        kiln::Vector<kiln::u8>::load(packed + (expert * kRows + numbers[i]) * (kColumns / 2) + k / 2)};
+    if (k >= length) return {};
+    const u32 rows = kiln::padded_for_packing(numbers.outputs * PARTS_EACH),
+              columns = kiln::padded_for_packing(length);
+    const u32 in_group = GROUP > 0 ? GROUP : columns;
+    const i64 group = (expert * kiln::cdiv(columns, in_group) + k / in_group) * rows + numbers[i];
+    Piece piece{kiln::Vector<kiln::u8>::load(packed + (expert * rows + numbers[i]) * (columns / 2) + k / 2)};
     piece.zero = kind == kind_int4 && zeros != nullptr ? zeros[group] : kiln::kUsualZeroPoint;
 #pragma unroll
-    for (u32 j = 0; j < kGroupsAPiece; ++j) piece.scales[j] = scales[group + j * kRows];
+    for (u32 j = 0; j < kGroupsAPiece; ++j) piece.scales[j] = scales[group + j * rows];
     return piece;
   }
 
@@ -43,16 +43,22 @@ struct PackedRows {
 
   i64 expert;
   RowNumbers<OUTPUTS, PARTS_EACH> numbers;
+  kiln::Size<TERMS> length;
   const kiln::u8* packed;
   const S* scales;
   const kiln::u8* zeros;
 };
 
-KILN_DEVICE PackedRows<H, I, PARTS> gate_up_rows(const Call& call, i64 expert, GateUpNumbers numbers,
-                                                 const X*) {
-  return {expert, numbers, call.gate_up_packed, call.gate_up_packed_scales, call.gate_up_packed_zeros};
+KILN_DEVICE PackedRows<FIXED_H, FIXED_I, PARTS> gate_up_rows(const Call& call, i64 expert,
+                                                             GateUpNumbers numbers, const X*) {
+  return {expert,
+          numbers,
+          h_of(call),
+          call.gate_up_packed,
+          call.gate_up_packed_scales,
+          call.gate_up_packed_zeros};
 }
 
-KILN_DEVICE PackedRows<I, H, 1> down_rows(const Call& call, i64 expert, DownNumbers numbers) {
-  return {expert, numbers, call.down_packed, call.down_packed_scales, call.down_packed_zeros};
+KILN_DEVICE PackedRows<FIXED_I, FIXED_H, 1> down_rows(const Call& call, i64 expert, DownNumbers numbers) {
+  return {expert, numbers, i_of(call), call.down_packed, call.down_packed_scales, call.down_packed_zeros};
 }

@@ -7,22 +7,21 @@
 constexpr bool kQuantizes = sizeof(W) == 1;
 constexpr float kByBlocks = -1.0f;
 
-template <int TERMS, u32 OUTPUTS, int PARTS_EACH, bool BLOCK_SCALED>
+template <int TERMS, int OUTPUTS, int PARTS_EACH, bool BLOCK_SCALED>
 struct PlainRows {
-  static constexpr u32 kBlocksAcross = kiln::cdiv(TERMS, kiln::kScaleBlock),
-                       kBlocksDown = kiln::cdiv<u32>(OUTPUTS, kiln::kScaleBlock);
-
   struct Piece {
     kiln::Vector<W, PIECE> weights;
     float scale;
   };
 
   KILN_DEVICE Piece load(int i, int k) const {
+    const u32 blocks_across = kiln::cdiv<u32>(length, kiln::kScaleBlock),
+              blocks_down = kiln::cdiv<u32>(numbers.outputs, kiln::kScaleBlock);
     const i64 block_row =
-        (expert * PARTS_EACH + numbers.part(i)) * kBlocksDown + numbers.first / kiln::kScaleBlock;
+        (expert * PARTS_EACH + numbers.part(i)) * blocks_down + numbers.first / kiln::kScaleBlock;
     return {
-        piece_of<TERMS>(weights + numbers[i] * stride, k),
-        BLOCK_SCALED && k < TERMS ? block_scales[block_row * kBlocksAcross + k / kiln::kScaleBlock] : 1.0f};
+        piece_of(weights + numbers[i] * stride, k, length),
+        BLOCK_SCALED && k < length ? block_scales[block_row * blocks_across + k / kiln::kScaleBlock] : 1.0f};
   }
 
   template <class Weight = W>
@@ -59,31 +58,36 @@ struct PlainRows {
 
   i64 expert;
   RowNumbers<OUTPUTS, PARTS_EACH> numbers;
+  kiln::Size<TERMS> length;
   const W* weights;  // the expert's
   i64 stride;
   const float* block_scales;
   float largest;  // size in the vector, or kByBlocks
 };
 
-KILN_DEVICE float largest_size(const X* x) {
+KILN_DEVICE float largest_size(const X* x, kiln::Size<FIXED_H> length) {
   float largest = 0.0f;
 #pragma unroll 8
-  for (int k = kiln::lane_index() * PIECE; k < H; k += kChunk)
-    largest = fmaxf(largest, kiln::largest_finite_size<PIECE>(piece_of<H>(x, k)));
+  for (int k = kiln::lane_index() * PIECE; k < length; k += kChunk)
+    largest = fmaxf(largest, kiln::largest_finite_size<PIECE>(piece_of(x, k, length)));
   return kiln::whole_wave(largest, kiln::Max{});
 }
 
-KILN_DEVICE PlainRows<H, I, PARTS, UP_BLOCKS> gate_up_rows(const Call& call, i64 expert,
-                                                           GateUpNumbers numbers, const X* x) {
+KILN_DEVICE PlainRows<FIXED_H, FIXED_I, PARTS, UP_BLOCKS> gate_up_rows(const Call& call, i64 expert,
+                                                                       GateUpNumbers numbers, const X* x) {
   return {expert,
           numbers,
+          h_of(call),
           call.w_gate_up + expert * call.gate_up_expert,
           call.gate_up_row,
           call.gate_up_block_scales,
-          kQuantizes && !UP_BLOCKS ? largest_size(x) : kByBlocks};
+          kQuantizes && !UP_BLOCKS ? largest_size(x, h_of(call)) : kByBlocks};
 }
 
-KILN_DEVICE PlainRows<I, H, 1, DOWN_BLOCKS> down_rows(const Call& call, i64 expert, DownNumbers numbers) {
-  return {expert,   numbers, call.w_down + expert * call.down_expert, call.down_row, call.down_block_scales,
+KILN_DEVICE PlainRows<FIXED_I, FIXED_H, 1, DOWN_BLOCKS> down_rows(const Call& call, i64 expert,
+                                                                  DownNumbers numbers) {
+  return {expert,        numbers,
+          i_of(call),    call.w_down + expert * call.down_expert,
+          call.down_row, call.down_block_scales,
           kByBlocks};
 }

@@ -1,53 +1,65 @@
 // Chooses each token's experts. A wave has a token, with its experts' choice values in registers as ordered
 // keys.
 //
-// A group of experts lies in GROUP_LANES neighbouring lanes, each with a run of them, so that a lower lane
+// A group of experts lies in neighbouring lanes, each with a RUN of them, so that a lower lane
 // has lower experts. The best groups, and then the best experts, are taken one at a time by a reduction over
 // the wave. Lane j ends with the j-th expert, and works out its score afresh: the bias never reaches a
 // weight.
 #include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
+#include "kiln/size.cuh"
 #include "kiln/vector.cuh"
 #include "kiln/wave.cuh"
 
 using namespace kiln;
-
-constexpr int kGroupSize = E / groups;
-constexpr int kGroupsALane = cdiv(groups, kWaveSize);
-constexpr int kRun = cdiv(kGroupSize, GROUP_LANES);  // of one group's experts, in one lane
 
 // Under every ordered_key().
 constexpr u32 kOut = 0;  // not an expert, not in a kept group, or taken already
 constexpr u32 kNan = 1;
 constexpr u32 kPartlyNan = 2;
 
-using Keys = u32[kGroupsALane * kRun];
-using Values = float[kGroupsALane * kRun];
+using Keys = u32[GROUPS_A_LANE * RUN];
+using Values = float[GROUPS_A_LANE * RUN];
 
 KILN_DEVICE u32 key_of(float value) { return value != value ? kNan : ordered_key(value); }
 
 // Where a lane's slot lies: its group, and its place in that.
-KILN_DEVICE int group_of(int lane, int slot) { return lane / GROUP_LANES * kGroupsALane + slot / kRun; }
-KILN_DEVICE int place_of(int lane, int slot) { return lane % GROUP_LANES * kRun + slot % kRun; }
-KILN_DEVICE int expert_of(int lane, int slot) {
-  return group_of(lane, slot) * kGroupSize + place_of(lane, slot);
-}
+struct Layout {
+  KILN_DEVICE explicit Layout(const Call& call)
+      : experts(call.E),
+        groups(call.groups),
+        group_size(experts / groups),
+        group_lanes(kWaveSize / next_pow2(groups)) {}
 
-KILN_DEVICE bool is_expert(int slot) {
-  return group_of(lane_index(), slot) < groups && place_of(lane_index(), slot) < kGroupSize;
-}
+  KILN_DEVICE int group_of(int lane, int slot) const {
+    return lane / group_lanes * GROUPS_A_LANE + slot / RUN;
+  }
+  KILN_DEVICE int place_of(int lane, int slot) const { return lane % group_lanes * RUN + slot % RUN; }
+  KILN_DEVICE int expert_of(int lane, int slot) const {
+    return group_of(lane, slot) * group_size + place_of(lane, slot);
+  }
+
+  KILN_DEVICE bool is_expert(int slot) const {
+    return group_of(lane_index(), slot) < groups && place_of(lane_index(), slot) < group_size;
+  }
+
+  Size<FIXED_E> experts;
+  Size<FIXED_GROUPS> groups;
+  Size<FIXED_GROUP_SIZE> group_size;
+  Size<FIXED_GROUP_LANES> group_lanes;
+};
 
 // Slots that are no expert's get -inf.
 template <class Element>
-KILN_DEVICE void load(const Element* row, Values& values) {
-  constexpr int kAtOnce = kRun % 4 == 0 && kGroupSize % 4 == 0 ? 4 : 1;
+KILN_DEVICE void load(Layout layout, const Element* row, Values& values) {
+  constexpr int kAtOnce = RUN % 4 == 0 && kIsMultiple<FIXED_GROUP_SIZE, 4> ? 4 : 1;
 #pragma unroll
-  for (int slot = 0; slot < kGroupsALane * kRun; slot += kAtOnce) {
-    const int expert = is_expert(slot) ? expert_of(lane_index(), slot) : E;
+  for (int slot = 0; slot < GROUPS_A_LANE * RUN; slot += kAtOnce) {
+    const int expert = layout.is_expert(slot) ? layout.expert_of(lane_index(), slot) : int{layout.experts};
     if constexpr (kAtOnce == 1) {
-      values[slot] = expert < E ? row[expert] : -infinity();
+      values[slot] = expert < layout.experts ? row[expert] : -infinity();
     } else {
-      const auto four = Vector<Element, 4>::load_within(row, expert, E, Element(-infinity()));
+      const auto four = Vector<Element, 4>::load_within(row, expert, layout.experts, Element(-infinity()));
 #pragma unroll
       for (int i = 0; i < 4; ++i) values[slot + i] = four[i];
     }
@@ -81,11 +93,11 @@ class Scores {
  private:
   KILN_DEVICE void weigh(const Values& logits) {
 #pragma unroll
-    for (const float logit : logits) top_ = fmaxf(top_, logit);
+    for (int i = 0; i < GROUPS_A_LANE * RUN; ++i) top_ = fmaxf(top_, logits[i]);
     top_ = wave_reduce(top_, Max{});
     float sum = 0.0f;
 #pragma unroll
-    for (const float logit : logits) sum += fmaxf(weight(logit), 0.0f);
+    for (int i = 0; i < GROUPS_A_LANE * RUN; ++i) sum += fmaxf(weight(logits[i]), 0.0f);
     factor_ = 1.0f / fmaxf(wave_reduce(sum, Sum{}), 1.0f);
   }
 
@@ -120,35 +132,36 @@ KILN_DEVICE Taken take_best(u32 (&keys)[COUNT]) {
 }
 
 // The sum of the group's two largest choice values if there is a bias and it has two, and else the largest.
-KILN_DEVICE u32 group_key(const u32* run, bool biased) {
+KILN_DEVICE u32 group_key(Layout layout, const u32* run, bool biased) {
   u32 first = kOut;
   u32 second = kOut;
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) second = max(second, min(first, run[i])), first = max(first, run[i]);
+  for (int i = 0; i < RUN; ++i) second = max(second, min(first, run[i])), first = max(first, run[i]);
 #pragma unroll
-  for (int distance = 1; distance < GROUP_LANES; distance *= 2) {
+  for (int distance = 1; distance < layout.group_lanes; distance *= 2) {
     const u32 other = shuffle_xor(first, distance);
     second = max(max(second, shuffle_xor(second, distance)), min(first, other));
     first = max(first, other);
   }
-  if (!biased || kGroupSize == 1 || first <= kNan) return first;
+  if (!biased || layout.group_size == 1 || first <= kNan) return first;
   return second <= kNan ? kPartlyNan : key_of(from_ordered_key(first) + from_ordered_key(second));
 }
 
-KILN_DEVICE void keep_best_groups(Keys& keys, int kept, bool biased) {
-  u32 of_groups[kGroupsALane];
+KILN_DEVICE void keep_best_groups(Layout layout, Keys& keys, int kept, bool biased) {
+  u32 of_groups[GROUPS_A_LANE];
 #pragma unroll
-  for (int g = 0; g < kGroupsALane; ++g) {
-    const u32 key = group_key(keys + g * kRun, biased);
-    of_groups[g] = lane_index() % GROUP_LANES == 0 ? key : kOut;
+  for (int g = 0; g < GROUPS_A_LANE; ++g) {
+    const u32 key = group_key(layout, keys + g * RUN, biased);
+    of_groups[g] = lane_index() % layout.group_lanes == 0 ? key : kOut;
   }
 #pragma unroll 1
   for (int i = 0; i < kept; ++i) take_best(of_groups);
 #pragma unroll
-  for (int g = 0; g < kGroupsALane; ++g) {
-    const bool was_taken = shuffle(of_groups[g], lane_index() / GROUP_LANES * GROUP_LANES) == kOut;
+  for (int g = 0; g < GROUPS_A_LANE; ++g) {
+    const bool was_taken =
+        shuffle(of_groups[g], lane_index() / layout.group_lanes * layout.group_lanes) == kOut;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) keys[g * kRun + i] = was_taken ? keys[g * kRun + i] : kOut;
+    for (int i = 0; i < RUN; ++i) keys[g * RUN + i] = was_taken ? keys[g * RUN + i] : kOut;
   }
 }
 
@@ -160,18 +173,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call ca
   const L* row = call.logits + token * call.logits_stride;
   const bool biased = call.bias != nullptr;
 
+  const Layout layout(call);
   Values logits;
   Values biases = {};
-  load(row, logits);
-  if (biased) load(call.bias, biases);
+  load(layout, row, logits);
+  if (biased) load(layout, call.bias, biases);
   const Scores scores(logits);
   Keys keys;
 #pragma unroll
-  for (int slot = 0; slot < kGroupsALane * kRun; ++slot) {
+  for (int slot = 0; slot < GROUPS_A_LANE * RUN; ++slot) {
     const float choice = biased ? scores(logits[slot]) + biases[slot] : scores.rank(logits[slot]);
-    keys[slot] = is_expert(slot) ? key_of(choice) : kOut;
+    keys[slot] = layout.is_expert(slot) ? key_of(choice) : kOut;
   }
-  if (groups > 1) keep_best_groups(keys, call.groups_kept, biased);
+  if (layout.groups > 1) keep_best_groups(layout, keys, call.groups_kept, biased);
 
   Taken mine{kOut, 0, 0};
 #pragma unroll 1
@@ -179,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) moe_route(const Call ca
     const Taken best = take_best(keys);
     if (j == lane) mine = best;
   }
-  const int expert = expert_of(mine.lane, mine.slot);
+  const int expert = layout.expert_of(mine.lane, mine.slot);
   float weight = mine.key > kNan ? scores(row[expert]) : 0.0f;
   if (call.renormalize) weight /= fmaxf(wave_reduce(weight, Sum{}), 1e-20f);
 

@@ -56,34 +56,34 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) layernorm(cons
   await_previous_kernel();
   const Row row(call);
   Share::Held<R> held;
-  const auto values_of = [&](int chunk) { return CHUNKS == 1 ? held : row.load_again(row.share(chunk)); };
+  const auto values_of = [&](int chunk) { return kHoldsRow ? held : row.load_again(row.share(chunk)); };
 
   float sum = 0.0f;
 #pragma unroll 1
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+  for (int chunk = 0; chunk < chunks_of(call); ++chunk) {
     held = row.load_first(chunk);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) sum += held[i];
   }
-  const float mean = mean_of(sum);
+  const float mean = mean_of(call, sum);
   held.keep_packed();
 
   float squares = 0.0f;
 #pragma unroll 1
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+  for (int chunk = 0; chunk < chunks_of(call); ++chunk) {
     const Share::Held<R> values = values_of(chunk);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      const float deviation = share_of(chunk, N).has(i) ? values[i] - mean : 0.0f;
+      const float deviation = share_of(chunk, n_of(call)).has(i) ? values[i] - mean : 0.0f;
       squares = fmaf(deviation, deviation, squares);
     }
   }
-  const Moments moments{mean, inverse_rms_of(mean_of(squares), call.epsilon)};
+  const Moments moments{mean, inverse_rms_of(mean_of(call, squares), call.epsilon)};
   held.keep_packed();
 
   float largest = 0.0f;
 #pragma unroll 1
-  for (int chunk = 0; chunk < CHUNKS && row.fits_scale(); ++chunk) {
+  for (int chunk = 0; chunk < chunks_of(call) && row.fits_scale(); ++chunk) {
     normalize(call, row, chunk, values_of(chunk), moments,
               [&](auto, const auto& results) { largest = fmaxf(largest, largest_size(results)); });
   }
@@ -92,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) layernorm(cons
   const float factor =
       1.0f / row.settle_scale(largest, moments.inverse_deviation >= 0.0f ? 1.0f : moments.inverse_deviation);
 #pragma unroll 1
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+  for (int chunk = 0; chunk < chunks_of(call); ++chunk) {
     normalize(call, row, chunk, values_of(chunk), moments,
               [&](auto piece, const auto& results) { row.store(piece, results, factor); });
   }

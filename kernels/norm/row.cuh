@@ -1,20 +1,30 @@
 // A row of a normalisation, as the threads that share it see it.
 //
 // LANES threads have a row: part of a wave, or the whole block. Each holds HELD pieces of it in registers
-// from the first sum to the store. A row that needs several such CHUNKS is read again instead.
+// from the first sum to the store. A row that needs several such chunks is read again instead.
 #pragma once
 
 #include "kiln/block.cuh"
+#include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
 #include "kiln/rms.cuh"
 #include "kiln/row.cuh"
+#include "kiln/size.cuh"
 
 using namespace kiln;
 
 // A piece is sixteen bytes of x, and as many elements of a tensor of another type.
-using Share = RowShare<Vector<T>::kSize, HELD, N % Vector<T>::kSize == 0 ? Whole::kUsually : Whole::kSeldom>;
+using Share = RowShare<Vector<T>::kSize, HELD,
+                       kIsMultiple<FIXED_N, Vector<T>::kSize> ? Whole::kUsually : Whole::kSeldom>;
 constexpr int kHeld = Share::kCount;
 using Floats = float[kHeld];
+
+constexpr bool kHoldsRow = FIXED_CHUNKS == 1;
+
+KILN_DEVICE int n_of(const Call& call) { return KILN_SIZE(FIXED_N, call.N); }
+KILN_DEVICE int chunks_of(const Call& call) {
+  return KILN_SIZE(FIXED_CHUNKS, cdiv(n_of(call), LANES * kHeld));
+}
 
 KILN_DEVICE Share share_of(int chunk, int size) { return Share::of(threadIdx.x % LANES, LANES, size, chunk); }
 
@@ -25,7 +35,9 @@ KILN_DEVICE auto load_or(float fallback, const W* vector, AnyShare share) {
   return share.load(vector, fallback);
 }
 
-KILN_DEVICE float mean_of(float sum) { return group_reduce<LANES>(sum, Sum{}, 0.0f) / (N > 0 ? N : 1); }
+KILN_DEVICE float mean_of(const Call& call, float sum) {
+  return group_reduce<LANES>(sum, Sum{}, 0.0f) / max(n_of(call), 1);
+}
 
 template <int COUNT>
 KILN_DEVICE float largest_size(const float (&values)[COUNT]) {
@@ -46,8 +58,8 @@ class Row {
         residual_(call.residual[row_]),
         y_(call.y[row_]) {}
 
-  KILN_DEVICE Share share(int chunk) const { return share_of(chunk, is_real_ ? N : 0); }
-  KILN_DEVICE bool stores_whole_pieces() const { return share_of(0, N).has_whole_pieces(y_); }
+  KILN_DEVICE Share share(int chunk) const { return share_of(chunk, is_real_ ? n_of(call_) : 0); }
+  KILN_DEVICE bool stores_whole_pieces() const { return share_of(0, n_of(call_)).has_whole_pieces(y_); }
   KILN_DEVICE bool fits_scale() const { return sizeof(O) == 1 && call_.fit_scales; }
 
   // It adds x to the residual, if there is one. The sum is rounded, as it would be by an addition of its own.

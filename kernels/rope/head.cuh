@@ -7,6 +7,7 @@
 
 #include "kiln/math.cuh"
 #include "kiln/rms.cuh"
+#include "kiln/size.cuh"
 #include "kiln/vector.cuh"
 #include "kiln/wave.cuh"
 
@@ -33,10 +34,14 @@ KILN_DEVICE void store_piece(Element* to, Value value) {
     kiln::Vector<Element, PIECE>::of(value).store_within(to, 0, PIECE);
 }
 
-// ROTATED elements from OFFSET on are in pairs: neighbours, or else one from each half.
-template <int SIZE, int PIECE, int OFFSET = 0, int ROTATED = 0, bool NEIGHBOURS = false>
+// ROTATED elements from OFFSET on are in pairs: neighbours, or else one from each half. With pieces of one
+// element, any of those may be kAnySize.
+template <int SIZE, int PIECE, int OFFSET = 0, int ROTATED = 0, int NEIGHBOURS = 0>
 class Head {
  public:
+  KILN_DEVICE explicit Head(int size, int offset = 0, int rotated = 0, bool neighbours = false)
+      : size_(size), offset_(offset), rotated_(rotated), neighbours_(neighbours) {}
+
   // `meanwhile` may start other loads, which then run beside these.
   template <class Work>
   KILN_DEVICE void load(const T* from, bool only_rotated, Work meanwhile) {
@@ -77,7 +82,7 @@ class Head {
     });
     squares = kiln::wave_reduce<LANES>(squares, kiln::Sum{});
     if (weight == nullptr) return;
-    const float factor = kiln::inverse_rms_of(__fmul_rn(squares, 1.0f / SIZE), epsilon);
+    const float factor = kiln::inverse_rms_of(__fmul_rn(squares, 1.0f / size_), epsilon);
     for_each_piece(false, [&](float(&piece)[PIECE], int column) {
       const auto weights = load_piece<PIECE>(weight + column);
 #pragma unroll
@@ -89,12 +94,12 @@ class Head {
   KILN_DEVICE void rotate(const Angle* cos_sin) {
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      if (couple(held) >= kRotatedCouples) continue;
+      if (couple(held) >= rotated_couples()) continue;
       const auto cos = load_piece<PIECE>(cos_sin + couple(held) * PIECE);
-      const auto sin = load_piece<PIECE>(cos_sin + couple(held) * PIECE + ROTATED / 2);
+      const auto sin = load_piece<PIECE>(cos_sin + couple(held) * PIECE + rotated_ / 2);
 #pragma unroll
       for (int i = 0; i < PIECE; ++i) {
-        const int first = NEIGHBOURS ? 2 * i : i, second = NEIGHBOURS ? first + 1 : first + PIECE;
+        const int first = NEIGHBOURS == 1 ? 2 * i : i, second = NEIGHBOURS == 1 ? first + 1 : first + PIECE;
         float &a = values_[held][first / PIECE][first % PIECE],
               &b = values_[held][second / PIECE][second % PIECE];
         const float turned = fmaf(a, cos[i], -(b * sin[i]));
@@ -105,9 +110,9 @@ class Head {
   }
 
  private:
-  static constexpr int kRotatedCouples = ROTATED / 2 / PIECE;
-  static constexpr int kHeld = (SIZE + 2 * PIECE * LANES - 1) / (2 * PIECE * LANES);
+  static constexpr int kHeld = kiln::cdiv(SIZE != kiln::kAnySize ? SIZE : LARGEST_HEAD, 2 * PIECE * LANES);
 
+  KILN_DEVICE int rotated_couples() const { return rotated_ / 2 / PIECE; }
   static KILN_DEVICE int couple(int held) { return held * LANES + threadIdx.x % LANES; }
 
   // Calls `visit(values, first column)` for this lane's pieces.
@@ -117,18 +122,22 @@ class Head {
   }
 
   template <class Visit>
-  static KILN_DEVICE void for_each_place(bool only_rotated, Visit visit) {
+  KILN_DEVICE void for_each_place(bool only_rotated, Visit visit) const {
 #pragma unroll
     for (int i = 0; i < 2 * kHeld; ++i) {
       const int own = couple(i / 2), side = i % 2;
-      const bool is_rotated = own < kRotatedCouples;
-      const int rotated = NEIGHBOURS ? (2 * own + side) * PIECE : own * PIECE + side * (ROTATED / 2);
+      const bool is_rotated = own < rotated_couples();
+      const int rotated = neighbours_ != 0 ? (2 * own + side) * PIECE : own * PIECE + side * (rotated_ / 2);
       const int other = (i * LANES + static_cast<int>(threadIdx.x % LANES)) * PIECE;
-      const int plain = ROTATED == 0 ? other : (2 * (own - kRotatedCouples) + side) * PIECE;
-      const int column = is_rotated ? OFFSET + rotated : plain < OFFSET ? plain : plain + ROTATED;
-      if (is_rotated || (!only_rotated && column < SIZE)) visit(i, column);
+      const int plain = ROTATED == 0 ? other : (2 * (own - rotated_couples()) + side) * PIECE;
+      const int column = is_rotated ? offset_ + rotated : plain < offset_ ? plain : plain + rotated_;
+      if (is_rotated || (!only_rotated && column < size_)) visit(i, column);
     }
   }
 
   float values_[kHeld > 0 ? kHeld : 1][2][PIECE] = {};
+  kiln::Size<SIZE> size_;
+  kiln::Size<OFFSET> offset_;
+  kiln::Size<ROTATED> rotated_;
+  kiln::Size<NEIGHBOURS> neighbours_;
 };

@@ -27,11 +27,11 @@ KILN_DEVICE void copy_to_cache(const AnyCall& call, i64 token, i64 head, bool is
   i64 slot = -1;
   const auto find_slot = [&] { slot = call.slots.at(token); };
   if (is_value) {
-    Head<VALUE_SIZE, VALUE_PIECE> values;
+    Head<FIXED_DV, VALUE_PIECE> values(call.Dv);
     values.load(call.v + token * call.v_token + head * call.v_head, false, find_slot);
     append(call, slot, head, true, values);
   } else if constexpr (!ROTATES) {
-    Head<D, HEAD_PIECE> values;
+    Head<FIXED_D, HEAD_PIECE> values(call.D);
     values.load(call.k + token * call.k_token + head * call.k_head, false, find_slot);
     append(call, slot, head, false, values);
   }
@@ -52,7 +52,8 @@ KILN_DEVICE void rotate(const AnyCall& call, i64 token, i64 head, bool exists) {
     if constexpr (APPENDS) slot = is_key ? call.slots.at(token) : -1;
   };
 
-  Head<D, HEAD_PIECE, ROTARY_OFFSET, ROTARY_SIZE, INTERLEAVED> values;
+  Head<FIXED_D, HEAD_PIECE, FIXED_OFFSET, FIXED_R, FIXED_STYLE> values(call.D, call.rotary_offset, call.R,
+                                                                       call.style != 0);
   if (exists) values.load(place, /*only_rotated=*/weight == nullptr && !(APPENDS && is_key), find_places);
   if constexpr (NORMALIZES) values.normalize(weight, call.weight_offset, call.epsilon);
   if (!exists) return;

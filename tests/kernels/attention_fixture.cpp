@@ -185,7 +185,7 @@ AttentionProblem AttentionFixture::drawn(AttentionProblem problem, const std::ve
 }
 
 void AttentionFixture::call(const std::string& module, Args args, const AttentionSetup& setup) {
-  const Op op = runtime.op(module, {GetParam().variant, setup.params});
+  const Op op = op_for(module, setup.params);
   const std::size_t bytes = op.query(args).workspace_bytes;
   EXPECT_LE(bytes, 64 << 20);
   const Buffer workspace = poisoned(u8, {static_cast<std::int64_t>(bytes) + 256});

@@ -21,12 +21,9 @@ class AttentionMerge : public OnDevice {
                     shaped(part_lse, {std::ssize(values), 1, 1}), row, {&row, &lse, &lse});
     return {out.rows()[0][0], lse.rows()[0][0]};
   }
-};
 
-TEST_P(AttentionMerge, WeighsEachPartByItsLseAtAnyWidthAndAlignment) {
-  constexpr std::int64_t kParts = 5, kTokens = 7, kHeads = 3, kRows = kTokens * kHeads;
-  std::mt19937_64 random(5);
-  for (const auto& [type, width] : {std::pair{bf16, 128L}, {f32, 301L}}) {
+  void check(DType type, std::int64_t width) {
+    constexpr std::int64_t kParts = 5, kTokens = 7, kHeads = 3, kRows = kTokens * kHeads;
     Rows values(kParts * kRows);
     for (Numbers& row : values) row = rounded_to(type, normal_numbers(random, width));
     const Numbers lses = rounded_to(f32, normal_numbers(random, values.size(), 3));
@@ -34,12 +31,14 @@ TEST_P(AttentionMerge, WeighsEachPartByItsLseAtAnyWidthAndAlignment) {
     const Matrix parts(device, type, values, gaps), part_lse(device, f32, {lses});
     const Matrix out(device, type, kRows, width, gaps), lse(device, f32, kTokens, kHeads, gaps);
     const std::int64_t stride = width + gaps.after_row;
-    attention_merge(runtime,
-                    Tensor(parts.data(), device, type, {kParts, kTokens, kHeads, width},
-                           {kRows * stride, kHeads * stride, stride, 1}),
-                    shaped(part_lse, {kParts, kTokens, kHeads}),
-                    Tensor(out.data(), device, type, {kTokens, kHeads, width}, {kHeads * stride, stride, 1}),
-                    {.lse = &lse});
+    op_for("attention_merge")(
+        {Tensor(parts.data(), device, type, {kParts, kTokens, kHeads, width},
+                {kRows * stride, kHeads * stride, stride, 1}),
+         shaped(part_lse, {kParts, kTokens, kHeads}),
+         {},
+         {},
+         Tensor(out.data(), device, type, {kTokens, kHeads, width}, {kHeads * stride, stride, 1}),
+         lse});
     const Rows got = out.rows(), got_lse = lse.rows();
     for (std::int64_t row = 0; row < kRows; ++row) {
       double total = 0;
@@ -53,6 +52,13 @@ TEST_P(AttentionMerge, WeighsEachPartByItsLseAtAnyWidthAndAlignment) {
       EXPECT_NEAR(got_lse[row / kHeads][row % kHeads], std::log(total), 1e-5);
     }
   }
+
+  std::mt19937_64 random{5};
+};
+
+TEST_P(AttentionMerge, WeighsEachPartByItsLseAtAnyWidthAndAlignment) {
+  check(bf16, 128);
+  check(f32, 301);
 }
 
 TEST_P(AttentionMerge, IgnoresTheValuesOfAnEmptyPart) {
@@ -67,6 +73,14 @@ TEST_P(AttentionMerge, TakesNaturalLogarithmsOfAnySize) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, AttentionMerge, every_device(), name_of);
+
+using GenericAttentionMerge = AttentionMerge;
+
+TEST_P(GenericAttentionMerge, IsRightAtAnyWidth) {
+  for (const int step : {1, 1, 8, 8}) check(bf16, odd_size(random, 600, step));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericAttentionMerge, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -179,5 +179,44 @@ TEST_P(PortableAttention, IsWhatATensorThatIsNotAlignedGets) {
 INSTANTIATE_TEST_SUITE_P(On, PortableAttention,
                          ::testing::Values(Place{"cpu:wave64"}, Place{"cuda"}, Place{"hip"}), name_of);
 
+using GenericAttention = Attention;
+
+TEST_P(GenericAttention, IsRightForAnyHeadsAndPages) {
+  for (int round = 0; round < 8; ++round) {
+    const int kv_heads = 1 + below(3), most = round < 6 ? 64 : 128;
+    const AttentionProblem problem{.heads = kv_heads * (1 + below(7)),
+                                   .kv_heads = kv_heads,
+                                   .size = odd_size(random, most, 8),
+                                   .value_size = odd_size(random, most, 8)};
+    check_random_batches(2, problem, {.form = static_cast<CacheForm>(round % 3), .page_rows = 1 + below(40)});
+  }
+}
+
+TEST_P(GenericAttention, TakesWideHeadsAndHeadsOfAnyAlignment) {
+  for (const auto& [size, value_size] : {std::pair{136, 200}, {264, 72}, {37, 301}}) {
+    const AttentionProblem problem{.heads = 3, .kv_heads = 1, .size = size, .value_size = value_size};
+    check(drawn(problem, {{25, 70}, {1, 40}}), {.page_rows = 7});
+    check(drawn(problem, {{1, 150}, {1, 3}}), {.page_rows = 7});
+  }
+}
+
+TEST_P(GenericAttention, WidensAnEightBitCache) {
+  check_random_batches(2, {.size = 80, .value_size = 48}, {.cache_type = f8_e4m3, .page_rows = 5});
+}
+
+TEST_P(GenericAttention, DecodesWithLatents) {
+  for (const auto& [size, value_size] : {std::pair{24, 328}, {72, 40}}) {
+    const AttentionProblem problem{.heads = 5,
+                                   .kv_heads = 1,
+                                   .size = size,
+                                   .value_size = value_size,
+                                   .is_mla = true,
+                                   .rules = {.scale = 0.05F}};
+    check(drawn(problem, {{1, 100}, {3, 33}}), {.page_rows = 11});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericAttention, generic_places(/*with_hopper=*/true), name_of);
+
 }  // namespace
 }  // namespace kiln::test

@@ -25,7 +25,7 @@ TEST_P(DiscoProducts, AreRightOverRaggedTiles) {
       }
     }
     const auto call = [&](const char* module, const Field& first, const Field& second, const Field& result) {
-      const Op op = runtime.op(module, {GetParam().variant});
+      const Op op = op_for(module);
       const std::vector<Arg> args{first.tensor(), second.tensor(), result.tensor()};
       const Buffer workspace = poisoned(u8, {static_cast<std::int64_t>(op.query(args).workspace_bytes)});
       op(args, nullptr, workspace.as_workspace());
@@ -45,6 +45,7 @@ INSTANTIATE_TEST_SUITE_P(On, DiscoProducts,
                          ::testing::Values(Place{"cpu:wave64", "mma"}, Place{"cpu:sm_90a", "mma"},
                                            Place{"cuda", "mma"}, Place{"hip", "mma"}),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(Generic, DiscoProducts, generic_places(/*with_hopper=*/true), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -62,11 +62,11 @@ class Disco : public DiscoFixture {
     const Field from(device, dtype, from_shape, values, setting.gaps),
         to(device, dtype, to_shape, {}, setting.gaps);
     const bool is_forward = from_shape.size() < to_shape.size();
-    if (setting.params.empty())
+    if (setting.params.empty() && !GetParam().is_generic)
       (is_forward ? disco_contract : disco_contract_adjoint)(plan, from.tensor(), to.tensor(), nullptr);
     else
-      runtime.op(is_forward ? "disco_contract" : "disco_contract_adjoint",
-                 {GetParam().variant, setting.params})(plan.args(from.tensor(), to.tensor()));
+      op_for(is_forward ? "disco_contract" : "disco_contract_adjoint",
+             setting.params)(plan.args(from.tensor(), to.tensor()));
     return to.read();
   }
 
@@ -254,6 +254,19 @@ INSTANTIATE_TEST_SUITE_P(On, Disco, ::testing::ValuesIn(disco_places()), name_of
 INSTANTIATE_TEST_SUITE_P(On, DiscoOnHopper,
                          ::testing::Values(Place{"cpu:sm_90a", "hopper"}, Place{"cuda", "hopper"}), name_of);
 INSTANTIATE_TEST_SUITE_P(InWavesOf64, Disco, ::testing::Values(Place{"cpu:wave64", "portable"}), name_of);
+
+using GenericDisco = Disco;
+
+TEST_P(GenericDisco, IsRightOnAnyGridWithAnyStride) {
+  for (const int stride : {1, 2, 3, 5}) {
+    const int columns = odd_size(random, stride == 3 ? 8 : 60);
+    check(ScatteredPsi(random, odd_size(random, 8), {7, stride * columns}, {5, columns}, 400), f32,
+          {.batch = 2, .gaps = {1, 1}});
+  }
+  check(DiscoPsi(usual), f32);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericDisco, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

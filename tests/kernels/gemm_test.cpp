@@ -360,5 +360,45 @@ INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,
                                            Place{"cuda", "persistent"}, Place{"cuda", "split"}),
                          name_of);
 
+using GenericGemm = Gemm;
+
+TEST_P(GenericGemm, IsRightAtAnySizesWithAResidualOrWithout) {
+  std::mt19937_64 random(1);
+  const auto size = [&](int most) { return odd_size(random, most); };
+  for (int round = 0; round < 8; ++round) {
+    check({.m = size(100),
+           .n = size(200),
+           .k = size(round % 2 == 0 ? 64 : 1500),
+           .has_bias = true,
+           .batches = round % 3,
+           .padding = round < 6 ? 16 : 1,
+           .residual = static_cast<Residual>(round % 3),
+           .constant_w = round % 4 < 2});
+  }
+  check({.m = 3, .n = 5, .k = 0, .has_bias = true});
+}
+
+// A batch of small products has enough tiles for the large ones.
+TEST_P(GenericGemm, IsRightWithManyTiles) {
+  check({.m = 33, .n = 19, .k = 75, .batches = 48, .residual = Residual::kInPlace});
+  if (on_gpu()) check({.m = 1501, .n = 2998, .k = 1383, .activation = kSilu, .gating = kHalves});
+}
+
+TEST_P(GenericGemm, GatesNormalisesAndRunsAUsersEpilogue) {
+  check({.m = 37,
+         .n = 2 * 71,
+         .k = 333,
+         .activation = kSilu,
+         .gating = kHalves,
+         .is_normed = true,
+         .is_hooked = true});
+}
+
+TEST_P(GenericGemm, TakesBlockScales) {
+  check({.m = 35, .n = 2 * 141, .k = 397, .type = fp8(), .scales = kBlocks, .gating = kHalves});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericGemm, generic_places(/*with_hopper=*/true), name_of);
+
 }  // namespace
 }  // namespace kiln::test

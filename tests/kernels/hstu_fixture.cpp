@@ -144,7 +144,7 @@ HstuProblem HstuFixture::random_problem(const HstuShape& shape) {
 
 // The workspace starts poisoned, and has a guard after it.
 void HstuFixture::call(const std::string& module, Args args, const HstuSetup& setup) {
-  const Op op = runtime.op(module, {GetParam().variant, setup.params});
+  const Op op = op_for(module, setup.params);
   const std::size_t bytes = op.query(args).workspace_bytes;
   const Buffer workspace = poisoned(u8, {static_cast<std::int64_t>(bytes) + 256});
   op(args, nullptr, workspace.as_workspace().first(bytes));

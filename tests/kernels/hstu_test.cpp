@@ -244,5 +244,18 @@ TEST_P(Hstu, CompilesNothingForNewLengthsOrBatchSizes) {
 
 INSTANTIATE_TEST_SUITE_P(On, Hstu, ::testing::ValuesIn(hstu_places()), name_of);
 
+using GenericHstu = HstuFixture;
+
+TEST_P(GenericHstu, IsRightForAnyHeads) {
+  for (const int heads : {1, 3})
+    check({.lengths = {70, 0, 9},
+           .heads = heads,
+           .qk_size = odd_size(random, 128, 8),
+           .v_size = odd_size(random, 128, 8)});
+  check({.lengths = {40, 3}, .qk_size = 141, .v_size = 27, .buckets = 0, .positions = 0});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericHstu, generic_places(/*with_hopper=*/true), name_of);
+
 }  // namespace
 }  // namespace kiln::test

@@ -79,9 +79,9 @@ class MoeRoute : public OnDevice {
     const Buffer biases = upload(f32, std::vector<float>(bias.begin(), bias.end()));
     const Matrix weights(device, f32, rows.size(), router.k, {1, 0});
     const Matrix ids(device, i32, rows.size(), router.k, {2, 1});
-    moe_route(runtime, Matrix(device, dtype, rows, gaps), router.k, weights, ids,
-              {router.score, router.biased ? &biases : nullptr, router.groups, router.groups_kept,
-               router.renormalize, router.scale});
+    op_for("moe_route")(moe_route_args(Matrix(device, dtype, rows, gaps), router.k, weights, ids,
+                                       {router.score, router.biased ? &biases : nullptr, router.groups,
+                                        router.groups_kept, router.renormalize, router.scale}));
     std::vector<Route> routes(rows.size());
     std::ranges::transform(ids.rows(), weights.rows(), routes.begin(),
                            [](const Numbers& a, const Numbers& b) { return Route{a, b}; });
@@ -217,6 +217,20 @@ TEST_P(MoeRoute, NamesIllegalScalarsAndTakesNoTokens) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MoeRoute, every_device(), name_of);
+
+using GenericMoeRoute = MoeRoute;
+
+TEST_P(GenericMoeRoute, TakesAnyCountOfExpertsInUpTo32Groups) {
+  for (const int groups : {1, 1, 3, 8, 17, 32}) {
+    const int size = 2 + odd_size(random, (1024 / groups) - 2);
+    check({"drawn", groups * size, 3, groups % 2 == 0 ? kSigmoid : kSoftmax, groups > 1, groups,
+           (groups + 1) / 2},
+          f32);
+  }
+  check({"the longest runs", 17 * 60, 32, kSigmoid, true, 17, 5}, f32);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericMoeRoute, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -75,12 +75,18 @@ class Rmsnorm : public OnDevice {
                                  call.fits_scales ? &scales : nullptr, call.weight_offset};
     const Numbers biases = rounded_to(weight_type, normal_numbers(random_, call.width));
     const Matrix bias_row(device, weight_type, {biases}, call.gaps);
+    const Tensor weight_row(weight.data(), device, weight_type, {std::ssize(weights)});
     if (call.is_layernorm) {
       const Tensor bias(bias_row.data(), device, weight_type, {std::ssize(biases)});
-      layernorm(runtime, x, Tensor(weight.data(), device, weight_type, {std::ssize(weights)}), y,
-                {&bias, kEpsilon, options.residual, options.scale, options.scales});
+      const LayernormOptions with_bias{&bias, kEpsilon, options.residual, options.scale, options.scales};
+      if (GetParam().is_generic)
+        op_for("layernorm")(layernorm_args(x, weight_row, y, with_bias));
+      else
+        layernorm(runtime, x, weight_row, y, with_bias);
+    } else if (GetParam().is_generic) {
+      op_for("rmsnorm")(rmsnorm_args(x, weight_row, y, options));
     } else if (call.has_weight) {
-      rmsnorm(runtime, x, Tensor(weight.data(), device, weight_type, {std::ssize(weights)}), y, options);
+      rmsnorm(runtime, x, weight_row, y, options);
     } else {
       rmsnorm(runtime, x, y, options);
     }
@@ -209,6 +215,23 @@ TEST_P(Layernorm, LetsNoBadRowSpoilAnother) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Layernorm, every_device(), name_of);
+
+using GenericNorms = Rmsnorm;
+
+TEST_P(GenericNorms, AreRightAtAnyWidth) {
+  std::mt19937_64 random(2);
+  for (int round = 0; round < 12; ++round) {
+    const std::size_t width = odd_size(random, round < 4 ? 200 : 10000, round % 3 == 0 ? 8 : 1);
+    check({.width = width,
+           .has_residual = round % 4 < 2,
+           .gaps = {round % 3, 0},
+           .in_place = round > 8,
+           .is_layernorm = round % 2 == 0});
+  }
+  check({.width = 5001, .output = f8_e4m3, .fits_scales = true});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericNorms, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

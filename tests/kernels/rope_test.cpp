@@ -38,7 +38,7 @@ class RopeTensors {
     positions_.upload(kGivenPositions), slots_.upload(kSlots), scales_.upload(kScales);
   }
 
-  void run(const Runtime& runtime, bool is_fused) const {
+  void run(const Runtime& runtime, bool is_fused, bool is_generic) const {
     const std::int64_t size = of_.size, token = width_ + of_.gaps.after_row, head = cache_.view().strides[0];
     const Tensor q = view(qkv_, 0, {kTokens, kHeads, size}, {token, size, 1});
     const Tensor k = view(qkv_, kHeads * size, {kTokens, kKvHeads, size}, {token, size, 1});
@@ -52,6 +52,15 @@ class RopeTensors {
     if (of_.has_norm)
       by.q_weight = &q_weight, by.k_weight = &k_weight, by.epsilon = 0.25F, by.weight_offset = 1;
     const CacheSlots to{slots_, k_cache, v_cache, scales_, 0.5F};
+    if (is_generic && is_fused)
+      return runtime.op("rope_kv_append.generic")(rope_kv_append_args(q, k, v, by, to));
+    if (is_generic) {
+      runtime.op("rope.generic")({q, k, by.positions, by.cos_sin, static_cast<int>(by.style), of_.offset,
+                                  detail::if_given(by.q_weight), detail::if_given(by.k_weight), by.epsilon,
+                                  by.weight_offset});
+      return runtime.op("kv_append.generic")(
+          {k, v, to.slots, to.k_cache, to.v_cache, to.k_scale, to.v_scale});
+    }
     if (is_fused) return rope_kv_append(runtime, q, k, v, by, to);
     rope(runtime, q, &k, by);
     kv_append(runtime, k, v, to);
@@ -131,7 +140,7 @@ class Rope : public OnDevice {
   void check(RopeCase of) {
     const RopeTensors apart(device, of);
     const Rows wanted = apart.rotated();
-    apart.run(runtime, false);
+    apart.run(runtime, false, GetParam().is_generic);
     const Rows got = apart.qkv().rows();
     for (std::size_t token = 0; token < got.size(); ++token)
       EXPECT_TRUE(are_near(got[token], wanted[token], precision_of(of.type), 3e-6)) << token;
@@ -140,7 +149,7 @@ class Rope : public OnDevice {
     for (const Gaps gaps : {Gaps{}, Gaps{3, 1}}) {
       of.gaps = gaps;
       const RopeTensors fused(device, of);
-      fused.run(runtime, true);
+      fused.run(runtime, true, GetParam().is_generic);
       EXPECT_EQ(fused.qkv().row_bytes(), apart.qkv().row_bytes());
       EXPECT_EQ(fused.cache().row_bytes(), apart.cache().row_bytes());
     }
@@ -199,6 +208,24 @@ TEST(RopeTable, KeepsItsPrecisionAtLatePositions) {
                        {std::cos(131071.0), std::cos(117963.9), std::sin(131071.0), std::sin(117963.9)}, 0,
                        1e-7));
 }
+
+using GenericRope = Rope;
+
+TEST_P(GenericRope, IsRightAtAnySizesInBothStyles) {
+  std::mt19937_64 random(3);
+  for (int round = 0; round < 8; ++round) {
+    const int offset = round % 3 * 7, rotated = odd_size(random, 400, 2);
+    check({.size = offset + rotated + odd_size(random, 500),
+           .rotated = rotated,
+           .value_size = odd_size(random, 1024),
+           .offset = offset,
+           .style = static_cast<RopeStyle>(round % 2),
+           .has_norm = round % 4 < 2});
+  }
+  check({.size = 1024, .rotated = 1024});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericRope, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

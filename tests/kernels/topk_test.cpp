@@ -43,9 +43,7 @@ class Topk : public OnDevice {
   }
 
   Op open(int threads) const {
-    return runtime.op("topk", {.variant = GetParam().variant,
-                               .params = threads != 0 ? std::vector<kiln_param>{{"THREADS", threads}}
-                                                      : std::vector<kiln_param>{}});
+    return threads != 0 ? op_for("topk", {{"THREADS", threads}}) : op_for("topk");
   }
 
   // Returns the indices.
@@ -207,6 +205,15 @@ TEST_P(TopkCalls, SpreadALongRowOverSeveralBlocksButNeverAskForAWorkspaceUnbidde
 }
 
 INSTANTIATE_TEST_SUITE_P(On, TopkCalls, every_device(), name_of);
+
+using GenericTopk = Topk;
+
+TEST_P(GenericTopk, TakesAnyLengthAndAnyK) {
+  for (const int most : {40, 700, 9000})
+    check(hard_rows(odd_size(random, most), f32), {.k = odd_size(random, most / 4), .threads = 0});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericTopk, generic_places(), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -256,7 +256,7 @@ Op Gemm::open_hooked(const std::vector<kiln_param>& params) {
         });
       })"}});
   }
-  return runtime.op("hooked", {.variant = GetParam().variant, .params = params});
+  return op_for("hooked", params);
 }
 
 void Gemm::check(const Product& product) {

@@ -40,9 +40,7 @@ class Gemm : public OnDevice {
   // gives the same bits.
   void check(const Product& product);
 
-  Op open(const std::vector<kiln_param>& params = {}) const {
-    return runtime.op("gemm", {.variant = GetParam().variant, .params = params});
-  }
+  Op open(const std::vector<kiln_param>& params = {}) const { return op_for("gemm", params); }
 
   // gemm with a hook that adds a term to each sum and multiplies each output, both by their positions.
   Op open_hooked(const std::vector<kiln_param>& params);

@@ -41,6 +41,11 @@ class Matrix : public Tensor {
 // As that type holds them.
 Numbers rounded_to(DType dtype, const Numbers& values);
 
+// An odd multiple of the step, up to about `most`.
+inline int odd_size(std::mt19937_64& random, int most, int step = 1) {
+  return static_cast<int>(random() % (most / step) | 1) * step;
+}
+
 Numbers normal_numbers(std::mt19937_64& random, std::size_t count, double deviation = 1);
 
 // Any bits of that type, NaNs and infinities among them.

@@ -11,7 +11,8 @@ namespace kiln::test {
 
 struct Place {
   std::string device;
-  std::string variant{};  // of the operator under test; empty lets it choose
+  std::string variant{};    // of the operator under test; empty lets it choose
+  bool is_generic = false;  // whether that is its generic form
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming): GoogleTest looks for this name
@@ -37,6 +38,11 @@ class OnDevice : public ::testing::TestWithParam<Place> {
 
   // A GPU may be of a kind that the place's variant is not for.
   void skip_unless_served(const std::string& module) const;
+
+  // The module in the place's form and variant.
+  Op op_for(const std::string& module, const std::vector<kiln_param>& params = {}) const {
+    return runtime.op(GetParam().is_generic ? module + ".generic" : module, {GetParam().variant, params});
+  }
 
   bool on_gpu() const { return device.type != KILN_DEVICE_CPU; }
   bool has_hopper() const { return std::string_view(device.info().target).ends_with("sm_90a"); }
@@ -84,5 +90,13 @@ std::vector<Place> gpus_under_test();
 std::vector<Place> devices_under_test();
 
 inline auto every_device() { return ::testing::ValuesIn(devices_under_test()); }
+
+// The model of Hopper is worth its time only for a module that has kernels of its own there.
+inline auto generic_places(bool with_hopper = false) {
+  std::vector<Place> places = devices_under_test();
+  if (with_hopper) places.push_back({"cpu:sm_90a"});
+  for (Place& place : places) place.is_generic = true;
+  return ::testing::ValuesIn(places);
+}
 
 }  // namespace kiln::test

@@ -7,6 +7,7 @@
 // consecutive threads, in whole waves, make each call.
 #pragma once
 
+#include "kiln/size.cuh"
 #include "kiln/tile/pipeline.cuh"
 #include "kiln/tile/shared.cuh"
 #include "kiln/wave.cuh"
@@ -25,6 +26,7 @@ struct OwnRows {
 };
 
 // Element is the source's type. It may be an 8-bit float, which is widened exactly to the tile's 16 bits.
+// COLUMNS may be kAnySize, and each call then gives their number.
 template <class Element, int COLUMNS, class Tile, int THREADS, Copy COPY = kBlockCopy>
 class RowLoader : public OwnRows<Tile::kRows, THREADS> {
   using Own = OwnRows<Tile::kRows, THREADS>;
@@ -37,17 +39,17 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
 
   static_assert(!kWidens || (sizeof(Element) == 1 && sizeof(Stored) == 2),
                 "the only conversion is from 8-bit floats to 16 bits");
-  static_assert(COLUMNS % kSize == 0 && COLUMNS <= Tile::kColumns,
+  static_assert(COLUMNS == kAnySize || (COLUMNS % kSize == 0 && COLUMNS <= Tile::kColumns),
                 "rows are whole pieces of 16 bytes, and fit in the tile");
 
  public:
   template <class Address>
-  KILN_DEVICE void start(Address address, Tile& to) {
+  KILN_DEVICE void start(Address address, Tile& to, Size<COLUMNS> columns = COLUMNS) {
     const Element* own = nullptr;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (round % kLanes == 0) own = address(round / kLanes);
-      start_round(round, own, to, pieces_[kIsPlain ? round : 0]);
+      start_round(round, own, columns, to, pieces_[kIsPlain ? round : 0]);
     }
   }
 
@@ -67,9 +69,9 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
   }
 
   template <class Address>
-  static KILN_DEVICE void copy(Address address, Tile& to) {
+  static KILN_DEVICE void copy(Address address, Tile& to, Size<COLUMNS> columns = COLUMNS) {
     RowLoader loader;
-    loader.start(address, to), loader.finish(to);
+    loader.start(address, to, columns), loader.finish(to);
   }
 
  private:
@@ -96,14 +98,14 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
     }
   }
 
-  static KILN_DEVICE void start_round(int round, const Element* own, [[maybe_unused]] Tile& to,
+  static KILN_DEVICE void start_round(int round, const Element* own, int columns, [[maybe_unused]] Tile& to,
                                       uint4 (&pieces)[kInARound]) {
     const int down = round * kRowsAtOnce;
     const u64 row = shuffle(reinterpret_cast<u64>(own), down % kWaveSize + lane_row());
     const auto* first = reinterpret_cast<const uint4*>(row + lane_column() * sizeof(Element));
     for_each_piece(round, [&](int piece) {
       const bool exists =
-          row != 0 && (COLUMNS == Tile::kFilledColumns || piece * kLanes * kSize + lane_column() < COLUMNS);
+          row != 0 && (COLUMNS == Tile::kFilledColumns || piece * kLanes * kSize + lane_column() < columns);
 #if KILN_SM >= 80
       if constexpr (!kIsPlain)
         return copy_async<16>(shared_address(&to) + offset_of(round, piece), first + piece * kLanes,

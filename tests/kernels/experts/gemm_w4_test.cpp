@@ -92,7 +92,7 @@ class GemmW4 : public OnDevice {
     if (!IsSkipped()) skip_unless_served("gemm_w4");
   }
 
-  Op open() const { return runtime.op("gemm_w4", {.variant = GetParam().variant}); }
+  Op open() const { return op_for("gemm_w4"); }
 
   // The persistent kernel declines a few rows.
   W4Call call_for(W4Product product) const {
@@ -397,6 +397,27 @@ TEST_P(GemmW4Calls, NameWhatDoesNotFit) {
 INSTANTIATE_TEST_SUITE_P(On, GemmW4Calls,
                          ::testing::Values(Place{"cpu"}, Place{"cpu:sm_90a"}, Place{"cuda"}, Place{"hip"}),
                          name_of);
+
+using GenericGemmW4 = GemmW4;
+
+TEST_P(GenericGemmW4, IsRightAtAnySizes) {
+  std::mt19937_64 random(4);
+  for (int round = 0; round < 6; ++round) {
+    check({.m = odd_size(random, 70),
+           .n = odd_size(random, 200, 8),
+           .k = odd_size(random, round < 2 ? 64 : 900, 8),
+           .type = round < 4 ? bf16 : f16,
+           .how = round < 4 ? Quantization{} : kAwqByRow,
+           .has_bias = true,
+           .residual = static_cast<ResidualPlace>(round % 3)});
+  }
+}
+
+TEST_P(GenericGemmW4, GatesAnyNumberOfColumns) {
+  for (const int columns : {80, 67}) check({.n = 2 * columns, .k = 328, .how = kMxfp4, .gating = kSwiGlu});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericGemmW4, generic_places(/*with_hopper=*/true), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -1,7 +1,8 @@
 // Every variant of grouped_gemm. Most tests share one N and K, since those are compiled in.
 #include <kiln/ops/grouped_gemm.hpp>
+#include <numeric>
 
-#include "tests/kernels/experts/operand.hpp"
+#include "tests/kernels/experts/quantized.hpp"
 
 namespace kiln::test {
 namespace {
@@ -129,9 +130,7 @@ class GroupedGemm : public OnDevice {
     if (!IsSkipped()) skip_unless_served("grouped_gemm");
   }
 
-  Op open(const std::string& module = "grouped_gemm") const {
-    return runtime.op(module, {.variant = GetParam().variant});
-  }
+  Op open(const std::string& module = "grouped_gemm") const { return op_for(module); }
 
   void check(const Grouping& grouping) const {
     SCOPED_TRACE(fmt::format("{} x {} x {}, {} bits, scaling {}, gate {}, {} rows expected", grouping.m,
@@ -371,6 +370,52 @@ TEST_P(GroupedGemmCalls, NameWhatDoesNotFit) {
 INSTANTIATE_TEST_SUITE_P(On, GroupedGemmCalls,
                          ::testing::Values(Place{"cpu"}, Place{"cpu:sm_90a"}, Place{"cuda"}, Place{"hip"}),
                          name_of);
+
+using GenericGroupedGemm = GroupedGemm;
+
+TEST_P(GenericGroupedGemm, IsRightAtAnySizes) {
+  std::mt19937_64 random(5);
+  for (const int step : {8, 8, 1})
+    check({.n = odd_size(random, 200, step), .k = odd_size(random, 400, step), .has_bias = true});
+  check({.n = 272, .k = 400, .type = fp8_on(device), .scaling = Scaling::kBlocks, .gating = kSwiGlu});
+}
+
+TEST_P(GenericGroupedGemm, GathersRowsForAnyNumberOfSlotsWithPlainOrPackedWeights) {
+  constexpr std::int64_t kTokens = 14, kExperts = 2, kColumns = 72, kTerms = 200;
+  std::mt19937_64 random(6);
+  const Operand a(device, bf16, {kTokens, kTerms}, uniform_numbers(random, kTokens * kTerms, -2, 2));
+  const Quantized packed(runtime, device, {kExperts, kColumns, kTerms}, kMxfp4);
+  const Operand plain(device, bf16, {kExperts, kColumns, kTerms}, packed.dense());
+  for (const auto& [slots, is_packed] : {std::pair{3, false}, {5, true}}) {
+    const std::int64_t rows = kTokens * slots;
+    Numbers order(rows);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+    const Operand entries(device, i32, {rows}, order), y(device, bf16, {rows, kColumns});
+    const Op op = open(is_packed ? "grouped_gemm_w4" : "grouped_gemm");
+    std::vector<Arg> args(op.position("slots") + 1);
+    const auto set = [&](const char* name, Arg value) { args[op.position(name)] = value; };
+    const PackedW4 w = packed.packed();
+    set("a", a), set("y", y), set("routed", op.choice("routed", "gather")), set("entries", entries),
+        set("slots", slots);
+    if (is_packed)
+      set("packed", w.codes), set("packed_scales", w.scales), set("kind", op.choice("kind", "mxfp4"));
+    else
+      set("w", plain);
+    op(args);
+    const Numbers got = y.read();
+    for (std::int64_t i = 0; i < y.size(); ++i) {
+      const std::int64_t row = i / kColumns, expert = row / (rows / kExperts);
+      const auto [value, slack] = dot_product(
+          row_in(a.values(), std::llround(order[row]) / slots, kTerms),
+          row_in(plain.values(), (expert * kColumns) + (i % kColumns), kTerms), share_lost(bf16, kTerms));
+      ASSERT_NEAR(got[i], value, slack + (precision_of(bf16) * std::abs(value)))
+          << slots << " slots, at " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericGroupedGemm, generic_places(/*with_hopper=*/true), name_of);
 
 }  // namespace
 }  // namespace kiln::test

@@ -169,6 +169,7 @@ void OnLayers::check(const Layer& layer) const {
                            static_cast<int>(layer.gating.gate),
                            layer.packed ? static_cast<int>(layer.packed->format) : -1));
   LayerCall call(runtime, device, layer);
+  call.op = op_for(layer.packed ? "moe_experts_w4" : "moe_experts");
   const Numbers first = call.run();
   call.expect_right();
   EXPECT_TRUE(!on_gpu() || call.run() == first) << "a second call gave other bits";

@@ -228,5 +228,24 @@ INSTANTIATE_TEST_SUITE_P(On, MoeExpertsCalls,
                          ::testing::Values(Place{"cpu"}, Place{"cpu:sm_90a"}, Place{"cuda"}, Place{"hip"}),
                          name_of);
 
+using GenericMoeExperts = OnLayers;
+
+TEST_P(GenericMoeExperts, IsRightAtAnySizes) {
+  check_both_paths({.has_biases = true, .residual = ResidualPlace::kApart});
+  check_both_paths({.scaling = Scaling::kBlocks});
+  check_both_paths({.packed = kMxfp4, .gating = kClampedPairs, .has_biases = true});
+  std::mt19937_64 random(7);
+  for (const int tokens : {1, 4, 5}) {
+    check({.tokens = tokens,
+           .slots = odd_size(random, 24),
+           .hidden = odd_size(random, 1300),
+           .inner = odd_size(random, 700),
+           .gap = 1});
+  }
+  check({.tokens = 1, .slots = 11, .hidden = 1096, .inner = 72, .packed = kMxfp4, .gating = kClampedPairs});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GenericMoeExperts, generic_places(), name_of);
+
 }  // namespace
 }  // namespace kiln::test
