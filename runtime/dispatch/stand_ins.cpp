@@ -32,12 +32,7 @@ bool StandIns::can_serve(const Module& module, const Overrides& overrides, const
 }
 
 StandIns::StandIns(Operator& op, Operator* generic)
-    : op_(op),
-      generic_(generic),
-      services_(op.services_),
-      is_slow_to_choose_(std::ranges::any_of(op.module().variants,
-                                             [](const Variant& each) { return each.cost.expr != nullptr; })),
-      choosing_in_(op.module().key_slots) {}
+    : op_(op), generic_(generic), services_(op.services_), choosing_in_(op.module().key_slots) {}
 
 // A graph would keep the stand-in for good.
 bool StandIns::is_allowed(Device& device, Stream stream, const Frame& call) const {
@@ -57,27 +52,34 @@ void StandIns::run_in_background(std::function<void()> work) {
   });
 }
 
-// Whether the kernel is loaded now. One that fails to compile is not tried again.
-bool StandIns::load_or_queue(Operator& op, const Operator::Resolved& resolved, const Frame& call) {
+bool StandIns::load_if_at_hand(Operator& op, const Operator::Resolved& resolved, const Frame& call,
+                               Reach reach) {
   Plan& plan = resolved.plan;
   if (plan.kernels.load() != nullptr) return true;
   if (plan.missed_in == this_process()) return false;
-  if (const Kernels* kernels = services_.store.load_if_at_hand(op.request(resolved, call), resolved.device)) {
-    plan.kernels = kernels;
-    return true;
-  }
-  if (take_turn(plan.missed_in)) run_in_background([&op, resolved, call] { op.load(resolved, call); });
-  return false;
+  const Kernels* kernels =
+      services_.store.load_if_at_hand(op.request(resolved, call), resolved.device, reach);
+  if (kernels != nullptr) plan.kernels = kernels;
+  return kernels != nullptr;
 }
 
-bool StandIns::serve_on_generic(Args args, const kiln_call_options& options) {
+// One that fails to compile is not tried again.
+void StandIns::load_in_background(Operator& op, const Operator::Resolved& resolved, const Frame& call) {
+  if (take_turn(resolved.plan.missed_in))
+    run_in_background([&op, resolved, call] { op.load(resolved, call); });
+}
+
+bool StandIns::serve_on_generic(Args args, const kiln_call_options& options, Reach reach) {
   if (generic_ == nullptr) return false;
   Frame frame;
   std::optional<Operator::Resolved> resolved;
   try {
     resolved.emplace(generic_->resolve_to_launch(args, options, frame));
     if (!resolved->plan.calls.empty()) generic_->check_to_launch(args, options);
-    if (launches_anything(resolved->plan, frame) && !load_or_queue(*generic_, *resolved, frame)) return false;
+    if (launches_anything(resolved->plan, frame) && !load_if_at_hand(*generic_, *resolved, frame, reach)) {
+      if (reach == Reach::kDisk) load_in_background(*generic_, *resolved, frame);
+      return false;
+    }
   } catch (const Error& error) {
     log(LogLevel::kInfo, fmt::format("{} cannot stand in: {}", generic_->module().name, error.what()));
     return false;
@@ -87,11 +89,12 @@ bool StandIns::serve_on_generic(Args args, const kiln_call_options& options) {
   return true;
 }
 
-// Comparing the costs of thousands of candidates takes milliseconds, so that too is left to the background.
+// Choosing a kernel and reading it from disk can each take milliseconds, so a generic kernel that is loaded
+// serves through those too.
 bool StandIns::serve_before_choosing(kiln_device id, Args args, const kiln_call_options& options,
                                      const Frame& call) {
-  if (!is_slow_to_choose_ || !is_allowed(device_with_id(id), options.stream, call) ||
-      !serve_on_generic(args, options))
+  if (generic_ == nullptr || !is_allowed(device_with_id(id), options.stream, call) ||
+      !serve_on_generic(args, options, Reach::kMemory))
     return false;
   if (op_.recorder_) op_.recorder_->note(call);
   if (take_turn(choosing_in_.insert(id, call, std::make_unique<std::atomic<int>>(0)))) {
@@ -110,8 +113,14 @@ bool StandIns::serve(const Operator::Resolved& own, Args args, const kiln_call_o
   if (own.plan.variant.is_library() || !launches_anything(own.plan, call) ||
       !is_allowed(own.device, options.stream, call))
     return false;
-  return !load_or_queue(op_, own, call) &&
-         (serve_on_generic(args, options) || serve_on_neighbour(own, args, options, call));
+  if (load_if_at_hand(op_, own, call, Reach::kMemory)) return false;
+  if (serve_on_generic(args, options, Reach::kMemory)) {
+    load_in_background(op_, own, call);
+    return true;
+  }
+  if (load_if_at_hand(op_, own, call, Reach::kDisk)) return false;
+  load_in_background(op_, own, call);
+  return serve_on_generic(args, options, Reach::kDisk) || serve_on_neighbour(own, args, options, call);
 }
 
 // The kernels that the store knows with this module's constants, and then each variant with its defaults.
@@ -154,7 +163,7 @@ Plan* StandIns::find_neighbour(const Operator::Resolved& own, const Frame& call)
     if (tried++ == kMostNeighboursTried) break;
     std::unique_ptr<Plan> plan = plan_for(module, choice, device.target, device.multiprocessors, call);
     plan->kernels = services_.store.load_if_at_hand(
-        op_.request({own.device, own.specialization, *plan}, call), own.device);
+        op_.request({own.device, own.specialization, *plan}, call), own.device, Reach::kDisk);
     if (plan->kernels.load() == nullptr) continue;
     const std::scoped_lock lock(mutex_);
     return neighbours_.emplace_back(std::move(plan)).get();

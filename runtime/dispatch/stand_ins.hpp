@@ -24,10 +24,13 @@ class StandIns {
   std::size_t workspace_bytes(Args args, const Frame& call) const;
 
  private:
+  using Reach = KernelStore::Reach;
+
   bool is_allowed(Device& device, Stream stream, const Frame& call) const;
-  bool load_or_queue(Operator& op, const Operator::Resolved& resolved, const Frame& call);
+  bool load_if_at_hand(Operator& op, const Operator::Resolved& resolved, const Frame& call, Reach reach);
+  void load_in_background(Operator& op, const Operator::Resolved& resolved, const Frame& call);
   void run_in_background(std::function<void()> work);
-  bool serve_on_generic(Args args, const kiln_call_options& options);
+  bool serve_on_generic(Args args, const kiln_call_options& options, Reach reach);
   bool serve_on_neighbour(const Operator::Resolved& own, Args args, const kiln_call_options& options,
                           Frame call);
   std::vector<Overrides> choices_near(const Plan& own, const Target& target) const;
@@ -36,7 +39,6 @@ class StandIns {
   Operator& op_;
   Operator* generic_;
   Services& services_;
-  bool is_slow_to_choose_;
   HotTable<std::atomic<int>> choosing_in_;  // the process that is choosing for that key
   Mutex mutex_;
   std::vector<std::unique_ptr<Plan>> neighbours_;

@@ -55,9 +55,9 @@ class KernelStore::Search {
   }
 
   // A miss is left for `run` to count.
-  const Kernels* run_at_hand() {
+  const Kernels* run_at_hand(Reach reach) {
     if (const Kernels* kernels = from_memory()) return kernels;
-    if (store_.refuses_new_kernels()) return nullptr;
+    if (reach == Reach::kMemory || store_.refuses_new_kernels()) return nullptr;
     const Kernels* kernels = from_bundles();
     if (kernels == nullptr) kernels = from_caches();
     if (kernels != nullptr) count_if_frozen();
@@ -283,9 +283,9 @@ const Kernels& KernelStore::load(const KernelRequest& request, Device& device) {
   return Search(*this, request, device).run();
 }
 
-const Kernels* KernelStore::load_if_at_hand(const KernelRequest& request, Device& device) {
+const Kernels* KernelStore::load_if_at_hand(const KernelRequest& request, Device& device, Reach reach) {
   const std::unique_lock turn(turn_for(request.key), std::try_to_lock);
-  return turn ? Search(*this, request, device).run_at_hand() : nullptr;
+  return turn ? Search(*this, request, device).run_at_hand(reach) : nullptr;
 }
 
 Builder::Built KernelStore::precompile(const KernelRequest& request) {

@@ -20,8 +20,10 @@ class KernelStore {
   // there may be none, or if the store is frozen against new kernels.
   const Kernels& load(const KernelRequest& request, Device& device);
 
-  // The same, if that takes no compiler, no remote store and no wait for another thread; otherwise null.
-  const Kernels* load_if_at_hand(const KernelRequest& request, Device& device);
+  enum class Reach : std::uint8_t { kMemory, kDisk };
+
+  // The same, if it is within that reach and takes no wait for another thread; otherwise null.
+  const Kernels* load_if_at_hand(const KernelRequest& request, Device& device, Reach reach);
 
   // The module's kernels that were loaded or are in a bundle. They are listed only with KILN_JIT=background.
   std::vector<const KernelSummary*> kernels_of(const std::string& module) const;

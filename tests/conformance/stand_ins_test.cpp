@@ -73,10 +73,9 @@ TEST_P(StandIn, AKernelInTheCacheNeedsNone) {
   EXPECT_EQ(runtime.stats().stand_in_calls, 0);
 }
 
-TEST_P(StandIn, AModuleWithACostIsChosenForInTheBackgroundToo) {
-  start(generic, replaced(replaced(kWhichConfig, R"("pass": ["y"],)",
-                                   R"("pass": ["y"], "cost": "ANSWER < 0 ? 9 : 1",)"),
-                          R"(["fast"])", R"([{"extends": "fast", "cost": null}])"));
+TEST_P(StandIn, OneThatIsLoadedServesWhileTheKernelIsStillBeingChosen) {
+  start(generic);
+  runtime.preload(*options.bundles, device);
   const Buffer y = poisoned(i32, {2, 7});
   for (int i = 0; i < 3; ++i) runtime.op("which")({y});
   EXPECT_EQ(y.download<int>()[0], 0);

@@ -51,6 +51,13 @@ std::vector<DrawnCall> drawn_calls(Runtime& runtime, std::uint64_t seed, int cou
   return calls;
 }
 
+// It leaves out the time that compilers had the core.
+double thread_milliseconds() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return (1e3 * static_cast<double>(time.tv_sec)) + (1e-6 * static_cast<double>(time.tv_nsec));
+}
+
 class Bench {
  public:
   explicit Bench(std::uint64_t seed) : seed_(seed) {}
@@ -58,8 +65,7 @@ class Bench {
   // The tensors hold anything, since only the host's time counts.
   void stalls() {
     const std::string bundle = folder_.path() / "generic.kilnb";
-    precompile(kiln::Runtime(), {.modules = {"gemm", "attention"}, .settings = {"T=bf16"}, .generic = true},
-               {}, bundle);
+    precompile(kiln::Runtime(), {.modules = {"gemm", "attention"}, .generic = true}, {}, bundle);
     Runtime runtime(
         RuntimeOptions{.cache_dir = empty_cache(), .bundles = bundle, .jit = "background"}.view());
     runtime.preload_bundle(bundle, device_);
@@ -72,9 +78,13 @@ class Bench {
       const PackedCall packed(op.module(), call);
       OwnedCall owned(packed.problem);
       for (const auto& [position, layout] : packed.layouts) owned.add_tensor(position, layout, device_);
+      const double busy_before = thread_milliseconds();
       const Stopwatch stopwatch;
       op.call(owned.args(), {sizeof(kiln_call_options), nullptr, workspace.get(), kWorkspaceBytes});
       times.push_back(1e3 * stopwatch.seconds());
+      if (const double busy = thread_milliseconds() - busy_before; times.back() > 1)
+        fmt::print("call {}, of {}: {:.2f} ms, of which the thread ran for {:.2f}\n", times.size(), module,
+                   times.back(), busy);
       device_.synchronize(nullptr);
     }
     fmt::print("{} first calls, {} on stand-ins: median {:.2f} ms, longest {:.2f} ms, {} over 1 ms\n",
