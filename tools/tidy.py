@@ -112,7 +112,8 @@ def host_jobs() -> Iterator[Job]:
             covered.add(str(source))
             yield Job(source, [], flags)
     flags = ["-std=c++20", "-I.", "-Iruntime/include", f"-isystem{sysconfig.get_path('include')}"]
-    flags += [f"-isystem{package_folder(name) / 'include'}" for name in ("nanobind", "tvm_ffi")]
+    for package in "nanobind", "tvm_ffi", "jaxlib":
+        flags.append(f"-isystem{package_folder(package) / 'include'}")
     files = sorted(map(str, Path("runtime/python").glob("*.cpp")))
     yield joined("runtime-python.cpp", files, flags)
     tops = ("cache", "examples", "runtime", "tests", "tools")

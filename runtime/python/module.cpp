@@ -85,9 +85,7 @@ NB_MODULE(_core, module) {
       .def("rehearse", &Op::rehearse);
   define_bound_call(module);
   define_communicator(module);
-#ifdef KILN_HAS_XLA
   define_xla(module.def_submodule("xla"));
-#endif
   nb::class_<DiscoPlan>(module, "DiscoPlan")
       .def(
           "__init__",

@@ -5,7 +5,6 @@
 
 namespace kiln::python {
 
-// It is there only in a build that found XLA's headers.
 void define_xla(nb::module_ module);
 
 }  // namespace kiln::python

@@ -80,7 +80,6 @@ class _Xla:
     def add_module(self, key: str, op: Op, /) -> None: ...
     def add_disco_layer(self, key: str, runtime: Runtime, filter: object, /) -> int: ...
 
-# It is there only in a build that found XLA's headers.
 xla: _Xla
 
 class DiscoPlan:

@@ -13,11 +13,6 @@ from kiln import _core
 from kiln._errors import ArgumentError
 from kiln._frameworks import DTYPES
 
-if not hasattr(_core, "xla"):
-    raise ImportError(
-        "Kiln was built where jaxlib was not installed, so it has no kiln.jax; install it again"
-    )
-
 DLPACK_DTYPES = {spelled: (code, bits) for spelled, code, bits in DTYPES.values()}
 
 
