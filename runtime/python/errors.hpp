@@ -13,10 +13,11 @@ namespace kiln::python {
 namespace nb = nanobind;
 
 // Raises kiln.Error, or the subclass for that status.
-[[noreturn]] inline void raise(kiln_status status, const std::string& message) {
+[[noreturn]] inline void raise(kiln_status status, const std::string& message,
+                               nb::handle report = nb::none()) {
   const nb::object error =
       nb::module_::import_("kiln._errors")
-          .attr("error_for")(static_cast<int>(status), nb::bytes(message.data(), message.size()));
+          .attr("error_for")(static_cast<int>(status), nb::bytes(message.data(), message.size()), report);
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
@@ -34,12 +35,25 @@ inline kiln_device device_named(const std::string& name) {
 
 // Before 3.14, Python ends a daemon thread that returns during its shutdown by unwinding it, which would run
 // destructors without the GIL.
-inline void take_gil_or_sleep_for_good(PyThreadState* thread) {
+template <class Work>
+void run_or_sleep_for_good(const Work& work) {
   try {
-    PyEval_RestoreThread(thread);
+    work();
   } catch (...) {
     while (true) ::pause();
   }
+}
+
+inline void take_gil_or_sleep_for_good(PyThreadState* thread) {
+  run_or_sleep_for_good([&] { PyEval_RestoreThread(thread); });
+}
+
+// For a wait that cannot fail, and that no signal ends.
+template <class Work>
+void without_gil(const Work& work) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  work();
+  take_gil_or_sleep_for_good(thread);
 }
 
 // Null unless this thread is in check_without_gil, and has given up the GIL there.

@@ -10,9 +10,13 @@
 #include "kiln/ops/rope.hpp"
 #include "kiln/ops/w4.hpp"
 #include "runtime/python/bound_call.hpp"
+#include "runtime/python/callback.hpp"
 #include "runtime/python/communicator.hpp"
+#include "runtime/python/deploy.hpp"
 #include "runtime/python/disco.hpp"
+#include "runtime/python/monitor.hpp"
 #include "runtime/python/op.hpp"
+#include "runtime/python/remote.hpp"
 #include "runtime/python/runtime.hpp"
 #include "runtime/python/xla.hpp"
 
@@ -84,7 +88,11 @@ NB_MODULE(_core, module) {
       .def("layouts", &Op::layouts)
       .def("rehearse", &Op::rehearse);
   define_bound_call(module);
+  define_callbacks(module);
   define_communicator(module);
+  define_deploy(module);
+  define_monitor(module);
+  define_remote(module);
   define_xla(module.def_submodule("xla"));
   nb::class_<DiscoPlan>(module, "DiscoPlan")
       .def(

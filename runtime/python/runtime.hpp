@@ -93,7 +93,12 @@ class Runtime {
   }
 
  private:
-  std::unique_ptr<kiln_runtime, decltype(&kiln_runtime_destroy)> handle_{nullptr, kiln_runtime_destroy};
+  // It waits for callbacks, which need the GIL.
+  static void destroy(kiln_runtime* runtime) {
+    without_gil([&] { kiln_runtime_destroy(runtime); });
+  }
+
+  std::unique_ptr<kiln_runtime, void (*)(kiln_runtime*)> handle_{nullptr, destroy};
 };
 
 }  // namespace kiln::python

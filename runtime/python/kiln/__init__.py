@@ -11,6 +11,7 @@ from kiln._core import version as __version__
 from kiln._disco import DiscoFilter, DiscoPlan
 from kiln._errors import (
     ArgumentError,
+    CancelledError,
     CompileError,
     Error,
     NotFoundError,
@@ -18,6 +19,9 @@ from kiln._errors import (
     OutOfMemoryError,
     TimedOutError,
 )
+from kiln._events import Event
+from kiln._redis import RedisStore
+from kiln._remote import RemoteStore
 from kiln._runtime import Runtime, Stats, default_runtime
 from kiln._serving import bind, prepare, prepare_in_background
 from kiln._w4 import order_of_groups
@@ -30,15 +34,19 @@ __all__ = [
     "PACKED_W4_VERSION",
     "ArgumentError",
     "BoundCall",
+    "CancelledError",
     "Communicator",
     "CommunicatorInfo",
     "CompileError",
     "DiscoFilter",
     "DiscoPlan",
     "Error",
+    "Event",
     "NotFoundError",
     "NotPrecompiledError",
     "OutOfMemoryError",
+    "RedisStore",
+    "RemoteStore",
     "Runtime",
     "Stats",
     "TimedOutError",

@@ -8,7 +8,8 @@ from typing import Any
 from kiln import _core
 from kiln._errors import ArgumentError
 from kiln._frameworks import adapter_for
-from kiln._runtime import Path, Runtime, _text_of, default_runtime
+from kiln._runtime import Runtime, _text_of, default_runtime
+from kiln._workload import Path
 
 # These are in the order of kiln_path.
 PATHS = ("auto", "one_shot", "two_shot", "nccl", "fp8", "int6", "int4")

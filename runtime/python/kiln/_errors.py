@@ -1,7 +1,11 @@
+from typing import Any
+
+
 class Error(RuntimeError):
-    """Any failure of Kiln's. `status` is its kiln_status."""
+    """Any failure of Kiln's. `status` is its kiln_status, and `report` the work's, if any."""
 
     status = 0
+    report: dict[str, Any] | None = None
 
 
 class ArgumentError(Error, TypeError, ValueError):
@@ -28,7 +32,11 @@ class TimedOutError(Error):
     """A communicator's peer is dead or late."""
 
 
-def error_for(status: int, message: bytes) -> Error:
+class CancelledError(Error):
+    """Work whose `progress` returned False."""
+
+
+def error_for(status: int, message: bytes, report: dict[str, Any] | None) -> Error:
     kinds = {
         1: ArgumentError,
         2: NotFoundError,
@@ -37,7 +45,8 @@ def error_for(status: int, message: bytes) -> Error:
         9: NotPrecompiledError,
         10: TimedOutError,
         11: OutOfMemoryError,
+        12: CancelledError,
     }
     error = kinds.get(status, Error)(message.decode(errors="replace"))
-    error.status = status
+    error.status, error.report = status, report
     return error

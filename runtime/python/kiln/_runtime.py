@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kiln import _core
+from kiln import _core, _events, _lifecycle, _log
+from kiln._deploy import Deploying
+from kiln._errors import ArgumentError
+from kiln._remote import Adapter, RemoteStore
 from kiln._signature import Signature
+from kiln._workload import Path, Paths
 
-Path = str | os.PathLike[str]
-Paths = Path | Sequence[Path]
 Added = tuple[str, dict[str, str]]
 # These are the values of kiln_freeze.
 THAWED, FROZEN_COUNTING, FROZEN_REFUSING = range(3)
@@ -33,11 +35,12 @@ class Stats:
     stand_in_calls: int  # calls that ran on another kernel, with jit="background"
 
 
-class Runtime:
+class Runtime(Deploying):
     """Modules, compilers and a cache.
 
     A setting that is None is taken from its variable: KILN_CACHE_DIR for `cache_dir`, and so on.
-    A copy is the runtime itself. A pickle holds its settings and the modules that were added to it.
+    A copy is the runtime itself. A pickle holds its settings and the modules that were added to it,
+    but not its event callback or its remote store.
     """
 
     def __init__(
@@ -62,9 +65,12 @@ class Runtime:
         self._settings = {
             name: _text_of(value) for name, value in given.items() if value is not None
         }
-        self._core = _core.Runtime(self._settings)
+        self._core = _log.new_runtime(self._settings)
         self._added: list[Added] = []
         self._is_default = False
+        self._event_callback: _events.EventCallback | None = None
+        self._listen()
+        _lifecycle.watch(self)
 
     def __copy__(self) -> "Runtime":
         return self
@@ -117,6 +123,28 @@ class Runtime:
     def stats(self, module: str | None = None) -> Stats:
         """Those of the whole runtime, or one module's part of them."""
         return Stats(**self._core.stats(module))
+
+    def set_event_callback(self, callback: _events.EventCallback | None) -> None:
+        """Has each miss, compile and load told to a function, in order, on a thread of Kiln's.
+
+        It may block, raise, or call Kiln. None removes it. The logger hears of events either way.
+        """
+        if callback is not None and not callable(callback):
+            raise ArgumentError(f"'callback' is {callback!r}; give a function of one kiln.Event")
+        self._event_callback = callback
+        self._listen()
+
+    def set_remote(self, store: RemoteStore | None) -> None:
+        """Has a store asked after the bundles and the caches, and given what is compiled here.
+
+        Its entries are code that this process will run. None removes it.
+        """
+        _core.set_remote(self._core, None if store is None else Adapter(store))
+
+    def _listen(self) -> None:
+        """Also gives the events that are waiting a second to be delivered."""
+        deliver = functools.partial(_events.deliver, self._event_callback)
+        _core.set_event_callback(self._core, deliver)
 
     def _describe(self, name: str) -> Signature:
         return Signature(self._core.describe(name))
