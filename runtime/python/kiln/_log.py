@@ -27,8 +27,8 @@ def new_runtime(settings: Mapping[str, str]) -> _core.Runtime:
         _core.set_log_callback(_on_line)
         if not chosen:
             _let_every_line_through(settings)
-        _has_started = True
     runtime = _core.Runtime(settings)
+    _has_started = True
     if chosen:
         _chosen_level = next((each for each in LEVELS if NAMES[each].startswith(chosen)), OFF)
     return runtime
