@@ -270,15 +270,23 @@ def test_a_bundle_for_a_range_serves_any_batch_size_and_prompt(models, device, t
     sizes = ["M=1..40", "L=1..40", "attention.B=1..40", "sample.B=1..40"]
     target = "cpu" if device == "cpu" else "native"
     precompiling = ["precompile", "--trace", trace, "--arch", target, "-o", bundle]
-    subprocess.run([PROGRAMS / "kiln", *precompiling, *(f"--set={s}" for s in sizes)], check=True, timeout=400)
-    without_jit = {"KILN_JIT": "off", "KILN_CACHE_DIR": str(tmp_path / "empty"), "KILN_BUNDLES": str(bundle)}
+    subprocess.run(
+        [PROGRAMS / "kiln", *precompiling, *(f"--set={s}" for s in sizes)], check=True, timeout=400
+    )
+    without_jit = {
+        "KILN_JIT": "off",
+        "KILN_CACHE_DIR": str(tmp_path / "empty"),
+        "KILN_BUNDLES": str(bundle),
+    }
     draw = random.Random(3)
     for batch in draw.sample(range(2, 41), 4):
         prompts = [draw.choices(range(300), k=draw.randint(1, 80)) for _ in range(3)]
         requests = [json.dumps({"tokens": prompt, "max_tokens": 2}) for prompt in prompts]
         served = call(folder, requests, "--batch", batch, device=device, **without_jit)
         assert served.returncode == 0, served.stderr
-        assert answers_in(served) == answers_in(call(folder, requests, "--batch", batch, device=device))
+        assert answers_in(served) == answers_in(
+            call(folder, requests, "--batch", batch, device=device)
+        )
 
 
 def test_a_chunk_is_cut_to_fit_the_scratch_memory(models, tmp_path):
