@@ -1,6 +1,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from kiln._remote import Adapter
+from kiln._workload import Workload
+
 version: str
 NEVER: int
 ALWAYS: int
@@ -19,6 +22,42 @@ class Runtime:
     def wait(self) -> None: ...
     def freeze(self, mode: int, /) -> None: ...
     def stats(self, module: str | None) -> dict[str, Any]: ...
+
+def before_fork() -> None: ...
+def after_fork_in_parent() -> None: ...
+def after_fork_in_child() -> None: ...
+def end_callbacks() -> None: ...
+def set_log_callback(callback: Callable[[int, bytes], None], /) -> None: ...
+def set_event_callback(runtime: Runtime, callback: Callable[..., None] | None) -> None: ...
+def set_remote(runtime: Runtime, adapter: Adapter | None) -> None: ...
+def warm_up(runtime: Runtime, calls: Workload, device: str, /) -> None: ...
+def precompile(
+    runtime: Runtime,
+    calls: Workload,
+    targets: Sequence[str],
+    bundle: str | None,
+    progress: Callable[[float], object] | None,
+    jobs: int,
+) -> dict[str, Any]: ...
+def check_bundle(
+    runtime: Runtime, bundle: str, calls: Workload, targets: Sequence[str], /
+) -> dict[str, Any]: ...
+def merge_bundles(inputs: Sequence[str], bundle: str, /) -> dict[str, Any]: ...
+def bundle_from_cache(runtime: Runtime, bundle: str, /) -> dict[str, Any]: ...
+def tune(
+    runtime: Runtime,
+    calls: Workload,
+    table: str | None,
+    shape_lists: Sequence[str],
+    devices: Sequence[str],
+    budget: str | None,
+    timeout: float,
+    seed: int,
+    retune: bool,
+    libraries: bool,
+    progress: Callable[[float], object] | None,
+    jobs: int,
+) -> dict[str, Any]: ...
 
 class Op:
     def __init__(
@@ -80,7 +119,6 @@ class _Xla:
     def add_module(self, key: str, op: Op, /) -> None: ...
     def add_disco_layer(self, key: str, runtime: Runtime, filter: object, /) -> int: ...
 
-# It is there only in a build that found XLA's headers.
 xla: _Xla
 
 class DiscoPlan:
