@@ -107,7 +107,10 @@ kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats) {
 }
 
 kiln_status kiln_runtime_module_stats(const kiln_runtime* runtime, const char* module, kiln_stats* stats) {
-  return guarded([&] { write_sized(stats, unwrap(runtime).store().stats(non_null(module, "module"))); });
+  return guarded([&] {
+    const Module& known = unwrap(runtime).modules().find(non_null(module, "module"));
+    write_sized(stats, unwrap(runtime).store().stats(known.name_in_config()));
+  });
 }
 
 kiln_status kiln_op_open(kiln_runtime* runtime, const char* module, const kiln_op_options* options,

@@ -23,6 +23,13 @@ kiln_status kiln_set_log_callback(kiln_log_callback callback, void* user, kiln_r
   });
 }
 
+kiln_status kiln_set_log_level(const char* level) {
+  using namespace kiln::core;
+  return guarded([&] { set_log_level(non_null(level, "level")); });
+}
+
+void kiln_flush_log(void) { kiln::core::log_listener().flush(); }
+
 kiln_status kiln_runtime_set_event_callback(kiln_runtime* runtime, kiln_event_callback callback, void* user,
                                             kiln_release release) {
   using namespace kiln::core;

@@ -26,12 +26,14 @@ class Listener {
 
   bool is_set() const { return shared_->current() != nullptr; }
 
-  // False if there is no callback, or too many messages are waiting for it.
-  bool post(Message message) {
+  // False if there is no callback, or too many messages are waiting for it. If it is removed before the
+  // message's turn, that goes to any `otherwise`.
+  bool post(Message message, void (*otherwise)(const Message&) = nullptr) {
     constexpr long kMostWaiting = 10'000;
     if (!is_set() || shared_.use_count() > kMostWaiting) return false;
-    thread_.submit([shared = shared_, message = std::move(message)] {
-      if (const auto callback = shared->current()) (*callback)(message);
+    thread_.submit([shared = shared_, message = std::move(message), otherwise] {
+      if (const auto callback = shared->current()) return (*callback)(message);
+      if (otherwise != nullptr) otherwise(message);
     });
     return true;
   }

@@ -40,6 +40,12 @@ spdlog::logger& logger() {
   return *instance;
 }
 
+void write_line(const LogLine& line) {
+  static Mutex mutex;
+  const std::scoped_lock lock(mutex);
+  logger().log(kLevels[static_cast<std::size_t>(line.level)].in_spdlog, "{}", line.message);
+}
+
 }  // namespace
 
 void set_log_level(std::string_view name) {
@@ -66,10 +72,9 @@ void log_note(std::string_view message) {
 }
 
 void log(LogLevel level, std::string_view message) {
-  if (level < lowest_shown || log_listener().post({level, std::string(message)})) return;
-  static Mutex mutex;
-  const std::scoped_lock lock(mutex);
-  logger().log(kLevels[static_cast<std::size_t>(level)].in_spdlog, "{}", message);
+  if (level < lowest_shown) return;
+  const LogLine line{level, std::string(message)};
+  if (!log_listener().post(line, write_line)) write_line(line);
 }
 
 }  // namespace kiln::core

@@ -22,7 +22,7 @@ class Runtime {
   ~Runtime();
 
   const Settings& settings() const { return settings_; }
-  Registry& modules() { return *modules_; }
+  Registry& modules() const { return *modules_; }
   Services& services() { return services_; }
   KernelStore& store() { return services_.store; }
   const KernelStore& store() const { return services_.store; }

@@ -52,6 +52,9 @@ void set_event_callback(const Runtime& runtime, nb::handle callback) {
 
 void define_monitor(nb::module_& module) {
   module.def("set_log_callback", set_log_callback);
+  module.def("set_log_level",
+             [](const char* level) { check_without_gil([&] { return kiln_set_log_level(level); }); });
+  module.def("flush_log", kiln_flush_log, nb::call_guard<nb::gil_scoped_release>());
   module.def("set_event_callback", set_event_callback, nb::arg("runtime"), nb::arg("callback").none());
 }
 

@@ -7,7 +7,6 @@
 #include <xla/ffi/api/ffi.h>
 
 #include <bit>
-#include <cfenv>
 #include <map>
 #include <mutex>
 
@@ -136,14 +135,7 @@ ffi::Error run_on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results, s
     workspace.reset(std::malloc(bytes));
     return workspace.get();
   };
-  // XLA's threads flush denormal numbers to zero, and kernels decode narrow floats through them.
-  std::fenv_t of_xla;
-  std::fegetenv(&of_xla);
-  std::fesetenv(FE_DFL_ENV);
-  ffi::Error error =
-      run_target({{KILN_DEVICE_CPU, 0}, nullptr, {}, allocate}, operands, results, key, encoded);
-  std::fesetenv(&of_xla);
-  return error;
+  return run_target({{KILN_DEVICE_CPU, 0}, nullptr, {}, allocate}, operands, results, key, encoded);
 }
 
 // A workspace's size depends on the device, which a trace does not know, so it is scratch and not a result.

@@ -107,7 +107,8 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
     }
     throw Error(error.status(), message);
   }
-  log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s", request.describe(), stopwatch.seconds()));
+  log(LogLevel::kInfo, fmt::format("compiled {} in {:.2f} s, for {}", request.describe(), stopwatch.seconds(),
+                                   request.module.name));
   monitor_.add(request.module.name, &kiln_stats::compiles);
   monitor_.add(request.module.name, &kiln_stats::compile_seconds, stopwatch.seconds());
   monitor_.report({KILN_EVENT_COMPILE, request.facts(), stopwatch.seconds()});

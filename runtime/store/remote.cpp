@@ -15,6 +15,9 @@ namespace {
 
 // A store that is down would otherwise cost every kernel a time-out.
 constexpr double kRestSeconds = 10;
+// A runtime that is being destroyed still learns of its claims and gives them up, or others would wait them
+// out.
+constexpr double kSecondsAfterCancelling = 0.2;
 constexpr int kMostRequests = 256;  // that are running or stuck
 
 // A request that calls back into Kiln must not lead to further requests without end.
@@ -68,8 +71,10 @@ void RemoteStore::note_failure(Connection& of, const KernelRequest& request, con
 }
 
 RemoteStore::Reply RemoteStore::ask(const std::shared_ptr<Connection>& to, const KernelRequest& request,
-                                    std::string_view verb, Question question) {
-  if (cancelled_ || to->age.seconds() < to->rests_until || to->requests >= kMostRequests) return {};
+                                    std::string_view verb, Question question, bool outlasts_cancelling) {
+  if ((cancelled_ && !outlasts_cancelling) || to->age.seconds() < to->rests_until ||
+      to->requests >= kMostRequests)
+    return {};
   std::promise<Reply> promise;
   std::future<Reply> future = promise.get_future();
   const std::string name = fmt::format("v{}/{}", kEntryFormatVersion, request.key.hex());
@@ -99,7 +104,8 @@ RemoteStore::Reply RemoteStore::ask(const std::shared_ptr<Connection>& to, const
   bool is_ready = false;
   while (!is_ready && waited.seconds() < settings_.remote_timeout_seconds) {
     is_ready = future.wait_for(kInterruptPeriod) == std::future_status::ready;
-    if (!is_ready && cancelled_) return {};
+    if (!is_ready && cancelled_ && (!outlasts_cancelling || waited.seconds() > kSecondsAfterCancelling))
+      return {};
     if (!is_ready && is_interrupted()) fail_interrupted();
   }
   Reply reply = is_ready ? future.get() : Reply();
@@ -149,7 +155,7 @@ kiln_remote_answer RemoteStore::claim_for(const KernelRequest& request, double s
   const auto question = [seconds](const kiln_remote_store& store, const char* name) {
     return Reply{store.claim(store.user, name, seconds)};
   };
-  return ask(to, request, "claim", question).answer;
+  return ask(to, request, "claim", question, /*outlasts_cancelling=*/seconds == 0 || !cancelled_).answer;
 }
 
 std::optional<Entry> RemoteStore::await_or_claim(const KernelRequest& request, Claim& claim) {

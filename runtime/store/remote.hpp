@@ -39,7 +39,7 @@ class RemoteStore {
 
   std::shared_ptr<Connection> connection() const;
   Reply ask(const std::shared_ptr<Connection>& to, const KernelRequest& request, std::string_view verb,
-            Question question);
+            Question question, bool outlasts_cancelling = false);
   kiln_remote_answer claim_for(const KernelRequest& request, double seconds);
   void note_failure(Connection& of, const KernelRequest& request, const std::string& problem);
 

@@ -162,6 +162,17 @@ TEST_F(Fleet, AFailedCompileGivesUpItsClaim) {
   EXPECT_THAT(store->claims, IsEmpty());
 }
 
+TEST_F(Fleet, ACancelledCompileGivesUpItsClaim) {
+  const auto is_unclaimed = [&](double) {
+    const std::scoped_lock lock(store->mutex);
+    return store->claims.empty();
+  };
+  const Workload many{.modules = {"which"}, .settings = {"N=1..300"}};
+  EXPECT_THAT(error_of([&] { precompile(host(store->functions()), many, {"cpu"}, {}, {is_unclaimed}); }),
+              mentions("cancelled"));
+  while (!is_unclaimed(0)) std::this_thread::yield();
+}
+
 TEST_F(Fleet, AStoreMayCallBackIntoKilnEvenForTheSameKernel) {
   options.remote_timeout = "0.5";
   const Runtime runtime = host();

@@ -63,6 +63,7 @@ TEST_F(Monitoring, CountersAreKeptForEachModule) {
   EXPECT_THAT((std::array{runtime.stats("which").compiles, runtime.stats("scale").compiles,
                           runtime.stats("gemm").compiles, runtime.stats().compiles}),
               ElementsAre(1, 2, 0, 3));
+  EXPECT_THAT(error_of([&] { runtime.stats("whish"); }), mentions("unknown module"));
 }
 
 TEST_F(Monitoring, ACallThatWaitsOverASecondSaysSoAndAWarmUpDoesNot) {

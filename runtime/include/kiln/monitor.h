@@ -30,6 +30,12 @@ typedef void (*kiln_log_callback)(void* user, kiln_log_level level, const char* 
  * and NULL removes it. While 10,000 lines are waiting for it, further ones go to standard error. */
 KILN_API kiln_status kiln_set_log_callback(kiln_log_callback callback, void* user, kiln_release release);
 
+/* Takes the words of KILN_LOG, for the whole process. */
+KILN_API kiln_status kiln_set_log_level(const char* level);
+
+/* Gives the callback up to a second to hear of the lines that are waiting. */
+KILN_API void kiln_flush_log(void);
+
 typedef enum kiln_event_kind {
   KILN_EVENT_MISS = 0,    /* no bundle, cache or remote store has the kernel */
   KILN_EVENT_COMPILE = 1, /* it was compiled */

@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
-from kiln import _core, _log
+from kiln import _core
 
 if TYPE_CHECKING:
     from kiln._runtime import Runtime
@@ -27,7 +27,7 @@ def _living() -> list["Runtime"]:
 def _flush() -> None:
     for runtime in _living():
         runtime._listen()
-    _log.flush()
+    _core.flush_log()
 
 
 def _end() -> None:
@@ -36,7 +36,7 @@ def _end() -> None:
         for runtime in _living():
             _core.set_event_callback(runtime._core, None)
             _core.set_remote(runtime._core, None)
-        _log.flush()
+        _core.flush_log()
     finally:
         _core.end_callbacks()
 

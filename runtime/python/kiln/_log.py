@@ -26,25 +26,12 @@ def new_runtime(settings: Mapping[str, str]) -> _core.Runtime:
     if not _has_started:
         _core.set_log_callback(_on_line)
         if not chosen:
-            _let_every_line_through(settings)
+            _core.set_log_level("debug")  # The logger's own level then decides.
     runtime = _core.Runtime(settings)
     _has_started = True
     if chosen:
         _chosen_level = next((each for each in LEVELS if NAMES[each].startswith(chosen)), OFF)
     return runtime
-
-
-def _let_every_line_through(settings: Mapping[str, str]) -> None:
-    # Only a runtime's setting changes the process's level, and the tuner's processes would inherit
-    # that setting. So it goes to a runtime that reads no file and is dropped.
-    files = ("bundles", "module_path", "read_only_caches", "record", "tuned")
-    _core.Runtime({**settings, **dict.fromkeys(files, ""), "log": "debug"})
-
-
-def flush() -> None:
-    """Gives the lines that are waiting a second to be delivered."""
-    if _has_started:
-        _core.set_log_callback(_on_line)
 
 
 def _on_line(level: int, message: bytes) -> None:
