@@ -36,15 +36,31 @@ struct Cache {
   i64 head_stride;
 };
 
-// The size of a head's values.
-KILN_DEVICE int value_size_of(const auto& call) {
-  if constexpr (MLA)
-    return KILN_SIZE(FIXED_DV, call.C);
-  else
-    return KILN_SIZE(FIXED_DV, call.Dv);
-}
+// The sizes that are compiled in. In the generic form they are the call's.
+template <bool ARE_FIXED>
+struct SizesIf {
+  KILN_DEVICE void read_sizes(const Call&) {}
 
-struct Problem {
+  static constexpr int size = FIXED_D;  // of a head's keys
+  static constexpr int value_size = FIXED_DV;
+  static constexpr int group = FIXED_GROUP;          // So many heads share a key head.
+  static constexpr int page_rows = FIXED_PAGE_ROWS;  // 0 without a table
+};
+
+template <>
+struct SizesIf<false> {
+  KILN_DEVICE void read_sizes(const auto& call) {
+    if constexpr (MLA)
+      size = call.R, value_size = call.C, group = call.H;
+    else
+      size = call.D, value_size = call.Dv, group = static_cast<u32>(call.H) / static_cast<u32>(call.Hkv);
+    page_rows = call.page_table != nullptr ? call.N : 0;
+  }
+
+  int size = 0, value_size = 0, group = 0, page_rows = 0;
+};
+
+struct Problem : SizesIf<FIXED_D != kiln::kAnySize> {
   // It is a template because each module's Call has only its own members.
   template <class AnyCall>
   static KILN_DEVICE Problem of(const AnyCall& call) {
@@ -63,16 +79,14 @@ struct Problem {
                                                                               : 0),
                     .scale = call.scale,
                     .window_right = call.causal ? 0 : -1};
-    problem.page_rows = page_rows, problem.value_size = value_size_of(call);
+    problem.read_sizes(call);
     if constexpr (MLA) {
-      problem.size = call.R, problem.group = call.H;
       problem.q = {call.q_rope, call.q_rope_token, call.q_rope_head};
       problem.q_latent = {call.q_latent, call.q_latent_token, call.q_latent_head};
       problem.k = {call.rope, call.rope_page, call.rope_row, 0};
       problem.v = {call.latent, call.latent_page, call.latent_row, 0};
       problem.k_scale = problem.v_scale = call.kv_scale;
     } else {
-      problem.size = call.D, problem.group = static_cast<u32>(call.H) / static_cast<u32>(call.Hkv);
       problem.q = {call.q, call.q_token, call.q_head};
       problem.k = {call.k, call.k_page, call.k_row, call.k_head};
       problem.v = {call.v, call.v_page, call.v_row, call.v_head};
@@ -110,8 +124,4 @@ struct Problem {
   float softcap = 0.0f;
   const float* slopes = nullptr;
   const float* sinks = nullptr;
-  kiln::Size<FIXED_D> size = {};  // of a head's keys
-  kiln::Size<FIXED_DV> value_size = {};
-  kiln::Size<FIXED_GROUP> group = {};          // So many heads share a key head.
-  kiln::Size<FIXED_PAGE_ROWS> page_rows = {};  // 0 without a table
 };

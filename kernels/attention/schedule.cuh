@@ -52,7 +52,7 @@ struct Workspace {
 #define ATTENTION_WORKSPACE                                                                              \
   Workspace {                                                                                            \
     queue, reinterpret_cast<Part*>(parts), results, static_cast<int>(runs), static_cast<int>(slot_rows), \
-        value_size_of(call)                                                                              \
+        Problem::of(call).value_size                                                                     \
   }
 
 // A sequence's units.

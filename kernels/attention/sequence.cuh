@@ -99,7 +99,7 @@ struct Sequence {
   KILN_DEVICE Place place(const Problem& problem, int key) const {
     const u32 x = first_key + key;
     if (problem.page_rows == 0) return {number, static_cast<int>(x)};  // Packed keys have only page 0.
-    const u32 rows = problem.page_rows;
+    const u32 rows = problem.page_rows > 0 ? problem.page_rows : 1;
     return {problem.page_table[number * problem.table_stride + x / rows], static_cast<int>(x % rows)};
   }
 

@@ -45,8 +45,9 @@ class Queries {
       using Loader = kiln::RowLoader<T, COLUMNS, Tile, THREADS>;
       Loader::copy([&](int i) { return rows.in(problem, from, first_row + Loader::row(i)); }, to, columns);
     };
-    copy(problem.q, problem.size, tiles_.for_keys);
-    if constexpr (MLA) copy(problem.q_latent, problem.value_size, tiles_.for_values);
+    copy.template operator()<FIXED_D>(problem.q, problem.size, tiles_.for_keys);
+    if constexpr (MLA)
+      copy.template operator()<FIXED_DV>(problem.q_latent, problem.value_size, tiles_.for_values);
   }
 
   // Starts the products of a slab of them with a tile of keys.

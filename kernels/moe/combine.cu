@@ -3,8 +3,8 @@
 // A thread has 16 bytes of a token's row. It loads those of all the slots at once. The rows of skipped slots
 // were never written, and are not read.
 #include "kiln/overlap.cuh"
+#include "kiln/size.cuh"
 #include "kiln/vector.cuh"
-#include "sizes.cuh"
 #include "slots.cuh"
 
 using namespace kiln;

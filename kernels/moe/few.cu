@@ -29,7 +29,7 @@ KILN_DEVICE float value_or(const Element* values, i64 place, float otherwise) {
 extern "C" __global__ void __launch_bounds__(UP_SPLITS* kWaveSize) moe_up(const Call call, X* h) {
   constexpr int kColumns = GateUpNumbers::kOutputs;
   __shared__ float sums[UP_SPLITS][ROWS];
-  const i64 size = KILN_SIZE(FIXED_H, call.H), slots = KILN_SIZE(FIXED_K, call.K);
+  const i64 slots = KILN_SIZE(FIXED_K, call.K);
   const int outputs = KILN_SIZE(FIXED_I, i_of(call));
   await_previous_kernel(call);
   const u32 pairs = call.T * slots, pair = blockIdx.x % pairs, token = pair / slots,
@@ -45,7 +45,8 @@ extern "C" __global__ void __launch_bounds__(UP_SPLITS* kWaveSize) moe_up(const 
 
   const X* x = call.x + token * call.x_row;
   const float sum =
-      row_products<UP_SPLITS, UP_AT_ONCE>(x, gate_up_rows(call, expert, numbers, x), wave_index()) * scale +
+      row_products<FIXED_H, UP_SPLITS, UP_AT_ONCE>(x, gate_up_rows(call, expert, numbers, x), wave_index()) *
+          scale +
       bias;
   if (lane_index() < ROWS) sums[wave_index()][lane_index()] = sum;
   __syncthreads();
@@ -80,8 +81,8 @@ extern "C" __global__ void __launch_bounds__(DOWN_WAVES* kWaveSize) moe_down(con
       const float scale = value_or(call.down_scale, own, 1.0f),
                   weight = weight_for(call, weight_on_output, token, slot);
       const float bias = split == 0 ? value_or(call.down_bias, own, 0.0f) : 0.0f;
-      const float product = row_products<DOWN_SPLITS, DOWN_AT_ONCE>(h + i64{token * slots + slot} * terms,
-                                                                    down_rows(call, expert, numbers), split);
+      const float product = row_products<FIXED_I, DOWN_SPLITS, DOWN_AT_ONCE>(
+          h + i64{token * slots + slot} * terms, down_rows(call, expert, numbers), split);
       sum = weight * (product * scale + bias);
     }
     if (lane_index() < ROWS) sums[share][lane_index()] = sum;

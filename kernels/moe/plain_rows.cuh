@@ -20,7 +20,7 @@ struct PlainRows {
     const i64 block_row =
         (expert * PARTS_EACH + numbers.part(i)) * blocks_down + numbers.first / kiln::kScaleBlock;
     return {
-        piece_of(weights + numbers[i] * stride, k, length),
+        piece_of<TERMS>(weights + numbers[i] * stride, k, length),
         BLOCK_SCALED && k < length ? block_scales[block_row * blocks_across + k / kiln::kScaleBlock] : 1.0f};
   }
 
@@ -58,18 +58,19 @@ struct PlainRows {
 
   i64 expert;
   RowNumbers<OUTPUTS, PARTS_EACH> numbers;
-  kiln::Size<TERMS> length;
   const W* weights;  // the expert's
   i64 stride;
   const float* block_scales;
   float largest;  // size in the vector, or kByBlocks
+  kiln::Size<TERMS> length;
 };
 
-KILN_DEVICE float largest_size(const X* x, kiln::Size<FIXED_H> length) {
+KILN_DEVICE float largest_size(const Call& call, const X* x) {
+  const int length = KILN_SIZE(FIXED_H, call.H);
   float largest = 0.0f;
 #pragma unroll 8
   for (int k = kiln::lane_index() * PIECE; k < length; k += kChunk)
-    largest = fmaxf(largest, kiln::largest_finite_size<PIECE>(piece_of(x, k, length)));
+    largest = fmaxf(largest, kiln::largest_finite_size<PIECE>(piece_of<FIXED_H>(x, k, length)));
   return kiln::whole_wave(largest, kiln::Max{});
 }
 
@@ -77,17 +78,16 @@ KILN_DEVICE PlainRows<FIXED_H, FIXED_I, PARTS, UP_BLOCKS> gate_up_rows(const Cal
                                                                        GateUpNumbers numbers, const X* x) {
   return {expert,
           numbers,
-          h_of(call),
           call.w_gate_up + expert * call.gate_up_expert,
           call.gate_up_row,
           call.gate_up_block_scales,
-          kQuantizes && !UP_BLOCKS ? largest_size(x, h_of(call)) : kByBlocks};
+          kQuantizes && !UP_BLOCKS ? largest_size(call, x) : kByBlocks,
+          h_of(call)};
 }
 
 KILN_DEVICE PlainRows<FIXED_I, FIXED_H, 1, DOWN_BLOCKS> down_rows(const Call& call, i64 expert,
                                                                   DownNumbers numbers) {
-  return {expert,        numbers,
-          i_of(call),    call.w_down + expert * call.down_expert,
-          call.down_row, call.down_block_scales,
-          kByBlocks};
+  return {
+      expert,    numbers,   call.w_down + expert * call.down_expert, call.down_row, call.down_block_scales,
+      kByBlocks, i_of(call)};
 }

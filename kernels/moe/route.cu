@@ -137,7 +137,6 @@ KILN_DEVICE u32 group_key(Layout layout, const u32* run, bool biased) {
   u32 second = kOut;
 #pragma unroll
   for (int i = 0; i < RUN; ++i) second = max(second, min(first, run[i])), first = max(first, run[i]);
-#pragma unroll
   for (int distance = 1; distance < layout.group_lanes; distance *= 2) {
     const u32 other = shuffle_xor(first, distance);
     second = max(max(second, shuffle_xor(second, distance)), min(first, other));

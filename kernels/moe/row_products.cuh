@@ -27,11 +27,12 @@ KILN_DEVICE kiln::Vector<Element, PIECE> piece_of(const Element* row, int k, kil
 
 // SPLITS waves take turns at the chunks of the rows, and each has AT_ONCE on their way. Lane i gets the sum
 // of row i.
-template <int SPLITS, int AT_ONCE, class Rows>
+template <int TERMS, int SPLITS, int AT_ONCE, class Rows>
 KILN_DEVICE float row_products(const X* vector, const Rows& rows, u32 split) {
+  const int length = KILN_SIZE(TERMS, rows.length);
   float sums[ROWS] = {};
 #pragma unroll 1
-  for (int first = split * kChunk; first < rows.length; first += AT_ONCE * SPLITS * kChunk) {
+  for (int first = split * kChunk; first < length; first += AT_ONCE * SPLITS * kChunk) {
     const auto place = [&](int turn) { return first + turn * SPLITS * kChunk + kiln::lane_index() * PIECE; };
     typename Rows::Piece weights[AT_ONCE][ROWS];
 #pragma unroll
@@ -40,7 +41,7 @@ KILN_DEVICE float row_products(const X* vector, const Rows& rows, u32 split) {
     kiln::await_previous_kernel();  // It may have written the vector, but not the weights.
     Terms terms[AT_ONCE];
 #pragma unroll
-    for (int turn = 0; turn < AT_ONCE; ++turn) terms[turn] = piece_of(vector, place(turn), rows.length);
+    for (int turn = 0; turn < AT_ONCE; ++turn) terms[turn] = piece_of<TERMS>(vector, place(turn), length);
 #pragma unroll
     for (int turn = 0; turn < AT_ONCE; ++turn) rows.add(terms[turn], weights[turn], sums);
   }
@@ -62,8 +63,8 @@ struct RowNumbers {
   static KILN_DEVICE u32 part(int i) { return i / kOutputs % PARTS_EACH; }
 
   KILN_DEVICE u32 operator[](int i) const {
-    const u32 output = min(first + i % kOutputs, outputs - 1u);
-    return gate == gate_interleaved ? PARTS_EACH * output + part(i) : part(i) * outputs + output;
+    const u32 count = KILN_SIZE(OUTPUTS, outputs), output = min(first + i % kOutputs, count - 1);
+    return gate == gate_interleaved ? PARTS_EACH * output + part(i) : part(i) * count + output;
   }
 
   u32 first;  // of the outputs

@@ -4,7 +4,6 @@
 #include "kiln/size.cuh"
 
 KILN_DEVICE int h_of(const Call& call) { return KILN_SIZE(FIXED_H, call.H); }
-KILN_DEVICE int k_of(const Call& call) { return KILN_SIZE(FIXED_K, call.K); }
 
 // Packed weights are padded, so there an argument gives it.
 KILN_DEVICE int i_of(const auto& call) {

@@ -98,14 +98,14 @@ class RowLoader : public OwnRows<Tile::kRows, THREADS> {
     }
   }
 
-  static KILN_DEVICE void start_round(int round, const Element* own, int columns, [[maybe_unused]] Tile& to,
-                                      uint4 (&pieces)[kInARound]) {
+  static KILN_DEVICE void start_round(int round, const Element* own, Size<COLUMNS> columns,
+                                      [[maybe_unused]] Tile& to, uint4 (&pieces)[kInARound]) {
     const int down = round * kRowsAtOnce;
     const u64 row = shuffle(reinterpret_cast<u64>(own), down % kWaveSize + lane_row());
     const auto* first = reinterpret_cast<const uint4*>(row + lane_column() * sizeof(Element));
     for_each_piece(round, [&](int piece) {
-      const bool exists =
-          row != 0 && (COLUMNS == Tile::kFilledColumns || piece * kLanes * kSize + lane_column() < columns);
+      const bool exists = row != 0 && (COLUMNS == Tile::kFilledColumns ||
+                                       piece * kLanes * kSize + lane_column() < KILN_SIZE(COLUMNS, columns));
 #if KILN_SM >= 80
       if constexpr (!kIsPlain)
         return copy_async<16>(shared_address(&to) + offset_of(round, piece), first + piece * kLanes,
