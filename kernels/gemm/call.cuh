@@ -35,7 +35,7 @@ KILN_DEVICE constexpr int n_of(const auto& call) {
 KILN_DEVICE constexpr int k_of(const Call& call) { return KILN_SIZE(FIXED_K, call.K); }
 KILN_DEVICE constexpr u32 columns_of_y(const Call& call) { return n_of(call) / PARTS; }
 
-// A quotient that is known is worked out at once, since the compiler makes better use of an early constant.
+// A known quotient is a constant from the start, for the same reason as KILN_SIZE is.
 template <u32 WIDTH>
 KILN_DEVICE constexpr u32 tiles_across(const Call& call) {
   return FIXED_N != kiln::kAnySize ? kiln::cdiv<i64>(FIXED_N, WIDTH) : kiln::cdiv<u32>(n_of(call), WIDTH);

@@ -1,10 +1,9 @@
 // Chooses each token's experts. A wave has a token, with its experts' choice values in registers as ordered
 // keys.
 //
-// A group of experts lies in neighbouring lanes, each with a RUN of them, so that a lower lane
-// has lower experts. The best groups, and then the best experts, are taken one at a time by a reduction over
-// the wave. Lane j ends with the j-th expert, and works out its score afresh: the bias never reaches a
-// weight.
+// A group of experts lies in neighbouring lanes, each with a RUN of them, so that a lower lane has lower
+// experts. The best groups, and then the best experts, are taken one at a time by a reduction over the wave.
+// Lane j ends with the j-th expert, and works out its score afresh: the bias never reaches a weight.
 #include "kiln/math.cuh"
 #include "kiln/overlap.cuh"
 #include "kiln/size.cuh"
