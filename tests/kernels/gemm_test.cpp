@@ -386,7 +386,7 @@ TEST_P(GenericGemm, IsRightWithManyTiles) {
 
 TEST_P(GenericGemm, GatesNormalisesAndRunsAUsersEpilogue) {
   check({.m = 37,
-         .n = 2 * 71,
+         .n = 142,
          .k = 333,
          .activation = kSilu,
          .gating = kHalves,
@@ -395,7 +395,7 @@ TEST_P(GenericGemm, GatesNormalisesAndRunsAUsersEpilogue) {
 }
 
 TEST_P(GenericGemm, TakesBlockScales) {
-  check({.m = 35, .n = 2 * 141, .k = 397, .type = fp8(), .scales = kBlocks, .gating = kHalves});
+  check({.m = 35, .n = 282, .k = 397, .type = fp8(), .scales = kBlocks, .gating = kHalves});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, GenericGemm, generic_places(/*with_hopper=*/true), name_of);

@@ -16,8 +16,39 @@ struct Gaps {
   std::int64_t before_first = 0;
 };
 
+// For floats, i64, i32, i8 and u8. An integer that does not fit wraps around.
+std::string encoded(const Numbers& values, DType dtype);
+Numbers decoded(const std::string& bytes, DType dtype);
+
+// A tensor whose rows lie within other memory, which nothing may write.
+class GuardedTensor : public Tensor {
+ public:
+  // The elements, packed. The test fails if anything around them has changed.
+  std::string read_bytes() const;
+
+ protected:
+  // The memory starts as `surroundings`, and the tensor so many bytes into it.
+  GuardedTensor(Device device, DType dtype, const Dims& shape, const Dims& strides, std::size_t first_byte,
+                const std::string& surroundings);
+
+  void write_bytes(const std::string& elements) { memory_.upload(image_of(elements)); }
+
+ private:
+  GuardedTensor(Buffer memory, DType dtype, const Dims& shape, const Dims& strides, std::size_t first_byte,
+                std::string surroundings);
+
+  std::string image_of(const std::string& elements) const;
+  std::int64_t row_count() const;
+  std::size_t row_size() const { return shape()[shape().size() - 1] * dtype().bits / 8; }
+  std::size_t place_of_row(std::int64_t row) const;
+
+  Buffer memory_;
+  std::size_t first_byte_;
+  std::string surroundings_;
+};
+
 // Of floats, i32, i64 or u8. Its gaps hold the largest value there is.
-class Matrix : public Tensor {
+class Matrix : public GuardedTensor {
  public:
   Matrix(Device device, DType dtype, const Rows& rows, Gaps gaps = {});
 
@@ -27,15 +58,6 @@ class Matrix : public Tensor {
   // Each fails the test if a gap has changed.
   std::vector<std::string> row_bytes() const;
   Rows rows() const;
-
- private:
-  Matrix(Buffer memory, DType dtype, std::size_t rows, std::size_t columns, Gaps gaps);
-
-  void upload(const std::vector<std::string>& rows);
-  std::string image_of(const std::vector<std::string>& rows) const;
-
-  Buffer memory_;
-  Gaps gaps_;
 };
 
 // As that type holds them.

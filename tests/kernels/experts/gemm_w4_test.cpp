@@ -414,7 +414,7 @@ TEST_P(GenericGemmW4, IsRightAtAnySizes) {
 }
 
 TEST_P(GenericGemmW4, GatesAnyNumberOfColumns) {
-  for (const int columns : {80, 67}) check({.n = 2 * columns, .k = 328, .how = kMxfp4, .gating = kSwiGlu});
+  for (const int n : {160, 134}) check({.n = n, .k = 328, .how = kMxfp4, .gating = kSwiGlu});
 }
 
 INSTANTIATE_TEST_SUITE_P(On, GenericGemmW4, generic_places(/*with_hopper=*/true), name_of);

@@ -1,8 +1,6 @@
 #include "tests/kernels/experts/operand.hpp"
 
 #include <numbers>
-
-#include <cstring>
 #include <numeric>
 
 #include "runtime/base/host_floats.hpp"
@@ -25,28 +23,6 @@ std::vector<std::int64_t> strides_with(const Dims& shape, std::int64_t gap) {
   return strides;
 }
 
-std::string encoded(const Numbers& values, DType dtype) {
-  if (core::dtype_of(dtype).is_float()) return core::encode_floats(values, core::dtype_of(dtype));
-  std::string bytes;
-  for (const double value : values) {
-    const auto integer = static_cast<std::int64_t>(value);
-    bytes.append(reinterpret_cast<const char*>(&integer), dtype.bits / 8);
-  }
-  return bytes;
-}
-
-// Its integers are i32, i8 or u8.
-Numbers decoded(const std::string& bytes, DType dtype) {
-  if (core::dtype_of(dtype).is_float()) return core::decode_floats(bytes, core::dtype_of(dtype));
-  Numbers values;
-  for (std::size_t i = 0; i < bytes.size(); i += dtype.bits / 8) {
-    std::int32_t integer = 0;
-    std::memcpy(&integer, &bytes[i], dtype.bits / 8);
-    values.push_back(dtype.code == KILN_INT && dtype.bits == 8 ? static_cast<std::int8_t>(integer) : integer);
-  }
-  return values;
-}
-
 std::int64_t blocks_of(std::int64_t extent, std::int64_t size) { return (extent + size - 1) / size; }
 
 Operand workspace_for(const Op& op, Args args, Device device) {
@@ -59,43 +35,21 @@ std::span<std::byte> as_bytes(const Operand& workspace) {
 
 }  // namespace
 
-Operand::Operand(Buffer memory, DType dtype, const Dims& shape, std::int64_t gap)
-    : Tensor(static_cast<char*>(memory.data()) + kGuardBytes, memory.device(), dtype, shape,
-             strides_with(shape, gap)),
-      memory_(std::move(memory)),
-      values_(elements_in(shape)) {
-  memory_.upload(std::string(memory_.bytes(), '\xff'));
-}
-
 Operand::Operand(Device device, DType dtype, const Dims& shape, std::int64_t gap)
-    : Operand(
-          Buffer(device, u8, {(2 * kGuardBytes) + (shape[0] * strides_with(shape, gap)[0] * dtype.bits / 8)}),
-          dtype, shape, gap) {}
+    : GuardedTensor(
+          device, dtype, shape, strides_with(shape, gap), kGuardBytes,
+          std::string((2 * kGuardBytes) + (shape[0] * strides_with(shape, gap)[0] * dtype.bits / 8), '\xff')),
+      values_(elements_in(shape)) {}
 
 Operand::Operand(Device device, DType dtype, const Dims& shape, const Numbers& values, std::int64_t gap)
     : Operand(device, dtype, shape, gap) {
   write(values);
 }
 
-std::size_t Operand::place_of_row(std::int64_t row) const {
-  std::int64_t place = 0;
-  for (std::size_t axis = shape().size() - 1; axis-- > 0; row /= shape()[axis])
-    place += row % shape()[axis] * view().strides[axis];
-  return kGuardBytes + (place * dtype().bits / 8);
-}
-
-std::string Operand::image_of(const std::string& elements) const {
-  std::string image(memory_.bytes(), '\xff');
-  const std::int64_t row_bytes = columns() * dtype().bits / 8;
-  for (std::int64_t row = 0; row * columns() < size(); ++row)
-    std::copy_n(&elements[row * row_bytes], row_bytes, &image[place_of_row(row)]);
-  return image;
-}
-
 void Operand::write(const Numbers& values) {
   if (std::ssize(values) != size()) throw std::logic_error("the numbers do not fill the operand");
   const std::string elements = encoded(values, dtype());
-  memory_.upload(image_of(elements));
+  write_bytes(elements);
   values_ = decoded(elements, dtype());
 }
 
@@ -110,18 +64,6 @@ void Operand::write_only(const std::map<std::int64_t, double>& elements) {
   for (const auto& [place, value] : elements) all.at(place) = value;
   write(all);
 }
-
-std::string Operand::read_bytes() const {
-  const std::vector<char> image = memory_.download<char>();
-  std::string elements;
-  for (std::int64_t row = 0; row * columns() < size(); ++row)
-    elements.append(&image[place_of_row(row)], columns() * dtype().bits / 8);
-  EXPECT_TRUE(std::string_view(image.data(), image.size()) == image_of(elements))
-      << "a guard or a gap was written";
-  return elements;
-}
-
-Numbers Operand::read() const { return decoded(read_bytes(), dtype()); }
 
 Numbers uniform_numbers(std::mt19937_64& random, std::size_t count, double lowest, double highest) {
   std::uniform_real_distribution distribution(lowest, highest);

@@ -10,7 +10,7 @@ namespace kiln::test {
 
 // A tensor with guards around it, and `gap` elements after each row and each matrix. Those hold 0xff, which
 // is a NaN or -1.
-class Operand : public Tensor {
+class Operand : public GuardedTensor {
  public:
   // Every element starts as 0xff too.
   Operand(Device device, DType dtype, const Dims& shape, std::int64_t gap = 0);
@@ -29,20 +29,13 @@ class Operand : public Tensor {
   // All is zero but the given elements, which are counted as in a packed tensor.
   void write_only(const std::map<std::int64_t, double>& elements);
 
-  // Each fails the test if a guard or a gap has changed.
-  std::string read_bytes() const;
-  Numbers read() const;
+  Numbers read() const { return decoded(read_bytes(), dtype()); }
 
   Tensor flat() const { return {data(), device(), dtype(), {size()}}; }
 
  private:
-  Operand(Buffer memory, DType dtype, const Dims& shape, std::int64_t gap);
-
-  std::string image_of(const std::string& elements) const;
-  std::size_t place_of_row(std::int64_t row) const;
   std::int64_t columns() const { return shape()[shape().size() - 1]; }
 
-  Buffer memory_;
   Numbers values_;
 };
 
