@@ -14,6 +14,12 @@ get_target_property(workers kiln MANUALLY_ADDED_DEPENDENCIES)
 install(TARGETS ${workers} RUNTIME DESTINATION libexec/kiln COMPONENT Compilers)
 
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/runtime/include/kiln" DESTINATION include COMPONENT Development)
+# The library embeds its own copy, so these are for people and editors. A wheel has no Development component.
+set(device_headers Development)
+if(SKBUILD)
+  set(device_headers Runtime)
+endif()
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/kernels/lib/" DESTINATION include/kiln COMPONENT ${device_headers})
 install(FILES "${PROJECT_SOURCE_DIR}/configs/module.schema.json" DESTINATION share/kiln COMPONENT Development)
 install(EXPORT kiln-targets FILE kiln-config.cmake NAMESPACE kiln:: DESTINATION lib/cmake/kiln COMPONENT Development)
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -63,6 +63,13 @@ class Installed(Consumer):
         version = run(program, env={"LD_LIBRARY_PATH": str(self.prefix / "lib")}).stdout
         self.assertEqual(version, run("pkg-config", "--modversion", "kiln", env=asking).stdout)
 
+    def test_the_device_library_is_under_the_include_folder(self):
+        library, installed = SOURCE / "kernels/lib", self.prefix / "include/kiln"
+        for path in library.rglob("*.*"):
+            name = path.relative_to(library)
+            self.assertEqual((installed / name).read_text(), path.read_text())
+            self.assertFalse((SOURCE / "runtime/include/kiln" / name).exists(), name)
+
     def test_the_exports_are_those_listed(self):
         listing = ["nm", "--dynamic", "--defined-only", "--format=just-symbols"]
         exported = sorted(run(*listing, self.prefix / "lib/libkiln.so").stdout.split())

@@ -4,6 +4,7 @@ Every module is a function here, such as `kiln.sample`; `help` shows its argumen
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln._core import PACKED_W4_VERSION, BoundCall, rope_table
@@ -53,11 +54,17 @@ __all__ = [
     "__version__",
     "bind",
     "default_runtime",
+    "get_include",
     "order_of_groups",
     "prepare",
     "prepare_in_background",
     "rope_table",
 ]
+
+
+def get_include() -> str:
+    """The folder in which an editor or a compiler finds the device library, as <kiln/...>."""
+    return str(Path(__file__).parent / "include")
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
