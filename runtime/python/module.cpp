@@ -76,6 +76,7 @@ NB_MODULE(_core, module) {
       .def("modules", &Runtime::modules)
       .def("describe", &Runtime::describe)
       .def("add_module", &Runtime::add_module)
+      .def("reload", &Runtime::reload)
       .def("preload", &Runtime::preload)
       .def("wait", &Runtime::wait)
       .def("freeze", &Runtime::freeze)

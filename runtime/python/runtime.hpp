@@ -22,7 +22,8 @@ class Runtime {
         setting("module_path"), setting("bundles"),          setting("tuned"),
         setting("jit"),         setting("record"),           setting("nvrtc"),
         setting("hiprtc"),      setting("compile_timeout"),  setting("lock_timeout"),
-        setting("log"),         setting("read_only_caches"), setting("remote_timeout")};
+        setting("log"),         setting("read_only_caches"), setting("remote_timeout"),
+        setting("debug")};
     kiln_runtime* runtime = nullptr;
     check(kiln_runtime_create(&options, &runtime));
     handle_.reset(runtime);
@@ -47,6 +48,10 @@ class Runtime {
     files.reserve(sources.size());
     for (const auto& [name, text] : sources) files.push_back({name.c_str(), text.c_str()});
     check(kiln_runtime_add_module(handle(), config.c_str(), files.data(), files.size()));
+  }
+
+  void reload() const {
+    check_without_gil([&] { return kiln_runtime_reload(handle()); });
   }
 
   kiln_op* open(const std::string& name, const std::optional<std::string>& variant,

@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import json
 import pickle
 import re
 import subprocess
@@ -195,6 +196,42 @@ def test_a_users_module_keeps_its_text_as_text(tmp_path):
     runtime.add_module({**PLUS, "name": "broken"}, {"k.cu": "no C++"})
     with pytest.raises(kiln.CompileError, match=r"k\.cu"):
         runtime.op("broken")(np.ones(2, np.float32))
+
+
+def test_a_function_follows_its_source_after_a_reload(tmp_path):
+    (tmp_path / "plus.json").write_text(json.dumps(PLUS))
+    (tmp_path / "k.cu").write_text(PLUS_SOURCE)
+    runtime, x = kiln.Runtime(module_path=tmp_path), np.ones(2, np.float32)
+    plus = runtime.op("plus")
+    assert plus(x, stream=3).tolist() == [4, 4]
+    (tmp_path / "k.cu").write_text(PLUS_SOURCE.replace("+ a", "- a"))
+    assert plus(x, stream=3).tolist() == [4, 4]
+    runtime.reload()
+    assert plus(x, stream=3).tolist() == [-2, -2]
+    (tmp_path / "plus.json").write_text(json.dumps(PLUS | {"variants": 1}))
+    with pytest.raises(kiln.Error, match=r"plus\.json"):
+        runtime.reload()
+    assert plus(x, stream=3).tolist() == [-2, -2]
+
+
+def test_checking_bounds_names_the_line_of_a_wild_store(tmp_path):
+    runtime, x = kiln.Runtime(cache_dir=tmp_path, debug="bounds"), np.ones(2, np.float32)
+    runtime.add_module(PLUS, {"k.cu": PLUS_SOURCE.replace("y[threadIdx.x]", "y[threadIdx.x + 1]")})
+    room = np.zeros(3, np.float32)
+    with pytest.raises(kiln.Error, match=r"wrote 4 bytes at k\.cu:2, at offset 8 of 'y'"):
+        runtime.op("plus")(x, y=room[:2])
+    assert room[2] == 0
+    with pytest.raises(kiln.ArgumentError, match="KILN_DEBUG is 'everything'"):
+        kiln.Runtime(debug="everything")
+
+
+def test_the_package_has_the_device_librarys_headers():
+    def names_in(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.*")}
+
+    installed = names_in(Path(kiln.get_include()) / "kiln")
+    assert Path("block.cuh") in installed
+    assert installed == names_in(EXAMPLES.parent / "kernels/lib")
 
 
 def test_a_setting_takes_a_list_of_paths():

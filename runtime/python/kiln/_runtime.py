@@ -60,6 +60,7 @@ class Runtime(Deploying):
         lock_timeout: float | None = None,
         read_only_caches: Paths | None = None,
         remote_timeout: float | None = None,
+        debug: str | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
         self._settings = {
@@ -90,6 +91,14 @@ class Runtime(Deploying):
         module = (config if isinstance(config, str) else json.dumps(config), dict(sources))
         self._core.add_module(*module)
         self._added.append(module)
+
+    def reload(self) -> None:
+        """Reads the modules of `module_path` again, with their sources.
+
+        A function follows its module, unless that now takes other arguments: ask `op` for it again
+        then. Bound calls and graphs keep their kernels. If a config is broken, nothing changes.
+        """
+        self._core.reload()
 
     def op(
         self, name: str, *, variant: str | None = None, params: Mapping[str, int] | None = None
