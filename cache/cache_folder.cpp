@@ -84,6 +84,12 @@ fs::perms CacheFolder::prepare_for(const fs::path& file) const {
   return static_cast<fs::perms>(mode & 0666);
 }
 
+fs::path CacheFolder::prepare_sources() const {
+  const fs::path folder = versioned_ + "/sources";
+  prepare_for(folder / "any");
+  return folder;
+}
+
 // No link is followed: what one leads to is not the cache's.
 void CacheFolder::for_each_file(std::string_view key_prefix,
                                 const std::function<bool(std::string_view, std::string_view)>& wanted,

@@ -41,6 +41,9 @@ class CacheFolder {
   // root's, whatever the umask, so a cache that is shared with a group stays so. Throws if it cannot.
   fs::perms prepare_for(const fs::path& file) const;
 
+  // Makes the folder for the sources of kernels that are being debugged, and returns it. Throws if it cannot.
+  fs::path prepare_sources() const;
+
   // The entries whose keys begin so, in order of name.
   void for_each_entry(std::string_view key_prefix, const std::function<void(CacheFile)>& visit) const;
 

@@ -72,7 +72,9 @@ target_link_libraries(kiln PRIVATE kiln_tune)
 target_link_options(kiln PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/kiln.map" LINKER:-z,nodelete)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/api/kiln.map")
 
-add_library(kiln_serve OBJECT compile/workers/serve.cpp)
+add_library(kiln_serve OBJECT compile/workers/serve.cpp compile/workers/touched_files.cpp)
+# The sanitizers open files before they are ready for code that they check.
+set_source_files_properties(compile/workers/touched_files.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_serve PUBLIC kiln_base)
 target_compile_options(kiln_serve PUBLIC ${KILN_COLD})
 
@@ -80,6 +82,7 @@ function(kiln_add_worker compiler)
   add_executable(kiln-worker-${compiler} compile/workers/${compiler}_worker.cpp)
   target_link_libraries(kiln-worker-${compiler} PRIVATE kiln_serve ${ARGN})
   set_target_properties(kiln-worker-${compiler} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec/kiln")
+  set_target_properties(kiln-worker-${compiler} PROPERTIES ENABLE_EXPORTS ON)
   add_dependencies(kiln kiln-worker-${compiler})
 endfunction()
 

@@ -12,7 +12,7 @@ using kiln::core::unwrap;
 const Runtime& unwrap(const kiln_runtime* runtime) {
   return *reinterpret_cast<const Runtime*>(non_null(runtime, "runtime"));
 }
-Operator& unwrap(kiln_op* op) { return *reinterpret_cast<Operator*>(non_null(op, "op")); }
+Operator& unwrap(kiln_op* op) { return reinterpret_cast<Operator*>(non_null(op, "op"))->latest(); }
 
 }  // namespace
 
@@ -75,6 +75,10 @@ kiln_status kiln_runtime_preload(kiln_runtime* runtime, const char* trace_or_bun
         ? unwrap(runtime).preload_bundle(path, device_with_id(device))
         : warm_up(unwrap(runtime), {.traces = {path}}, device_with_id(device));
   });
+}
+
+kiln_status kiln_runtime_reload(kiln_runtime* runtime) {
+  return guarded([&] { unwrap(runtime).reload(); });
 }
 
 kiln_status kiln_runtime_wait(kiln_runtime* runtime) {

@@ -12,6 +12,7 @@ struct Geometry {
   std::array<Value, 3> cluster;
   Value shared;           // dynamic, in bytes
   bool overlaps = false;  // it may start before the stream's previous kernel ends, and waits for that itself
+  bool cooperative = false;  // all its blocks run at once, and may wait for each other
 };
 
 }  // namespace kiln::core

@@ -41,6 +41,16 @@ class Listener {
   // Gives the callback a moment to hear of all that was posted. It may be stuck, or waiting for the caller.
   void flush() { thread_.wait_for(/*seconds=*/1); }
 
+  // Removes the callback with no more ado, and gives one that is running a moment to return.
+  void close() {
+    std::shared_ptr<const Callback> last;
+    {
+      const std::scoped_lock lock(shared_->mutex);
+      shared_->callback.swap(last);
+    }
+    flush();
+  }
+
  private:
   // Each waiting message has a pointer to this, which is how they are counted.
   struct Shared {

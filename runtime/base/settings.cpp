@@ -32,6 +32,19 @@ Jit jit_mode_in(const Setting& setting) {
   fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give on, off or background", setting.variable, setting.value);
 }
 
+Debugging debugging_in(const Setting& setting) {
+  Debugging debugging;
+  for (const std::string& piece : split(lower_case(setting.value), ',')) {
+    const std::string_view word = trimmed(piece);
+    if (word == "off") continue;
+    if (word != "lines" && word != "full" && word != "bounds")
+      fail(KILN_INVALID_ARGUMENT, "{} is '{}'; give lines, full, bounds or off", setting.variable,
+           setting.value);
+    debugging = {true, debugging.full || word == "full", debugging.bounds || word == "bounds"};
+  }
+  return debugging;
+}
+
 }  // namespace
 
 std::string environment(const char* variable) {
@@ -61,11 +74,13 @@ Settings::Settings(const kiln_runtime_options& options)
       log(resolve("KILN_LOG", options.log, "warn")),
       read_only_caches(resolve("KILN_READ_ONLY_CACHES", options.read_only_caches, "")),
       remote_timeout(resolve("KILN_REMOTE_TIMEOUT", options.remote_timeout, "2")),
+      debug(resolve("KILN_DEBUG", options.debug, "off")),
       cache_max_bytes(parse_size(cache_max_size.value, cache_max_size.variable)),
       jit_mode(jit_mode_in(jit)),
       compile_timeout_seconds(to_seconds(compile_timeout)),
       lock_timeout_seconds(to_seconds(lock_timeout)),
-      remote_timeout_seconds(to_seconds(remote_timeout)) {}
+      remote_timeout_seconds(to_seconds(remote_timeout)),
+      debugging(debugging_in(debug)) {}
 
 Settings Settings::changed_by(const kiln_runtime_options& options) const {
   Settings changed = *this;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kiln/kiln.h"
+#include "runtime/base/translation_unit.hpp"
 
 namespace kiln::core {
 
@@ -35,10 +36,10 @@ struct Settings {
 
   bool may_compile() const { return jit_mode != Jit::kOff; }
 
-  std::array<const Setting*, 14> all() const {
+  std::array<const Setting*, 15> all() const {
     return {&cache_dir,        &cache_max_size, &module_path, &bundles,         &tuned,        &jit,
             &record,           &nvrtc,          &hiprtc,      &compile_timeout, &lock_timeout, &log,
-            &read_only_caches, &remote_timeout};
+            &read_only_caches, &remote_timeout, &debug};
   }
 
   Setting cache_dir;  // empty when there is nowhere to keep a cache
@@ -55,12 +56,14 @@ struct Settings {
   Setting log;
   Setting read_only_caches;
   Setting remote_timeout;
+  Setting debug;
 
   std::uint64_t cache_max_bytes;  // 0 for no limit
   Jit jit_mode;
   double compile_timeout_seconds;
   double lock_timeout_seconds;
   double remote_timeout_seconds;
+  Debugging debugging;
 };
 
 // Empty when unset.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/compile/libraries.hpp"
 
 namespace kiln::core {
@@ -25,8 +26,10 @@ Digest identity_of(const Libraries& libraries) {
 
 std::vector<std::string> nvrtc_flags(const TranslationUnit& unit) {
   std::vector<std::string> flags{"--gpu-architecture=" + unit.target.name, "--std=c++20",
-                                 "--device-as-default-execution-space", "--no-source-include",
-                                 "--ptxas-options=-v"};
+                                 "--device-as-default-execution-space", "--ptxas-options=-v"};
+  if (!unit.options.reads_files) flags.insert(flags.end() - 1, "--no-source-include");
+  if (const Debugging& debugging = unit.options.debugging; debugging.lines)
+    flags.emplace_back(debugging.full ? "--device-debug" : "--generate-line-info");
   if (unit.options.max_registers > 0)
     flags.push_back(fmt::format("--maxrregcount={}", unit.options.max_registers));
   if (unit.options.fast_math) flags.emplace_back("--use_fast_math");
@@ -45,6 +48,9 @@ std::vector<std::string> hiprtc_flags(const TranslationUnit& unit) {
                                  "-O3",
                                  "-nostdinc",
                                  "-fno-strict-aliasing"};
+  if (unit.options.uses_hip_header) std::erase(flags, "--hiprtc-no-builtin-header");
+  if (unit.options.debugging.lines) flags.emplace_back("-gline-tables-only");
+  if (unit.options.debugging.full) flags.insert(flags.end(), {"-g", "-O1"});
   // A kernel with no launch bounds would else have only the registers that a block of 1024 leaves it.
   flags.push_back(fmt::format("--gpu-max-threads-per-block={}", unit.options.max_threads));
   if (unit.options.max_registers > 0)
@@ -57,16 +63,21 @@ std::vector<std::string> hiprtc_flags(const TranslationUnit& unit) {
   return flags;
 }
 
-// For the architecture's baseline, so that hosts can share a cache. The CPU has no use for the unit's
-// options.
-std::vector<std::string> clang_flags(const TranslationUnit& /*unit*/) {
-  return {std::string("--target=") + KILN_HOST_TRIPLE, "-std=c++20", "-O2", "-fPIC", "-nostdinc",
-          "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno",
-          "-fvisibility=hidden", "-fdata-sections",
-          // What would otherwise kill the process: a division that traps, and more locals than a GPU thread
-          // may have.
-          "-fsanitize=integer-divide-by-zero", "-fsanitize-minimal-runtime", "-fno-sanitize-recover=all",
-          "-Wframe-larger-than=524288", "-Werror=frame-larger-than"};
+// For the architecture's baseline, so that hosts can share a cache.
+std::vector<std::string> clang_flags(const TranslationUnit& unit) {
+  std::vector<std::string> flags{
+      std::string("--target=") + KILN_HOST_TRIPLE, "-std=c++20", "-O2", "-fPIC", "-nostdinc",
+      "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno",
+      "-fvisibility=hidden", "-fdata-sections",
+      // What would otherwise kill the process: a division that traps, and more locals than a GPU thread
+      // may have.
+      "-fsanitize=integer-divide-by-zero", "-fsanitize-minimal-runtime", "-fno-sanitize-recover=all",
+      "-Wframe-larger-than=524288", "-Werror=frame-larger-than"};
+  const auto& [lines, full, bounds] = unit.options.debugging;
+  if (lines) flags.emplace_back("-gline-tables-only");
+  if (full) flags.insert(flags.end(), {"-g", "-O0"});
+  if (bounds) flags.emplace_back("-DKILN_CHECKS_BOUNDS");
+  return flags;
 }
 
 struct Toolchain {
@@ -91,12 +102,24 @@ Compiler find_compiler(Backend backend, const Settings& settings, int driver_maj
   const Toolchain& toolchain = toolchain_of(backend);
   Libraries libraries = toolchain.find(settings, driver_major);
   const Digest identity = identity_of(libraries);
-  return {toolchain.name, private_folder() / fmt::format("kiln-worker-{}", toolchain.name),
-          std::move(libraries), identity, toolchain.works_in_files};
+  std::vector<std::string> headers = vendor_header_folders(backend, libraries.front());
+  return {toolchain.name,           private_folder() / fmt::format("kiln-worker-{}", toolchain.name),
+          std::move(libraries),     identity,
+          toolchain.works_in_files, std::move(headers)};
+}
+
+std::vector<std::string> names_to_look_up(const TranslationUnit& unit) {
+  std::vector<std::string> names;
+  for (const std::string& entry : unit.entries) {
+    if (!is_identifier(entry) && std::ranges::count(names, entry) == 0) names.push_back(entry);
+  }
+  return names;
 }
 
 std::vector<std::string> compiler_flags(const TranslationUnit& unit) {
-  return toolchain_of(unit.target.backend).flags(unit);
+  std::vector<std::string> flags = toolchain_of(unit.target.backend).flags(unit);
+  flags.insert(flags.end(), unit.options.flags.begin(), unit.options.flags.end());
+  return flags;
 }
 
 }  // namespace kiln::core

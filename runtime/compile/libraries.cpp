@@ -85,6 +85,27 @@ Libraries find_nvrtc(const Settings& settings, int driver_major) {
               .run()};
 }
 
+// The installation that has the compiler comes first, since its headers are of the same release.
+std::vector<std::string> vendor_header_folders(Backend backend, const fs::path& library) {
+  if (backend == Backend::kCpu) return {};
+  const bool is_cuda = backend == Backend::kCuda;
+  std::error_code ignored;
+  const fs::path own = fs::canonical(library, ignored).parent_path().parent_path();
+  // NVIDIA's wheels for CUDA 12 each have a folder of their own.
+  if (const fs::path wheels = own.parent_path();
+      own.filename() == "cuda_nvrtc" && fs::exists(wheels / "cuda_runtime/include", ignored))
+    return {wheels / "cuda_runtime/include", wheels / "cuda_cccl/include", wheels / "cuda_nvcc/include"};
+  const std::array<fs::path, 4> roots{own, environment(is_cuda ? "CUDA_HOME" : "ROCM_PATH"),
+                                      environment(is_cuda ? "CUDA_PATH" : "HIP_PATH"),
+                                      is_cuda ? "/usr/local/cuda" : "/opt/rocm"};
+  const auto* found = std::ranges::find_if(roots, [&](const fs::path& root) {
+    return !root.empty() &&
+           fs::exists(root / (is_cuda ? "include/cuda_fp16.h" : "include/hip/hip_fp16.h"), ignored);
+  });
+  const fs::path include = fs::absolute(found != roots.end() ? *found : own) / "include";
+  return is_cuda ? std::vector<std::string>{include, include / "cccl"} : std::vector<std::string>{include};
+}
+
 // hipRTC is a thin layer: the compiler is in Comgr, which distributions package and update apart from it.
 Libraries find_hiprtc(const Settings& settings, int /*driver_major*/) {
   const fs::path hiprtc = Search{.stem = "hiprtc",

@@ -18,4 +18,7 @@ Libraries find_clang(const Settings& settings, int driver_major);
 Libraries find_nvrtc(const Settings& settings, int driver_major);
 Libraries find_hiprtc(const Settings& settings, int driver_major);  // and the Comgr beside it
 
+// Where the headers that go with a compiler would be.
+std::vector<std::string> vendor_header_folders(Backend backend, const fs::path& library);
+
 }  // namespace kiln::core

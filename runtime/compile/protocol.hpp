@@ -14,8 +14,10 @@ struct CompileRequest {
   std::string source;
   std::vector<SourceFile> headers;
   std::vector<std::string> flags;
-  unsigned seconds_allowed = 0;    // after which a worker ends itself, in case its parent is gone
-  std::string temporary_folder{};  // new and private, for a compiler that works in files
+  unsigned seconds_allowed = 0;        // after which a worker ends itself, in case its parent is gone
+  std::string temporary_folder{};      // new and private, for a compiler that works in files
+  std::vector<std::string> folders{};  // to search for headers
+  std::vector<std::string> names{};    // of C++ functions, whose symbols are wanted
 };
 
 struct CompileReply {
@@ -23,6 +25,8 @@ struct CompileReply {
   std::string binary;
   std::string log;  // the compiler's messages, or why there is no binary
   std::string compiler_version;
+  std::vector<std::string> symbols{};        // for the request's names
+  std::vector<std::string> touched_files{};  // if it had folders
 };
 
 Transmission send(int socket, const CompileRequest& request, Deadline deadline);

@@ -3,6 +3,7 @@
 #include "runtime/base/csv.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/warn.hpp"
+#include "runtime/store/compile_job.hpp"
 #include "runtime/store/launch_check.hpp"
 
 namespace kiln::core {
@@ -31,6 +32,9 @@ std::string why_missing(const Bundle& bundle, const KernelRequest& request) try 
   for (const auto& [target, key] : request.compatible_keys()) {
     const std::optional<Entry> entry = bundle.find(key);
     if (!entry) continue;
+    if (const std::string header = changed_header(request, dependencies_in(entry->metadata), nullptr);
+        !header.empty())
+      return fmt::format("{} has changed since it was compiled", header);
     check_launchable(request, *entry);
     return {};
   }
@@ -101,7 +105,9 @@ MergedBundle bundle_from_cache(Runtime& runtime, const std::string& output,
   if (const std::string problem = folder.problem(); !problem.empty())
     fail(KILN_IO_ERROR, "{}; set KILN_CACHE_DIR", problem);
   check_writable(output);
-  std::vector<CacheFile> files = runtime.store().cache().list();
+  std::vector<CacheFile> files;
+  for (const DiskCache& cache : runtime.store().caches())
+    std::ranges::copy(cache.list(), std::back_inserter(files));
   std::ranges::stable_sort(files, std::greater(), &CacheFile::last_used);
   BundleWriter bundle;
   std::set<std::pair<std::string, std::string>> subjects;

@@ -9,9 +9,42 @@
 #include "runtime/device/hip/hip_device.hpp"
 
 namespace kiln::core {
+namespace {
+
+// The kernel reads the low bytes of each value, which are right if it is in range.
+class RangeChecked final : public Kernel {
+ public:
+  RangeChecked(std::unique_ptr<const Kernel> kernel, std::vector<NarrowParameter> narrow)
+      : kernel_(std::move(kernel)), narrow_(std::move(narrow)) {}
+
+  void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments, Stream stream) const override {
+    launch_unless(false, geometry, arguments, stream);
+  }
+
+  const Partition* launch_unless(bool needs_whole_device, const Geometry<std::uint32_t>& geometry,
+                                 void* const* arguments, Stream stream) const override {
+    for (const auto& [position, type, text] : narrow_) {
+      const std::int64_t value = *static_cast<const std::int64_t*>(arguments[position]);
+      if (type.front() == 'i'   ? std::in_range<std::int32_t>(value)
+          : type.front() == 'u' ? std::in_range<std::uint32_t>(value)
+                                : value >= 0)
+        continue;
+      fail(KILN_INVALID_ARGUMENT,
+           "`{}` is {}, which does not fit the kernel's parameter {}, of type {}; declare that as long long",
+           text, value, position + 1, type);
+    }
+    return kernel_->launch_unless(needs_whole_device, geometry, arguments, stream);
+  }
+
+ private:
+  std::unique_ptr<const Kernel> kernel_;
+  std::vector<NarrowParameter> narrow_;
+};
+
+}  // namespace
 
 void fail_no_entry(const EntryPoint& entry) {
-  fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it extern \"C\" __global__", entry.name);
+  fail(KILN_COMPILE_FAILED, "the binary has no kernel '{}'; declare it __global__", entry.name);
 }
 
 void fail_shared_memory(std::string_view kernel, std::uint32_t dynamic, int fixed, int limit) {
@@ -40,6 +73,10 @@ const Kernels& Device::load(const Digest& key, const Binary& binary, const std::
   const std::scoped_lock one_at_a_time(loading_);
   if (const Kernels* known = find()) return *known;
   Kernels kernels = load_anew(binary, entries);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (!entries[i].narrow.empty())
+      kernels[i] = std::make_unique<RangeChecked>(std::move(kernels[i]), entries[i].narrow);
+  }
   const std::scoped_lock whole_across_a_fork(mutex_);
   return loaded_.emplace(request, std::move(kernels)).first->second;
 }

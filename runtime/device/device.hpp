@@ -48,9 +48,17 @@ class Kernel {
 
 using Kernels = std::vector<std::unique_ptr<const Kernel>>;
 
+// A parameter that is given 64 signed bits, and is declared with another range.
+struct NarrowParameter {
+  std::size_t position;
+  std::string type;  // "int", "unsigned" or "size_t"
+  std::string text;  // of the expression that it is given
+};
+
 struct EntryPoint {
-  std::string name;
+  std::string name;  // of its symbol
   bool uses_dynamic_shared = false;
+  std::vector<NarrowParameter> narrow{};
 };
 
 // The refusals that every GPU words alike.

@@ -22,7 +22,7 @@ bool is_size_in(const Module& module, const Assignments& call, const std::string
 }
 
 // One that no tuned row, formula or stride depends on, such as the length of rope's table.
-bool cannot_decide(const Module& module, const std::string& name) {
+bool cannot_decide(const Module& module, const std::string& name, bool is_tuned) {
   const Dimension* dimension = find_named(module.dimensions, name);
   if (dimension == nullptr) return false;
   const Slot slot = dimension->slot;
@@ -34,11 +34,88 @@ bool cannot_decide(const Module& module, const std::string& name) {
     return argument.axes.size() > 1 &&
            std::ranges::any_of(std::span(argument.axes).subspan(1), reads_it, &Axis::extent);
   };
-  return std::ranges::count(module.row_slots, slot) + std::ranges::count(module.key_slots, slot) == 0 &&
+  return (!is_tuned || std::ranges::count(module.row_slots, slot) == 0) &&
+         std::ranges::count(module.key_slots, slot) == 0 &&
          std::ranges::none_of(module.specialized_lets, reads_it) &&
          std::ranges::none_of(module.variants, chooses_by_it) &&
          std::ranges::none_of(module.args, has_it_inside);
 }
+
+// Widens one recorded call at a time.
+class Widener {
+ public:
+  Widener(Runtime& runtime, const CallSet& calls)
+      : runtime_(runtime), named_(calls.modules), sweeps_(sweeps_in(calls.settings)) {}
+
+  // Visits nothing if no setting is for that call, or if an earlier one came to the same.
+  void widen(const Module& module, const TracedCall& traced,
+             const std::function<void(const Assignments& call, const Assignments& swept)>& visit) {
+    const std::vector<const Sweep*> sweeps = sweeps_for(module, traced.call);
+    if (sweeps.empty()) return;
+    const PlaceholderCall recorded(module, traced.call);
+    // Calls that differ only in what is swept are widened once.
+    bool is_first = true, is_repeat = false, has_widened = false;
+    const PassedOver passed_over = for_each_combination(sweeps, [&](const Assignments& swept) {
+      if (is_repeat) return;
+      const Assignments call = recorded.resized(module, traced.call, swept);
+      is_repeat = std::exchange(is_first, false) &&
+                  !seen_.insert(trace_line({traced.module, traced.overrides, call})).second;
+      if (is_repeat) return;
+      visit(call, swept);
+      has_widened = has_widened || overridden(traced.call, swept) != traced.call;
+    });
+    if (is_repeat) return;
+    if (!has_widened && passed_over.count > 0)
+      fail(KILN_INVALID_ARGUMENT,
+           "{} takes no size of the range but the recorded one. If another size goes with it, give that a "
+           "range too. It refuses {}",
+           module.name, passed_over.first);
+    passed_over_[module.name].add(passed_over);
+  }
+
+  // Throws if a setting was of no use.
+  void finish() const {
+    for (const Sweep& sweep : sweeps_) {
+      const auto has_it = [&](const std::string& name) {
+        const Module& module = runtime_.modules().find(name);
+        return sweep.is_for(module) && std::ranges::count(module.symbols(), sweep.name) > 0;
+      };
+      if (used_.contains(&sweep) || is_for_cases(sweep) || std::ranges::any_of(named_, has_it)) continue;
+      fail(KILN_INVALID_ARGUMENT, "no recorded call{} has a size named {}, so there is nothing to widen",
+           sweep.module.empty() ? "" : " of " + sweep.module, sweep.name);
+    }
+    for (const auto& [module, passed_over] : passed_over_) passed_over.warn_of(module);
+  }
+
+ private:
+  bool is_for_cases(const Sweep& sweep) const { return !named_.empty() && sweep.values.size() == 1; }
+
+  std::vector<const Sweep*> sweeps_for(const Module& module, const Assignments& call) {
+    const Sweeps of_module(module, sweeps_);
+    std::vector<const Sweep*> sweeps = of_module.varied;
+    for (const Sweep& sweep : sweeps_) {
+      const std::string* value = assigned(of_module.fixed, sweep.name);
+      if (!is_for_cases(sweep) && sweep.is_for(module) && value != nullptr &&
+          sweep.values == std::vector{*value})
+        sweeps.push_back(&sweep);
+    }
+    std::erase_if(sweeps, [&](const Sweep* sweep) { return !is_size_in(module, call, sweep->name); });
+    used_.insert(sweeps.begin(), sweeps.end());
+    // Each would multiply the combinations for nothing.
+    std::erase_if(sweeps, [&](const Sweep* sweep) {
+      return sweep->has_range &&
+             cannot_decide(module, sweep->name, !runtime_.services().tuned.all_rows(module).empty());
+    });
+    return sweeps;
+  }
+
+  Runtime& runtime_;
+  std::vector<std::string> named_;
+  std::vector<Sweep> sweeps_;
+  std::set<const Sweep*> used_;
+  std::set<std::string> seen_;
+  std::map<std::string, PassedOver> passed_over_;
+};
 
 }  // namespace
 
@@ -79,47 +156,15 @@ void for_each_case(Operator& op, const CallSet& calls, const CallVisitor& visit)
                   [&](const Sweep* sweep) { return std::ranges::count(symbols, sweep->name) == 0; });
   Assignments first = sweeps.fixed;
   for (const Sweep* sweep : sweeps.varied) first.emplace_back(sweep->name, sweep->values.front());
+  PassedOver passed_over;
   for (const Assignments& call : cases_of(op.module(), first))
-    for_each_combination(sweeps.varied,
-                         [&](const Assignments& swept) { visit(op, overridden(call, swept), swept); });
-}
-
-void Widener::widen(const Module& module, const TracedCall& traced,
-                    const std::function<void(const Assignments&, const Assignments&)>& visit) {
-  const Sweeps of_module(module, sweeps_);
-  std::vector<const Sweep*> sweeps = of_module.varied;
-  for (const Sweep& sweep : sweeps_) {
-    const std::string* value = assigned(of_module.fixed, sweep.name);
-    if (!only_ranges_ && sweep.is_for(module) && value != nullptr && sweep.values == std::vector{*value})
-      sweeps.push_back(&sweep);
-  }
-  std::erase_if(sweeps, [&](const Sweep* sweep) { return !is_size_in(module, traced.call, sweep->name); });
-  used_.insert(sweeps.begin(), sweeps.end());
-  // Each would multiply the combinations for nothing.
-  std::erase_if(sweeps, [&](const Sweep* sweep) { return cannot_decide(module, sweep->name); });
-  if (sweeps.empty()) return;
-  const PlaceholderCall recorded(module, traced.call);
-  // Calls that differ only in what is swept are widened once.
-  bool is_first = true, is_repeat = false;
-  for_each_combination(sweeps, [&](const Assignments& swept) {
-    if (is_repeat) return;
-    const Assignments call = recorded.resized(module, traced.call, swept);
-    is_repeat = std::exchange(is_first, false) &&
-                !seen_.insert(trace_line({traced.module, traced.overrides, call})).second;
-    if (!is_repeat) visit(call, swept);
-  });
-}
-
-void Widener::check_all_were_used() const {
-  for (const Sweep& sweep : sweeps_) {
-    if (used_.contains(&sweep) || (only_ranges_ && sweep.values.size() == 1)) continue;
-    fail(KILN_INVALID_ARGUMENT, "no recorded call{} has a size named {}, so there is nothing to widen",
-         sweep.module.empty() ? "" : " of " + sweep.module, sweep.name);
-  }
+    passed_over.add(for_each_combination(
+        sweeps.varied, [&](const Assignments& swept) { visit(op, overridden(call, swept), swept); }));
+  passed_over.warn_of(op.module().name);
 }
 
 std::size_t for_each_traced_call(Runtime& runtime, const CallSet& calls, const CallVisitor& visit) {
-  Widener widener(calls.settings, /*only_ranges=*/!calls.modules.empty());
+  Widener widener(runtime, calls);
   std::size_t torn_lines = 0;
   for (const std::string& path : calls.traces) {
     torn_lines += read_trace(path, [&](const TracedCall& traced) {
@@ -135,7 +180,7 @@ std::size_t for_each_traced_call(Runtime& runtime, const CallSet& calls, const C
       widener.widen(op->module(), traced, visit_alignments);
     });
   }
-  if (calls.modules.empty() && !calls.traces.empty()) widener.check_all_were_used();
+  if (!calls.traces.empty()) widener.finish();
   return torn_lines;
 }
 

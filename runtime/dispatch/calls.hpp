@@ -28,27 +28,6 @@ void for_each_case(Operator& op, const CallSet& calls, const CallVisitor& visit)
 // were cut short.
 std::size_t for_each_traced_call(Runtime& runtime, const CallSet& calls, const CallVisitor& visit);
 
-// Widens one recorded call at a time.
-class Widener {
- public:
-  // With `only_ranges`, a setting of one value is left to others.
-  Widener(const Assignments& settings, bool only_ranges)
-      : sweeps_(sweeps_in(settings)), only_ranges_(only_ranges) {}
-
-  // Visits nothing if no setting is for that call, or if an earlier one came to the same.
-  void widen(const Module& module, const TracedCall& traced,
-             const std::function<void(const Assignments& call, const Assignments& swept)>& visit);
-
-  // Throws if a setting was for none of them.
-  void check_all_were_used() const;
-
- private:
-  std::vector<Sweep> sweeps_;
-  bool only_ranges_;
-  std::set<const Sweep*> used_;
-  std::set<std::string> seen_;
-};
-
 // Starts loading their kernels onto a device, in the background.
 void warm_up(Runtime& runtime, const CallSet& calls, Device& device);
 

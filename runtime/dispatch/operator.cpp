@@ -5,6 +5,7 @@
 #include "runtime/base/profiler.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/device/cpu/bounds.hpp"
 #include "runtime/device/cuda/cuda_device.hpp"
 #include "runtime/dispatch/binder.hpp"
 #include "runtime/dispatch/fresh_seed.hpp"
@@ -43,7 +44,7 @@ Operator::Operator(const Module& module, Overrides overrides, Services& services
     : module_(module),
       table_(module.key_slots),
       callees_(std::move(callees)),
-      is_profiled_(has_profiler()),
+      is_watched_(has_profiler() || services.settings.debugging.bounds),
       overrides_(std::move(overrides)),
       services_(services) {
   overrides_.check(module);
@@ -247,6 +248,11 @@ void Operator::check_to_launch(Args args, const kiln_call_options& options) try 
 [[gnu::noinline]] void Operator::call_with_inner_calls(Args args, const Resolved& resolved,
                                                        const kiln_call_options& options, Frame& frame) {
   const kiln_call_options inner = ready_inner_calls(args, resolved, options, frame);
+  // A call that may not take a stand-in must not get one by way of its callees.
+  if (services_.settings.jit_mode == Jit::kBackground && !module_.is_generic() &&
+      (!stand_ins_ || evaluate(module_.takes_stand_ins, frame) == 0))
+    for_each_inner_call(args, resolved, frame,
+                        [](Operator& callee, Args given, const InnerCall&) { callee.prepare(given); });
   resolved.plan.launch_among(
       resolved.plan.calls, frame, options.stream,
       [&]() -> const Kernels& { return make_ready(resolved, frame); },
@@ -271,7 +277,7 @@ void Operator::check_to_launch(Args args, const kiln_call_options& options) try 
     call_within(*less, resolved, args, options, frame);
 }
 
-[[gnu::hot]] void Operator::call_unprofiled(Args args, const kiln_call_options& options) try {
+[[gnu::hot]] void Operator::call_unwatched(Args args, const kiln_call_options& options) try {
   // A value that was just written by a wide store is slow to read back if that store crossed a cache line.
   alignas(64) Frame frame;
   const kiln_device id = bind_to_launch(args, options.stream, frame);
@@ -289,9 +295,20 @@ void Operator::check_to_launch(Args args, const kiln_call_options& options) try 
   fail_in(module_.name, error);
 }
 
-[[gnu::noinline]] void Operator::call_profiled(Args args, const kiln_call_options& options) {
+[[gnu::noinline]] void Operator::call_watched(Args args, const kiln_call_options& options) {
   const ProfiledRange range("call", module_.name);
-  call_unprofiled(args, options);
+  Bounds bounds;
+  // A kernel on a communicator's heap reaches into other ranks' memory.
+  if (services_.settings.debugging.bounds && std::ranges::none_of(module_.args, &Argument::is_symmetric)) {
+    check_to_launch(args, options);
+    for (std::size_t i = 0; i < args.size(); ++i) {
+      if (args[i].kind == KILN_ARG_TENSOR)
+        bounds.add('\'' + module_.args[i].name + '\'', *args[i].value.tensor, module_.args[i].is_written());
+    }
+    if (options.workspace != nullptr)
+      bounds.add("the workspace", options.workspace, options.workspace_bytes, true);
+  }
+  call_unwatched(args, options);
 }
 
 [[gnu::noinline]] void Operator::launch_stand_in(const Resolved& resolved, Args args,
@@ -359,13 +376,13 @@ void Operator::prepare(Args args) try {
 
 void Operator::queue_to_load(const Resolved& resolved, const Frame& frame) {
   if (resolved.plan.launches.empty() || resolved.plan.kernels.load() != nullptr ||
-      resolved.plan.queued.exchange(true))
+      resolved.plan.queued_in.exchange(this_process()) == this_process())
     return;
   services_.background.submit([this, resolved, frame] {
     try {
       load(resolved, frame);
     } catch (const Error& error) {
-      resolved.plan.queued = false;
+      resolved.plan.queued_in = 0;
       fail_in(module_.name, error);
     }
   });
@@ -421,7 +438,7 @@ Operator::Choice Operator::choose(Args args, const Destination& destination, Ven
 }
 
 KernelRequest Operator::request(const Plan& plan, const Target& target) const {
-  return {module_, plan.variant, compile_time_frame(plan), target};
+  return {module_, plan.variant, compile_time_frame(plan), target, services_.settings.debugging};
 }
 
 void Operator::for_each_inner_call(Args args, const Plan& plan,

@@ -42,11 +42,15 @@ class Operator {
   const Module& module() const { return module_; }
   const Overrides& overrides() const { return overrides_; }
 
+  // Its callers are to use that one from now on, whose module has been read again.
+  void hand_over_to(Operator& successor) { latest_.store(&successor, std::memory_order_release); }
+  Operator& latest() const { return *latest_.load(std::memory_order_acquire); }
+
   // For a tool's own calls, which are no part of the workload.
   void stop_recording() { recorder_.reset(); }
 
   void call(Args args, const kiln_call_options& options) {
-    is_profiled_ ? call_profiled(args, options) : call_unprofiled(args, options);
+    is_watched_ ? call_watched(args, options) : call_unwatched(args, options);
   }
   std::unique_ptr<BoundCall> bind(Args args, const kiln_call_options& options);
   void prepare(Args args);
@@ -105,8 +109,8 @@ class Operator {
   const Kernels& make_ready(const Resolved& resolved, Frame& frame);
   void launch(const Resolved& resolved, Args args, const kiln_call_options& options, Frame& frame);
   void launch_stand_in(const Resolved& resolved, Args args, const kiln_call_options& options, Frame& frame);
-  void call_profiled(Args args, const kiln_call_options& options);
-  void call_unprofiled(Args args, const kiln_call_options& options);
+  void call_watched(Args args, const kiln_call_options& options);
+  void call_unwatched(Args args, const kiln_call_options& options);
   std::string precompile_command(const Target& target, const Frame& call) const;
 
   void check_workspace_for(Args args, std::int64_t needed, const kiln_call_options& options) const;
@@ -128,11 +132,12 @@ class Operator {
   void call_with_inner_calls(Args args, const Resolved& resolved, const kiln_call_options& options,
                              Frame& frame);
 
+  std::atomic<Operator*> latest_ = this;
   const Module& module_;
   HotTable<OnDevice> table_;
   HotTable<int> standard_counts_{std::span<const Slot>()};
   std::vector<Operator*> callees_;
-  bool is_profiled_;
+  bool is_watched_;  // by a profiler, or for its bounds
   std::unique_ptr<Recorder> recorder_;
   std::unique_ptr<StandIns> stand_ins_;  // null unless its calls may run on them
   Overrides overrides_;

@@ -33,12 +33,10 @@ struct Plan : Schedule {
   const Variant& variant;
   std::vector<std::int64_t> compiled_in;  // the frame's named slots
   SlowMutex loading;
-  std::atomic<bool> queued = false;  // for loading in the background
 
-  // With KILN_JIT=background: the process that is compiling it, and another of the module's plans that is
-  // loaded.
+  // The processes that are loading it in the background, for a warm-up and for a call that took a stand-in.
+  std::atomic<int> queued_in = 0;
   std::atomic<int> missed_in = 0;
-  std::atomic<Plan*> neighbour = nullptr;
 
  private:
   std::unique_ptr<const Schedule> flexible_;

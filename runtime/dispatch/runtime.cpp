@@ -22,7 +22,10 @@ Runtime::Runtime(const kiln_runtime_options& options)
       services_(settings_) {}
 
 Runtime::Runtime(Runtime& parent, const kiln_runtime_options& changes)
-    : settings_(parent.settings_.changed_by(changes)), modules_(parent.modules_), services_(settings_) {
+    : settings_(parent.settings_.changed_by(changes)),
+      modules_(parent.modules_),
+      services_(settings_),
+      has_parent_(true) {
   store().monitor().listener = parent.store().monitor().listener;
   store().remote().share(parent.store().remote());
 }
@@ -30,6 +33,7 @@ Runtime::Runtime(Runtime& parent, const kiln_runtime_options& changes)
 Runtime::~Runtime() {
   services_.background.abandon([&] { services_.store.cancel(); });
   store().flush();
+  if (!has_parent_) store().monitor().listener.close();
 }
 
 void Runtime::wait() {
@@ -59,18 +63,39 @@ Operator* Runtime::open_generic(const Module& module, const Overrides& overrides
 
 // A program may yet add a module that a table names, so only names that are nearly this one's are doubted.
 Operator& Runtime::open(const std::string& name, const Overrides& overrides) {
-  const Module& module = modules_->find(name);
+  return open(modules_->find(name), overrides);
+}
+
+Operator& Runtime::open(const Module& module, const Overrides& overrides) {
+  const std::string& name = module.name;
   std::vector<Operator*> callees(module.callees.size());
   std::ranges::transform(module.callees, callees.begin(),
-                         [&](const Module* callee) { return &open(callee->name); });
+                         [&](const Module* callee) { return &open(*callee, {}); });
   Operator* generic = open_generic(module, overrides);
   std::unique_lock lock(mutex_);
   const auto [place, is_new] =
-      operators_.try_emplace({name, overrides}, module, overrides, services_, std::move(callees), generic);
+      operators_.try_emplace({&module, overrides}, module, overrides, services_, std::move(callees), generic);
   lock.unlock();
   if (is_new)
     warn_of_unknown_modules([&](const std::string& other) { return suggest(other, {name}).ends_with('?'); });
   return place->second;
+}
+
+void Runtime::reload() {
+  modules_->reload();
+  std::vector<Operator*> open_ones;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [key, op] : operators_) open_ones.push_back(&op);
+  }
+  const auto is_alike = [](const Argument& a, const Argument& b) {
+    return a.name == b.name && a.describe() == b.describe();
+  };
+  for (Operator* op : open_ones) {
+    const Module& latest = modules_->find(op->module().name);
+    if (&latest != &op->module() && std::ranges::equal(latest.args, op->module().args, is_alike))
+      op->hand_over_to(open(latest, op->overrides()));
+  }
 }
 
 void Runtime::preload_bundle(const std::string& path, Device& device) {

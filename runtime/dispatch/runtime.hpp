@@ -36,18 +36,23 @@ class Runtime {
   // The operator lives as long as the runtime.
   Operator& open(const std::string& name, const Overrides& overrides = {});
 
+  // Reads the modules of the path again. Each operator that still takes the same arguments gets a successor.
+  void reload();
+
   // Warns, once for each, of the names in KILN_TUNED's tables that `is_suspect` picks and that no module has.
   void warn_of_unknown_modules(const std::function<bool(const std::string&)>& is_suspect);
 
  private:
+  Operator& open(const Module& module, const Overrides& overrides);
   Operator* open_generic(const Module& module, const Overrides& overrides);
 
   Settings settings_;
   std::shared_ptr<Registry> modules_;
   Services services_;
+  bool has_parent_ = false;  // whose callback it shares
   Mutex mutex_;
   std::set<std::string> names_checked_;
-  std::map<std::pair<std::string, Overrides>, Operator> operators_;
+  std::map<std::pair<const Module*, Overrides>, Operator> operators_;
 };
 
 }  // namespace kiln::core

@@ -5,7 +5,7 @@ namespace {
 
 bool reads_partition(const Step& step) {
   const auto reads = [](const Formula& formula) { return (formula.expr->varies & kVariesWithDevice) != 0; };
-  const auto& [grid, block, cluster, shared, overlaps] = step.launch;
+  const auto& [grid, block, cluster, shared, overlaps, cooperative] = step.launch;
   return std::ranges::any_of(grid, reads) || std::ranges::any_of(block, reads) ||
          std::ranges::any_of(cluster, reads) || reads(shared) ||
          std::ranges::any_of(step.pass, reads, &Passed::value);

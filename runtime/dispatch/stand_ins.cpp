@@ -63,10 +63,17 @@ bool StandIns::load_if_at_hand(Operator& op, const Operator::Resolved& resolved,
   return kernels != nullptr;
 }
 
-// One that fails to compile is not tried again.
+// One that fails to compile is not tried again, but a frozen runtime may thaw.
+void StandIns::load_in_turn(Operator& op, const Operator::Resolved& resolved, const Frame& call) try {
+  op.load(resolved, call);
+} catch (const Error& error) {
+  if (error.status() == KILN_NOT_PRECOMPILED) resolved.plan.missed_in = 0;
+  throw;
+}
+
 void StandIns::load_in_background(Operator& op, const Operator::Resolved& resolved, const Frame& call) {
   if (take_turn(resolved.plan.missed_in))
-    run_in_background([&op, resolved, call] { op.load(resolved, call); });
+    run_in_background([&op, resolved, call] { load_in_turn(op, resolved, call); });
 }
 
 bool StandIns::serve_on_generic(Args args, const kiln_call_options& options, Reach reach) {
@@ -102,7 +109,7 @@ bool StandIns::serve_before_choosing(kiln_device id, Args args, const kiln_call_
       Operator::OnDevice& entry = op_.entry_for(id, frame);
       const Operator::Resolved own{entry.device, entry.specialization, entry.specialization.choose(frame)};
       own.plan.program.run(frame);
-      if (launches_anything(own.plan, frame) && take_turn(own.plan.missed_in)) op_.load(own, frame);
+      if (launches_anything(own.plan, frame) && take_turn(own.plan.missed_in)) load_in_turn(op_, own, frame);
     });
   }
   return true;
@@ -150,6 +157,12 @@ std::vector<Overrides> StandIns::choices_near(const Plan& own, const Target& tar
 
 // The variants go in their config's order, and each one's kernels by their cost.
 Plan* StandIns::find_neighbour(const Operator::Resolved& own, const Frame& call) {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const std::unique_ptr<Plan>& known : neighbours_[&own.plan]) {
+      if (Frame scratch = call; known->takes(scratch)) return known.get();
+    }
+  }
   const Module& module = op_.module();
   const DeviceFacts& device = own.device.facts();
   std::set<std::tuple<const Variant*, std::int64_t, Overrides>> legal;
@@ -166,7 +179,7 @@ Plan* StandIns::find_neighbour(const Operator::Resolved& own, const Frame& call)
         op_.request({own.device, own.specialization, *plan}, call), own.device, Reach::kDisk);
     if (plan->kernels.load() == nullptr) continue;
     const std::scoped_lock lock(mutex_);
-    return neighbours_.emplace_back(std::move(plan)).get();
+    return neighbours_[&own.plan].emplace_back(std::move(plan)).get();
   }
   return nullptr;
 }
@@ -175,8 +188,7 @@ bool StandIns::serve_on_neighbour(const Operator::Resolved& own, Args args, cons
                                   Frame call) {
   Plan* plan = nullptr;
   try {
-    if (own.plan.neighbour.load() == nullptr) own.plan.neighbour = find_neighbour(own, call);
-    plan = own.plan.neighbour;
+    plan = find_neighbour(own, call);
     if (plan == nullptr || !plan->takes(call)) return false;
     plan->program.run(call);
     if (!has_workspace_for(*plan, call, options) || !launches_anything(*plan, call)) return false;

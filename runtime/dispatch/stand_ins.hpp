@@ -28,6 +28,7 @@ class StandIns {
 
   bool is_allowed(Device& device, Stream stream, const Frame& call) const;
   bool load_if_at_hand(Operator& op, const Operator::Resolved& resolved, const Frame& call, Reach reach);
+  static void load_in_turn(Operator& op, const Operator::Resolved& resolved, const Frame& call);
   void load_in_background(Operator& op, const Operator::Resolved& resolved, const Frame& call);
   void run_in_background(std::function<void()> work);
   bool serve_on_generic(Args args, const kiln_call_options& options, Reach reach);
@@ -41,7 +42,8 @@ class StandIns {
   Services& services_;
   HotTable<std::atomic<int>> choosing_in_;  // the process that is choosing for that key
   Mutex mutex_;
-  std::vector<std::unique_ptr<Plan>> neighbours_;
+  std::map<const Plan*, std::vector<std::unique_ptr<Plan>>>
+      neighbours_;  // those that are loaded, for each plan
 };
 
 }  // namespace kiln::core

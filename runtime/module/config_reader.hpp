@@ -74,6 +74,21 @@ struct Region {
 InnerCall read_inner_call(const Json& node, Module& module, const Scope& scope,
                           std::span<const Region> regions, const ModuleFinder& find_module);
 
+// An integer, a condition or a float.
+Passed passed_expression(const std::string& text, const Scope& scope);
+
+// A list in `pass`, whose items are the members of a struct.
+Passed read_struct(const Json& node, SlotAllocator& slots,
+                   const std::function<Passed(const std::string&)>& read_member);
+
+const std::string& read_entry(const Json& node);
+
+// A variant's `include_dirs`, `defines` and flags.
+void read_build(const Json& node, const Module& module, Variant& variant);
+
+// Whether a config may give that flag to that back end's compiler.
+bool is_flag_of(Backend backend, std::string_view flag);
+
 Variant read_variant(const Json& node, Module& module, const Scope& module_scope,
                      const ModuleFinder& find_module);
 

@@ -1,5 +1,8 @@
 #include "runtime/module/expression.hpp"
 
+#include <cmath>
+#include <utility>
+
 #include "runtime/base/error.hpp"
 
 namespace kiln::core {
@@ -21,6 +24,27 @@ bool try_evaluate(const ExprNode& node, const Frame& frame, std::int64_t& result
 }
 
 }  // namespace
+
+bool apply_rare(Opcode opcode, std::int64_t a, std::int64_t b, std::int64_t& result) {
+  const auto x = std::bit_cast<double>(a), y = std::bit_cast<double>(b);
+  const auto give = [&](double real) { return result = std::bit_cast<std::int64_t>(real), true; };
+  switch (opcode) {
+    case Opcode::kRealAdd: return give(x + y);
+    case Opcode::kRealSubtract: return give(x - y);
+    case Opcode::kRealMultiply: return give(x * y);
+    case Opcode::kRealDivide: return give(x / y);
+    case Opcode::kSqrt: return give(std::sqrt(x));
+    case Opcode::kLog2: return give(std::log2(x));
+    case Opcode::kFromInteger: return give(static_cast<double>(a));
+    case Opcode::kFromFloat: return give(std::bit_cast<float>(static_cast<std::uint32_t>(a)));
+    case Opcode::kToFloat: result = std::bit_cast<std::uint32_t>(static_cast<float>(x)); break;
+    case Opcode::kLowBits: result = a & static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - b)); break;
+    case Opcode::kShiftLeft: result = a << b; break;
+    case Opcode::kOr: result = a | b; break;
+    default: result = a;
+  }
+  return opcode != Opcode::kToInt || std::in_range<std::int32_t>(a);
+}
 
 Expr make_constant(std::int64_t value, ValueType type) {
   return std::make_shared<ExprNode>(ExprNode{.type = type, .value = value});
@@ -55,7 +79,8 @@ bool reads(const Expr& expr, Slot slot, std::optional<Opcode> as) {
 }
 
 void fail_arithmetic(const std::string& text) {
-  fail(KILN_INVALID_ARGUMENT, "`{}` divides by zero or overflows 64 bits", text);
+  fail(KILN_INVALID_ARGUMENT, "`{}` divides by zero or overflows {}", text,
+       text.find("int(") != std::string::npos ? "an int or 64 bits" : "64 bits");
 }
 
 std::int64_t evaluate(const Formula& formula, const Frame& frame) {

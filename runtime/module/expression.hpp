@@ -20,7 +20,12 @@ using Slot = std::uint16_t;
 constexpr Slot kFrameSlots = 512;
 using Frame = std::array<std::int64_t, kFrameSlots>;
 
-enum class ValueType : std::uint8_t { kInteger, kBoolean, kDType };
+enum class ValueType : std::uint8_t {
+  kInteger,
+  kBoolean,
+  kDType,
+  kReal
+};  // A real has the bits of a double.
 
 // clang-format off
 enum class Opcode : std::uint8_t {
@@ -28,6 +33,8 @@ enum class Opcode : std::uint8_t {
   kAdd, kSubtract, kMultiply, kDivide, kRemainder, kCeilDivide, kMin, kMax,
   kEqual, kNotEqual, kLess, kLessEqual,
   kNextPow2, kPrevPow2, kSizeOf, kBitsOf, kAlignment,
+  // These are for what is passed to a kernel.
+  kRealAdd, kRealSubtract, kRealMultiply, kRealDivide, kSqrt, kLog2, kFromInteger, kFromFloat, kToFloat, kToDouble, kToInt, kLowBits, kShiftLeft, kOr,
   // Only in a Program.
   kCopy, kJump,
 };
@@ -79,6 +86,9 @@ constexpr std::int64_t alignment_of(std::int64_t address) {
   return std::int64_t{1} << std::countr_zero(static_cast<std::uint64_t>(address | 256));
 }
 
+// As `apply`, for the opcodes from kRealAdd to kOr.
+bool apply_rare(Opcode opcode, std::int64_t a, std::int64_t b, std::int64_t& result);
+
 // One arithmetic step. False on overflow or division by zero.
 [[gnu::always_inline]] inline bool apply(Opcode opcode, std::int64_t a, std::int64_t b,
                                          std::int64_t& result) {
@@ -107,7 +117,8 @@ constexpr std::int64_t alignment_of(std::int64_t address) {
     case Opcode::kSizeOf: return give(bytes_of(1, DType::with_id(a)));
     case Opcode::kBitsOf: return give(DType::with_id(a).bits);
     case Opcode::kAlignment: return give(alignment_of(a));
-    default: return give(a);
+    case Opcode::kCopy: return give(a);
+    default: return apply_rare(opcode, a, b, result);
   }
 }
 

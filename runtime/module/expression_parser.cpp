@@ -61,8 +61,14 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"positive", Opcode::kLess, 0},
 });
 
+// A config's own function of such a name wins. A double differs from other floats only in how it is passed.
+constexpr auto kConversions = std::to_array<Function>({{"sqrt", Opcode::kSqrt, 1},
+                                                       {"log2", Opcode::kLog2, 1},
+                                                       {"int", Opcode::kToInt, 1},
+                                                       {"double", Opcode::kToDouble, 1}});
+
 std::string_view describe(ValueType type) {
-  constexpr std::array<std::string_view, 3> kNames{"an integer", "a condition", "an element type"};
+  constexpr std::array<std::string_view, 4> kNames{"an integer", "a condition", "an element type", "a float"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -76,7 +82,11 @@ bool is_word_character(char c) {
 std::string_view next_token(std::string_view text, std::size_t& position) {
   const std::size_t begin = std::min(text.find_first_not_of(" \t\r\n", position), text.size());
   position = begin;
-  while (position < text.size() && is_word_character(text[position])) ++position;
+  while (position < text.size() && is_word_character(text[position])) {
+    // The sign of an exponent belongs to its number.
+    const bool ends_in_e = is_digit(text[begin]) && text[position] == 'e';
+    position += ends_in_e && text.substr(position + 1).find_first_of("+-") == 0 ? 2 : 1;
+  }
   if (position == begin && begin < text.size()) {
     const std::string_view pair = text.substr(begin, 2);
     position += find_named(kOperators, pair) != nullptr ? pair.size() : 1;
@@ -160,17 +170,25 @@ class Parser {
     if (op.opcode == Opcode::kEqual || op.opcode == Opcode::kNotEqual) {
       return make_operation(op.opcode, kBoolean, left, typed(right, left->type, op.name));
     }
+    if ((left->type == kReal || right->type == kReal) && op.opcode >= Opcode::kAdd &&
+        op.opcode <= Opcode::kDivide) {
+      const int place = static_cast<int>(op.opcode) - static_cast<int>(Opcode::kAdd);
+      return make_operation(static_cast<Opcode>(static_cast<int>(Opcode::kRealAdd) + place), kReal,
+                            real(left, op.name), real(right, op.name));
+    }
     if (op.swapped) std::swap(left, right);
     const bool compares = op.opcode == Opcode::kLess || op.opcode == Opcode::kLessEqual;
     return make_operation(op.opcode, compares ? kBoolean : kInteger, typed(left, kInteger, op.name),
                           typed(right, kInteger, op.name));
   }
 
+  Expr real(const Expr& number, std::string_view user) const {
+    return number->type == kReal ? number
+                                 : make_operation(Opcode::kFromInteger, kReal, typed(number, kInteger, user));
+  }
+
   Expr unary() {
-    if (accept("-")) {
-      return make_operation(Opcode::kSubtract, kInteger, make_constant(0),
-                            typed(nested(&Parser::unary), kInteger, "-"));
-    }
+    if (accept("-")) return combine(*find_named(kOperators, "-"), make_constant(0), nested(&Parser::unary));
     if (accept("!")) {
       return make_operation(Opcode::kEqual, kBoolean, make_constant(0),
                             typed(nested(&Parser::unary), kBoolean, "!"));
@@ -183,6 +201,11 @@ class Parser {
     if (token_.empty() || !is_word_character(token_.front())) refuse("expected a number, a name or '('");
     if (is_digit(token_.front())) {
       const std::optional<std::int64_t> number = parse_number<std::int64_t>(token_);
+      if (const auto value = parse_number<double>(token_);
+          value && token_.find_first_of(".e") != std::string_view::npos) {
+        advance();
+        return make_constant(std::bit_cast<std::int64_t>(*value), kReal);
+      }
       if (!number) refuse(fmt::format("'{}' is not a 64-bit integer", token_));
       advance();
       return make_constant(*number);
@@ -193,7 +216,11 @@ class Parser {
 
   Expr call(std::string_view name) {
     const Function* function = find_named(kFunctions, name);
-    if (function == nullptr) return call_defined(name);
+    if (function == nullptr) {
+      const bool is_configs = scope_.functions() != nullptr && scope_.functions()->has(name);
+      const Function* late = is_configs ? nullptr : find_named(kConversions, name);
+      return late != nullptr ? convert(*late) : call_defined(name);
+    }
     if (function->opcode == Opcode::kLess) {
       // A float has the sign of its bits, taken as an integer.
       const Expr bits = scope_.float_bits(advance());
@@ -207,6 +234,14 @@ class Parser {
     expect(")");
     return make_operation(function->opcode, function->opcode == Opcode::kNotEqual ? kBoolean : kInteger, a,
                           b);
+  }
+
+  Expr convert(const Function& function) {
+    const Expr operand = nested(&Parser::conditional);
+    expect(")");
+    if (function.opcode == Opcode::kToInt)
+      return make_operation(function.opcode, kInteger, typed(operand, kInteger, function.name));
+    return make_operation(function.opcode, kReal, real(operand, function.name));
   }
 
   // A config's function is written out in place, with its parameters standing for the arguments.
@@ -275,8 +310,12 @@ bool Scope::define_alias(const std::string& name, const Scope& callers, std::str
 Expr Scope::value(std::string_view name) const {
   if (const Meaning* meaning = find(name)) {
     if (meaning->value) return meaning->value;
+    if (meaning->float_bits && !meaning->pointer)
+      return meaning->float_bits->type == kReal
+                 ? meaning->float_bits
+                 : make_operation(Opcode::kFromFloat, kReal, meaning->float_bits);
     fail(KILN_INVALID_CONFIG,
-         "'{}' cannot be computed with: expressions take no tensor, float, u64 or per-row value", name);
+         "'{}' cannot be computed with: expressions take no tensor, u64 or per-row value", name);
   }
   if (Expr value = predefined(name)) return value;
   std::vector<std::string> known;

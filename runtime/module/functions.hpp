@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/base/json.hpp"
 #include "runtime/module/expression_parser.hpp"
 
@@ -19,6 +21,10 @@ class Functions {
   Functions() = default;
   // Throws if a function calls itself, even through others. The config must outlive this.
   explicit Functions(const Json& config);
+
+  bool has(std::string_view name) const {
+    return std::ranges::find(definitions_, name, &Definition::name) != definitions_.end();
+  }
 
   // Throws, suggesting the nearest of these functions and the `others`.
   const Definition& named(std::string_view name, std::vector<std::string> others) const;

@@ -5,13 +5,14 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/module/standard_headers.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr std::string_view kLibraryPrefix = "kiln/";
 constexpr std::string_view kHooksPrefix = "kiln/hooks/";
-constexpr std::size_t kMaxHeaders = 1024;
+constexpr std::size_t kMaxHeaders = 4096;
 constexpr std::size_t kNowhere = std::string_view::npos;
 
 // A header's name in quotes or angle brackets, and where the opening one is.
@@ -122,7 +123,15 @@ class Resolver {
     for (const std::string& folder : {includers_folder, std::string(), up_to_config_}) {
       if (std::optional<std::string> name = load(normal_path(folder + spelling))) return name;
     }
-    return std::nullopt;
+    const auto all = standard_headers();
+    const StandardHeader* standard = find_named(all, spelling);
+    return standard != nullptr ? keep(spelling, fmt::format("#include \"{}\"\n", standard->library))
+                               : std::nullopt;
+  }
+
+  // Built-in sources use no standard name.
+  void note_names(const SourceTree& tree, const std::string& text) {
+    if (!tree.is_same_as(library_)) names_.scan(text);
   }
 
   void follow(std::string& text, const std::string& folder) {
@@ -133,12 +142,32 @@ class Resolver {
     std::ranges::reverse(directives.includes);
     for (const Mention& mention : directives.includes) {
       const std::optional<std::string> name = find(mention.name, folder);
+      if (!name) unresolved_.insert(mention.name);
       if (name && *name != mention.name)
         text.replace(mention.position, mention.name.size() + 2, '<' + *name + '>');
     }
   }
 
-  std::vector<SourceFile> finish() {
+  ResolvedSources finish(std::string text) {
+    follow_all();
+    if (includes_by_macro_) unresolved_.emplace();
+    const std::vector<std::string> implied = names_.implied_headers();
+    for (const std::string& header : implied) load(header);
+    // The headers that the compiler finds may include any standard one.
+    for (const StandardHeader& standard :
+         standard_headers().first(unresolved_.empty() ? 0 : standard_headers().size()))
+      find(std::string(standard.name), "");
+    follow_all();
+    std::vector<SourceFile> headers;
+    headers.reserve(headers_.size());
+    for (auto& [name, contents] : headers_) headers.push_back({name, std::move(contents)});
+    return {std::move(text), std::move(headers), std::move(unresolved_), implied};
+  }
+
+ private:
+  using Headers = std::map<std::string, std::string>;
+
+  void follow_all() {
     while (!unfollowed_.empty() || (includes_by_macro_ && !macro_values_.empty())) {
       if (unfollowed_.empty()) {
         follow_macro_values();
@@ -148,20 +177,14 @@ class Resolver {
       unfollowed_.pop_back();
       follow(header->second, folder_of(header->first));
     }
-    std::vector<SourceFile> headers;
-    headers.reserve(headers_.size());
-    for (auto& [name, text] : headers_) headers.push_back({name, std::move(text)});
-    return headers;
   }
-
- private:
-  using Headers = std::map<std::string, std::string>;
 
   std::optional<std::string> load(std::string name) {
     if (headers_.contains(name)) return name;
     if (const Hook* hook = hook_in(name)) {
       const std::size_t start = std::min(kHooksPrefix.size() + hook->name.size() + 1, name.size());
       std::optional<std::string> text = hook->sources.read(name.substr(start));
+      if (text) note_names(hook->sources, *text);
       return text ? keep(std::move(name), std::move(*text)) : std::nullopt;
     }
     const bool in_library = name.starts_with(kLibraryPrefix);
@@ -174,6 +197,7 @@ class Resolver {
     if (!in_library) {
       const auto [first, is_new] = names_by_identity_.emplace(tree_.identity(path), name);
       if (!is_new) return first->second;
+      note_names(tree_, *text);
     }
     return keep(std::move(name), std::move(*text));
   }
@@ -211,6 +235,8 @@ class Resolver {
   std::vector<Headers::iterator> unfollowed_;
   std::vector<std::pair<std::string, std::string>> macro_values_;
   bool includes_by_macro_ = false;
+  std::set<std::string> unresolved_;
+  StandardNames names_;
 };
 
 }  // namespace
@@ -225,8 +251,9 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
          tree.describe(source));
   Resolver resolver(tree, source, hooks);
   for (const std::string& header : library_headers) resolver.find(header, "");
+  resolver.note_names(tree, *text);
   resolver.follow(*text, "");
-  return {std::move(*text), resolver.finish()};
+  return resolver.finish(std::move(*text));
 }
 
 const ResolvedSources& IncludeCache::resolve(const SourceTree& tree, const std::string& source,

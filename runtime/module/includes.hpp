@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace kiln::core {
 struct ResolvedSources {
   std::string text;
   std::vector<SourceFile> headers;  // by name
+  std::set<std::string>
+      unresolved;  // the names that the compiler must find; "" stands for any that a macro makes
+  std::vector<std::string> implied;  // the standard headers whose names it uses without including them
 };
 
 // Reads a kernel's source and every header that it, or `library_headers`, may reach.
@@ -21,8 +25,8 @@ struct ResolvedSources {
 // their path from the source's folder; a directive that spells one otherwise is respelled, because NVRTC
 // matches names exactly.
 //
-// Conditionals are not evaluated, so this finds too much rather than too little. What it does not find the
-// compiler does not get, which is an error there and never a stale kernel.
+// The usual standard headers lead to the device library's. Conditionals are not evaluated, so this finds too
+// much rather than too little.
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
                                  const std::vector<std::string>& library_headers,
                                  std::span<const Hook> hooks = {});

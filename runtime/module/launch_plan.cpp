@@ -15,8 +15,9 @@ LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& know
     varying_.push_back({value, lowest, highest,
                         reinterpret_cast<std::byte*>(&place) - reinterpret_cast<std::byte*>(&fixed_), name});
   };
-  const auto& [grid, block, cluster, shared, overlaps] = step.launch;
+  const auto& [grid, block, cluster, shared, overlaps, cooperative] = step.launch;
   fixed_.overlaps = overlaps && target.sm >= 90;
+  fixed_.cooperative = cooperative;
   const auto times = [](Expr a, Expr b) {
     return make_operation(Opcode::kMultiply, ValueType::kInteger, std::move(a), std::move(b));
   };
@@ -34,8 +35,11 @@ LaunchPlan::LaunchPlan(const Step& step, const Target& target, const Frame& know
   }
   plan(fixed_.shared, "bytes of shared memory", shared, 0, target.shared_limit);
 
-  for (const Passed& passed : step.pass)
-    parameters_.push_back(program.compute_in_slot(fold(passed.value, known, open)));
+  for (const Passed& passed : step.pass) {
+    const Slot first = parameters_.emplace_back(program.compute_in_slot(fold(passed.value, known, open)));
+    for (std::size_t i = 0; i < passed.words.size(); ++i)
+      program.compute_into(fold(passed.words[i], known, open), static_cast<Slot>(first + i));
+  }
 }
 
 std::uint32_t LaunchPlan::fixed_cluster() const {

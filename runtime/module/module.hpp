@@ -86,11 +86,15 @@ struct TuneParameter {
 struct Passed {
   std::string type;
   Formula value;
+  std::vector<Formula> words{};  // of a struct, for the slots from that one on
 };
+
+// As a `type`, this stands for any that an integer expression may be declared as.
+constexpr std::string_view kSizeType = "kiln::signature::Size";
 
 // One kernel launch.
 struct Step {
-  std::string entry;
+  std::string entry;  // as C++ names it
   std::vector<Passed> pass;
   Geometry<Formula> launch;
 };
@@ -145,6 +149,7 @@ class IncludeCache;
 struct Variant {
   bool serves(const Target& target) const;
   bool is_library() const { return !library.empty(); }
+  bool is_built_in() const { return sources.is_same_as(SourceTree(embedded_kernels())); }
   bool has_source() const { return !source.empty(); }
   // Whether a step hands what is in that slot to another module, where it may decide between kernels.
   bool passes_on(const Module& module, Slot slot) const;
@@ -167,6 +172,9 @@ struct Variant {
   std::vector<Slot> cost_slots;  // those of the call that it reads
   Formula max_registers;
   Formula fast_math;
+  std::vector<std::string> flags;  // for whichever compiler knows each
+  Assignments defines;
+  std::vector<std::string> include_dirs;  // absolute
   Formula workspace_bytes;
   std::vector<TensorMap> tensor_maps;
   std::vector<Step> steps;  // those that launch a kernel

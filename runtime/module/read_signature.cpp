@@ -137,8 +137,10 @@ class SignatureReader {
     if (argument.per_row) initial_[argument.slot + kRowFlags] = kSharedByRows;
     if (const Json* fallback = node.find("default")) fallback->blame([&] { set_default(argument); });
     if (argument.dtype->is_float()) {
-      scope_.define_float(argument.name, make_slot(argument.scalar_slot(), kVariesWithCall),
-                          argument.per_row ? own : nullptr);
+      scope_.define_float(
+          argument.name,
+          make_slot(argument.scalar_slot(), kVariesWithCall, argument.type_name == "f64" ? kReal : kInteger),
+          argument.per_row ? own : nullptr);
     } else if (argument.per_row || argument.type_name == "u64") {
       scope_.define_opaque(argument.name, argument.per_row ? own : nullptr);
     } else {
@@ -259,7 +261,8 @@ class SignatureReader {
       if (specialized.defined) continue;
       specialized.node->blame([&] { scope_.value(specialized.name); });
       specialized.node->refuse(
-          "only a dimension, a stride, an integer scalar or a `let` can be listed, once");
+          fmt::format("'{}': only a dimension, a stride, an integer scalar or a `let` can be listed, once",
+                      specialized.name));
     }
     const auto required_tensor = [&](auto test) {
       return std::ranges::any_of(module_.args,

@@ -31,9 +31,10 @@ class VariantReader {
   }
 
   Variant read() {
-    node_.allow_keys({"name",      "doc",         "targets", "extends", "when",    "preferred",    "cost",
-                      "source",    "library",     "tune",    "let",     "require", "worth_tuning", "options",
-                      "workspace", "tensor_maps", "entry",   "pass",    "launch",  "steps"});
+    node_.allow_keys({"name",         "doc",     "targets",      "extends",     "when",  "preferred",
+                      "cost",         "source",  "library",      "tune",        "let",   "require",
+                      "worth_tuning", "options", "workspace",    "tensor_maps", "entry", "pass",
+                      "launch",       "steps",   "include_dirs", "defines"});
     variant_.name = read_name(node_.at("name"));
     variant_.doc = read_doc(node_);
     const Json* library = node_.find("library");
@@ -62,8 +63,9 @@ class VariantReader {
     read_options();
     read_workspace();
     for (const Json& map : node_.members_at("tensor_maps")) map.blame([&] { read_tensor_map(map); });
-    variant_.first_free_slot = slots_.next();
     library != nullptr ? add_library_step() : read_steps();
+    variant_.first_free_slot = slots_.next();
+    read_build(node_, module_, variant_);
     if (library == nullptr) read_source();
     return std::move(variant_);
   }
@@ -186,7 +188,7 @@ class VariantReader {
     variant_.max_registers = variant_.fast_math = {"0", zero_};
     const Json* options = node_.find("options");
     if (options == nullptr) return;
-    options->allow_keys({"max_registers", "fast_math"});
+    options->allow_keys({"max_registers", "fast_math", "flags"});
     if (const Json* fast = options->find("fast_math"))
       variant_.fast_math = read_formula(*fast, scope_, kBoolean, 0);
     if (const Json* cap = options->find("max_registers"))
@@ -255,22 +257,28 @@ class VariantReader {
     module_.most_launches = std::max(module_.most_launches, launches + variant_.steps.size());
   }
 
-  Step read_step(const Json& node) const {
+  Step read_step(const Json& node) {
     Step step;
-    step.entry = read_name(node.at("entry"));
+    step.entry = read_entry(node.at("entry"));
     for (const Json& passed : node.at("pass").items()) {
       if (step.pass.size() == kMaxPassed)
         passed.refuse(fmt::format("over the limit of {} parameters", kMaxPassed));
-      step.pass.push_back(passed.blame([&] { return read_passed(passed.scalar_text()); }));
+      step.pass.push_back(passed.blame([&] {
+        return passed.kind() == Json::Kind::kArray
+                   ? read_struct(passed, slots_, [&](const std::string& text) { return read_passed(text); })
+                   : read_passed(passed.scalar_text());
+      }));
     }
     const Json& launch = node.at("launch");
-    launch.allow_keys({"grid", "block", "cluster", "shared", "overlap"});
+    launch.allow_keys({"grid", "block", "cluster", "shared", "overlap", "cooperative"});
     const Json* shared = launch.find("shared");
     step.launch = {
-        read_extents(&launch.at("grid")), read_extents(&launch.at("block")),
+        read_extents(&launch.at("grid")),
+        read_extents(&launch.at("block")),
         read_extents(launch.find("cluster")),
         shared != nullptr ? read_formula(*shared, scope_, kInteger, kMayVaryFreely) : Formula{"0", zero_},
-        read_flag(launch, "overlap")};
+        read_flag(launch, "overlap"),
+        read_flag(launch, "cooperative")};
     return step;
   }
 
@@ -283,10 +291,7 @@ class VariantReader {
     for (const Passed& region : passable_) {
       if (region.value.text == text) return region;
     }
-    Formula value = parse_formula(text, scope_);
-    if (value.expr->type == kBoolean) return {"bool", std::move(value)};
-    expect_type(value, kInteger);
-    return {"long long", std::move(value)};
+    return passed_expression(text, scope_);
   }
 
   std::array<Formula, 3> read_extents(const Json* node) const {

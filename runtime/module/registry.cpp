@@ -164,6 +164,26 @@ const Module& Registry::find(const std::string& name) {
   throw Error(KILN_NOT_FOUND, message);
 }
 
+void Registry::reload() {
+  const std::scoped_lock lock(mutex_);
+  const auto before = modules_;
+  const auto is_from_a_folder = [](const auto& each) { return each.second->sources.is_on_disk(); };
+  std::erase_if(modules_, is_from_a_folder);
+  try {
+    const std::vector<Claims> claims = read_claims();
+    for (const auto& each : before) {
+      if (look_up(each.first, claims) == nullptr)
+        fail(KILN_NOT_FOUND, "{} is gone, or no longer has the module {}", each.second->origin, each.first);
+    }
+  } catch (const Error&) {
+    modules_ = before;
+    throw;
+  }
+  for (const auto& each : before) {
+    if (is_from_a_folder(each)) replaced_.push_back(each.second);
+  }
+}
+
 Registry::Survey Registry::survey() {
   const std::scoped_lock lock(mutex_);
   return survey_locked();

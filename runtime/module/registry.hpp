@@ -31,6 +31,9 @@ class Registry {
 
   Survey survey();
 
+  // Reads again those that came from the folders. If one is broken or gone, it throws and nothing changes.
+  void reload();
+
  private:
   // A folder's configs, under the names that they declare.
   using Claims = std::map<std::string, std::vector<fs::path>>;
@@ -52,6 +55,7 @@ class Registry {
   std::vector<std::string> waiting_;  // the modules whose configs are being read, the outermost first
   std::map<std::string, std::shared_ptr<const Module>> modules_;
   std::map<const Module*, std::shared_ptr<const Module>> generics_;
+  std::vector<std::shared_ptr<const Module>> replaced_;
 };
 
 }  // namespace kiln::core

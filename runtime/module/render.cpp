@@ -3,7 +3,9 @@
 #include <map>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/module/config_reader.hpp"
 #include "runtime/module/includes.hpp"
 
 namespace kiln::core {
@@ -25,6 +27,7 @@ std::string declaration(const Constant& constant, bool is_dimension) {
   }
   std::string_view type = is_dimension || !std::in_range<std::int32_t>(constant.value) ? "long long" : "int";
   if (constant.type == ValueType::kBoolean) type = "bool";
+  if (constant.type == ValueType::kReal) type = "float";
   return fmt::format("[[maybe_unused]] constexpr {} {} = {};\n", type, constant.name, constant.text());
 }
 
@@ -65,20 +68,88 @@ std::string whole_call(const Module& module) {
   return text + "};\n";
 }
 
-void append_checks(std::string& source, const Step& step) {
-  const std::string assertion = "static_assert(kiln::signature::Of<decltype(&::" + step.entry + ")>::";
+// As a user would write it.
+std::string declaration_for(const Passed& passed) {
+  if (passed.type == kSizeType) return "long long or int";
+  return passed.words.empty() ? passed.type
+                              : "a struct of just these members: " +
+                                    passed.type.substr(passed.type.find(' ') + 1,
+                                                       passed.type.size() - passed.type.find(' ') - 2);
+}
+
+std::string signature_of(const std::string& entry) {
+  return "kiln::signature::Of<decltype(&::" + entry + ")>::";
+}
+
+void append_checks(std::string& source, const Step& step, const std::string& entry) {
+  const std::string assertion = "static_assert(" + signature_of(entry);
   const std::string count = std::to_string(step.pass.size());
   append(source, assertion, "kCount == ", count, ", \"", step.entry, " must take the ", count,
          " parameters that `pass` lists\");\n");
   for (std::size_t i = 0; i < step.pass.size(); ++i) {
-    const auto& [type, value] = step.pass[i];
+    const Passed& passed = step.pass[i];
     // A formula holds no quote or backslash, but may hold a line break.
-    std::string text = value.text;
+    std::string text = passed.value.text;
     std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-    append(source, assertion, "kAccepts<", std::to_string(i), ", ", type, ">, \"parameter ",
-           std::to_string(i + 1), " of ", step.entry, " receives `", text, "`: declare it as ", type,
-           "\");\n");
+    append(source, assertion, "kAccepts<", std::to_string(i), ", ", passed.type, ">, \"parameter ",
+           std::to_string(i + 1), " of ", step.entry, " receives `", text, "`: declare it as ",
+           declaration_for(passed), "\");\n");
   }
+}
+
+// Only the compiler knows how a parameter is declared, and only the host can refuse a value.
+void append_ranges(std::string& source, const Variant& variant, const std::vector<std::string>& entries) {
+  source += "extern \"C\" { __device__ KILN_KEPT char kiln_parameter_ranges[] = {";
+  for (const char c : kRangesMark) source += fmt::format("{},", int{c});
+  for (std::size_t step = 0; step < entries.size(); ++step) {
+    for (std::size_t i = 0; i < variant.steps[step].pass.size(); ++i)
+      source += variant.steps[step].pass[i].type == kSizeType
+                    ? fmt::format("{}kRange<{}>,", signature_of(entries[step]), i)
+                    : "'-',";
+  }
+  source += "0}; }\n";
+}
+
+// Among an entry's template arguments, a type variable is the vendor's type if the source has included that.
+std::string entry_in_cxx(const std::string& entry, const Module& module, const Frame& frame,
+                         const Target& target, const std::set<std::string>& unresolved) {
+  struct VendorType {
+    std::string_view element;
+    Backend backend;
+    const char* header;
+    std::string_view name;
+  };
+  constexpr auto kVendorTypes =
+      std::to_array<VendorType>({{"f16", Backend::kCuda, "cuda_fp16.h", "__half"},
+                                 {"bf16", Backend::kCuda, "cuda_bf16.h", "__nv_bfloat16"},
+                                 {"f8_e4m3", Backend::kCuda, "cuda_fp8.h", "__nv_fp8_e4m3"},
+                                 {"f8_e5m2", Backend::kCuda, "cuda_fp8.h", "__nv_fp8_e5m2"},
+                                 {"f16", Backend::kHip, "hip/hip_fp16.h", "__half"},
+                                 {"bf16", Backend::kHip, "hip/hip_bf16.h", "__hip_bfloat16"}});
+  std::string text = entry;
+  const std::vector<std::string_view> words =
+      words_in(std::string_view(entry).substr(std::min(entry.find('<'), entry.size())));
+  for (auto each = words.rbegin(); each != words.rend(); ++each) {
+    const std::string_view word = *each;
+    const TypeVariable* variable = find_named(module.types, word);
+    for (const VendorType& type : kVendorTypes) {
+      if (variable != nullptr && dtype_with_id(frame[variable->slot]).name == type.element &&
+          type.backend == target.backend && unresolved.contains(type.header))
+        text.replace(word.data() - entry.data(), word.size(), type.name);
+    }
+  }
+  return text;
+}
+
+// A macro may name a header beside the source or the config that only the compiler can find.
+std::vector<std::string> own_folders(const Variant& variant) {
+  std::vector<std::string> folders;
+  if (variant.sources.is_on_disk()) {
+    for (const std::string& file : {variant.source, std::string("config")})
+      folders.push_back(std::filesystem::path(variant.sources.describe(file)).parent_path());
+  }
+  folders.insert(folders.end(), variant.include_dirs.begin(), variant.include_dirs.end());
+  return folders;
 }
 
 }  // namespace
@@ -86,7 +157,7 @@ void append_checks(std::string& source, const Step& step) {
 std::string Constant::text() const {
   if (type == ValueType::kDType) return std::string(dtype_with_id(value).name);
   if (type == ValueType::kBoolean) return value != 0 ? "true" : "false";
-  return std::to_string(value);
+  return type == ValueType::kReal ? fmt::format("{:#}", std::bit_cast<double>(value)) : std::to_string(value);
 }
 
 std::vector<Constant> constants_of(const Module& module, const Variant& variant, const Frame& frame) {
@@ -100,8 +171,14 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
   return constants;
 }
 
-TranslationUnit render(const Module& module, const Variant& variant, const Target& target,
-                       const Frame& frame) {
+bool reports_ranges(const Variant& variant) {
+  return !variant.is_built_in() && std::ranges::any_of(variant.steps, [](const Step& step) {
+    return std::ranges::count(step.pass, kSizeType, &Passed::type) > 0;
+  });
+}
+
+TranslationUnit render(const Module& module, const Variant& variant, const Target& target, const Frame& frame,
+                       Debugging debugging) {
   if (variant.is_library())
     fail(KILN_INVALID_ARGUMENT, "the variant {} calls a vendor's library, and has no source", variant.name);
   if (!variant.has_source())
@@ -115,37 +192,78 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
     return std::ranges::count(step.pass, kWholeCallType, &Passed::type) > 0;
   };
   if (std::ranges::any_of(variant.steps, takes_whole_call)) declarations += whole_call(module);
-  std::string checks;
-  for (const Step& step : variant.steps) {
-    append_checks(checks, step);
-    if (target.backend == Backend::kCpu &&
-        &*std::ranges::find(variant.steps, step.entry, &Step::entry) == &step) {
-      append(checks, "KILN_CPU_EXPORT(", step.entry, ")\n");
-    }
-  }
 
   const Dialect& dialect = kDialects[static_cast<std::size_t>(target.backend)];
   std::vector<std::string> library{"kiln/prelude.cuh"};
   if (!dialect.builtins.empty()) library.emplace(library.begin(), dialect.builtins);
-  if ((declarations + checks).find("kiln::f8_") != std::string::npos) library.emplace_back("kiln/fp8.cuh");
+  const auto passes_fp8 = [](const Step& step) {
+    return std::ranges::any_of(
+        step.pass, [](const Passed& each) { return each.type.find("kiln::f8_") != std::string::npos; });
+  };
+  const bool has_fp8 =
+      declarations.find("kiln::f8_") != std::string::npos || std::ranges::any_of(variant.steps, passes_fp8);
+  if (has_fp8) library.emplace_back("kiln/fp8.cuh");
   const auto has_view = [](const Argument& each) { return each.is_tensor() && each.view != View::kPointer; };
   if (std::ranges::any_of(module.args, has_view)) library.emplace_back("kiln/views.cuh");
-  const ResolvedSources& resolved =
-      variant.includes->resolve(variant.sources, variant.source, library, module.hooks);
+  const auto resolve = [&] {
+    return &variant.includes->resolve(variant.sources, variant.source, library, module.hooks);
+  };
+  const ResolvedSources* resolved = resolve();
 
-  std::string source;
-  source.reserve(resolved.text.size() + 4096);
+  // The CPU's model of NVIDIA's instructions and the built-in kernels read around their tensors on purpose.
+  debugging.bounds &= target.backend == Backend::kCpu && target.sm == 0 && !variant.is_built_in();
+  CompileOptions options{evaluate(variant.max_registers, frame),
+                         evaluate(variant.fast_math, frame) != 0,
+                         largest_block(variant, frame),
+                         {},
+                         debugging};
+  std::ranges::copy_if(variant.flags, std::back_inserter(options.flags),
+                       [&](const std::string& flag) { return is_flag_of(target.backend, flag); });
+  options.reads_files = !resolved->unresolved.empty();
+  options.uses_hip_header = target.backend == Backend::kHip &&
+                            std::ranges::any_of(resolved->unresolved, [](const std::string& name) {
+                              return name.starts_with("hip/");
+                            });
+  if (options.uses_hip_header) library.erase(library.begin());
+  if (options.reads_files && (target.backend == Backend::kCuda || options.uses_hip_header)) {
+    library.emplace_back("kiln/vendor_types.cuh");
+    resolved = resolve();
+  }
+
+  TranslationUnit unit{target, {}, resolved->headers, std::move(options)};
+  if (unit.options.reads_files) unit.folders = own_folders(variant);
+  // hipRTC's own header has these two, whether or not ROCm's headers are installed.
+  if (unit.options.uses_hip_header)
+    unit.headers.insert(unit.headers.end(), {{"hip/hip_runtime.h", "\n"}, {"hip/hip_fp16.h", "\n"}});
+  std::string checks;
+  for (const Step& step : variant.steps) {
+    const std::string entry = entry_in_cxx(step.entry, module, frame, target, resolved->unresolved);
+    append_checks(checks, step, entry);
+    if (target.backend == Backend::kCpu && std::ranges::count(unit.entries, entry) == 0)
+      append(checks, "KILN_CPU_EXPORT(", symbol_on_cpu(entry), ", ", entry, ")\n");
+    unit.entries.push_back(entry);
+  }
+  if (reports_ranges(variant)) append_ranges(checks, variant, unit.entries);
+
+  std::string& source = unit.source;
+  source.reserve(resolved->text.size() + 4096);
   append(source, "// ", module.name_in_config(), ", variant ", variant.name, ", for ", target.name, "\n");
   append(source, "#define ", dialect.macro, " 1\n#define KILN_WAVE_SIZE ", std::to_string(target.wave_size),
          "\n#define KILN_SM ", std::to_string(target.sm), "\n");
+  if (unit.options.reads_files)
+    append(source, has_fp8 ? "#define KILN_HAS_FP8\n" : "", "// ",
+           std::to_string(variant.include_dirs.size()), " include_dirs\n");
   for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
-  append(source, declarations, "#line 1 \"", variant.source.substr(variant.source.rfind('/') + 1), "\"\n");
-  append(source, resolved.text, "\n\n#line 1 \"kiln-checks\"\n", checks);
-  return {target,
-          std::move(source),
-          resolved.headers,
-          {evaluate(variant.max_registers, frame), evaluate(variant.fast_math, frame) != 0,
-           largest_block(variant, frame)}};
+  source += declarations;
+  for (const auto& [name, value] : variant.defines) append(source, "#define ", name, " ", value, "\n");
+  for (const std::string& header : resolved->implied) append(source, "#include \"", header, "\"\n");
+  append(source, "#line 1 \"", variant.source.substr(variant.source.rfind('/') + 1), "\"\n");
+  append(source, resolved->text, "\n\n#line 1 \"kiln-checks\"\n", checks);
+  return unit;
+}
+
+std::string symbol_on_cpu(const std::string& entry) {
+  return is_identifier(entry) ? entry : "kiln_" + Digest::of(entry).hex();
 }
 
 }  // namespace kiln::core

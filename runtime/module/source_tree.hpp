@@ -35,6 +35,8 @@ class SourceTree {
   // Thread-safe.
   std::optional<std::string> read(const std::string& path) const;
 
+  bool is_on_disk() const { return std::holds_alternative<std::shared_ptr<Folder>>(place_); }
+
   // Whether one is a copy of the other.
   bool is_same_as(const SourceTree& other) const;
 

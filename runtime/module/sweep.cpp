@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warn.hpp"
 
 namespace kiln::core {
 namespace {
@@ -80,8 +81,8 @@ Sweeps::Sweeps(const Module& module, std::span<const Sweep> all) {
   }
 }
 
-void for_each_combination(std::span<const Sweep* const> sweeps,
-                          const std::function<void(const Assignments&)>& visit) {
+PassedOver for_each_combination(std::span<const Sweep* const> sweeps,
+                                const std::function<void(const Assignments&)>& visit) {
   std::size_t count = 1;
   Assignments combination;
   for (const Sweep* sweep : sweeps) {
@@ -91,20 +92,42 @@ void for_each_combination(std::span<const Sweep* const> sweeps,
            kMaxSweptCalls);
   }
   const bool may_pass_over = std::ranges::any_of(sweeps, &Sweep::has_range);
-  std::exception_ptr refusal;
-  bool took_any = false;
+  PassedOver passed_over;
+  // Each value of a list, and each range as a whole, has its first refusal here, or null once it is taken.
+  std::map<std::pair<std::string, std::string>, std::exception_ptr> refusals;
   for (std::size_t index = 0; index < count; ++index) {
     for (std::size_t i = sweeps.size(), rest = index; i-- > 0; rest /= sweeps[i]->values.size())
       combination[i].second = sweeps[i]->values[rest % sweeps[i]->values.size()];
+    std::exception_ptr refusal;
     try {
       visit(combination);
-      took_any = true;
     } catch (const Error& error) {
       if (!may_pass_over || error.status() != KILN_INVALID_ARGUMENT) throw;
-      if (!refusal) refusal = std::current_exception();
+      refusal = std::current_exception();
+      if (passed_over.count++ == 0)
+        passed_over.first = fmt::format("{}: {}", describe(combination), error.what());
+    }
+    for (std::size_t i = 0; i < sweeps.size(); ++i) {
+      const auto place =
+          refusals.try_emplace({sweeps[i]->name, sweeps[i]->has_range ? "" : combination[i].second}, refusal);
+      if (!refusal) place.first->second = nullptr;
     }
   }
-  if (!took_any) std::rethrow_exception(refusal);
+  for (const auto& [value, refusal] : refusals) {
+    if (refusal) std::rethrow_exception(refusal);
+  }
+  return passed_over;
+}
+
+void PassedOver::add(const PassedOver& other) {
+  if (count == 0) first = other.first;
+  count += other.count;
+}
+
+void PassedOver::warn_of(const std::string& module) const {
+  if (count > 0)
+    warn("{} does not take {} of the calls in the ranges, which are passed over. The first is {}", module,
+         count, first);
 }
 
 void SweptValues::add(const Assignments& combination) {

@@ -34,11 +34,20 @@ struct Sweeps {
   std::vector<const Sweep*> varied;
 };
 
+// The combinations that a module has refused.
+struct PassedOver {
+  void add(const PassedOver& other);
+  void warn_of(const std::string& module) const;
+
+  std::size_t count = 0;
+  std::string first;  // with the reason
+};
+
 // Visits each combination of values. A range may hold sizes that the module does not take, such as odd ones
 // for a gate, so KILN_INVALID_ARGUMENT from `visit` passes over that combination. It is thrown if that leaves
-// none.
-void for_each_combination(std::span<const Sweep* const> sweeps,
-                          const std::function<void(const Assignments&)>& visit);
+// none, or none with some value of a list.
+PassedOver for_each_combination(std::span<const Sweep* const> sweeps,
+                                const std::function<void(const Assignments&)>& visit);
 
 // The values that some combinations had.
 class SweptValues {

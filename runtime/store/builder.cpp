@@ -8,41 +8,13 @@
 #include "runtime/base/profiler.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/module/includes.hpp"
+#include "runtime/store/compile_job.hpp"
 #include "runtime/store/entry_metadata.hpp"
 
 namespace kiln::core {
 namespace {
 
 constexpr double kSecondsInSilence = 5;  // of a wait for another process
-constexpr std::array<std::string_view, 4> kBeforeFp8{"12.0", "12.1", "12.2", "12.3"};
-
-std::string hints_for(const KernelRequest& request, const CompileReply& reply) {
-  if (reply.status == KILN_OK) return {};
-  const auto says = [&](std::string_view words) { return reply.log.find(words) != std::string::npos; };
-  std::vector<std::string> hints;
-  if (says("file not found") || says("open source file")) {
-    hints.emplace_back(
-        "Kernels have no standard or vendor headers: kiln::f16, kiln::bf16, kiln::u32 and their kin need "
-        "none. Your own are looked for beside the source and the config.");
-  }
-  // NVRTC converts 8-bit floats for sm_89 from 12.1 on, and has mma.sync for them from 12.4 on.
-  const bool predates_fp8 = std::ranges::count(kBeforeFp8, reply.compiler_version) > 0;
-  if (predates_fp8 && (says("e4m3x2") || says("instruction types specified for 'mma'"))) {
-    hints.push_back(
-        fmt::format("NVRTC {} lacks instructions for 8-bit floats on {}. Install 12.4 or later, such as the "
-                    "Python package "
-                    "nvidia-cuda-nvrtc-cu12, and name its libnvrtc.so with KILN_NVRTC.",
-                    reply.compiler_version, request.unit.target.name));
-  }
-  if (const std::vector<std::string> changed = request.module.sources.changed_files(); !changed.empty()) {
-    hints.push_back(fmt::format(
-        "This runtime read the module before the last change to {}. Start the program again, or make a new "
-        "runtime.",
-        join(changed)));
-  }
-  return join(hints, "\n");
-}
 
 }  // namespace
 
@@ -88,19 +60,15 @@ void Builder::cancel() {
 }
 
 Entry Builder::compile(const KernelRequest& request, int driver_major) {
-  const TranslationUnit& unit = request.unit;
   const ProfiledRange range("compile", request.module.name);
   const Stopwatch stopwatch;
-  const Compiler* compiler = nullptr;
-  CompileReply reply;
+  Entry entry;
   try {
-    compiler = &compiler_for(unit.target.backend, driver_major);
-    reply = workers_.compile(*compiler, {unit.source, unit.headers, compiler_flags(unit)},
-                             settings_.compile_timeout_seconds);
-    if (reply.status != KILN_OK) throw Error(reply.status, with_real_paths(reply.log, request.module.hooks));
+    const Compiler& compiler = compiler_for(request.unit.target.backend, driver_major);
+    const fs::path sources = request.unit.options.debugging.lines ? cache_.folder().prepare_sources() : "";
+    entry = compile_kernel(request, compiler, workers_, settings_.compile_timeout_seconds, sources);
   } catch (const Error& error) {
-    const std::string message =
-        fmt::format("cannot compile {}:\n{}{}", request.describe(), error.what(), hints_for(request, reply));
+    const std::string message = fmt::format("cannot compile {}:\n{}", request.describe(), error.what());
     if (!cancelled_) {
       monitor_.add(request.module.name, &kiln_stats::failed_compiles);
       monitor_.report({KILN_EVENT_FAILURE, request.facts(), stopwatch.seconds(), "", message});
@@ -112,8 +80,16 @@ Entry Builder::compile(const KernelRequest& request, int driver_major) {
   monitor_.add(request.module.name, &kiln_stats::compiles);
   monitor_.add(request.module.name, &kiln_stats::compile_seconds, stopwatch.seconds());
   monitor_.report({KILN_EVENT_COMPILE, request.facts(), stopwatch.seconds()});
-  std::string metadata = entry_metadata(request, *compiler, reply);
-  return {request.key, compiler->identity, std::move(metadata), std::move(reply.binary)};
+  return entry;
+}
+
+std::string Builder::changed_header(const KernelRequest& request, const std::vector<Dependency>& dependencies,
+                                    bool exactly, int driver_major) {
+  if (dependencies.empty()) return {};
+  const Backend backend = request.unit.target.backend;
+  return core::changed_header(
+      request, dependencies,
+      exactly && compiler_identity(backend, driver_major) ? &compiler_for(backend, driver_major) : nullptr);
 }
 
 // The entry may also appear while the lock is still held: from a holder that then stopped, or a waiter that
@@ -129,7 +105,8 @@ FileLock::KeepWaiting Builder::patience_for(const KernelRequest& request, const 
               holder, request.describe(), limit));
     }
     was_interrupted = is_interrupted();
-    return !was_interrupted && seconds < limit && !cancelled_ && !cache_.find(request.key, compiler);
+    return !was_interrupted && seconds < limit && !cancelled_ &&
+           (request.unit.options.reads_files || !cache_.find(request.key, compiler));
   };
 }
 
@@ -142,7 +119,8 @@ void Builder::tolerate(const Error& error, Purpose purpose) {
 }
 
 void Builder::keep(const Entry& entry, Purpose purpose) try {
-  cache_.publish(entry, purpose == Purpose::kReplaceRefused);
+  // One that is there already may have been compiled from other headers.
+  cache_.publish(entry, purpose == Purpose::kReplaceRefused || !dependencies_in(entry.metadata).empty());
   usage_.add({.misses = 1});
 } catch (const Error& error) {
   tolerate(error, purpose);
@@ -150,13 +128,17 @@ void Builder::keep(const Entry& entry, Purpose purpose) try {
 
 Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int driver_major) {
   const std::optional<Digest> compiler = compiler_identity(request.unit.target.backend, driver_major);
+  const auto is_stale = [&](const Entry& entry, bool exactly) {
+    return request.unit.options.reads_files &&
+           !changed_header(request, dependencies_in(entry.metadata), exactly, driver_major).empty();
+  };
   const auto from_caches = [&]() -> std::optional<Built> {
     if (purpose == Purpose::kReplaceRefused) return std::nullopt;
     for (const DiskCache& cache : caches_) {
       const bool is_own = &cache == &caches_.back();
       auto entry =
           cache.find(request.key, compiler, is_own ? DiskCache::Access::kUse : DiskCache::Access::kPeek);
-      if (!entry) continue;
+      if (!entry || is_stale(*entry, true)) continue;
       const Layer layer = is_own ? Layer::kCache : Layer::kReadOnlyCache;
       count_hit(request.module.name, layer, true);
       return Built{std::move(*entry), layer};
@@ -182,6 +164,7 @@ Builder::Built Builder::build(const KernelRequest& request, Purpose purpose, int
   RemoteStore::Claim claim;
   std::optional<Entry> shared = purpose == Purpose::kPrecompile ? remote_.get(request) : std::nullopt;
   if (!shared && purpose != Purpose::kReplaceRefused) shared = remote_.await_or_claim(request, claim);
+  if (shared && is_stale(*shared, purpose == Purpose::kPrecompile)) shared.reset();
   // What is precompiled must not depend on which compilers others have.
   if (shared && (purpose != Purpose::kPrecompile || shared->compiler == *compiler)) {
     count_hit(request.module.name, Layer::kRemote, true);

@@ -5,6 +5,7 @@
 
 #include "cache/disk_cache.hpp"
 #include "cache/usage.hpp"
+#include "runtime/compile/dependencies.hpp"
 #include "runtime/compile/worker_pool.hpp"
 #include "runtime/store/kernel_request.hpp"
 #include "runtime/store/remote.hpp"
@@ -33,6 +34,11 @@ class Builder {
 
   // The read-only ones, and last the one that is written.
   const std::vector<DiskCache>& caches() const { return caches_; }
+
+  // The path of a header that has changed since such a kernel was compiled, or nothing. Unless it must be
+  // `exactly` as the installed compiler would build it now, only the module's own headers count.
+  std::string changed_header(const KernelRequest& request, const std::vector<Dependency>& dependencies,
+                             bool exactly, int driver_major = 0);
 
   // Puts an entry in the cache.
   void keep(const Entry& entry, Purpose purpose);

@@ -6,6 +6,7 @@
 
 #include "cache/entry.hpp"
 #include "runtime/compile/compiler.hpp"
+#include "runtime/compile/dependencies.hpp"
 #include "runtime/compile/protocol.hpp"
 #include "runtime/compile/resources.hpp"
 #include "runtime/device/device.hpp"
@@ -13,7 +14,11 @@
 
 namespace kiln::core {
 
-std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply);
+std::string entry_metadata(const KernelRequest& request, const Compiler& compiler, const CompileReply& reply,
+                           const std::vector<Dependency>& dependencies = {});
+
+// Empty for a kernel whose compiler read no files.
+std::vector<Dependency> dependencies_in(std::string_view metadata);
 
 // The short fields, up to the options, as an object of their own: a tenth of the whole to parse.
 std::string metadata_summary(std::string_view metadata);
@@ -35,6 +40,7 @@ struct KernelSummary {
 
 KernelSummary summary_in(std::string_view metadata);
 
-std::vector<EntryPoint> entry_points(const Variant& variant);
+// Parses nothing unless the compiler had something to add to what the variant says.
+std::vector<EntryPoint> entry_points(const Variant& variant, std::string_view metadata);
 
 }  // namespace kiln::core

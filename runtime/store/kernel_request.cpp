@@ -20,17 +20,17 @@ Digest cache_key(const TranslationUnit& unit) {
 }
 
 KernelRequest::KernelRequest(const Module& module, const Variant& variant, const Frame& frame,
-                             const Target& target)
+                             const Target& target, Debugging debugging)
     : module(module),
       variant(variant),
       frame(frame),
-      unit(render(module, variant, target, frame)),
+      unit(render(module, variant, target, frame, debugging)),
       key(cache_key(unit)) {}
 
 std::vector<KernelRequest::CompatibleKey> KernelRequest::compatible_keys() const {
   std::vector<CompatibleKey> all{{unit.target, key}};
   for (const Target& other : unit.target.substitutes())
-    all.push_back({other, KernelRequest(module, variant, frame, other).key});
+    all.push_back({other, KernelRequest(module, variant, frame, other, unit.options.debugging).key});
   return all;
 }
 

@@ -11,7 +11,8 @@ Digest cache_key(const TranslationUnit& unit);
 
 // One variant of a module, rendered for one target.
 struct KernelRequest {
-  KernelRequest(const Module& module, const Variant& variant, const Frame& frame, const Target& target);
+  KernelRequest(const Module& module, const Variant& variant, const Frame& frame, const Target& target,
+                Debugging debugging = {});
 
   struct CompatibleKey {
     Target target;

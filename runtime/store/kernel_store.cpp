@@ -29,6 +29,12 @@ CacheFolder::Origin origin_of(const Setting& cache_dir) {
 
 }  // namespace
 
+KernelStore::InMemory::InMemory(Entry entry, std::vector<EntryPoint> entries)
+    : dependencies(dependencies_in(entry.metadata)),
+      key(dependencies.empty() ? entry.key : Digest::of(entry.binary)),
+      binary(std::make_shared<std::string>(std::move(entry.binary))),
+      entries(std::move(entries)) {}
+
 // One kernel's way through the layers. A stored binary that the device cannot load is passed over, like one
 // that is not there.
 class KernelStore::Search {
@@ -78,7 +84,7 @@ class KernelStore::Search {
   }
 
   const Kernels& load(const InMemory& stored, Layer layer) try {
-    const Kernels& kernels = device_.load(stored.key, stored.binary, entry_points(request_.variant));
+    const Kernels& kernels = device_.load(stored.key, stored.binary, stored.entries);
     store_.remember(request_.key, stored);
     store_.monitor_.add(request_.module.name, &kiln_stats::cold_seconds, stopwatch_.seconds());
     if (layer != Layer::kMemory && store_.monitor_.listener.is_set())
@@ -92,10 +98,19 @@ class KernelStore::Search {
   const Kernels* try_to_load(Entry entry, Layer layer, const Target& target, std::string_view place) {
     std::string problem = driver_mismatch(entry, facts_);
     try {
+      const Digest key = entry.key;
+      const std::string metadata = entry.metadata;
+      const InMemory stored(std::move(entry), entry_points(request_.variant, metadata));
+      const bool is_cached = layer == Layer::kCache || layer == Layer::kReadOnlyCache;
+      if (const std::string header = changed_header(stored, is_cached && may_compile_); !header.empty()) {
+        // That is the usual course of work on a kernel, and deserves no warning unless a compile is out of
+        // the question.
+        if (is_cached && may_compile_) return nullptr;
+        problem = fmt::format("{} has changed since it was compiled", header);
+      }
       if (problem.empty()) {
-        const Kernels& kernels =
-            load({entry.key, std::make_shared<std::string>(std::move(entry.binary))}, layer);
-        store_.list(entry.key, entry.metadata);
+        const Kernels& kernels = load(stored, layer);
+        store_.list(key, metadata);
         return &kernels;
       }
     } catch (const Error& error) {
@@ -108,6 +123,10 @@ class KernelStore::Search {
     return nullptr;
   }
 
+  std::string changed_header(const InMemory& stored, bool exactly) {
+    return store_.builder_.changed_header(request_, stored.dependencies, exactly, facts_.driver_major);
+  }
+
   const Kernels* counted(const Kernels* kernels, Layer layer) {
     if (kernels != nullptr) store_.builder_.count_hit(request_.module.name, layer, may_compile_);
     return kernels;
@@ -115,7 +134,8 @@ class KernelStore::Search {
 
   const Kernels* from_memory() {
     for (std::size_t i = 0; i == 0 || (store_.has_preloaded_ && has_candidate(i)); ++i) {
-      if (const auto known = store_.recall(candidates_[i].key)) return &load(*known, Layer::kMemory);
+      const auto known = store_.recall(candidates_[i].key);
+      if (known && changed_header(*known, false).empty()) return &load(*known, Layer::kMemory);
     }
     return nullptr;
   }
@@ -183,9 +203,10 @@ class KernelStore::Search {
         return *kernels;
       built = store_.builder_.build(request_, Builder::Purpose::kReplaceRefused, facts_.driver_major);
     }
-    const InMemory compiled{request_.key, std::make_shared<std::string>(std::move(built.entry.binary))};
-    store_.remember(request_.key, compiled);
     store_.list(request_.key, built.entry.metadata);
+    std::vector<EntryPoint> entries = entry_points(request_.variant, built.entry.metadata);
+    const InMemory compiled(std::move(built.entry), std::move(entries));
+    store_.remember(request_.key, compiled);
     return load(compiled, Layer::kCompiler);
   }
 
@@ -269,7 +290,7 @@ std::optional<KernelStore::InMemory> KernelStore::recall(const Digest& key) cons
 
 void KernelStore::remember(const Digest& key, const InMemory& loaded) {
   const std::scoped_lock lock(mutex_);
-  in_memory_.emplace(key, loaded);
+  in_memory_.insert_or_assign(key, loaded);
 }
 
 void KernelStore::warn_once(const std::string& problem) {
@@ -301,9 +322,9 @@ void KernelStore::preload(Entry entry, Device& device) {
   if (!target.runs_on(device.facts().target)) return;
   if (const std::string mismatch = driver_mismatch(entry, device.facts()); !mismatch.empty())
     fail(KILN_DEVICE_ERROR, "cannot preload the entry {}: {}", entry.key.hex(), mismatch);
-  const InMemory loaded{entry.key, std::make_shared<std::string>(std::move(entry.binary))};
+  const InMemory loaded(entry, entries);
   device.load(loaded.key, loaded.binary, entries);
-  remember(loaded.key, loaded);
+  remember(entry.key, loaded);
   has_preloaded_ = true;
   list(entry.key, entry.metadata);
   monitor_.add(module, &kiln_stats::bundle_hits);

@@ -65,10 +65,14 @@ class KernelStore {
  private:
   class Search;
 
-  // A binary that was loaded, or compiled here. Its key may be a substitute target's.
+  // A binary that was loaded, or compiled here.
   struct InMemory {
-    Digest key;
+    InMemory(Entry entry, std::vector<EntryPoint> entries);
+
+    std::vector<Dependency> dependencies;
+    Digest key;  // for the device, which may be given two binaries of one kernel if a header has changed
     Binary binary;
+    std::vector<EntryPoint> entries;
   };
 
   SlowMutex& turn_for(const Digest& key);

@@ -74,8 +74,10 @@ void check_launchable(const KernelRequest& request, const Entry& entry) {
   const Target& target = request.unit.target;
   if (target.backend == Backend::kCpu) return check_fixed_launches(request);
   const std::vector<KernelResources> kernels = resources_in(entry);
+  const std::vector<EntryPoint> entries = entry_points(request.variant, entry.metadata);
+  std::size_t next = 0;
   for_each_launch(request, [&](const Step& step, const CheckedGeometry& launch) {
-    const KernelResources* kernel = find_named(kernels, step.entry);
+    const KernelResources* kernel = find_named(kernels, entries.at(next++).name);
     if (kernel == nullptr) fail_no_entry({step.entry});
     if (std::ranges::count(launch.grid, 0U) == 0) check_fit(*kernel, launch, target);
   });

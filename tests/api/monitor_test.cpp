@@ -95,16 +95,18 @@ TEST_F(Monitoring, ACallbackMayThrowAndCallBackIntoKiln) {
   EXPECT_EQ(runtime.stats().compiles, 2);
 }
 
-TEST_F(Monitoring, ACallbackThatIsStuckDelaysNoCallAndIsReleasedWhenItReturns) {
+TEST_F(Monitoring, ACallbackThatIsStuckDelaysNoCallAndHearsNothingAfterItsRuntime) {
   const auto stuck = std::make_shared<Barrier>();
+  std::atomic<int> begun = 0;
   {
     const Runtime runtime(options);
-    set_event_callback(runtime, [stuck](const kiln_event&) { stuck->pass(); });
+    set_event_callback(runtime, [stuck, &begun](const kiln_event&) { ++begun, stuck->pass(); });
     EXPECT_EQ(which_on_cpu(runtime, 1, 7) + which_on_cpu(runtime, 1, 8), 15);
   }
   EXPECT_GT(stuck.use_count(), 1);
   stuck->open();
   while (stuck.use_count() > 1) std::this_thread::yield();
+  EXPECT_EQ(begun, 1);
 }
 
 TEST(Events, ThatCannotWaitAreDroppedAndCounted) {

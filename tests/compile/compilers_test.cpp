@@ -73,8 +73,8 @@ TEST_P(Compiling, ReportsErrorsAtTheUsersFileAndLine) {
   write_scale_module(bench.folder);
   bench.folder.write("offset.h", "\n\nnonsense here;\n");
   EXPECT_THAT(bench.compile_error(GetParam()), ::testing::ContainsRegex("offset.h[:(]3"));
-  write_source("#include <cstdint>");
-  EXPECT_THAT(bench.compile_error(GetParam()), mentions("cstdint", "no standard or vendor headers"));
+  write_source("#include <vector>");
+  EXPECT_THAT(bench.compile_error(GetParam()), mentions("vector", "the usual parts of the standard library"));
   fs::remove(bench.folder / "scale.cu");
   EXPECT_THAT(bench.compile_error(GetParam()), mentions("no source file", bench.folder / "scale.cu"));
 }
@@ -84,7 +84,7 @@ TEST_P(Compiling, ChecksTheEntrysParametersAgainstPass) {
     bench.folder.write("scale.cu", replaced(kScaleSource, from, to));
     return bench.compile_error(GetParam());
   };
-  EXPECT_THAT(declared("long long n", "int n"),
+  EXPECT_THAT(declared("long long n", "float n"),
               mentions("parameter 4 of scale receives `N`: declare it as long long"));
   EXPECT_THAT(declared("const T* x", "T* x"),
               mentions("parameter 1 of scale receives `x`: declare it as const T*"));

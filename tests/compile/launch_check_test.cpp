@@ -60,9 +60,9 @@ INSTANTIATE_TEST_SUITE_P(For, Precompiling, ::testing::Values("cpu", "sm_80", "s
 using PrecompilingForAGpu = Precompiling;
 
 TEST_P(PrecompilingForAGpu, RefusesAnEntryThatTheBinaryLacks) {
-  bench.folder.write("scale.cu", replaced(kScaleSource, "extern \"C\" ", ""));
+  bench.folder.write("scale.cu", replaced(kScaleSource, "__global__", "__device__"));
   for (const char* source : {"the compiler", "the cache"})
-    EXPECT_THAT(refusal(), mentions("no kernel 'scale'", "extern \"C\"")) << source;
+    EXPECT_THAT(refusal(), mentions("no kernel 'scale'", "__global__")) << source;
 }
 
 TEST_P(PrecompilingForAGpu, AddsStaticSharedMemoryToDynamic) {

@@ -108,6 +108,7 @@ TEST(CudaHeaders, AgreeWithOurConstantsAndLayouts) {
       {kFunctionStaticShared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES},
       {kFunctionMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES},
       {kFunctionAllowLargeClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED},
+      {kLaunchCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE},
       {kLaunchClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION},
       {kLaunchMayOverlap, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
       {kMappedTypes[0], CU_TENSOR_MAP_DATA_TYPE_UINT8},

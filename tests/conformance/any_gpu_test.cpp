@@ -108,11 +108,6 @@ TEST_P(GpuConformance, GivesSharedMemoryUpToTheTargetsLimitAndTheNumbersPastIt) 
               mentions(std::to_string(limit - 1023), "1024 static", std::to_string(limit)));
 }
 
-TEST_P(GpuConformance, SaysWhenAnEntryIsNotExternC) {
-  const Op op = module(kCounter, kOneThread, "__global__ void test(int* y) { *y = 1; }");
-  EXPECT_THAT(error_of([&] { op({poisoned(i32, {1})}); }), mentions("no kernel 'test'", "extern \"C\""));
-}
-
 INSTANTIATE_TEST_SUITE_P(On, GpuConformance, ::testing::ValuesIn(gpus_under_test()), name_of);
 
 }  // namespace

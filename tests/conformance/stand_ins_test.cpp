@@ -134,6 +134,25 @@ TEST_P(StandIn, IsNotForANamedVariantOrAFrozenRuntime) {
   EXPECT_THAT(error_of([&] { run(2, 8); }), mentions("frozen"));
 }
 
+TEST_P(StandIn, IsNotForTheInnerCallsOfOneThatMayTakeNone) {
+  folder.write("outer.json", R"({"schema": 1, "name": "outer", "args": [{"name": "y", "out": "i32[M, N]"}],
+    "variants": [{"name": "only", "steps": [{"call": "which", "args": {"y": "y"}}]}]})");
+  start(generic);
+  const Buffer y = poisoned(i32, {2, 7});
+  once_compiled([&] { runtime.op("outer", {"only"})({y}); });
+  EXPECT_EQ(y.download<int>()[0], 7);
+}
+
+TEST_P(StandIn, EachCallFindsANeighbourThatTakesIt) {
+  const std::string config =
+      replaced(kWhichConfig, R"({"name": "plain",)",
+               R"({"name": "even", "extends": "fast", "when": "M % 2 == 0", "let": {"ANSWER": -2}},
+                                      {"name": "plain",)");
+  for (const char* variant : {"even", "plain"})
+    start({.modules = {"which"}, .settings = {"M=4", "N=7"}, .choice = {variant}}, config);
+  EXPECT_THAT((std::array{run(4, 7), run(3, 7), run(4, 7)}), ElementsAre(-2, -1, -2));
+}
+
 TEST_P(StandIn, AnEmptyCallCompilesNothing) {
   start(generic);
   runtime.op("which")({Buffer(device, i32, {0, 7})});

@@ -41,7 +41,6 @@ TEST_P(CpuFaults, IncludeWhatAGpuWouldRefuseToLoad) {
              R"("entry": "test", "pass": ["y"], "launch": {"grid": [1], "block": [1]})", source)({y});
     });
   };
-  EXPECT_THAT(refusal("__global__ void test(int*) {}"), mentions("language linkage"));
   EXPECT_THAT(
       refusal(R"(extern "C" __global__ void test(int* y) { volatile int big[200000]; big[*y] = 1; })"),
       mentions("stack frame size"));

@@ -44,6 +44,24 @@ TEST_F(Serving, AForkedChildCompilesForItselfWhatItsParentWasCompiling) {
   EXPECT_EQ(which_on_cpu(runtime, 1, 7), 7);
 }
 
+TEST_F(Serving, AForkedChildWarmsUpWhatItsParentHadQueued) {
+  const Runtime runtime(options);
+  const auto held = hold_compiles(runtime);
+  const kiln::Workload calls{.modules = {"which"}};
+  kiln::warm_up_in_background(runtime, calls, kiln::Device::cpu());
+  held->await_an_arrival();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    remove_remote(runtime);
+    kiln::warm_up(runtime, calls, kiln::Device::cpu());
+    ::_exit(static_cast<int>(runtime.stats().compiles));
+  }
+  int status = 0;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, W_EXITCODE(1, 0));
+  held->open();
+}
+
 TEST_F(Serving, ExitKeepsItsStatusWhileCompilesTheStoreAndACallbackAreAllBusy) {
   const auto exit_while_busy = [&](bool with_a_stuck_store) {
     static const Runtime runtime(options);

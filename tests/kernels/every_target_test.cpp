@@ -167,6 +167,8 @@ class EveryTarget : public ::testing::TestWithParam<std::string> {
   void check(const KernelRequest& request) {
     if (!keys.insert(request.key).second) return;
     SCOPED_TRACE(request.describe());
+    // The compiler would then search the disk, and the kernel could not do without what it found.
+    EXPECT_FALSE(request.unit.options.reads_files);
     const Entry entry = runtime.store().precompile(request).entry;
     const std::string log = nlohmann::json::parse(entry.metadata)["log"];
     EXPECT_THAT(log, Not(::testing::ContainsRegex("warning|Performance Loss|is injected")));

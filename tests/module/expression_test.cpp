@@ -89,7 +89,8 @@ TEST_F(Expression, NamesEachMistake) {
   EXPECT_THAT(mistake("T == 2"), mentions("needs an element type"));
   EXPECT_THAT(mistake("x + 1"), mentions("'x' cannot be computed with"));
   EXPECT_THAT(mistake("has(M)"), mentions("not a tensor"));
-  EXPECT_THAT(mistake("1.5"), mentions("not a 64-bit integer"));
+  EXPECT_THAT(mistake("99999999999999999999"), mentions("not a 64-bit integer"));
+  EXPECT_THAT(mistake("1.5 % 2"), mentions("'%'"));
   EXPECT_THAT(mistake(std::string(100, '(') + "1" + std::string(100, ')')), mentions("limit of 32 levels"));
   EXPECT_THAT(mistake(std::string(100000, '-')), mentions("limit of 1000 characters"));
 }

@@ -42,8 +42,28 @@ TEST(OneVersion, IsThatOfTheMomentTheConfigWasRead) {
   fs::remove(folder / "offset.h");
   const ResolvedSources resolved = resolve_includes(module.sources, "scale.cu", {});
   EXPECT_EQ(resolved.text, source);
-  ASSERT_EQ(resolved.headers.size(), 1);
-  EXPECT_EQ(resolved.headers[0].text, kScaleHeader);
+  EXPECT_EQ(find_named(resolved.headers, "later.h"), nullptr);
+  EXPECT_EQ(find_named(resolved.headers, "offset.h")->text, kScaleHeader);
+}
+
+TEST(OneVersion, GivesWayToTheNextAtAReloadUnlessThatIsBroken) {
+  KILN_NEEDS_CPU_COMPILER();
+  const TempDir folder;
+  write_scale_module(folder);
+  const kiln::Runtime runtime({.cache_dir = folder / "cache", .module_path = folder.path()});
+  const Op opened_before = runtime.op("scale");
+  const auto of_zero = [&](const Op& op) {
+    float x = 0, y = -1;
+    op({Tensor(&x, kiln::Device::cpu(), f32, {1}), Tensor(&y, kiln::Device::cpu(), f32, {1})});
+    return y;
+  };
+  EXPECT_EQ(of_zero(opened_before), 1);
+  folder.write("offset.h", replaced(kScaleHeader, "1.0f", "2.0f"));
+  runtime.reload();
+  EXPECT_EQ(of_zero(opened_before), 2);
+  folder.write("scale.json", replaced(kScaleConfig, "\"pass\"", "\"pas\""));
+  EXPECT_THAT(error_of([&] { runtime.reload(); }), mentions("scale.json", "pas"));
+  EXPECT_EQ(of_zero(runtime.op("scale")), 2);
 }
 
 TEST(OneVersion, ThatDoesNotCompileSaysIfItHasBeenEditedSince) {

@@ -128,6 +128,11 @@ Driver implement() {
     return which == kFunctionStaticShared ? give(value, function->twin.static_shared) : kInvalidValue;
   };
   driver.launch = launch;
+  driver.launch_cooperative = [](Function function, unsigned x, unsigned y, unsigned z, unsigned width,
+                                 unsigned height, unsigned depth, unsigned shared, StreamHandle stream,
+                                 void** parameters) {
+    return launch(function, x, y, z, width, height, depth, shared, stream, parameters, nullptr);
+  };
   driver.allocate = allocate;
   driver.release = release;
   driver.copy = [](void* to, const void* from, std::size_t bytes, int kind, StreamHandle stream) {

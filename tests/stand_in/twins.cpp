@@ -38,20 +38,29 @@ core::Entry entry_with(std::string_view binary) {
   throw std::runtime_error("the driver was given a binary that is in no cache");
 }
 
+// No test has two entries with C++ names in one source, so a mangled name is the first that is checked.
+std::string in_cxx(const std::string& symbol, const std::string& source) {
+  constexpr std::string_view kBefore = "decltype(&::";
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::size_t begin = source.find(kBefore) + kBefore.size();
+  return source.substr(begin, source.find(")>::", begin) - begin);
+}
+
 std::string compile_twin(const json& metadata, const std::string& entry, const core::Target& cpu) {
   const std::string source = metadata["source"];
   std::vector<core::SourceFile> files{
       {"twin.cu",
-       fmt::format("#define KILN_CPU 1\n#define KILN_WAVE_SIZE {}\n#include \"kiln/cpu/builtins.cuh\"\n{}"
-                   "KILN_CPU_EXPORT({})\n",
-                   cpu.wave_size, source.substr(source.find("#include \"kiln/prelude.cuh\"")), entry)}};
+       fmt::format("#define KILN_CPU 1\n#define KILN_WAVE_SIZE {0}\n#include \"kiln/cpu/builtins.cuh\"\n{1}"
+                   "KILN_CPU_EXPORT({2}, {3})\n",
+                   cpu.wave_size, source.substr(source.find("#include \"kiln/prelude.cuh\"")), entry,
+                   in_cxx(entry, source))}};
   for (const fs::path& path : files_at_hand()) {
     if (metadata["headers"].contains(path.filename())) files.push_back({path.filename(), contents_of(path)});
   }
-  auto [text, headers] = core::resolve_includes(core::SourceTree(files), "twin.cu", {});
+  const core::ResolvedSources twin = core::resolve_includes(core::SourceTree(files), "twin.cu", {});
   const core::CompileReply reply =
       core::WorkerPool().compile(core::find_compiler(cpu.backend, core::Settings()),
-                                 {text, headers, core::compiler_flags({cpu, {}, {}, {}})}, 300);
+                                 {twin.text, twin.headers, core::compiler_flags({cpu, {}, {}, {}})}, 300);
   if (reply.status != KILN_OK) throw std::runtime_error(reply.log);
   return reply.binary;
 }
@@ -79,7 +88,7 @@ stand_in::Twin find_twin(std::string_view binary, const std::string& name) {
   const core::Kernel& kernel = *cpu.load(entry.key, twin, {{name}}).front();
 
   const std::string source = metadata["source"];
-  const std::string before_count = name + " must take the ";
+  const std::string before_count = in_cxx(name, source) + " must take the ";
   const auto count = std::stoul(source.substr(source.find(before_count) + before_count.size()));
   const auto kernels = core::resources_of(target.backend, entry.binary, metadata["log"].get<std::string>());
   return {[&kernel, count](const auto& geometry, void* const* parameters) {

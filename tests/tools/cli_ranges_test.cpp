@@ -99,6 +99,34 @@ TEST_F(Ranges, ThatAreReversedMalformedOrAbsurdAreRefused) {
   EXPECT_THAT(cache_files(), IsEmpty());
 }
 
+TEST_F(Ranges, NeverPassOverSizesOrAMistakeInSilence) {
+  const std::string trace = trace_of({{"which", {}, {{"M", "12"}, {"N", "7"}}}});
+  const auto precompiling = [&](Words words) {
+    words.insert(words.begin(), {"precompile", "--arch", "cpu", "--set"});
+    return words;
+  };
+  EXPECT_THAT(run(precompiling({"M=11..14", "which"})).err, mentions("does not take 1 of", "M=13"));
+  EXPECT_THAT(run(precompiling({"M=11..14", "--trace", trace})).err, mentions("does not take 1 of", "M=13"));
+  EXPECT_THAT(refusal(precompiling({"M=12..13", "--trace", trace})),
+              mentions("but the recorded one", "M != 13"));
+  EXPECT_THAT(refusal(precompiling({"N=1..4", "--set", "T=f32,fp61", "scale"})), mentions("fp61"));
+  EXPECT_THAT(refusal(precompiling({"M=1..2", "--set", "N=7,4O", "--trace", trace})), mentions("4O"));
+  EXPECT_THAT(refusal(precompiling({"m=1..2", "which", "--trace", trace})), mentions("size named m"));
+}
+
+TEST_F(Ranges, WhyFindsAKernelInEveryLayer) {
+  kernels_for({"which"});
+  const std::string warm = std::exchange(environment["KILN_CACHE_DIR"], folder / "empty");
+  const Words why{"cache", "why", "which", "--arch", "cpu"};
+  EXPECT_EQ(report(why)["hit"], false);
+  environment["KILN_BUNDLES"] = bundle;
+  EXPECT_EQ(report(why)["path"], bundle);
+  environment.erase("KILN_BUNDLES");
+  environment["KILN_READ_ONLY_CACHES"] = warm;
+  EXPECT_THAT(run(why).out, mentions("Hit", warm));
+  EXPECT_EQ(report({"bundle", "from-cache", "-o", folder / "other.kilnb"})["entries"], 1);
+}
+
 TEST_F(Ranges, AWarmCacheBecomesABundle) {
   environment["KILN_TUNED"] =
       folder.write("t.csv", "module,target,T,N,variant,params\nscale,cpu,f32,3,portable,THREADS=64\n");

@@ -44,7 +44,12 @@ int run_bundle_merge(Runtime& /*runtime*/, const Invocation& invocation) {
 int run_bundle_from_cache(Runtime& runtime, const Invocation& invocation) {
   const Filter filter(invocation);
   const auto passes = [&](const CacheFile& file, const KernelSummary& kernel) {
-    return filter.passes({file.key(), file, {}}, {{"module", kernel.module}, {"target", kernel.target.name}});
+    const auto passes_as = [&](std::string_view module) {
+      return filter.passes({file.key(), file, {}}, {{"module", module}, {"target", kernel.target.name}});
+    };
+    const std::string_view name = kernel.module;
+    return passes_as(name) ||
+           (name.ends_with(kGenericSuffix) && passes_as(name.substr(0, name.size() - kGenericSuffix.size())));
   };
   return print_written(bundle_from_cache(runtime, invocation.output, passes), invocation);
 }

@@ -28,6 +28,15 @@ struct Cluster {
                                    // is running
 };
 
+struct Access {
+  const void* address;
+  unsigned long long bytes;
+  bool writes;
+  const char* place;
+};
+
+struct Thread;
+
 struct Block {
   Dim3 index;
   Dim3 size;
@@ -37,6 +46,9 @@ struct Block {
   unsigned barrier_votes;  // how many threads brought a non-zero offer to the last barrier
   Cluster* cluster;
   unsigned rank;  // in the cluster
+  // With KILN_DEBUG=bounds, it says what is wrong with an access, or gives null.
+  const char* (*check)(const Thread& thread, const Access& access);
+  void* bounds;
 };
 
 enum class State : unsigned char {
@@ -54,6 +66,7 @@ struct Thread {
   unsigned lane;
   const Block* block;
   void* scheduler;
+  const char* stack;  // its lowest address
 
   State state;
   int line;                          // of the barrier or trap

@@ -130,12 +130,21 @@ extern "C" void __ubsan_handle_divrem_overflow_minimal_abort() {
   kiln::cpu::wait(kiln::cpu::State::kDividedByZero, 0);
 }
 
-// The first line refuses an entry that is not extern "C", as a GPU would.
-#define KILN_CPU_EXPORT(entry)                                                                           \
-  extern "C" decltype(::entry) entry;                                                                    \
-  extern "C" __attribute__((visibility("default"))) void kiln_fiber_##entry(kiln::cpu::Transfer start) { \
-    kiln::cpu::run_thread(start, &::entry);                                                              \
+#define KILN_CPU_EXPORT(symbol, ...)                                                                      \
+  extern "C" __attribute__((visibility("default"))) void kiln_fiber_##symbol(kiln::cpu::Transfer start) { \
+    kiln::cpu::run_thread(start, &::__VA_ARGS__);                                                         \
   }
+
+#ifdef KILN_CHECKS_BOUNDS
+// The compile worker puts a call of this before each access to memory. `place` is the file and the line.
+extern "C" __attribute__((used)) void kiln_check_access(const void* address, size_t bytes, int writes,
+                                                        const char* place) {
+  const kiln::cpu::Thread& thread = *kiln::cpu::self;
+  if (thread.block->check == nullptr) return;
+  const char* reason = thread.block->check(thread, {address, bytes, writes != 0, place});
+  kiln::cpu::require(reason == nullptr, reason);
+}
+#endif
 
 #define threadIdx (::kiln::cpu::self->index)
 #define blockIdx (::kiln::cpu::self->block->index)

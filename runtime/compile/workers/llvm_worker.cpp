@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.hpp"
+#include "runtime/compile/workers/bounds_pass.hpp"
 #include "runtime/compile/workers/serve.hpp"
 
 LLD_HAS_DRIVER(elf)
@@ -21,7 +22,8 @@ namespace {
 
 constexpr const char* kMainFile = "kiln-prelude";
 
-// Only the request's files exist. The working folder is deep, so that their names may begin with "../".
+// Only the request's files exist, unless it has folders to search. The working folder is deep, so that their
+// names may begin with "../".
 llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_of(const CompileRequest& request) {
   auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
   std::string folder;
@@ -31,7 +33,11 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_of(const CompileRequ
   for (const SourceFile& header : request.headers) {
     files->addFile(header.name, 0, llvm::MemoryBuffer::getMemBuffer(header.text));
   }
-  return files;
+  if (request.folders.empty()) return files;
+  auto both = llvm::makeIntrusiveRefCnt<llvm::vfs::OverlayFileSystem>(llvm::vfs::createPhysicalFileSystem());
+  both->pushOverlay(files);
+  llvm::cantFail(llvm::errorCodeToError(files->setCurrentWorkingDirectory(folder)));
+  return both;
 }
 
 bool compile_to_object(const CompileRequest& request, llvm::SmallVectorImpl<char>& object,
@@ -47,6 +53,8 @@ bool compile_to_object(const CompileRequest& request, llvm::SmallVectorImpl<char
   }
   invocation->getFrontendOpts().DisableFree = false;
   invocation->getCodeGenOpts().DisableFree = false;
+  if (std::ranges::count(request.flags, "-DKILN_CHECKS_BOUNDS") > 0)
+    invocation->getCodeGenOpts().PassBuilderCallbacks.emplace_back(add_bounds_checks);
 
   clang::CompilerInstance compiler;
   compiler.setInvocation(invocation);

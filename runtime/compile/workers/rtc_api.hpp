@@ -23,6 +23,8 @@ struct ComgrNode {
     Result(Program*, const char*, const char*, int, const char* const*, const char* const*)) \
   X(destroy, prefix##DestroyProgram, Result(Program*))                                       \
   X(compile, prefix##CompileProgram, Result(Program, int, const char* const*))               \
+  X(add_name, prefix##AddNameExpression, Result(Program, const char*))                       \
+  X(symbol_of, prefix##GetLoweredName, Result(Program, const char*, const char**))           \
   X(log_size, prefix##GetProgramLogSize, Result(Program, std::size_t*))                      \
   X(log, prefix##GetProgramLog, Result(Program, char*))                                      \
   X(binary_size, prefix##Get##Binary##Size, Result(Program, std::size_t*))                   \

@@ -27,6 +27,7 @@ CompileReply compile_program(const Api& api, const CompileRequest& request) {
   Program program = nullptr;
   check(api, api.create(&program, request.source.c_str(), "kiln-prelude", static_cast<int>(names.size()),
                         texts.data(), names.data()));
+  for (const std::string& name : request.names) check(api, api.add_name(program, name.c_str()));
   const auto fetch = [&](auto get_size, auto get) {
     std::size_t size = 0;
     check(api, get_size(program, &size));
@@ -40,6 +41,11 @@ CompileReply compile_program(const Api& api, const CompileRequest& request) {
   std::erase(reply.log, '\0');
   if (result == kSuccess) {
     reply.binary = fetch(api.binary_size, api.binary);
+    for (const std::string& name : request.names) {
+      const char* symbol = nullptr;
+      check(api, api.symbol_of(program, name.c_str(), &symbol));
+      reply.symbols.emplace_back(symbol);
+    }
   } else {
     reply.status = KILN_COMPILE_FAILED;
     if (reply.log.empty()) reply.log = api.error_string(result);

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "runtime/base/error.hpp"
+#include "runtime/compile/workers/touched_files.hpp"
 
 namespace kiln::core {
 
@@ -18,11 +19,14 @@ int serve(const std::function<CompileReply(const CompileRequest&)>& compile) {
     CompileReply reply;
     ::alarm(request.seconds_allowed);
     try {
+      if (!request.folders.empty()) start_noting_files();
+      for (const std::string& folder : request.folders) request.flags.push_back("-I" + folder);
       reply = compile(request);
     } catch (const Error& error) {
       reply.status = error.status();
       reply.log = error.what();
     }
+    reply.touched_files = stop_noting_files();
     ::alarm(0);
     if (send(STDIN_FILENO, reply, patience()) != Transmission::kDone) return 1;
   }

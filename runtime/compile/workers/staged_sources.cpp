@@ -39,7 +39,8 @@ StagedSources::StagedSources(const CompileRequest& request)
       request_{"#line 1 \"kiln\"\n#include <kiln-prelude>\n", {}, request.flags} {
   if (root_.empty()) fail(KILN_INTERNAL_ERROR, "the request has no temporary folder");
   const fs::path folder = scratch_ / "~";
-  request_.flags.push_back("-I" + folder.native());
+  request_.flags.insert(request_.flags.begin(), "-I" + folder.native());
+  request_.names = request.names;
   stage(folder / "kiln-prelude", {"kiln-prelude", request.source});
   for (const SourceFile& header : request.headers) {
     if (header.name.starts_with('/')) {

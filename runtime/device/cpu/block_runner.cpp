@@ -16,8 +16,6 @@ namespace {
 namespace fcontext = boost::context::detail;
 using cpu::State;
 
-// A GPU thread may have 512 KiB of local memory. Only the pages that are touched cost anything.
-constexpr std::size_t kStackBytes = std::size_t{640} << 10;
 constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
 
 std::string describe(const cpu::Dim3& index) {
@@ -40,7 +38,7 @@ std::string describe(const cpu::Thread& thread) {
 
 }  // namespace
 
-void BlockRunner::Unmap::operator()(char* stack) const noexcept { ::munmap(stack, kStackBytes); }
+void BlockRunner::Unmap::operator()(char* stack) const noexcept { ::munmap(stack, kFiberStackBytes); }
 
 void BlockRunner::start(FiberEntry entry, const cpu::Block& block, unsigned wave_size) {
   static_assert(sizeof(cpu::Transfer) == sizeof(fcontext::transfer_t), "kernels call jump_fcontext directly");
@@ -50,7 +48,7 @@ void BlockRunner::start(FiberEntry entry, const cpu::Block& block, unsigned wave
   wave_size_ = wave_size;
   const unsigned count = block.size.x * block.size.y * block.size.z;
   while (stacks_.size() < count) {
-    void* stack = ::mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+    void* stack = ::mmap(nullptr, kFiberStackBytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (stack == MAP_FAILED)
       fail(KILN_DEVICE_ERROR, "cannot map a thread's stack: {}", describe_errno(errno));
@@ -64,9 +62,10 @@ void BlockRunner::start(FiberEntry entry, const cpu::Block& block, unsigned wave
     thread.index = {i % block.size.x, i / block.size.x % block.size.y, i / block.size.x / block.size.y};
     thread.lane = i % wave_size;
     thread.block = &block_;
+    thread.stack = stacks_[i].get();
     thread.offers = offers_.data();
     // Staggered, or the tops of all the stacks would compete for the same cache sets.
-    const std::size_t top = kStackBytes - (std::size_t{i % 128} * 320);
+    const std::size_t top = kFiberStackBytes - (std::size_t{i % 128} * 320);
     // NOLINTNEXTLINE(bugprone-bitwise-pointer-cast): the two kinds of transfer have one layout
     const auto body = std::bit_cast<void (*)(fcontext::transfer_t)>(entry);
     contexts_[i] = fcontext::make_fcontext(stacks_[i].get() + top, top - kGuardBytes, body);

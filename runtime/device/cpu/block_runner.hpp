@@ -10,6 +10,9 @@
 
 namespace kiln::core {
 
+// A GPU thread may have 512 KiB of local memory. Only the pages that are touched cost anything.
+constexpr std::size_t kFiberStackBytes = std::size_t{640} << 10;
+
 using FiberEntry = void (*)(cpu::Transfer);
 
 // Runs blocks on the calling thread, one at a time, with a fiber for each of a block's threads.

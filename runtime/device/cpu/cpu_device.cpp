@@ -11,6 +11,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/device/cpu/bounds.hpp"
 #include "runtime/device/cpu/cluster_runner.hpp"
 #include "runtime/device/cpu/cpu_peer_memory.hpp"
 #include "runtime/device/cpu/thread_pool.hpp"
@@ -38,10 +39,21 @@ class GridRun {
           unsigned wave_size)
       : entry_(entry),
         wave_size_(wave_size),
-        block_{{}, to_dim3(geometry.block), to_dim3(geometry.grid), arguments, nullptr, 0, nullptr, 0},
+        block_{{},
+               to_dim3(geometry.block),
+               to_dim3(geometry.grid),
+               arguments,
+               nullptr,
+               0,
+               nullptr,
+               0,
+               nullptr,
+               nullptr},
         cluster_(to_dim3(geometry.cluster)),
         clusters_(clusters_in(geometry)),
-        count_(std::uint64_t{clusters_.x} * clusters_.y * clusters_.z) {}
+        count_(std::uint64_t{clusters_.x} * clusters_.y * clusters_.z) {
+    Bounds::apply_to(block_);
+  }
 
   void run() {
     if (count_ == 1) {
@@ -89,6 +101,9 @@ class CpuKernel final : public Kernel {
 
   void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
               Stream /*stream*/) const override {
+    if (const auto& [x, y, z] = geometry.grid; geometry.cooperative && (x | y | z) > 1)
+      fail(KILN_INVALID_ARGUMENT,
+           "the CPU runs blocks one after another, so a cooperative launch can have only one");
     GridRun(entry_, geometry, arguments, wave_size_).run();
   }
 
@@ -113,14 +128,18 @@ class CpuRecording final : public Recording {
 
 // From memory, so that exactly the bytes that were checked run, even with no writable folder.
 void* open_shared_object(const std::string& binary) {
-  const FileDescriptor file = memory_file(binary);
+  FileDescriptor file = memory_file(binary);
   // dlopen takes a name it has seen for the same library, and descriptors are reused. So the inode, which the
   // mapping keeps taken, is spelled into the name in steps that lead nowhere.
   struct stat status{};
   ::fstat(file.get(), &status);
   std::string path;
   for (ino_t bits = status.st_ino; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "/." : "//";
-  void* library = ::dlopen((path + path_of(file)).c_str(), RTLD_NOW | RTLD_LOCAL);
+  // A debugger opens the library again by its name, from a process of its own.
+  const bool is_for_a_debugger = binary.find(".debug_line") != std::string::npos;
+  const std::string name =
+      is_for_a_debugger ? fmt::format("/proc/{}/fd/{}", this_process(), file.release()) : path_of(file);
+  void* library = ::dlopen((path + name).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string_view reason = ::dlerror();
     fail(KILN_DEVICE_ERROR, "cannot load the kernel: {}",

@@ -169,9 +169,10 @@ class CudaKernel final : public Kernel {
     if (!loaded.has_whole_device && needs_whole_device) [[unlikely]]
       return &loaded.partition;
     const auto& [x, y, z] = geometry.cluster;
-    std::array<LaunchAttribute, 2> attributes;
+    std::array<LaunchAttribute, 3> attributes;
     LaunchConfig config{geometry.grid, geometry.block, geometry.shared, stream, attributes.data(), 0};
     if ((x | y | z) > 1) attributes[config.attribute_count++] = {kLaunchClusterDimension, {x, y, z}};
+    if (geometry.cooperative) attributes[config.attribute_count++] = {kLaunchCooperative, {1}};
     if (geometry.overlaps && driver_.version >= kFirstToCaptureOverlap)
       attributes[config.attribute_count++] = {kLaunchMayOverlap, {1}};
     const Result result =

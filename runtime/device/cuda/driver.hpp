@@ -40,6 +40,7 @@ constexpr int kDeviceSharedOptIn = 97;
 constexpr int kFunctionStaticShared = 1;
 constexpr int kFunctionMaxDynamicShared = 8;
 constexpr int kFunctionAllowLargeClusters = 14;
+constexpr int kLaunchCooperative = 2;
 constexpr int kLaunchClusterDimension = 4;
 constexpr int kLaunchMayOverlap = 6;
 constexpr int kResourceMultiprocessors = 1;

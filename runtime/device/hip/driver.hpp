@@ -65,6 +65,9 @@ struct Properties {
   X(launch, hipModuleLaunchKernel,                                                                       \
     Result(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, \
            void**, void**))                                                                              \
+  X(launch_cooperative, hipModuleLaunchCooperativeKernel,                                                \
+    Result(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, \
+           void**))                                                                                      \
   X(allocate, hipMalloc, Result(void**, std::size_t))                                                    \
   X(release, hipFree, Result(void*))                                                                     \
   X(copy, hipMemcpyAsync, Result(void*, const void*, std::size_t, int, StreamHandle))                    \

@@ -21,7 +21,7 @@ class HipKernel final : public Kernel {
 
   [[gnu::hot]] void launch(const Geometry<std::uint32_t>& geometry, void* const* arguments,
                            Stream stream) const override {
-    const auto& [grid, block, cluster, shared, overlaps] = geometry;
+    const auto& [grid, block, cluster, shared, overlaps, cooperative] = geometry;
     // HIP holds only the dynamic part against the limit.
     if (std::cmp_greater(shared, gpu_.shared_limit - static_shared_)) [[unlikely]]
       fail_shared_memory(name_, shared, static_shared_, gpu_.shared_limit);
@@ -33,8 +33,10 @@ class HipKernel final : public Kernel {
     }
     const DeviceScope scope(gpu_);
     const Result result =
-        gpu_.driver.launch(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared, stream,
-                           const_cast<void**>(arguments), nullptr);
+        cooperative ? gpu_.driver.launch_cooperative(function_, grid[0], grid[1], grid[2], block[0], block[1],
+                                                     block[2], shared, stream, const_cast<void**>(arguments))
+                    : gpu_.driver.launch(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                         shared, stream, const_cast<void**>(arguments), nullptr);
     if (result != kSuccess) [[unlikely]]
       fail_launch(result, geometry, stream);
   }

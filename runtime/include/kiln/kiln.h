@@ -138,6 +138,7 @@ typedef struct kiln_runtime_options {
   const char* log;              /* KILN_LOG; the level is the whole process's */
   const char* read_only_caches; /* KILN_READ_ONLY_CACHES */
   const char* remote_timeout;   /* KILN_REMOTE_TIMEOUT */
+  const char* debug;            /* KILN_DEBUG */
 } kiln_runtime_options;
 
 /* `options` may be NULL. Touches no driver and no compiler. */
@@ -155,6 +156,11 @@ typedef struct kiln_source {
 /* Adds a module from its JSON config and the files that names or includes. All are copied. */
 KILN_API kiln_status kiln_runtime_add_module(kiln_runtime* runtime, const char* config,
                                              const kiln_source* sources, size_t source_count);
+
+/* Reads the modules of KILN_MODULE_PATH again, with their sources. An operator that is open follows its
+ * module, unless that now takes other arguments: open it again then. Bound calls and graphs keep their
+ * kernels. If a config is broken, nothing changes. */
+KILN_API kiln_status kiln_runtime_reload(kiln_runtime* runtime);
 
 /* Starts loading kernels onto a device, in the background: those that a trace needs, compiled if need be, or
  * all of a bundle's that the device can run. */

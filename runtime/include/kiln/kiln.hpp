@@ -137,6 +137,7 @@ struct RuntimeOptions {
   std::optional<std::string> log{};
   std::optional<std::string> read_only_caches{};
   std::optional<std::string> remote_timeout{};
+  std::optional<std::string> debug{};
 
   /// Borrows the strings.
   kiln_runtime_options view() const noexcept {
@@ -155,7 +156,8 @@ struct RuntimeOptions {
             c_str(lock_timeout),
             c_str(log),
             c_str(read_only_caches),
-            c_str(remote_timeout)};
+            c_str(remote_timeout),
+            c_str(debug)};
   }
 };
 
@@ -220,6 +222,9 @@ class Runtime {
   void add_module(const std::string& config, const std::vector<kiln_source>& sources) {
     detail::check(kiln_runtime_add_module(handle(), config.c_str(), sources.data(), sources.size()));
   }
+
+  /// Reads the modules of KILN_MODULE_PATH again. See kiln_runtime_reload.
+  void reload() const { detail::check(kiln_runtime_reload(handle())); }
 
   /// Looks the module up by name: do it once, and keep the result.
   Op op(const std::string& module, const OpOptions& options = {}) const {

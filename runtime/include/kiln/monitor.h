@@ -61,7 +61,8 @@ typedef struct kiln_event {
 
 typedef void (*kiln_event_callback)(void* user, const kiln_event* event);
 
-/* There is one for each runtime, and NULL removes it. A warm call makes no event. */
+/* There is one for each runtime, and NULL removes it. A warm call makes no event. None begins once
+ * the runtime is destroyed; one that is running then is waited for, but only for a second. */
 KILN_API kiln_status kiln_runtime_set_event_callback(kiln_runtime* runtime, kiln_event_callback callback,
                                                      void* user, kiln_release release);
 

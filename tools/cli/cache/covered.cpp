@@ -8,6 +8,11 @@ CoveredSizes::CoveredSizes(Operator& op, const Invocation& invocation,
                            const std::function<bool(const KernelRequest&)>& is_stored) {
   const Module& module = op.module();
   const std::vector<Sweep> given = sweeps_in(invocation.assignments());
+  for (const Sweep& sweep : given) {
+    if (!sweep.is_for(module))
+      fail(KILN_INVALID_ARGUMENT, "{}.{} is for another module than {}", sweep.module, sweep.name,
+           module.name);
+  }
   Sweeps sweeps(module, given);
   call = cases_of(module, sweeps.fixed).front();
   const bool has_own_range = !sweeps.varied.empty();

@@ -34,24 +34,31 @@ Report summary_or_problem(const Stored& stored) try { return stored.summary(); }
   return {{"problem", error.what()}};
 }
 
-void for_each_stored(const Runtime& runtime, const Invocation& invocation, std::string_view key_prefix,
-                     const std::function<void(const Stored&)>& visit) {
-  if (invocation.bundle.empty()) {
-    const CacheFolder& folder = runtime.store().cache().folder();
-    if (const std::string problem = folder.problem(); !problem.empty())
-      fail(KILN_IO_ERROR, "{}; set KILN_CACHE_DIR", problem);
-    folder.for_each_entry(key_prefix, [&](const CacheFile& file) {
-      visit({file.key(), file, [path = file.path] { return read_from_cache(path); }});
-    });
-    return;
-  }
-  const auto bundle = std::make_shared<const Bundle>(invocation.bundle);
+void for_each_in_folder(const CacheFolder& folder, std::string_view key_prefix,
+                        const std::function<void(const Stored&)>& visit) {
+  folder.for_each_entry(key_prefix, [&](const CacheFile& file) {
+    visit({file.key(), file, [path = file.path] { return read_from_cache(path); }});
+  });
+}
+
+void for_each_in_bundle(const std::string& path, std::string_view key_prefix,
+                        const std::function<void(const Stored&)>& visit) {
+  const auto bundle = std::make_shared<const Bundle>(path);
   bundle->for_each_slot([&](const Bundle::Slot& slot) {
     if (slot.key.hex().starts_with(key_prefix))
       visit({slot.key.hex(), {bundle->path(), slot.entry.bytes, bundle->modified()}, [bundle, slot] {
                return bundle->entry_in(slot);
              }});
   });
+}
+
+void for_each_stored(const Runtime& runtime, const Invocation& invocation, std::string_view key_prefix,
+                     const std::function<void(const Stored&)>& visit) {
+  if (!invocation.bundle.empty()) return for_each_in_bundle(invocation.bundle, key_prefix, visit);
+  const CacheFolder& folder = runtime.store().cache().folder();
+  if (const std::string problem = folder.problem(); !problem.empty())
+    fail(KILN_IO_ERROR, "{}; set KILN_CACHE_DIR", problem);
+  for_each_in_folder(folder, key_prefix, visit);
 }
 
 Stored stored_with_key(const Runtime& runtime, const Invocation& invocation) {

@@ -20,6 +20,11 @@ struct Stored {
 void for_each_stored(const Runtime& runtime, const Invocation& invocation, std::string_view key_prefix,
                      const std::function<void(const Stored&)>& visit);
 
+void for_each_in_folder(const CacheFolder& folder, std::string_view key_prefix,
+                        const std::function<void(const Stored&)>& visit);
+void for_each_in_bundle(const std::string& path, std::string_view key_prefix,
+                        const std::function<void(const Stored&)>& visit);
+
 // The one whose key or file name begins so. Throws if there is none, or more.
 Stored stored_with_key(const Runtime& runtime, const Invocation& invocation);
 

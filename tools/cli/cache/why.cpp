@@ -3,6 +3,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "runtime/store/compile_job.hpp"
 #include "runtime/store/entry_metadata.hpp"
 #include "tools/cli/cache/covered.hpp"
 
@@ -17,7 +18,28 @@ struct Subject {
   bool any_compiler_will_do = false;
   std::set<std::string> serving_keys{};  // under which a call would find it
   Report sizes{};                        // those that are covered and missing, if a range was looked at
+  std::optional<KernelRequest> request{};
 };
+
+// A header that the compiler found by itself is not in the key. Empty if none has changed.
+std::string changed_header_in(const KernelRequest& request, const std::string& metadata) {
+  return changed_header(request, dependencies_in(metadata), nullptr);
+}
+
+// In the bundle that was named, or else in every place where a call would look. A bundle serves any compiler.
+void for_each_in_reach(Runtime& runtime, const Invocation& invocation,
+                       const std::function<void(const Stored&, bool is_bundled)>& visit) {
+  const auto bundled = [&](const Stored& stored) { visit(stored, true); };
+  const auto cached = [&](const Stored& stored) { visit(stored, false); };
+  if (invocation.bundle.empty()) {
+    for (const Bundle& bundle : runtime.store().bundles()) for_each_in_bundle(bundle.path(), {}, bundled);
+    for (const DiskCache& cache :
+         std::span(runtime.store().caches()).first(runtime.store().caches().size() - 1))
+      for_each_in_folder(cache.folder(), {}, cached);
+  }
+  for_each_stored(runtime, invocation, {},
+                  [&](const Stored& stored) { visit(stored, !invocation.bundle.empty()); });
+}
 
 // Empty if none is installed.
 Compiler compiler_for(const Runtime& runtime, const Invocation& invocation, Backend backend) try {
@@ -41,26 +63,31 @@ Subject subject_of_call(Runtime& runtime, const Invocation& invocation) {
     }
     return keys;
   };
-  const auto is_stored = [&](const Digest& key) {
-    if (invocation.bundle.empty())
-      return runtime.store()
-          .cache()
-          .find(key, any_will_do ? std::nullopt : std::optional(compiler.identity))
-          .has_value();
+  const auto is_stored = [&](const KernelRequest& request, const Digest& key) {
+    const auto serves = [&](const std::optional<Entry>& entry) {
+      return entry && changed_header_in(request, entry->metadata).empty();
+    };
+    const auto is_cached = [&](const DiskCache& cache) {
+      return serves(cache.find(key, any_will_do ? std::nullopt : std::optional(compiler.identity)));
+    };
     try {
-      return runtime.store().bundles().front().find(key).has_value();
+      return std::ranges::any_of(runtime.store().bundles(),
+                                 [&](const Bundle& bundle) { return serves(bundle.find(key)); }) ||
+             (invocation.bundle.empty() && std::ranges::any_of(runtime.store().caches(), is_cached));
     } catch (const Error&) {
       return false;  // The damage is reported if it is in the entry that is explained.
     }
   };
   const CoveredSizes sizes(op, invocation, [&](const KernelRequest& request) {
-    return std::ranges::any_of(serving_keys(request), is_stored);
+    return std::ranges::any_of(serving_keys(request),
+                               [&](const Digest& key) { return is_stored(request, key); });
   });
   const KernelRequest request = op.request(PlaceholderCall(op.module(), sizes.call).args(), destination);
   Report metadata = Report::parse(entry_metadata(request, compiler, {}));
   if (!compiler.libraries.empty())
     metadata["compiler"]["version"] = "at " + compiler.libraries.front().native();
   Subject subject{request.key.hex(), metadata, "", any_will_do};
+  subject.request.emplace(request);
   for (const Digest& key : serving_keys(request)) subject.serving_keys.insert(key.hex());
   if (!sizes.covered.empty() || !sizes.missing.empty())
     subject.sizes = {{"covered", sizes.covered.describe()}, {"missing", sizes.missing.describe()}};
@@ -196,15 +223,21 @@ int run_cache_why(Runtime& runtime, const Invocation& invocation) {
                 {"differences", Report::array()}};
   if (!subject.sizes.is_null()) report["sizes"] = subject.sizes;
   std::pair least(SIZE_MAX, 0.0);
-  for_each_stored(runtime, invocation, {}, [&](const Stored& stored) {
+  for_each_in_reach(runtime, invocation, [&](const Stored& stored, bool is_bundled) {
     const Report summary = summary_or_problem(stored);
     if (stored.key == subject.key && summary.contains("problem")) report["damaged"] = summary["problem"];
     const bool is_the_subject = stored.key == subject.key && stored.file.path == subject.stored_at;
     if (report["hit"] || is_the_subject || summary.value("module", "") != report.value("module", "")) return;
-    const Report differences = Comparison(subject, stored.key, stored.metadata()).differences;
+    Report differences = Comparison(subject, stored.key, stored.metadata()).differences;
+    const std::string header = subject.serving_keys.contains(stored.key)
+                                   ? changed_header_in(*subject.request, stored.metadata().dump())
+                                   : "";
+    if (!header.empty())
+      differences.push_back(
+          {{"kind", "header"}, {"name", header}, {"wanted", "changed"}, {"found", nullptr}});
     const bool same_compiler =
         std::ranges::none_of(differences, [](const Report& each) { return each["kind"] == "compiler"; });
-    if (subject.serving_keys.contains(stored.key) && same_compiler) {
+    if (subject.serving_keys.contains(stored.key) && header.empty() && (same_compiler || is_bundled)) {
       report.update({{"hit", true},
                      {"path", stored.file.path},
                      {"nearest", stored.key},
