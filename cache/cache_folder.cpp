@@ -90,6 +90,11 @@ fs::path CacheFolder::prepare_sources() const {
   return folder;
 }
 
+void CacheFolder::remove_sources(std::string_view key) const {
+  const fs::path folder = versioned_ + "/sources";
+  if (std::error_code ignored; !fs::is_symlink(folder, ignored)) fs::remove_all(folder / key, ignored);
+}
+
 // No link is followed: what one leads to is not the cache's.
 void CacheFolder::for_each_file(std::string_view key_prefix,
                                 const std::function<bool(std::string_view, std::string_view)>& wanted,

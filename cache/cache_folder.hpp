@@ -44,6 +44,9 @@ class CacheFolder {
   // Makes the folder for the sources of kernels that are being debugged, and returns it. Throws if it cannot.
   fs::path prepare_sources() const;
 
+  // Removes those of one key, or of all if it is empty.
+  void remove_sources(std::string_view key) const;
+
   // The entries whose keys begin so, in order of name.
   void for_each_entry(std::string_view key_prefix, const std::function<void(CacheFile)>& visit) const;
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "runtime/base/error.hpp"
@@ -95,6 +96,18 @@ bool changed_since(const std::vector<Dependency>& dependencies, const SearchPath
            static_cast<double>(status.st_ctim.tv_sec) + (static_cast<double>(status.st_ctim.tv_nsec) / 1e9) >=
                time;
   });
+}
+
+std::string first_disagreement(const std::vector<Dependency>& some, const std::vector<Dependency>& others) {
+  std::map<std::pair<std::string_view, std::string_view>, std::string_view> digests;
+  for (const Dependency& each : some) digests[{each.folder, each.path}] = each.digest;
+  for (const Dependency& each : others) {
+    const auto known = digests.find({each.folder, each.path});
+    if (!each.folder.starts_with(kVendor) && known != digests.end() && known->second != each.digest &&
+        !each.path.empty())
+      return each.path;
+  }
+  return {};
 }
 
 std::string first_change(const std::vector<Dependency>& dependencies, const SearchPath& search,

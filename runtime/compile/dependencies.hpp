@@ -38,4 +38,7 @@ enum class Strictness : std::uint8_t { kExact, kOwnThatExist };
 std::string first_change(const std::vector<Dependency>& dependencies, const SearchPath& search,
                          Strictness strictness);
 
+// The path of one of the user's own headers that two compiles found to differ; empty if none.
+std::string first_disagreement(const std::vector<Dependency>& some, const std::vector<Dependency>& others);
+
 }  // namespace kiln::core

@@ -8,6 +8,7 @@
 #include "runtime/base/outputs.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/base/warn.hpp"
+#include "runtime/store/entry_metadata.hpp"
 
 namespace kiln::core {
 namespace {
@@ -23,6 +24,17 @@ void keep_other_kernels(const Bundle& earlier, BundleWriter& kernels) {
     }
     kernels.add(earlier, slot);
   });
+}
+
+// Either compiler's binary will do, but one of two from different headers is out of date.
+void check_same_headers(const Bundle& earlier, const Bundle& later, const Bundle::Slot& slot) {
+  const std::string ours = later.entry_in(slot).metadata;
+  const std::string header =
+      first_disagreement(dependencies_in(earlier.find(slot.key).value().metadata), dependencies_in(ours));
+  if (!header.empty())
+    fail(KILN_INVALID_ARGUMENT,
+         "{} and {} have a kernel of {} from different versions of {}; precompile the older again",
+         earlier.path(), later.path(), summary_in(ours).module, header);
 }
 
 std::size_t count_changes(const std::vector<TunedRow>& rows, const std::vector<TunedRow>& earlier) {
@@ -88,8 +100,14 @@ MergedBundle merge_bundles(const std::vector<std::string>& inputs, const std::st
   BundleWriter merged;
   std::vector<TunedRow> rows;
   std::map<std::string, std::size_t> first_on_subject;
+  std::map<Digest, std::pair<const Bundle*, decltype(Bundle::Slot().entry.checksum)>> first_with_key;
   for (const std::string& path : inputs) {
     const Bundle& bundle = bundles.emplace_back(path);
+    bundle.for_each_slot([&](const Bundle::Slot& slot) {
+      const auto [first, is_new] = first_with_key.try_emplace(slot.key, &bundle, slot.entry.checksum);
+      if (!is_new && first->second.second != slot.entry.checksum)
+        check_same_headers(*first->second.first, bundle, slot);
+    });
     merged.add(bundle);
     TunedTable table = TunedTable::parse_whole(bundle.tuned_rows(), path);
     for (TunedRow& row : table.rows) {

@@ -67,6 +67,10 @@ TEST_F(CliPorting, ACallNeverRunsAKernelOfAnOlderHeader) {
   EXPECT_EQ(first_result(), 3);
   folder.write("second/offset.h", offset_of(5));
   EXPECT_EQ(first_result(), 7);
+  report({"precompile", "scale", "--set", "N=3", "--arch", "cpu", "-o", folder / "new.kilnb"});
+  EXPECT_THAT(
+      refusal({"bundle", "merge", folder / "old.kilnb", folder / "new.kilnb", "-o", folder / "both.kilnb"}),
+      mentions("different versions of offset.h"));
 }
 
 TEST_F(CliPorting, ABundleServesWithNeitherTheHeadersNorACompiler) {
@@ -111,7 +115,8 @@ TEST_F(CliPorting, LineInformationNamesAFileThatHasTheSource) {
   environment["KILN_DEBUG"] = "lines";
   for (const char* target : {"cpu", "sm_90a", "gfx942"}) {
     KILN_NEEDS_COMPILER_FOR(target);
-    fs::remove_all(folder / "cache");
+    report({"cache", "clear"});
+    EXPECT_THAT(cache_files(), IsEmpty());
     compiles_for(target);
     const std::vector<fs::path> files = cache_files();
     const auto source = std::ranges::find(files, "scale.cu", &fs::path::filename);

@@ -19,6 +19,7 @@ int remove_all(const Runtime& runtime, const Invocation& invocation, const std::
       status = kExitFailed;
       continue;
     }
+    if (!invocation.dry_run) runtime.store().cache().folder().remove_sources(file.key());
     bytes += file.bytes;
     keys.push_back(file.key());
     if (invocation.dry_run && !invocation.json) fmt::print("{}\n", file.path);
@@ -59,6 +60,7 @@ int run_cache_prune(Runtime& runtime, const Invocation& invocation) {
 int run_cache_clear(Runtime& runtime, const Invocation& invocation) {
   std::vector<CacheFile> files;
   for_each_stored(runtime, invocation, {}, [&](const Stored& stored) { files.push_back(stored.file); });
+  if (!invocation.dry_run) runtime.store().cache().folder().remove_sources({});
   return remove_all(runtime, invocation, files);
 }
 
