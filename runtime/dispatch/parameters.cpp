@@ -23,21 +23,32 @@ const Formula* broken_requirement(const Variant& variant, const Frame& known) {
 // Appends each combination of the `open` parameters' values that is accepted, with the first changing
 // slowest.
 template <class Accept>
-void list_combinations(std::span<const TuneParameter* const> open, std::size_t next, Frame& trial,
-                       const Accept& accepts, std::vector<std::int64_t>& values) {
-  if (next < open.size()) {
+void list_combinations(std::span<const TuneParameter* const> open, std::vector<std::int64_t>& begun,
+                       IncrementalFormulas::Values& trial, const Accept& accepts,
+                       std::vector<std::int64_t>& values) {
+  if (const std::size_t next = begun.size(); next < open.size()) {
     for (const std::int64_t value : open[next]->values) {
-      trial[open[next]->slot] = value;
-      list_combinations(open, next + 1, trial, accepts, values);
+      trial.set(next, value);
+      begun.push_back(value);
+      list_combinations(open, begun, trial, accepts, values);
+      begun.pop_back();
     }
   } else if (accepts()) {
-    for (const TuneParameter* parameter : open) values.push_back(trial[parameter->slot]);
+    values.insert(values.end(), begun.begin(), begun.end());
   }
 }
 
 bool is_left_to_cost(const TuneParameter& parameter, const Variant& variant, const Overrides& given) {
   return variant.cost.expr && !given.params.contains(parameter.name) &&
          reads(variant.cost.expr, parameter.slot);
+}
+
+std::vector<Slot> slots_left_to_cost(const Variant& variant, const Overrides& given) {
+  std::vector<Slot> slots;
+  for (const TuneParameter& parameter : variant.tune) {
+    if (is_left_to_cost(parameter, variant, given)) slots.push_back(parameter.slot);
+  }
+  return slots;
 }
 
 }  // namespace
@@ -64,34 +75,47 @@ Frame known_for(const Module& module, const Target& target, int multiprocessors,
 
 Candidates::Candidates(const Variant& variant, const Overrides& given, const Target& target,
                        const Frame& known)
-    : variant_(variant), known_(known) {
+    : variant_(variant), known_(known), slots_(slots_left_to_cost(variant, given)), cost_(slots_) {
   prepare_to_choose(target, known_);
-  for (const TuneParameter& parameter : variant.tune) {
-    if (is_left_to_cost(parameter, variant, given)) open_.push_back(&parameter);
+  cost_.add(variant.cost);
+  std::vector<const TuneParameter*> open;
+  for (const Slot slot : slots_) {
+    open.push_back(&*std::ranges::find(variant.tune, slot, &TuneParameter::slot));
+    known_[slot] = open.back()->values.back();
   }
-  const auto is_legal = [&] { return broken_requirement(variant, known_) == nullptr; };
-  list_combinations(
-      open_, 0, known_, [&] { return evaluate(variant.preferred, known_) != 0 && is_legal(); }, values_);
-  if (values_.empty() && !given.variant.empty()) list_combinations(open_, 0, known_, is_legal, values_);
+  IncrementalFormulas conditions(slots_);
+  for (const Formula& requirement : variant.requirements) conditions.add(requirement);
+  const std::size_t preferred = conditions.add(variant.preferred);
+  IncrementalFormulas::Values trial(conditions, known_);
+  const auto is_legal = [&] {
+    for (std::size_t i = 0; i < preferred; ++i) {
+      if (trial.of(i) == 0) return false;
+    }
+    return true;
+  };
+  std::vector<std::int64_t> begun;
+  list_combinations(open, begun, trial, [&] { return trial.of(preferred) != 0 && is_legal(); }, values_);
+  if (values_.empty() && !given.variant.empty()) list_combinations(open, begun, trial, is_legal, values_);
 }
 
 // Among equals, the one whose values are listed first wins.
 void Candidates::put_cheapest(const Frame& call, Frame& known) const {
-  Frame trial = known_;
-  for (const Slot slot : variant_.cost_slots) trial[slot] = call[slot];
-  for (const TuneParameter* parameter : open_) known[parameter->slot] = trial[parameter->slot];
+  Frame frame = known_;
+  for (const Slot slot : variant_.cost_slots) frame[slot] = call[slot];
+  for (const Slot slot : slots_) known[slot] = frame[slot];
+  IncrementalFormulas::Values trial(cost_, frame);
   std::optional<std::int64_t> least;
-  for (auto value = values_.begin(); value != values_.end();) {
-    for (const TuneParameter* parameter : open_) trial[parameter->slot] = *value++;
-    const std::int64_t cost = evaluate(variant_.cost, trial);
+  for (std::size_t first = 0; first < values_.size(); first += slots_.size()) {
+    for (std::size_t i = 0; i < slots_.size(); ++i) trial.set(i, values_[first + i]);
+    const std::int64_t cost = trial.of(0);
     if (least && cost >= *least) continue;
     least = cost;
-    for (const TuneParameter* parameter : open_) known[parameter->slot] = trial[parameter->slot];
+    for (std::size_t i = 0; i < slots_.size(); ++i) known[slots_[i]] = values_[first + i];
   }
 }
 
 std::string settle_parameters(const Variant& variant, const Overrides& given, const Target& target,
-                              const Frame& call, Frame& known) {
+                              const Frame& call, Frame& known, std::optional<Candidates>* searched) {
   if (!variant.serves(target)) return "it is for " + variant.describe_targets();
   Frame trial = known;
   prepare_to_choose(target, trial);
@@ -104,7 +128,9 @@ std::string settle_parameters(const Variant& variant, const Overrides& given, co
       return fmt::format("{} is {}, and must be one of {}", parameter.name, value, parameter.values);
     trial[parameter.slot] = value;
   }
-  if (variant.cost.expr) Candidates(variant, given, target, trial).put_cheapest(call, trial);
+  std::optional<Candidates> own;
+  if (variant.cost.expr)
+    (searched != nullptr ? *searched : own).emplace(variant, given, target, trial).put_cheapest(call, trial);
   for (const TuneParameter& parameter : variant.tune) known[parameter.slot] = trial[parameter.slot];
   const Expr when = fold(variant.when.expr, known);
   if (when->opcode == Opcode::kConstant && when->value == 0) return does_not_hold(variant.when);

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "runtime/module/incremental.hpp"
 #include "runtime/module/module.hpp"
 #include "runtime/module/overrides.hpp"
 
@@ -31,14 +32,16 @@ class Candidates {
  private:
   const Variant& variant_;
   Frame known_;
-  std::vector<const TuneParameter*> open_;
+  std::vector<Slot> slots_;  // of the open parameters
+  IncrementalFormulas cost_;
   std::vector<std::int64_t> values_;  // for each candidate, one for each open parameter
 };
 
 // Puts the variant's tuned values in `known`: those that are given, else the cheapest for that call, else the
-// defaults. Returns why the variant can never run here, or nothing if it may.
+// defaults. Returns why the variant can never run here, or nothing if it may. Any candidates are left in
+// `searched`.
 std::string settle_parameters(const Variant& variant, const Overrides& given, const Target& target,
-                              const Frame& call, Frame& known);
+                              const Frame& call, Frame& known, std::optional<Candidates>* searched = nullptr);
 
 // Of a variant that has a `cost`, once its parameters are settled.
 std::int64_t cost_of(const Variant& variant, const Target& target, const Frame& call, Frame known);

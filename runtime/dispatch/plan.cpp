@@ -50,26 +50,25 @@ Specialization::Specialization(const Module& module, const Overrides& overrides,
                                std::span<const TunedChoice* const> tuned)
     : reasons_("no variant can run this call on " + target.name) {
   Frame known = known_for(module, target, multiprocessors, call);
-  std::vector<const Plan*> costed;
+  std::vector<Ranking::Costed> costed;
   for (const Variant& variant : module.variants) {
     if (!overrides.variant.empty() && overrides.variant != variant.name) continue;
+    std::optional<Candidates> candidates;
     std::string reason = variant.is_library() && overrides.variant.empty()
                              ? "it runs only where it is named"
-                             : settle_parameters(variant, overrides, target, call, known);
+                             : settle_parameters(variant, overrides, target, call, known, &candidates);
     if (reason.empty() && overrides.variant.empty() && !is_preferred(variant, target, known))
       reason = fmt::format("it is preferred only where `{}`", variant.preferred.text);
     if (reason.empty()) {
       const Plan& plan = *plans_.emplace_back(std::make_unique<Plan>(module, variant, target, known));
-      if (variant.cost.expr) costed.push_back(&plan);
+      if (candidates && costed.empty()) first_costed_ = &plan;
+      if (candidates) costed.push_back({variant, compile_time_frame(plan), std::move(*candidates)});
       if (plan.when.empty() && plan.fixed_cluster == 1 && costed.empty()) break;
       reason = does_not_hold(variant.when);
     }
     reasons_ += fmt::format("\n  {}: {}", variant.name, reason);
   }
-  if (!costed.empty()) {
-    ranking_ = std::make_unique<Ranking>(module, costed, overrides, target);
-    first_costed_ = costed.front();
-  }
+  if (!costed.empty()) ranking_ = std::make_unique<Ranking>(module, std::move(costed), target);
   add_tuned(module, target, call, known, tuned);
 }
 
@@ -89,15 +88,13 @@ void Specialization::add_tuned(const Module& module, const Target& target, const
   }
 }
 
-Specialization::Ranking::Ranking(const Module& module, std::span<const Plan* const> any,
-                                 const Overrides& overrides, Target target)
-    : module_(module), target_(std::move(target)), sizes_(any.front()->variant.first_free_slot) {
+Specialization::Ranking::Ranking(const Module& module, std::vector<Costed> costed, Target target)
+    : module_(module),
+      target_(std::move(target)),
+      costed_(std::move(costed)),
+      sizes_(costed_.front().variant.first_free_slot) {
   std::set<Slot> slots;
-  for (const Plan* plan : any) {
-    const Frame known = compile_time_frame(*plan);
-    costed_.push_back({plan->variant, known, {plan->variant, overrides, target_, known}});
-    slots.merge(compute_sizes(plan->variant, target_, known, sizes_));
-  }
+  for (const Costed& each : costed_) slots.merge(compute_sizes(each.variant, target_, each.known, sizes_));
   size_slots_.assign(slots.begin(), slots.end());
   ranked_ = std::make_unique<HotTable<Ranked>>(size_slots_);
 }

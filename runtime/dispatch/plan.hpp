@@ -90,19 +90,18 @@ class Specialization {
   // the sizes that their costs read.
   class Ranking {
    public:
-    // `any` has one plan of each variant.
-    Ranking(const Module& module, std::span<const Plan* const> any, const Overrides& overrides,
-            Target target);
-
-    // The cheapest that takes the call, or null.
-    Plan* choose(Frame& call);
-
-   private:
     struct Costed {
       const Variant& variant;
       Frame known;
       Candidates candidates;
     };
+
+    Ranking(const Module& module, std::vector<Costed> costed, Target target);
+
+    // The cheapest that takes the call, or null.
+    Plan* choose(Frame& call);
+
+   private:
     using Ranked = std::vector<Plan*>;
 
     const Ranked& rank(const Frame& call);

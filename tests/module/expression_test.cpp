@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/module/expression_parser.hpp"
+#include "runtime/module/incremental.hpp"
 #include "runtime/module/program.hpp"
 #include "tests/support/support.hpp"
 
@@ -112,18 +113,43 @@ std::string random_expression(std::mt19937& random, int depth) {
   return fmt::format(fmt::runtime(kForms[random() % kForms.size()]), parts[0], parts[1], parts[2]);
 }
 
+std::string outcome(const auto& compute) {
+  try {
+    return std::to_string(compute());
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 TEST_F(Expression, FoldingAndFlatteningChangeNoResultAndNoFailure) {
   std::mt19937 random(3);
-  const auto outcome = [](const auto& compute) -> std::string {
-    try {
-      return std::to_string(compute());
-    } catch (const Error& error) {
-      return error.what();
-    }
-  };
   for (int i = 0; i < 3000; ++i) {
     const std::string text = random_expression(random, 3);
     ASSERT_EQ(outcome([&] { return by_program(text); }), outcome([&] { return by_tree(text); })) << text;
+  }
+}
+
+TEST_F(Expression, KeepingTermsBetweenChangesOfSlotsChangesNoResultAndNoFailure) {
+  std::mt19937 random(4);
+  const std::vector<Slot> varied{2, 1};
+  for (int i = 0; i < 300; ++i) {
+    std::array<Formula, 2> formulas;
+    IncrementalFormulas incremental(varied);
+    // Both read one term, as formulas do that use the same `let`.
+    Scope both = scope;
+    both.define("shared", parse_formula(random_expression(random, 2), scope).expr);
+    for (Formula& formula : formulas) {
+      formula = parse_formula(random_expression(random, 3) + " + shared", both);
+      incremental.add(formula);
+    }
+    IncrementalFormulas::Values values(incremental, frame);
+    for (int change = 0; change < 20; ++change) {
+      const std::size_t slot = random() % 2, which = random() % 2;
+      values.set(slot, frame[varied[slot]] = static_cast<std::int64_t>(random() % 5) - 1);
+      ASSERT_EQ(outcome([&] { return values.of(which); }),
+                outcome([&] { return evaluate(formulas[which], frame); }))
+          << formulas[which].text;
+    }
   }
 }
 
