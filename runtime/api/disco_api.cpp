@@ -49,7 +49,8 @@ kiln_status kiln_disco_contract_adjoint(const kiln_disco_plan* plan, const kiln_
 kiln_status kiln_disco_plan_args(const kiln_disco_plan* plan, int32_t adjoint, const kiln_arg** args,
                                  size_t* count) {
   return guarded([&] {
-    const std::span table = (adjoint != 0 ? plan_of(plan).adjoint : plan_of(plan).forward).table_args();
+    const disco::Contractions& both = *plan_of(plan).given;
+    const std::span table = (adjoint != 0 ? both.adjoint : both.forward).table_args();
     *non_null(args, "args") = table.data();
     *non_null(count, "count") = table.size();
   });

@@ -159,6 +159,26 @@ TEST_P(DiscoLayers, AreRightOverSeveralTilesOfChannels) {
   for (const DType dtype : types()) check(psi, {1, 91, 133, 1}, dtype);
 }
 
+TEST_P(DiscoLayers, AreRightWhereTheySpreadTheOtherSide) {
+  // Its two grids differ, and its functions are not symmetric, so psi is not its own mirror image.
+  const DiscoPsi psi({{11, 24}, {11, 24, "legendre-gauss"}, "zernike", {2}, "nodal", 0.5});
+  for (const std::size_t piece_bytes : {0, 1}) {
+    check(psi, {2, 40, 4, 2}, types().front(), piece_bytes);
+    check(psi, {2, 4, 40, 2, true}, types().front(), piece_bytes);
+  }
+}
+
+TEST_P(DiscoLayers, SpreadTheSideWithFarFewerChannels) {
+  const DType dtype = types().front();
+  const DiscoPlan plan = plan_for(DiscoPsi({{64, 128}, {64, 128}, "zernike", {2}}), dtype);
+  const Buffer anywhere(device, u8, {1});
+  const auto tensor = [&](const Shape& shape) { return Tensor(anywhere.data(), device, dtype, shape); };
+  const Tensor many = tensor({1, 60, 64, 128}), few = tensor({1, 5, 64, 128});
+  const std::size_t six_spread_channels = std::size_t{6} * 3 * 64 * 128 * dtype.bits / 8;
+  EXPECT_LT(disco_workspace_bytes({plan, many, tensor({5, 12, 3})}, few), six_spread_channels);
+  EXPECT_LT(disco_workspace_bytes({plan, few, tensor({60, 1, 3}), nullptr, true}, many), six_spread_channels);
+}
+
 TEST_P(DiscoLayers, GiveZeroGradientsForAnEmptyBatch) {
   const DType dtype = types().front();
   const DiscoPlan plan = plan_for(DiscoPsi({{11, 48}, {19, 24}, "zernike", {2}}), dtype);

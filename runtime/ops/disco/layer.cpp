@@ -2,6 +2,9 @@
 // each of those over K. The `plain` one is on the output grid, with P a group. A convolution goes from fine
 // to plain, and a transposed one back, so the two have the same three steps. Each makes the spread tensor a
 // piece at a time.
+//
+// Between grids of one size, a convolution is also the transposed layer of psi's mirror image, and the other
+// way round. That swaps the two tensors' parts, so the layer can spread the one with fewer channels.
 #include "runtime/ops/disco/layer.hpp"
 
 #include "runtime/base/args.hpp"
@@ -69,7 +72,7 @@ void for_each_range(Count total, Count most, const Visit& visit) {
 class Layer {
  public:
   Layer(const Plan& plan, const kiln_disco_layer_call& call)
-      : plan_(plan), call_(call), is_transposed_(call.transposed != 0) {
+      : plan_(plan), psi_(plan.given.get()), call_(call), is_transposed_(call.transposed != 0) {
     if (call.input == nullptr || call.weight == nullptr)
       fail(KILN_INVALID_ARGUMENT, "a layer needs 'input' and 'weight'");
     if (call.grad_output == nullptr &&
@@ -98,6 +101,11 @@ class Layer {
                  Role::kParameter);
     check_packed("bias", call.bias, {outputs}, Role::kParameter);
     check_packed("grad_bias", call.grad_bias, {outputs}, Role::kParameter);
+    if (plan.mirrored && gains_by_mirror()) {
+      psi_ = plan.mirrored.get();
+      is_transposed_ = !is_transposed_;
+      std::swap(plains_, spreads_);
+    }
   }
 
   void take(Steps& steps) const {
@@ -131,6 +139,10 @@ class Layer {
     Range spreads;
     Range rows;
   };
+
+  // The adjoint takes up to twice as long for a channel as the contraction. However few channels it has, its
+  // rows at the poles take as long as contracting about 32.
+  bool gains_by_mirror() const { return groups_ * (spreads_ - (2 * plains_)) >= 32; }
 
   // A field's last two axes are packed. A parameter's last one is, and it may be in f32.
   enum class Role : std::uint8_t { kField, kParameter };
@@ -247,14 +259,14 @@ class Layer {
   // A band is a contraction of its own, with those of the table's groups that it has.
   void contract(Steps& steps, const kiln_tensor& fine, const Piece& piece, const Spread& spread) const {
     const View from = fine_part(fine, piece);
-    Contraction::Args args = plan_.forward.args(from.arg(), spread.by_function.arg());
+    Contraction::Args args = psi_->forward.args(from.arg(), spread.by_function.arg());
     const Count groups = ((piece.rows.count * plan_.kernel_size) + kSlots - 1) / kSlots;
     const View offsets(*args[Contraction::kGroupOffsets].value.tensor,
                        piece.rows.first * plan_.kernel_size / kSlots, {{groups + 1, 1}});
     args[Contraction::kGroupOffsets] = offsets.arg();
     if (piece.rows.count < plan_.nlat_out)
       args[Contraction::kGroupOrder] = args[Contraction::kHeavyGroups] = {};
-    steps.take(plan_.forward.op, plan_.forward.taken(args));
+    steps.take(psi_->forward.op, psi_->forward.taken(args));
   }
 
   void to_plain(Steps& steps, const kiln_tensor& fine, const kiln_tensor& plain,
@@ -277,9 +289,9 @@ class Layer {
                  to = fine_part(fine, piece);
       steps.take(plan_.mix, std::array{from.arg(), weights.arg(), spread.by_group.arg(), integer_arg(1)});
       const View biases(bias != nullptr ? *bias : fine, first_channel(piece), {{piece.channels(), 1}});
-      Contraction::Args args = plan_.adjoint.args(spread.by_function.arg(), to.arg());
+      Contraction::Args args = psi_->adjoint.args(spread.by_function.arg(), to.arg());
       if (bias != nullptr) args[Contraction::kBias] = biases.arg();
-      steps.take(plan_.adjoint.op, args);
+      steps.take(psi_->adjoint.op, args);
     });
   }
 
@@ -294,6 +306,7 @@ class Layer {
   }
 
   const Plan& plan_;
+  const Contractions* psi_;
   const kiln_disco_layer_call& call_;
   bool is_transposed_;
   Count batch_ = 0;

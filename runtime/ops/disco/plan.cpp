@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <future>
+
 #include "runtime/base/args.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/dispatch/problem.hpp"
+#include "runtime/ops/disco/psi.hpp"
 
 namespace kiln::core::disco {
 namespace {
@@ -13,6 +16,29 @@ constexpr std::size_t kUsualPieceBytes = std::size_t{512} << 20;
 
 Operator& open(Runtime& runtime, const std::string& module, const kiln_disco_plan_options& options) {
   return runtime.open(module, {options.variant != nullptr ? options.variant : "", {}});
+}
+
+// A table takes seconds on a fine grid, so the two are made side by side.
+std::unique_ptr<const Contractions> contractions_of(Runtime& runtime, const kiln_disco_psi& psi,
+                                                    const kiln_disco_plan_options& options) {
+  const DType& dtype = dtype_of(options.dtype);
+  Device& device = device_with_id(options.device);
+  auto adjoint = std::async(std::launch::async, [&] { return Table(psi, Direction::kAdjoint, dtype); });
+  return std::unique_ptr<const Contractions>(
+      new Contractions{{open(runtime, "disco_contract", options), {psi, Direction::kForward, dtype}, device},
+                       {open(runtime, "disco_contract_adjoint", options), adjoint.get(), device}});
+}
+
+std::unique_ptr<const Contractions> mirrored_contractions_of(Runtime& runtime, const kiln_disco_psi& psi,
+                                                             const kiln_disco_plan_options& options) {
+  if (psi.nlat_in != psi.nlat_out || psi.nlon_in != psi.nlon_out) return nullptr;
+  try {
+    return contractions_of(runtime, MirroredPsi(psi), options);
+  } catch (const Error& error) {
+    // The mirror image of a psi near the limit on segments may pass it. Layers can do without.
+    if (error.status() == KILN_INVALID_ARGUMENT) return nullptr;
+    throw;
+  }
 }
 
 }  // namespace
@@ -45,8 +71,8 @@ Plan::Plan(Runtime& runtime, const kiln_disco_psi& psi, const kiln_disco_plan_op
       piece_bytes(options.piece_bytes != 0 ? options.piece_bytes : kUsualPieceBytes),
       dtype(dtype_of(options.dtype)),
       device(device_with_id(options.device)),
-      forward(open(runtime, "disco_contract", options), {psi, Direction::kForward, dtype}, device),
-      adjoint(open(runtime, "disco_contract_adjoint", options), {psi, Direction::kAdjoint, dtype}, device),
+      given(contractions_of(runtime, psi, options)),
+      mirrored(mirrored_contractions_of(runtime, psi, options)),
       mix(open(runtime, "disco_mix", options)),
       weight_gradient(open(runtime, "disco_weight_gradient", options)),
       bias_gradient(runtime.open("disco_bias_gradient")) {}
@@ -75,6 +101,7 @@ void Plan::check(std::string_view name, const kiln_tensor& tensor, std::initiali
 void Plan::contract(const kiln_tensor& x, const kiln_tensor& y, const kiln_call_options& options) const {
   check("x", x, {kAny, kAny, nlat_in, nlon_in});
   check("y", y, {x.shape[0], x.shape[1], kernel_size, nlat_out, nlon_out});
+  const Contraction& forward = given->forward;
   forward.op.call(forward.taken(forward.args(tensor_arg(x), tensor_arg(y))), options);
 }
 
@@ -82,7 +109,7 @@ void Plan::contract_adjoint(const kiln_tensor& grad_y, const kiln_tensor& grad_x
                             const kiln_call_options& options) const {
   check("grad_y", grad_y, {kAny, kAny, kernel_size, nlat_out, nlon_out});
   check("grad_x", grad_x, {grad_y.shape[0], grad_y.shape[1], nlat_in, nlon_in});
-  adjoint.op.call(adjoint.args(tensor_arg(grad_y), tensor_arg(grad_x)), options);
+  given->adjoint.op.call(given->adjoint.args(tensor_arg(grad_y), tensor_arg(grad_x)), options);
 }
 
 }  // namespace kiln::core::disco

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 
 #include "runtime/device/memory.hpp"
 #include "runtime/dispatch/runtime.hpp"
@@ -41,6 +42,11 @@ class Contraction {
   Args args_{};
 };
 
+// Both directions of one psi.
+struct Contractions {
+  Contraction forward, adjoint;
+};
+
 // What a kiln_disco_plan is. It never changes, so any number of threads may use it.
 class Plan {
  public:
@@ -60,7 +66,9 @@ class Plan {
   const std::size_t piece_bytes;
   const DType& dtype;
   Device& device;
-  const Contraction forward, adjoint;
+  const std::unique_ptr<const Contractions> given;
+  // Those of psi's mirror image. They are null unless the two grids have one size.
+  const std::unique_ptr<const Contractions> mirrored;
   Operator& mix;
   Operator& weight_gradient;
   Operator& bias_gradient;

@@ -235,4 +235,13 @@ BuiltPsi::BuiltPsi(const kiln_disco_filter& filter) : kiln_disco_psi{} {
                                          columns_.data(),        values_.data()};
 }
 
+MirroredPsi::MirroredPsi(const kiln_disco_psi& psi) : kiln_disco_psi(psi), rows_(count), columns_(count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    rows_[i] = col[i] / nlon_in;
+    columns_[i] = (row[i] * nlon_in) + ((nlon_in - (col[i] % nlon_in)) % nlon_in);
+  }
+  row = rows_.data();
+  col = columns_.data();
+}
+
 }  // namespace kiln::core::disco

@@ -29,4 +29,17 @@ class BuiltPsi : public kiln_disco_psi {
   std::vector<double> values_;
 };
 
+// Of a valid psi between grids of one size, which must outlive it. Input and output rows change places, and
+// longitudes run the other way. So its adjoint applies psi's function k to channel k of a field, and adds
+// those up.
+class MirroredPsi : public kiln_disco_psi {
+ public:
+  explicit MirroredPsi(const kiln_disco_psi& psi);
+  MirroredPsi(const MirroredPsi&) = delete;
+  MirroredPsi& operator=(const MirroredPsi&) = delete;
+
+ private:
+  std::vector<std::int32_t> rows_, columns_;
+};
+
 }  // namespace kiln::core::disco
