@@ -72,7 +72,7 @@ target_link_libraries(kiln PRIVATE kiln_tune)
 target_link_options(kiln PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/kiln.map" LINKER:-z,nodelete)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/api/kiln.map")
 
-add_library(kiln_serve OBJECT compile/workers/serve.cpp compile/workers/touched_files.cpp)
+add_library(kiln_serve OBJECT compile/workers/serve.cpp compile/workers/staged_sources.cpp compile/workers/touched_files.cpp)
 # The sanitizers open files before they are ready for code that they check.
 set_source_files_properties(compile/workers/touched_files.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_serve PUBLIC kiln_base)
@@ -88,7 +88,6 @@ endfunction()
 
 kiln_add_worker(nvrtc)
 kiln_add_worker(hiprtc)
-target_sources(kiln-worker-hiprtc PRIVATE compile/workers/staged_sources.cpp)
 kiln_share_headers(kiln_headers TARGETS kiln_base kiln_core kiln kiln_serve kiln-worker-nvrtc kiln-worker-hiprtc)
 if(clang_library)
   kiln_add_worker(llvm "${KILN_LLD_ELF}" "${KILN_LLD_COMMON}" "${KILN_CLANG_CPP}" LLVM z zstd)

@@ -49,13 +49,20 @@ struct Member {
   __device__ operator Declared() const;
 };
 
+// A struct that can also be initialised from this has a member that the host would not fill.
+struct AnyMember {
+  template <class Declared>
+  __device__ operator Declared() const;
+};
+
 // Stands for a struct that the host fills with those members, and which then has so many bytes.
 template <int BYTES, class... Passed>
 struct Members;
 
 template <class Declared, int BYTES, class... Passed>
-constexpr bool kTakes<Declared, Members<BYTES, Passed...>> =
-    sizeof(Declared) == BYTES && requires { Declared{Member<Passed>()...}; };
+constexpr bool kTakes<Declared, Members<BYTES, Passed...>> = sizeof(Declared) == BYTES && requires {
+  Declared{Member<Passed>()...};
+} && !requires { Declared{Member<Passed>()..., AnyMember()}; };
 
 // A parameter past the end is reported by the count alone.
 template <int Index, class Passed, class... Declared>

@@ -26,8 +26,7 @@ struct CompileOptions {
   std::int64_t max_threads = kMaxBlockThreads;  // in a block of any launch
   std::vector<std::string> flags{};             // the config's, for this target's compiler
   Debugging debugging{};
-  bool reads_files = false;      // whether it includes headers that the compiler must find for itself
-  bool uses_hip_header = false;  // hipRTC's own, in place of the device library's dialect
+  bool reads_files = false;  // whether it includes headers that the compiler must find for itself
 };
 
 // What modules render to. Unless it `reads_files`, this is everything that the compiler is given.

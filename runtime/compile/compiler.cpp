@@ -48,7 +48,6 @@ std::vector<std::string> hiprtc_flags(const TranslationUnit& unit) {
                                  "-O3",
                                  "-nostdinc",
                                  "-fno-strict-aliasing"};
-  if (unit.options.uses_hip_header) std::erase(flags, "--hiprtc-no-builtin-header");
   if (unit.options.debugging.lines) flags.emplace_back("-gline-tables-only");
   if (unit.options.debugging.full) flags.insert(flags.end(), {"-g", "-O1"});
   // A kernel with no launch bounds would else have only the registers that a block of 1024 leaves it.

@@ -17,6 +17,11 @@ namespace {
 constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 20;
 constexpr std::string_view kOwn = "own", kVendor = "vendor";
 
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) &&
+         (folder.empty() || path.size() == folder.size() || path[folder.size()] == '/');
+}
+
 // Empty if the search path has no such folder now.
 std::string place_of(const Dependency& dependency, const SearchPath& search) {
   if (dependency.folder.empty()) return dependency.path;
@@ -29,25 +34,20 @@ std::string place_of(const Dependency& dependency, const SearchPath& search) {
   return index < folders.size() ? folders[index] + '/' + dependency.path : "";
 }
 
-// Of the folders that hold it, the one with the longest name.
-Dependency locate(const std::string& path, const SearchPath& search) {
-  Dependency found{"", path, ""};
-  for (const auto& [kind, folders] : {std::pair(kOwn, &search.own), {kVendor, &search.vendors}}) {
+// A compiler does not say through which folder it found a file, so the file is listed under each of the
+// module's own that holds it. One of the vendor's is only the vendor's, even if the module's folder lies
+// above it.
+std::vector<Dependency> locate(const std::string& path, const SearchPath& search) {
+  std::vector<Dependency> found;
+  for (const auto& [kind, folders] : {std::pair(kVendor, &search.vendors), {kOwn, &search.own}}) {
     for (std::size_t i = 0; i < folders->size(); ++i) {
-      const std::string& folder = (*folders)[i];
-      const std::string rest = path.substr(std::min(folder.size() + 1, path.size()));
-      if ((path == folder || path.starts_with(folder + '/')) && rest.size() < found.path.size())
-        found = {fmt::format("{}{}", kind, i), rest, ""};
+      if (const std::string& folder = (*folders)[i]; is_within(path, folder))
+        found.push_back(
+            {fmt::format("{}{}", kind, i), path.substr(std::min(folder.size() + 1, path.size())), ""});
     }
+    if (!found.empty()) return found;
   }
-  return found;
-}
-
-// A compiler also opens libraries, settings and temporary files.
-bool looks_like_a_header(const fs::path& path) {
-  constexpr auto kExtensions =
-      std::to_array<std::string_view>({".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".def"});
-  return path.is_absolute() && std::ranges::count(kExtensions, path.extension().native()) > 0;
+  return {{"", path, ""}};
 }
 
 std::string digest_at(const std::string& place) try {
@@ -56,6 +56,69 @@ std::string digest_at(const std::string& place) try {
 } catch (const Error&) {
   return "unreadable";
 }
+
+// Compares a list of dependencies with the files as they are now. Each check gives a place that differs, or
+// nothing.
+class Comparison {
+ public:
+  Comparison(const std::vector<Dependency>& all, const SearchPath& search) : all_(all), search_(search) {}
+
+  std::string exactly(const Dependency& each) {
+    const std::string place = place_of(each, search_);
+    return digest_now(place) == each.digest ? "" : place.empty() ? each.path : place;
+  }
+
+  std::string where_it_exists(const Dependency& each) {
+    if (each.folder.starts_with(kVendor)) return {};
+    if (each.digest.empty()) return appeared_at(each);
+    return digest_now(place_of(each, search_)).empty() ? successor_of(each) : other_than(each, each.folder);
+  }
+
+ private:
+  const std::string& digest_now(const std::string& place) {
+    const auto [known, is_new] = digests_.try_emplace(place);
+    if (is_new) known->second = digest_at(place);
+    return known->second;
+  }
+
+  // The place of that header in that folder, if another text is there.
+  std::string other_than(const Dependency& header, const std::string& folder) {
+    const std::string place = place_of({folder, header.path, ""}, search_);
+    return digest_now(place).empty() || digest_now(place) == header.digest ? "" : place;
+  }
+
+  // A file that hides one that was read, or that __has_include would now find.
+  std::string appeared_at(const Dependency& absent) {
+    bool was_found_elsewhere = false;
+    for (const Dependency& read : all_) {
+      if (read.digest.empty() || !is_within(read.path, absent.path)) continue;
+      was_found_elsewhere = true;
+      if (std::string place = other_than(read, absent.folder); !place.empty()) return place;
+    }
+    const std::string place = place_of(absent, search_);
+    std::error_code ignored;
+    return !was_found_elsewhere && fs::is_regular_file(place, ignored) ? place : "";
+  }
+
+  // A file in a later folder, which takes the place of one that has gone.
+  std::string successor_of(const Dependency& gone) {
+    for (std::size_t i = search_.own.size(); i-- > 0;) {
+      const std::string folder = fmt::format("{}{}", kOwn, i);
+      if (folder == gone.folder) break;
+      const auto is_listed = [&](const Dependency& each) {
+        return each.folder == folder && each.path == gone.path;
+      };
+      if (std::string place = other_than(gone, folder);
+          !place.empty() && std::ranges::none_of(all_, is_listed))
+        return place;
+    }
+    return {};
+  }
+
+  const std::vector<Dependency>& all_;
+  const SearchPath& search_;
+  std::map<std::string, std::string> digests_;
+};
 
 }  // namespace
 
@@ -67,26 +130,24 @@ std::vector<std::string> SearchPath::all() const {
 
 std::vector<Dependency> dependencies_among(const std::vector<std::string>& touched,
                                            const SearchPath& search) {
-  std::set<std::tuple<std::string, std::string, std::string>> found;
+  std::set<Dependency> found;
   std::error_code ignored;
   for (const std::string& path : touched) {
-    Dependency each = locate(path, search);
-    if (fs::is_directory(path, ignored) ||
-        (each.folder.empty() && !(looks_like_a_header(path) && fs::exists(path, ignored))))
-      continue;
-    each.digest = digest_at(path);
-    // A folder that is missing stands for all that were looked for in it.
-    while (each.digest.empty() && !each.path.empty()) {
-      const Dependency parent{each.folder, fs::path(each.path).parent_path(), ""};
-      if (fs::exists(place_of(parent, search), ignored)) break;
-      each = parent;
+    if (fs::is_directory(path, ignored)) continue;
+    const std::string digest = digest_at(path);
+    for (Dependency each : locate(path, search)) {
+      if (each.folder.empty() && digest.empty()) continue;
+      each.digest = digest;
+      // A folder that is missing stands for all that were looked for in it.
+      while (digest.empty() && !each.path.empty()) {
+        const Dependency parent{each.folder, fs::path(each.path).parent_path(), ""};
+        if (fs::exists(place_of(parent, search), ignored)) break;
+        each = parent;
+      }
+      found.insert(std::move(each));
     }
-    found.emplace(each.folder, each.path, each.digest);
   }
-  std::vector<Dependency> dependencies;
-  dependencies.reserve(found.size());
-  for (const auto& [folder, path, digest] : found) dependencies.push_back({folder, path, digest});
-  return dependencies;
+  return {found.begin(), found.end()};
 }
 
 bool changed_since(const std::vector<Dependency>& dependencies, const SearchPath& search, double time) {
@@ -112,12 +173,11 @@ std::string first_disagreement(const std::vector<Dependency>& some, const std::v
 
 std::string first_change(const std::vector<Dependency>& dependencies, const SearchPath& search,
                          Strictness strictness) {
-  const bool is_exact = strictness == Strictness::kExact;
+  Comparison comparison(dependencies, search);
   for (const Dependency& each : dependencies) {
-    if (!is_exact && (each.folder.starts_with(kVendor) || each.digest.empty())) continue;
-    const std::string place = place_of(each, search);
-    const std::string now = digest_at(place);
-    if (now != each.digest && (is_exact || !now.empty())) return place.empty() ? each.path : place;
+    std::string place =
+        strictness == Strictness::kExact ? comparison.exactly(each) : comparison.where_it_exists(each);
+    if (!place.empty()) return place;
   }
   return {};
 }

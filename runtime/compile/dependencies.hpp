@@ -2,6 +2,7 @@
 // must be able to work out. So the entry lists them, and is stale if one has changed.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -17,14 +18,14 @@ struct SearchPath {
 };
 
 struct Dependency {
-  bool operator==(const Dependency&) const = default;
+  auto operator<=>(const Dependency&) const = default;
 
   std::string folder;  // "own0" or "vendor1"; empty for an absolute path
   std::string path;
   std::string digest;  // empty where the compiler found nothing, and would now take what it found
 };
 
-// From the paths that the compiler touched, as they are now.
+// From the paths that the preprocessor touched, as they are now. They come sorted.
 std::vector<Dependency> dependencies_among(const std::vector<std::string>& touched, const SearchPath& search);
 
 // Whether any of their files has changed since that time, in seconds since 1970.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kiln/kiln.h"
@@ -9,6 +10,9 @@
 #include "runtime/base/translation_unit.hpp"
 
 namespace kiln::core {
+
+// The name of a request's temporary folder begins so.
+constexpr std::string_view kTemporaryPrefix = "kiln-compile-";
 
 struct CompileRequest {
   std::string source;

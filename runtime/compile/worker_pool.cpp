@@ -26,12 +26,12 @@ TemporaryFolder make_temporary_folder() {
   for (const std::string& parent :
        {environment("TMPDIR"), std::string(has_room ? "/dev/shm" : ""), std::string("/tmp")}) {
     try {
-      if (!parent.empty()) return {parent, "kiln-hiprtc-"};
+      if (!parent.empty()) return {parent, std::string(kTemporaryPrefix)};
     } catch (const Error& error) {
       problems += fmt::format("{}; ", error.what());
     }
   }
-  fail(KILN_IO_ERROR, "{}hipRTC needs one: set TMPDIR to a writable folder", problems);
+  fail(KILN_IO_ERROR, "{}the compiler needs one: set TMPDIR to a writable folder", problems);
 }
 
 std::vector<std::string> command_for(const Compiler& compiler) {
@@ -143,8 +143,10 @@ CompileReply WorkerPool::compile(const Compiler& compiler, CompileRequest reques
   const Deadline deadline = deadline_in(seconds);
   request.seconds_allowed = static_cast<unsigned>(seconds) + 2;
   // Declared before the worker, so that a dead or overdue one is stopped before its files are removed.
-  const std::unique_ptr<TemporaryFolder> folder(
-      compiler.works_in_files ? new TemporaryFolder(make_temporary_folder()) : nullptr);
+  const std::unique_ptr<TemporaryFolder> folder(compiler.works_in_files ||
+                                                        (compiler.name == "nvrtc" && !request.folders.empty())
+                                                    ? new TemporaryFolder(make_temporary_folder())
+                                                    : nullptr);
   if (folder) request.temporary_folder = folder->path();
   CompileReply reply;
   std::unique_ptr<Worker> worker = take_idle(compiler);

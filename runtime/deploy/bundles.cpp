@@ -108,7 +108,8 @@ MergedBundle bundle_from_cache(Runtime& runtime, const std::string& output,
   std::vector<CacheFile> files;
   for (const DiskCache& cache : runtime.store().caches())
     std::ranges::copy(cache.list(), std::back_inserter(files));
-  std::ranges::stable_sort(files, std::greater(), &CacheFile::last_used);
+  std::ranges::sort(files, std::greater(),
+                    [](const CacheFile& file) { return std::tie(file.last_used, file.path); });
   BundleWriter bundle;
   std::set<std::pair<std::string, std::string>> subjects;
   for (const CacheFile& file : files) try {

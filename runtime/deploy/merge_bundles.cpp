@@ -28,9 +28,10 @@ void keep_other_kernels(const Bundle& earlier, BundleWriter& kernels) {
 
 // Either compiler's binary will do, but one of two from different headers is out of date.
 void check_same_headers(const Bundle& earlier, const Bundle& later, const Bundle::Slot& slot) {
+  const std::optional<Entry> theirs = earlier.find(slot.key);
+  if (!theirs) return;
   const std::string ours = later.entry_in(slot).metadata;
-  const std::string header =
-      first_disagreement(dependencies_in(earlier.find(slot.key).value().metadata), dependencies_in(ours));
+  const std::string header = first_disagreement(dependencies_in(theirs->metadata), dependencies_in(ours));
   if (!header.empty())
     fail(KILN_INVALID_ARGUMENT,
          "{} and {} have a kernel of {} from different versions of {}; precompile the older again",

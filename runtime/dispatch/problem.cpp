@@ -27,8 +27,9 @@ std::vector<std::int64_t> strides_for(const std::vector<std::int64_t>& shape, co
     if (old.shape[axis] == 1 && shape[axis] != 1) strides[axis] = std::max(strides[axis], least);
   }
   std::vector<std::size_t> order(strides.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t axis) { return strides[axis]; });
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {},
+                    [&](std::size_t axis) { return std::pair(strides[axis], strides.size() - axis); });
   std::int64_t old_span = 1, span = 1;
   for (const std::size_t axis : order) {
     const std::int64_t stride = strides[axis];

@@ -130,7 +130,7 @@ class Resolver {
   }
 
   // Built-in sources use no standard name.
-  void note_names(const SourceTree& tree, const std::string& text) {
+  void note_names(const SourceTree& tree, std::string_view text) {
     if (!tree.is_same_as(library_)) names_.scan(text);
   }
 
@@ -151,7 +151,8 @@ class Resolver {
   ResolvedSources finish(std::string text) {
     follow_all();
     if (includes_by_macro_) unresolved_.emplace();
-    const std::vector<std::string> implied = names_.implied_headers();
+    const std::vector<std::string> implied =
+        names_.implied_headers(/*has_unread_headers=*/!unresolved_.empty());
     for (const std::string& header : implied) load(header);
     // The headers that the compiler finds may include any standard one.
     for (const StandardHeader& standard :
@@ -242,8 +243,8 @@ class Resolver {
 }  // namespace
 
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
-                                 const std::vector<std::string>& library_headers,
-                                 std::span<const Hook> hooks) {
+                                 const std::vector<std::string>& library_headers, std::span<const Hook> hooks,
+                                 std::string_view configs_code) {
   std::optional<std::string> text = tree.read(source);
   if (!text)
     fail(KILN_NOT_FOUND,
@@ -252,17 +253,19 @@ ResolvedSources resolve_includes(const SourceTree& tree, const std::string& sour
   Resolver resolver(tree, source, hooks);
   for (const std::string& header : library_headers) resolver.find(header, "");
   resolver.note_names(tree, *text);
+  resolver.note_names(tree, configs_code);
   resolver.follow(*text, "");
   return resolver.finish(std::move(*text));
 }
 
 const ResolvedSources& IncludeCache::resolve(const SourceTree& tree, const std::string& source,
                                              const std::vector<std::string>& library_headers,
-                                             std::span<const Hook> hooks) {
+                                             std::span<const Hook> hooks, std::string_view configs_code) {
   const std::scoped_lock lock(mutex_);
   if (const auto known = by_library_headers_.find(library_headers); known != by_library_headers_.end())
     return known->second;
-  return by_library_headers_[library_headers] = resolve_includes(tree, source, library_headers, hooks);
+  return by_library_headers_[library_headers] =
+             resolve_includes(tree, source, library_headers, hooks, configs_code);
 }
 
 std::string with_real_paths(std::string log, std::span<const Hook> hooks) {

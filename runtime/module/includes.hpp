@@ -26,18 +26,19 @@ struct ResolvedSources {
 // matches names exactly.
 //
 // The usual standard headers lead to the device library's. Conditionals are not evaluated, so this finds too
-// much rather than too little.
+// much rather than too little. `configs_code` is what the config adds to the source, which may use standard
+// names too.
 ResolvedSources resolve_includes(const SourceTree& tree, const std::string& source,
                                  const std::vector<std::string>& library_headers,
-                                 std::span<const Hook> hooks = {});
+                                 std::span<const Hook> hooks = {}, std::string_view configs_code = {});
 
-// Remembers that for one source. A tree never changes what it has read, so neither does the result.
+// Remembers that for one variant. A tree never changes what it has read, so neither does the result.
 // Thread-safe.
 class IncludeCache {
  public:
   const ResolvedSources& resolve(const SourceTree& tree, const std::string& source,
-                                 const std::vector<std::string>& library_headers,
-                                 std::span<const Hook> hooks);
+                                 const std::vector<std::string>& library_headers, std::span<const Hook> hooks,
+                                 std::string_view configs_code);
 
  private:
   Mutex mutex_;

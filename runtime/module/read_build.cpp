@@ -90,9 +90,11 @@ void read_build(const Json& node, const Module& module, Variant& variant) {
   if (options == nullptr) return;
   for (const Json& flag : options->items_at("flags")) {
     if (!is_flag_of(Backend::kCuda, flag.string()) && !is_flag_of(Backend::kHip, flag.string()))
-      flag.refuse(fmt::format("the flag '{}' is not allowed; these are: {} {} {}", flag.string(),
-                              fmt::join(kNvrtcFlags, " "), fmt::join(kClangFlags, " "),
-                              fmt::join(kHiprtcFlags, " ")));
+      flag.refuse(
+          fmt::format("the flag '{}' is not allowed; these are: {} {} {}. Fast math is the option "
+                      "`fast_math`, and KILN_DEBUG gives line information",
+                      flag.string(), fmt::join(kNvrtcFlags, " "), fmt::join(kClangFlags, " "),
+                      fmt::join(kHiprtcFlags, " ")));
     variant.flags.push_back(flag.string());
   }
 }

@@ -27,7 +27,7 @@ std::string declaration(const Constant& constant, bool is_dimension) {
   }
   std::string_view type = is_dimension || !std::in_range<std::int32_t>(constant.value) ? "long long" : "int";
   if (constant.type == ValueType::kBoolean) type = "bool";
-  if (constant.type == ValueType::kReal) type = "float";
+  if (constant.type == ValueType::kReal) type = constant.is_double ? "double" : "float";
   return fmt::format("[[maybe_unused]] constexpr {} {} = {};\n", type, constant.name, constant.text());
 }
 
@@ -92,7 +92,7 @@ void append_checks(std::string& source, const Step& step, const std::string& ent
     std::string text = passed.value.text;
     std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
     append(source, assertion, "kAccepts<", std::to_string(i), ", ", passed.type, ">, \"parameter ",
-           std::to_string(i + 1), " of ", step.entry, " receives `", text, "`: declare it as ",
+           std::to_string(i + 1), " of ", step.entry, " receives '", text, "': declare it as ",
            declaration_for(passed), "\");\n");
   }
 }
@@ -110,33 +110,16 @@ void append_ranges(std::string& source, const Variant& variant, const std::vecto
   source += "0}; }\n";
 }
 
-// Among an entry's template arguments, a type variable is the vendor's type if the source has included that.
-std::string entry_in_cxx(const std::string& entry, const Module& module, const Frame& frame,
-                         const Target& target, const std::set<std::string>& unresolved) {
-  struct VendorType {
-    std::string_view element;
-    Backend backend;
-    const char* header;
-    std::string_view name;
-  };
-  constexpr auto kVendorTypes =
-      std::to_array<VendorType>({{"f16", Backend::kCuda, "cuda_fp16.h", "__half"},
-                                 {"bf16", Backend::kCuda, "cuda_bf16.h", "__nv_bfloat16"},
-                                 {"f8_e4m3", Backend::kCuda, "cuda_fp8.h", "__nv_fp8_e4m3"},
-                                 {"f8_e5m2", Backend::kCuda, "cuda_fp8.h", "__nv_fp8_e5m2"},
-                                 {"f16", Backend::kHip, "hip/hip_fp16.h", "__half"},
-                                 {"bf16", Backend::kHip, "hip/hip_bf16.h", "__hip_bfloat16"}});
+// Among an entry's template arguments, a type variable is the vendor's type if the source has that.
+std::string with_vendors_types(const std::string& entry, const Module& module) {
   std::string text = entry;
-  const std::vector<std::string_view> words =
+  std::vector<std::string_view> words =
       words_in(std::string_view(entry).substr(std::min(entry.find('<'), entry.size())));
-  for (auto each = words.rbegin(); each != words.rend(); ++each) {
-    const std::string_view word = *each;
-    const TypeVariable* variable = find_named(module.types, word);
-    for (const VendorType& type : kVendorTypes) {
-      if (variable != nullptr && dtype_with_id(frame[variable->slot]).name == type.element &&
-          type.backend == target.backend && unresolved.contains(type.header))
-        text.replace(word.data() - entry.data(), word.size(), type.name);
-    }
+  std::ranges::reverse(words);
+  for (const std::string_view word : words) {
+    if (find_named(module.types, word) != nullptr)
+      text.replace(word.data() - entry.data(), word.size(),
+                   fmt::format("kiln::signature::InEntry<{}>", word));
   }
   return text;
 }
@@ -152,6 +135,39 @@ std::vector<std::string> own_folders(const Variant& variant) {
   return folders;
 }
 
+std::string declarations_of(const Module& module, const Variant& variant, const Frame& frame) {
+  std::string declarations;
+  for (const Constant& constant : constants_of(module, variant, frame)) {
+    declarations += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
+  }
+  const auto takes_whole_call = [](const Step& step) {
+    return std::ranges::count(step.pass, kWholeCallType, &Passed::type) > 0;
+  };
+  if (std::ranges::any_of(variant.steps, takes_whole_call)) declarations += whole_call(module);
+  return declarations;
+}
+
+std::string code_in_config(const Variant& variant) {
+  std::string code;
+  for (const Step& step : variant.steps) append(code, step.entry, ";");
+  for (const auto& [name, value] : variant.defines) append(code, "#define ", name, " ", value, ";");
+  return code;
+}
+
+CompileOptions options_of(const Variant& variant, const Target& target, const Frame& frame,
+                          Debugging debugging) {
+  // The CPU's model of NVIDIA's instructions and the built-in kernels read around their tensors on purpose.
+  debugging.bounds &= target.backend == Backend::kCpu && target.sm == 0 && !variant.is_built_in();
+  CompileOptions options{evaluate(variant.max_registers, frame),
+                         evaluate(variant.fast_math, frame) != 0,
+                         largest_block(variant, frame),
+                         {},
+                         debugging};
+  std::ranges::copy_if(variant.flags, std::back_inserter(options.flags),
+                       [&](const std::string& flag) { return is_flag_of(target.backend, flag); });
+  return options;
+}
+
 }  // namespace
 
 std::string Constant::text() const {
@@ -165,7 +181,8 @@ std::vector<Constant> constants_of(const Module& module, const Variant& variant,
   for (const auto* definitions : {&module.constants, &variant.constants}) {
     for (const Definition& each : *definitions) {
       if (each.name.starts_with('_')) continue;  // the config's own
-      constants.push_back({each.name, each.value.expr->type, evaluate(each.value, frame)});
+      constants.push_back({each.name, each.value.expr->type, evaluate(each.value, frame),
+                           each.value.expr->opcode == Opcode::kToDouble});
     }
   }
   return constants;
@@ -184,15 +201,7 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   if (!variant.has_source())
     fail(KILN_INVALID_ARGUMENT,
          "the variant {} only calls other modules, and has no source; name one of those", variant.name);
-  std::string declarations;
-  for (const Constant& constant : constants_of(module, variant, frame)) {
-    declarations += declaration(constant, find_named(module.dimensions, constant.name) != nullptr);
-  }
-  const auto takes_whole_call = [](const Step& step) {
-    return std::ranges::count(step.pass, kWholeCallType, &Passed::type) > 0;
-  };
-  if (std::ranges::any_of(variant.steps, takes_whole_call)) declarations += whole_call(module);
-
+  const std::string declarations = declarations_of(module, variant, frame);
   const Dialect& dialect = kDialects[static_cast<std::size_t>(target.backend)];
   std::vector<std::string> library{"kiln/prelude.cuh"};
   if (!dialect.builtins.empty()) library.emplace(library.begin(), dialect.builtins);
@@ -206,38 +215,24 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   const auto has_view = [](const Argument& each) { return each.is_tensor() && each.view != View::kPointer; };
   if (std::ranges::any_of(module.args, has_view)) library.emplace_back("kiln/views.cuh");
   const auto resolve = [&] {
-    return &variant.includes->resolve(variant.sources, variant.source, library, module.hooks);
+    return &variant.includes->resolve(variant.sources, variant.source, library, module.hooks,
+                                      code_in_config(variant));
   };
   const ResolvedSources* resolved = resolve();
 
-  // The CPU's model of NVIDIA's instructions and the built-in kernels read around their tensors on purpose.
-  debugging.bounds &= target.backend == Backend::kCpu && target.sm == 0 && !variant.is_built_in();
-  CompileOptions options{evaluate(variant.max_registers, frame),
-                         evaluate(variant.fast_math, frame) != 0,
-                         largest_block(variant, frame),
-                         {},
-                         debugging};
-  std::ranges::copy_if(variant.flags, std::back_inserter(options.flags),
-                       [&](const std::string& flag) { return is_flag_of(target.backend, flag); });
+  CompileOptions options = options_of(variant, target, frame, debugging);
   options.reads_files = !resolved->unresolved.empty();
-  options.uses_hip_header = target.backend == Backend::kHip &&
-                            std::ranges::any_of(resolved->unresolved, [](const std::string& name) {
-                              return name.starts_with("hip/");
-                            });
-  if (options.uses_hip_header) library.erase(library.begin());
-  if (options.reads_files && (target.backend == Backend::kCuda || options.uses_hip_header)) {
+  const bool has_vendors_types = options.reads_files && target.backend != Backend::kCpu;
+  if (has_vendors_types) {
     library.emplace_back("kiln/vendor_types.cuh");
     resolved = resolve();
   }
 
   TranslationUnit unit{target, {}, resolved->headers, std::move(options)};
   if (unit.options.reads_files) unit.folders = own_folders(variant);
-  // hipRTC's own header has these two, whether or not ROCm's headers are installed.
-  if (unit.options.uses_hip_header)
-    unit.headers.insert(unit.headers.end(), {{"hip/hip_runtime.h", "\n"}, {"hip/hip_fp16.h", "\n"}});
   std::string checks;
   for (const Step& step : variant.steps) {
-    const std::string entry = entry_in_cxx(step.entry, module, frame, target, resolved->unresolved);
+    const std::string entry = has_vendors_types ? with_vendors_types(step.entry, module) : step.entry;
     append_checks(checks, step, entry);
     if (target.backend == Backend::kCpu && std::ranges::count(unit.entries, entry) == 0)
       append(checks, "KILN_CPU_EXPORT(", symbol_on_cpu(entry), ", ", entry, ")\n");
@@ -253,7 +248,12 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   if (unit.options.reads_files)
     append(source, has_fp8 ? "#define KILN_HAS_FP8\n" : "", "// ",
            std::to_string(variant.include_dirs.size()), " include_dirs\n");
-  for (const std::string& header : library) append(source, "#include \"", header, "\"\n");
+  for (const std::string& header : library) {
+    // The compile may turn to hipRTC's own header, which is then the dialect.
+    const bool may_yield = has_vendors_types && header == dialect.builtins;
+    append(source, may_yield ? "#ifndef KILN_HIP_HEADER\n" : "", "#include \"", header, "\"\n",
+           may_yield ? "#endif\n" : "");
+  }
   source += declarations;
   for (const auto& [name, value] : variant.defines) append(source, "#define ", name, " ", value, "\n");
   for (const std::string& header : resolved->implied) append(source, "#include \"", header, "\"\n");

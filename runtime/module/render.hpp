@@ -11,6 +11,7 @@ struct Constant {
   std::string name;
   ValueType type;
   std::int64_t value;
+  bool is_double = false;
 
   std::string text() const;  // "f32", "128", "true"
 };

@@ -11,13 +11,13 @@ constexpr std::string_view kBasics = "kiln/std/basics.cuh", kLimitsHeader = "kil
 
 constexpr std::string_view kImplied =
     " int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t uintptr_t ptrdiff_t "
-    "INFINITY NAN assert numeric_limits "
+    "INFINITY NAN NULL assert offsetof numeric_limits INT32_C UINT32_C INT64_C UINT64_C "
     "CHAR_BIT SCHAR_MAX SCHAR_MIN UCHAR_MAX SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX "
     "LONG_MIN ULONG_MAX LLONG_MAX "
     "LLONG_MIN ULLONG_MAX INT8_MAX INT8_MIN UINT8_MAX INT16_MAX INT16_MIN UINT16_MAX INT32_MAX INT32_MIN "
     "UINT32_MAX INT64_MAX INT64_MIN "
     "UINT64_MAX SIZE_MAX FLT_MAX FLT_MIN FLT_EPSILON DBL_MAX DBL_MIN DBL_EPSILON M_E M_LOG2E M_LN2 M_PI "
-    "M_2_SQRTPI M_SQRT2 M_SQRT1_2 ";
+    "M_LOG10E M_LN10 M_PI_2 M_PI_4 M_1_PI M_2_PI M_2_SQRTPI M_SQRT2 M_SQRT1_2 ";
 
 // A name that follows one of these is being declared.
 constexpr auto kDeclarers =
@@ -64,12 +64,16 @@ void StandardNames::scan(std::string_view text) {
     while (end < text.size() && is_in_a_word(text[end])) ++end;
     if (end == begin) {
       if (text.substr(end).starts_with("//")) end = std::min(text.find('\n', end), text.size() - 1);
+      if (text.substr(end).starts_with("/*")) end = std::min(text.find("*/", end + 2), text.size() - 2) + 1;
       if (text[end] > ' ') previous = {};
       ++end;
       continue;
     }
     const std::string word(text.substr(begin, end - begin));
-    if (word.size() >= 3 && kImplied.find(' ' + word + ' ') != std::string_view::npos) {
+    const bool is_implied =
+        word == "size_t" ? text.substr(0, begin).ends_with("std::")
+                         : word.size() >= 3 && kImplied.find(' ' + word + ' ') != std::string_view::npos;
+    if (is_implied) {
       std::vector<std::string>& list = std::ranges::count(kDeclarers, previous) > 0 ? declared_ : mentioned_;
       if (std::ranges::count(list, word) == 0) list.push_back(word);
     }
@@ -77,8 +81,9 @@ void StandardNames::scan(std::string_view text) {
   }
 }
 
-std::vector<std::string> StandardNames::implied_headers() const {
+std::vector<std::string> StandardNames::implied_headers(bool has_unread_headers) const {
   std::set<std::string> headers;
+  if (has_unread_headers && declared_.empty()) headers.emplace(kBasics);
   for (const std::string& name : mentioned_) {
     if (std::ranges::count(declared_, name) == 0)
       headers.emplace(name == "numeric_limits" ? kLimitsHeader : kBasics);

@@ -21,8 +21,8 @@ class StandardNames {
   void scan(std::string_view text);
 
   // The library's headers to include unasked. A source that declares all that it mentions gets none, since
-  // they could clash.
-  std::vector<std::string> implied_headers() const;
+  // they could clash. Headers that were not scanned may use any name.
+  std::vector<std::string> implied_headers(bool has_unread_headers) const;
 
  private:
   std::vector<std::string> mentioned_;

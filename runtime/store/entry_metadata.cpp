@@ -19,7 +19,8 @@ std::vector<EntryPoint> declared_entries(const Variant& variant) {
   return entries;
 }
 
-// A function that is not extern "C" has its name's length and its name after _Z.
+// A function that is not extern "C" has its name's length and its name after _Z, or after _ZL if it is
+// static.
 std::string symbol_of(const std::string& entry, const KernelRequest& request, const CompileReply& reply) {
   const Backend backend = request.unit.target.backend;
   if (backend == Backend::kCpu) return symbol_on_cpu(entry);
@@ -28,7 +29,8 @@ std::string symbol_of(const std::string& entry, const KernelRequest& request, co
     return reply.symbols.at(name - names.begin());
   const std::vector<KernelResources> kernels = resources_of(backend, reply.binary, reply.log);
   const auto mangled = std::ranges::find_if(kernels, [&](const KernelResources& kernel) {
-    return kernel.name.starts_with(fmt::format("_Z{}{}", entry.size(), entry));
+    const std::string name = std::to_string(entry.size()) + entry;
+    return kernel.name.starts_with("_Z" + name) || kernel.name.starts_with("_ZL" + name);
   });
   return mangled != kernels.end() && find_named(kernels, entry) == nullptr ? mangled->name : entry;
 }

@@ -84,6 +84,7 @@ class KernelStore::Search {
   }
 
   const Kernels& load(const InMemory& stored, Layer layer) try {
+    store_.use(request_.variant, stored.dependencies);
     const Kernels& kernels = device_.load(stored.key, stored.binary, stored.entries);
     store_.remember(request_.key, stored);
     store_.monitor_.add(request_.module.name, &kiln_stats::cold_seconds, stopwatch_.seconds());
@@ -100,12 +101,12 @@ class KernelStore::Search {
     try {
       const Digest key = entry.key;
       const std::string metadata = entry.metadata;
-      const InMemory stored(std::move(entry), entry_points(request_.variant, metadata));
-      const bool is_cached = layer == Layer::kCache || layer == Layer::kReadOnlyCache;
-      if (const std::string header = changed_header(stored, is_cached && may_compile_); !header.empty()) {
+      InMemory stored(std::move(entry), entry_points(request_.variant, metadata));
+      stored.is_exact = may_compile_ && (layer == Layer::kCache || layer == Layer::kReadOnlyCache);
+      if (const std::string header = changed_header(stored); !header.empty()) {
         // That is the usual course of work on a kernel, and deserves no warning unless a compile is out of
         // the question.
-        if (is_cached && may_compile_) return nullptr;
+        if (stored.is_exact) return nullptr;
         problem = fmt::format("{} has changed since it was compiled", header);
       }
       if (problem.empty()) {
@@ -123,8 +124,10 @@ class KernelStore::Search {
     return nullptr;
   }
 
-  std::string changed_header(const InMemory& stored, bool exactly) {
-    return store_.builder_.changed_header(request_, stored.dependencies, exactly, facts_.driver_major);
+  std::string changed_header(const InMemory& stored) {
+    if (store_.has_used(request_.variant, stored.dependencies)) return {};
+    return store_.builder_.changed_header(request_, stored.dependencies, stored.is_exact,
+                                          facts_.driver_major);
   }
 
   const Kernels* counted(const Kernels* kernels, Layer layer) {
@@ -135,7 +138,7 @@ class KernelStore::Search {
   const Kernels* from_memory() {
     for (std::size_t i = 0; i == 0 || (store_.has_preloaded_ && has_candidate(i)); ++i) {
       const auto known = store_.recall(candidates_[i].key);
-      if (known && changed_header(*known, false).empty()) return &load(*known, Layer::kMemory);
+      if (known && changed_header(*known).empty()) return &load(*known, Layer::kMemory);
     }
     return nullptr;
   }
@@ -184,8 +187,8 @@ class KernelStore::Search {
 
   const Kernels* from_remote() {
     const std::optional<Entry> entry = store_.remote().get(request_);
-    const Kernels* kernels =
-        entry ? try_to_load(*entry, Layer::kRemote, facts_.target, "the remote store") : nullptr;
+    if (!entry) return nullptr;
+    const Kernels* kernels = try_to_load(*entry, Layer::kRemote, facts_.target, "the remote store");
     if (kernels != nullptr && may_compile_) store_.builder_.keep(*entry, purpose());
     return counted(kernels, Layer::kRemote);
   }
@@ -205,7 +208,8 @@ class KernelStore::Search {
     }
     store_.list(request_.key, built.entry.metadata);
     std::vector<EntryPoint> entries = entry_points(request_.variant, built.entry.metadata);
-    const InMemory compiled(std::move(built.entry), std::move(entries));
+    InMemory compiled(std::move(built.entry), std::move(entries));
+    compiled.is_exact = true;
     store_.remember(request_.key, compiled);
     return load(compiled, Layer::kCompiler);
   }
@@ -293,6 +297,26 @@ void KernelStore::remember(const Digest& key, const InMemory& loaded) {
   in_memory_.insert_or_assign(key, loaded);
 }
 
+bool KernelStore::has_used(const Variant& variant, const std::vector<Dependency>& headers) const {
+  if (headers.empty()) return true;
+  const std::scoped_lock lock(mutex_);
+  const auto used = used_headers_.find(&variant);
+  return used != used_headers_.end() && std::ranges::includes(used->second, headers);
+}
+
+void KernelStore::use(const Variant& variant, const std::vector<Dependency>& headers) {
+  if (headers.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  std::vector<Dependency>& used = used_headers_[&variant];
+  if (const std::string header = first_disagreement(used, headers); !header.empty())
+    fail(KILN_COMPILE_FAILED,
+         "the header {} has changed since this runtime ran {} with it. Reload the runtime, or make a new one",
+         header, variant.sources.describe(variant.source));
+  std::vector<Dependency> both;
+  std::ranges::set_union(used, headers, std::back_inserter(both));
+  used = std::move(both);
+}
+
 void KernelStore::warn_once(const std::string& problem) {
   const std::scoped_lock lock(mutex_);
   if (warned_.insert(problem).second) log(LogLevel::kWarn, problem);
@@ -316,7 +340,7 @@ Builder::Built KernelStore::precompile(const KernelRequest& request) {
   return built;
 }
 
-void KernelStore::preload(Entry entry, Device& device) {
+void KernelStore::preload(const Entry& entry, Device& device) {
   const Stopwatch stopwatch;
   const auto [module, variant, target, constants, entries] = summary_in(entry.metadata);
   if (!target.runs_on(device.facts().target)) return;

@@ -29,7 +29,7 @@ class KernelStore {
   std::vector<const KernelSummary*> kernels_of(const std::string& module) const;
 
   // Loads a bundle's entry ahead of any call, if it is one that the device can run.
-  void preload(Entry entry, Device& device);
+  void preload(const Entry& entry, Device& device);
 
   // Sees that the cache holds the kernel, whatever KILN_JIT says. Throws if the cache cannot take it, or if
   // its target could not launch it.
@@ -73,12 +73,18 @@ class KernelStore {
     Digest key;  // for the device, which may be given two binaries of one kernel if a header has changed
     Binary binary;
     std::vector<EntryPoint> entries;
+    bool is_exact = false;  // whether every header must be as it was, as for an entry of the cache
   };
 
   SlowMutex& turn_for(const Digest& key);
   std::optional<InMemory> recall(const Digest& key) const;
   void remember(const Digest& key, const InMemory& loaded);
   void list(const Digest& key, std::string_view metadata);
+
+  // Kiln cannot keep the text of a header that the compiler finds, so it refuses a kernel of another version
+  // of one.
+  bool has_used(const Variant& variant, const std::vector<Dependency>& headers) const;
+  void use(const Variant& variant, const std::vector<Dependency>& headers);
 
   const Settings& settings_;
   Monitor monitor_;
@@ -92,7 +98,8 @@ class KernelStore {
   mutable Mutex mutex_;
   std::map<Digest, SlowMutex> turns_;
   std::map<Digest, InMemory> in_memory_;
-  std::map<std::string, std::map<Digest, KernelSummary>> listed_;  // by module
+  std::map<std::string, std::map<Digest, KernelSummary>> listed_;   // by module
+  std::map<const Variant*, std::vector<Dependency>> used_headers_;  // sorted
   std::set<std::string> warned_;
 };
 

@@ -58,7 +58,7 @@ TEST_F(Fleet, TheCacheCountsItsUsersHitsAndMisses) {
     options.jit = jit;
     which_on_cpu(Runtime(options), 1, 7);
   }
-  const core::CacheFolder cache(*options.cache_dir, core::CacheFolder::Origin::kNamed);
+  const core::CacheFolder cache(options.cache_dir.value_or(""), core::CacheFolder::Origin::kNamed);
   EXPECT_EQ(std::pair(usage_of(cache).hits, usage_of(cache).misses), std::pair(2UL, 1UL));
   folder.write(cache.usage_path(), "damaged");
   options.jit = "on";
@@ -91,7 +91,8 @@ TEST_F(Fleet, WhatIsPrecompiledServesAHostWithNoJit) {
   precompile(host(store->functions()), {.modules = {"which"}}, {"cpu"});
   options.jit = "off";
   EXPECT_EQ(which_on_cpu(host(store->functions()), 1, 5), 5);
-  EXPECT_FALSE(fs::exists(*options.cache_dir));
+  EXPECT_THAT(options.cache_dir, ::testing::Optional(::testing::ResultOf(
+                                     [](const auto& path) { return fs::exists(path); }, false)));
 }
 
 TEST_F(Fleet, AnEntryThatIsDamagedMisplacedOrRefusedIsAMissAndIsReplaced) {

@@ -85,9 +85,9 @@ TEST_P(Compiling, ChecksTheEntrysParametersAgainstPass) {
     return bench.compile_error(GetParam());
   };
   EXPECT_THAT(declared("long long n", "float n"),
-              mentions("parameter 4 of scale receives `N`: declare it as long long"));
+              mentions("parameter 4 of scale receives 'N': declare it as long long"));
   EXPECT_THAT(declared("const T* x", "T* x"),
-              mentions("parameter 1 of scale receives `x`: declare it as const T*"));
+              mentions("parameter 1 of scale receives 'x': declare it as const T*"));
   EXPECT_THAT(declared("long long n", "long long n, int extra"), mentions("must take the 4 parameters"));
   bench.folder.write("scale.cu", replaced(replaced(kScaleSource, "long long n", "const long n"), "T* y",
                                           "T* __restrict__ y"));

@@ -38,6 +38,17 @@ TEST_P(Ported, TheUsualNamesNeedNoInclude) {
                                           Limits::epsilon()));
 }
 
+TEST_P(Ported, ThoseNamesMayStandInTheConfigOrAfterAComment) {
+  const Op op = one_thread("k<int16_t>", R"("y")", R"(/* It starts from float INFINITY. */
+    struct Pair { char first; WIDE second; };
+    template <class Narrow> __global__ void k(float* y) {
+      y[0] = sizeof(Narrow), y[1] = offsetof(Pair, second), y[2] = std::size_t{1} * INFINITY, y[3] = (THIRD - 1.0f / 3) * 1e9;
+    })",
+                           R"x(, "defines": {"WIDE": "uint64_t"}, "let": {"THIRD": "double(1.0 / 3)"})x");
+  EXPECT_THAT(results(op, 4), ElementsAre(2, 8, std::numeric_limits<float>::infinity(),
+                                          ::testing::FloatNear(-9.934F, 0.001F)));
+}
+
 TEST_P(Ported, AKernelThatDeclaresThoseNamesItselfStillCompiles) {
   const Op op = one_thread("k", R"("y")", R"(typedef unsigned long long uint64_t;
     constexpr float INFINITY = 3;
@@ -86,6 +97,13 @@ TEST_P(Ported, AStructOfOtherMembersIsRefused) {
                  "struct Params { float* y; float n; }; __global__ void k(Params p) { *p.y = p.n; }");
   EXPECT_THAT(error_of([&] { results(op, 1); }),
               mentions("parameter 1 of k", "a struct of just these members"));
+}
+
+TEST_P(Ported, AStructWithAFurtherMemberInItsPaddingIsRefused) {
+  const Op op = one_thread(
+      "k", R"x(["y", "int(N)"])x",
+      "struct Params { float* y; int n; float more; }; __global__ void k(Params p) { *p.y = p.more; }");
+  EXPECT_THAT(error_of([&] { results(op, 1); }), mentions("a struct of just these members"));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Ported, every_device(), name_of);

@@ -75,7 +75,7 @@ TEST_P(StandIn, AKernelInTheCacheNeedsNone) {
 
 TEST_P(StandIn, OneThatIsLoadedServesWhileTheKernelIsStillBeingChosen) {
   start(generic);
-  runtime.preload(*options.bundles, device);
+  runtime.preload(options.bundles.value_or(""), device);
   const Buffer y = poisoned(i32, {2, 7});
   for (int i = 0; i < 3; ++i) runtime.op("which")({y});
   EXPECT_EQ(y.download<int>()[0], 0);

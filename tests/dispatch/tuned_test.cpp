@@ -78,7 +78,7 @@ TEST_F(Tuned, TheEarlierTableWinsAndStaleRowsCostOneWarning) {
   EXPECT_THAT(
       (std::array{tile(1), tile(2), tile(3), tile(3, "bf16"), tile(1, "f32", 78), tile(2, "f32", 78)}),
       ElementsAre(2, 3, 1, 1, 1, 1));
-  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  const std::string warnings = without_slow_calls(::testing::internal::GetCapturedStderr());
   EXPECT_THAT(warnings, mentions("0.csv:3", "no variant 'gone'", "and 1 more",
                                  "no tuned row for op is for this sm_90a with 78"));
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 2);

@@ -43,7 +43,7 @@ class Faults : public Cli {
       const Outcome outcome = processes_[i].wait();
       EXPECT_EQ(outcome.status, 0) << outcome.err;
       compiles += json::parse(outcome.out).value("compiles", 0);
-      warnings += outcome.err;
+      warnings += without_slow_calls(outcome.err);
       output = folder / fmt::format("out{}", i);
       const std::vector<double> y = written("y");
       const double a = is_specialized ? y.at(0) - 1 : 2;

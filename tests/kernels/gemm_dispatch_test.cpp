@@ -212,7 +212,7 @@ TEST_P(GemmCalls, AreRightWithATableForAnotherGpu) {
   const Buffer y = poisoned(f32, {8, 32});
   ::testing::internal::CaptureStderr();
   for (int i = 0; i < 2; ++i) gemm(runtime, filled("bf16", {8, 64}, 1), filled("bf16", {32, 64}, 1), y);
-  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  const std::string warnings = without_slow_calls(::testing::internal::GetCapturedStderr());
   EXPECT_THAT(warnings, mentions("no tuned row for gemm"));
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
   EXPECT_THAT(y.download<float>(), Each(64));

@@ -66,6 +66,34 @@ TEST(OneVersion, GivesWayToTheNextAtAReloadUnlessThatIsBroken) {
   EXPECT_EQ(of_zero(runtime.op("scale")), 2);
 }
 
+TEST(OneVersion, HoldsForTheHeadersThatTheCompilerFinds) {
+  KILN_NEEDS_CPU_COMPILER();
+  const TempDir folder;
+  write_scale_module(folder);
+  fs::remove(folder / "offset.h");
+  fs::create_directory(folder / "first");
+  folder.write("second/offset.h", kScaleHeader);
+  folder.write("scale.json",
+               replaced(kScaleConfig, "\"entry\"", R"("include_dirs": ["first", "second"], "entry")"));
+  const kiln::Runtime runtime({.cache_dir = folder / "cache", .module_path = folder.path()});
+  const auto of_zero = [&] {
+    float x = 0, y = -1;
+    runtime.op("scale")(
+        {Tensor(&x, kiln::Device::cpu(), f32, {1}), Tensor(&y, kiln::Device::cpu(), f32, {1})});
+    return y;
+  };
+  EXPECT_EQ(of_zero(), 1);
+  folder.write("first/offset.h", replaced(kScaleHeader, "1.0f", "2.0f"));
+  const Buffer x(kiln::Device::cpu(), bf16, {1}), y(kiln::Device::cpu(), bf16, {1});
+  EXPECT_THAT(error_of([&] { runtime.op("scale")({x, y}); }), mentions("offset.h has changed", "Reload"));
+  EXPECT_EQ(of_zero(), 1);
+  runtime.reload();
+  EXPECT_EQ(of_zero(), 2);
+  fs::remove(folder / "first/offset.h");
+  runtime.reload();
+  EXPECT_EQ(of_zero(), 1);
+}
+
 TEST(OneVersion, ThatDoesNotCompileSaysIfItHasBeenEditedSince) {
   KILN_NEEDS_CPU_COMPILER();
   const TempDir folder;

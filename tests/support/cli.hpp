@@ -34,7 +34,9 @@ class Cli : public ::testing::Test {
   }
 
   Outcome run(const Words& words, const std::string& program = "kiln") const {
-    return run_program(command(words, program), environment);
+    Outcome outcome = run_program(command(words, program), environment);
+    outcome.err = without_slow_calls(outcome.err);
+    return outcome;
   }
 
   json report(Words words) const {

@@ -117,4 +117,16 @@ void write_scale_module(const TempDir& folder) {
   folder.write("offset.h", kScaleHeader);
 }
 
+std::string without_slow_calls(std::string log) {
+  for (std::size_t at = 0; (at = log.find("kiln: warning: a call of ", at)) != std::string::npos;) {
+    const std::size_t length = std::min(log.find('\n', at), log.size()) + 1 - at;
+    if (log.substr(at, length).find(" s for its kernel") != std::string::npos) {
+      log.erase(at, length);
+    } else {
+      at += length;
+    }
+  }
+  return log;
+}
+
 }  // namespace kiln::test

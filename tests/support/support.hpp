@@ -72,6 +72,9 @@ auto mentions(const Pieces&... pieces) {
 }
 
 using core::Environment;
+// On a busy machine, any call that compiles may warn that it was slow.
+std::string without_slow_calls(std::string log);
+
 using Outcome = core::Process::Outcome;
 
 inline Outcome run_program(const std::vector<std::string>& argv, const Environment& changes = {}) {

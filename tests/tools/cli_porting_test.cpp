@@ -9,10 +9,9 @@ class CliPorting : public Cli {
  protected:
   // The scale module then names its header through a macro, and finds it in the second of two folders.
   void reach_the_header_through_a_macro() {
-    fs::remove(folder / "offset.h");
     fs::create_directory(folder / "first");
     folder.write("second/offset.h", offset_of(1));
-    folder.write("scale.cu", "#include HEADER\n" + replaced(kScaleSource, "#include \"offset.h\"", ""));
+    begin_the_source_with("#include HEADER\n");
     add_to_variant(R"("include_dirs": ["first", "second"], "defines": {"HEADER": "<offset.h>"})");
   }
 
@@ -22,13 +21,19 @@ class CliPorting : public Cli {
     folder.write("scale.json", replaced(kScaleConfig, "\"entry\"", keys + ", \"entry\""));
   }
 
+  // Its source then gets kOffset from those lines.
+  void begin_the_source_with(const std::string& lines) {
+    fs::remove(folder / "offset.h");
+    folder.write("scale.cu", lines + replaced(kScaleSource, "#include \"offset.h\"", ""));
+  }
+
   double first_result() {
     report(running("scale"));
     return written("y").front();
   }
 
   int compiles_for(const std::string& target, const std::string& module = "scale") {
-    return report({"precompile", module, "--set", "N=8", "--arch", target})["compiles"];
+    return report({"precompile", module, "--set", "N=8", "--set", "T=f32", "--arch", target})["compiles"];
   }
 };
 
@@ -50,7 +55,7 @@ TEST_F(CliPorting, EveryCompilerCompilesAgainAfterAHeaderBehindAMacroChanges) {
     folder.write("second/unread.h", offset_of(++value));
     EXPECT_EQ(compiles_for(target), 0);
     folder.write("second/offset.h", offset_of(value));
-    EXPECT_THAT(run({"cache", "why", "scale", "--set", "N=8", "--arch", target}).out,
+    EXPECT_THAT(run({"cache", "why", "scale", "--set", "N=8", "--set", "T=f32", "--arch", target}).out,
                 mentions("Miss", "offset.h"));
     EXPECT_EQ(compiles_for(target), 1);
     folder.write("first/offset.h", offset_of(value));
@@ -70,7 +75,121 @@ TEST_F(CliPorting, ACallNeverRunsAKernelOfAnOlderHeader) {
   report({"precompile", "scale", "--set", "N=3", "--arch", "cpu", "-o", folder / "new.kilnb"});
   EXPECT_THAT(
       refusal({"bundle", "merge", folder / "old.kilnb", folder / "new.kilnb", "-o", folder / "both.kilnb"}),
-      mentions("different versions of offset.h"));
+      mentions("different versions of second/offset.h"));
+}
+
+TEST_F(CliPorting, NoLayerServesAKernelOnceItsNameForAHeaderMeansAnother) {
+  KILN_NEEDS_CPU_COMPILER();
+  for (const char* name : {"one/lib/offset.h", "one/also/offset.h"}) folder.write(name, offset_of(1));
+  folder.write("five/lib/offset.h", offset_of(5));
+  fs::create_directory(folder / "none");
+  begin_the_source_with("#include <lib/offset.h>\n");
+  const auto search = [&](const std::string& folders) {
+    add_to_variant(R"("include_dirs": [)" + folders + ']');
+  };
+  const std::map<std::string, std::string> changes{{R"("none", "one")", R"("five", "none")"},
+                                                   {R"("one", "none")", R"("none", "five")"},
+                                                   {R"("one", "one/lib")", R"("five", "one/lib")"}};
+  const std::string bundle = environment["KILN_BUNDLES"] = folder / "old.kilnb";
+  for (const auto& [before, after] : changes) {
+    SCOPED_TRACE(before);
+    fs::remove(bundle);
+    search(before);
+    report({"precompile", "scale", "--set", "N=3", "--arch", "cpu", "-o", bundle});
+    EXPECT_EQ(first_result(), 3);
+    search(after);
+    EXPECT_EQ(first_result(), 7);
+  }
+}
+
+TEST_F(CliPorting, AHeaderOfAnyNameAndPlaceIsWatched) {
+  const TempDir elsewhere;
+  begin_the_source_with("#include <outer.h>\n");
+  folder.write("lib/outer.h", fmt::format("#include {:?}\n", std::string(elsewhere / "offset")));
+  add_to_variant(R"("include_dirs": ["lib"])");
+  for (int value = 0; const char* target : {"cpu", "sm_90a", "gfx942"}) {
+    KILN_NEEDS_COMPILER_FOR(target);
+    for (int version = 0; version < 2; ++version) {
+      elsewhere.write("offset", offset_of(++value));
+      EXPECT_EQ(compiles_for(target), 1) << target;
+      EXPECT_EQ(compiles_for(target), 0) << target;
+    }
+  }
+}
+
+TEST_F(CliPorting, NoCompilerTakesHeadersFromTheEnvironmentOrTheWorkingFolder) {
+  const TempDir elsewhere;
+  elsewhere.write("offset.h", offset_of(1));
+  begin_the_source_with("#include \"offset.h\"\n");
+  environment["CPATH"] = environment["CPLUS_INCLUDE_PATH"] = elsewhere.path();
+  for (const char* target : {"cpu", "sm_90a", "gfx942"}) {
+    KILN_NEEDS_COMPILER_FOR(target);
+    Words words = command({"precompile", "scale", "--arch", target});
+    words.insert(words.begin(), {"/usr/bin/env", "-C", elsewhere.path()});
+    EXPECT_THAT(run_program(words, environment).err, mentions("offset.h", "Headers are looked for"))
+        << target;
+  }
+}
+
+TEST_F(CliPorting, ALibrarysHeadersFindTheirNeighboursFirstAndNoneIsReadTwice) {
+  folder.write("config.h", "constexpr int kOwn = 1;\n");
+  folder.write("include/lib/config.h", "constexpr int kTheirs = 2;\n");
+  folder.write("include/lib/math.h", "constexpr uint32_t kSum = kOwn + kTheirs;\n");
+  folder.write("include/once.h", "#pragma once\n" + offset_of(1));
+  folder.write("include/lib/all.h", "#include \"config.h\"\n#include \"math.h\"\n#include <once.h>\n");
+  begin_the_source_with(
+      "#include \"config.h\"\n#include \"include/once.h\"\n#include <lib/all.h>\nstatic_assert(kSum == "
+      "3);\n");
+  add_to_variant(R"("include_dirs": ["include"])");
+  for (const char* target : {"cpu", "sm_90a", "gfx942"}) {
+    KILN_NEEDS_COMPILER_FOR(target);
+    EXPECT_EQ(compiles_for(target), 1) << target;
+  }
+}
+
+TEST_F(CliPorting, AnEntrysTypeIsTheVendorsIfAnyHeaderHasDefinedThat) {
+  KILN_NEEDS_NVRTC();
+  folder.write("scale.json", replaced(kScaleConfig, R"("entry": "scale")",
+                                      R"("entry": "scale<T>", "include_dirs": ["."])"));
+  const auto compiles = [&](const std::string& header, const std::string& type) {
+    folder.write("scale.cu", fmt::format(R"(#include <{}>
+      template <class S> __global__ void scale(const S*, S*, float, long long) {{ static_assert(kiln::kIsSame<S, {}>); }})",
+                                         header, type));
+    return report({"precompile", "scale", "--set", "N=8", "--set", "T=bf16", "--arch", "sm_90a"})["compiles"];
+  };
+  EXPECT_EQ(compiles("cuda_fp8.h", "__nv_bfloat16"), 1);
+  EXPECT_EQ(compiles("cuda_fp16.h", "kiln::bf16"), 1);
+}
+
+TEST_F(CliPorting, OnAmdOnlyAnIncludeThatIsInForceBringsHipsDeclarations) {
+  KILN_NEEDS_HIPRTC();
+  begin_the_source_with(R"(#ifdef USE_ROCM
+    #include <hip/hip_runtime.h>
+    #include <hip/hip_fp16.h>
+    __device__ float exchanged(float x) { return __shfl_xor(__half2float(__float2half(x)), 1); }
+    #else
+    __device__ float exchanged(float x) { return __shfl_xor_sync(0xffffffff, x, 1); }
+    #endif
+    )" + offset_of(1));
+  EXPECT_EQ(compiles_for("gfx942"), 1);
+  add_to_variant(R"("defines": {"USE_ROCM": 1})");
+  EXPECT_EQ(compiles_for("gfx942"), 1);
+}
+
+TEST_F(CliPorting, AStaticKernelCompilesAndItsAssertsObeyNdebug) {
+  folder.write("scale.cu",
+               "static __global__ void scale(const T*, T*, float, long long) { assert(undeclared); }");
+  add_to_variant(R"("defines": {"NDEBUG": 1})");
+  for (const char* target : {"cpu", "sm_90a", "gfx942"}) {
+    KILN_NEEDS_COMPILER_FOR(target);
+    EXPECT_EQ(compiles_for(target), 1) << target;
+  }
+}
+
+TEST_F(CliPorting, AMissingFolderIsAnErrorThoughNoHeaderIsMissing) {
+  KILN_NEEDS_CPU_COMPILER();
+  add_to_variant(R"("include_dirs": ["absent"])");
+  EXPECT_THAT(refusal(running("scale")), mentions("no folder", "absent", "include_dirs"));
 }
 
 TEST_F(CliPorting, ABundleServesWithNeitherTheHeadersNorACompiler) {
@@ -124,7 +243,8 @@ TEST_F(CliPorting, LineInformationNamesAFileThatHasTheSource) {
     EXPECT_THAT(contents_of(*source), HasSubstr("kOffset"));
     const std::string key = source->parent_path().filename();
     const DiskCache cache(environment.at("KILN_CACHE_DIR"));
-    EXPECT_THAT(DiskCache::read(cache.list().front().path)->binary, mentions(".debug_line", key, "scale.cu"))
+    EXPECT_THAT(DiskCache::read(cache.list().front().path).value_or(Entry()).binary,
+                mentions(".debug_line", key, "scale.cu"))
         << target;
   }
 }

@@ -29,7 +29,7 @@ KernelRequest first_case_of(Runtime& runtime, const std::string& name) {
 
 // The source alone, with its folders of headers. NVRTC has no stdint.h, so its users supply one.
 CompileRequest without_kiln(const KernelRequest& request, const Compiler& compiler) {
-  CompileRequest plain{request.variant.sources.read(request.variant.source).value(),
+  CompileRequest plain{request.variant.sources.read(request.variant.source).value_or(""),
                        {{"stdint.h", "typedef unsigned uint32_t;"}},
                        {"--gpu-architecture=sm_90a", "--std=c++20", "--device-as-default-execution-space"}};
   for (const std::string& folder : SearchPath{request.unit.folders, compiler.header_folders}.all())

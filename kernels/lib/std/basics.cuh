@@ -17,6 +17,7 @@ using ptrdiff_t = long;
 
 namespace std {
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::intptr_t, ::ptrdiff_t, ::size_t;
+using ::memcpy, ::memset, ::printf;
 using ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t, ::uintptr_t;
 using nullptr_t = decltype(nullptr);
 }  // namespace std

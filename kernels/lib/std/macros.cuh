@@ -38,6 +38,24 @@
 #define SIZE_MAX UINT64_MAX
 #endif
 
+#ifndef INT64_C
+#define INT32_C(value) value
+#define UINT32_C(value) value##U
+#define INT64_C(value) value##LL
+#define UINT64_C(value) value##ULL
+#endif
+
+#ifndef NULL
+#define NULL 0
+#endif
+#ifndef offsetof
+#if KILN_CUDA
+#define offsetof(Type, member) ((size_t)__INTADDR__(&static_cast<Type*>(nullptr)->member))
+#else
+#define offsetof(Type, member) __builtin_offsetof(Type, member)
+#endif
+#endif
+
 #ifndef FLT_MAX
 #define FLT_MAX 0x1.fffffep127f
 #define FLT_MIN 0x1p-126f
@@ -58,20 +76,27 @@
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634
 #define M_LN2 0.6931471805599453
+#define M_LOG10E 0.4342944819032518
+#define M_LN10 2.302585092994046
 #define M_PI 3.141592653589793
+#define M_PI_2 1.5707963267948966
+#define M_PI_4 0.7853981633974483
+#define M_1_PI 0.3183098861837907
+#define M_2_PI 0.6366197723675814
 #define M_2_SQRTPI 1.1283791670955126
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 #endif
 // clang-format on
 
-// NVRTC has its own.
-#if !defined(assert) && !KILN_CUDA
+// NVRTC has its own, which it defines before it has seen the config's `defines`.
+#ifdef NDEBUG
+#undef assert
+#define assert(...) static_cast<void>(0)
+#elif !defined(assert) && !KILN_CUDA
 #define KILN_TEXT_OF(tokens) #tokens
 #define KILN_PLACE(line) __FILE__ ":" KILN_TEXT_OF(line)
-#ifdef NDEBUG
-#define assert(...) static_cast<void>(0)
-#elif KILN_CPU
+#if KILN_CPU
 #define assert(...)                                  \
   kiln::cpu::require(static_cast<bool>(__VA_ARGS__), \
                      "failed assert(" #__VA_ARGS__ ") at " KILN_PLACE(__LINE__))

@@ -73,6 +73,10 @@ template <class Type> struct decay : decltype(standard::passed_by_value(declval<
 template <> struct decay<void> : type_identity<void> {};
 template <class Type> using decay_t = typename decay<Type>::type;
 
+template <class First, class... Rest> struct common_type : decay<First> {};
+template <class A, class B, class... Rest> struct common_type<A, B, Rest...> : common_type<decltype(true ? declval<A>() : declval<B>()), Rest...> {};
+template <class... Types> using common_type_t = typename common_type<Types...>::type;
+
 template <class A, class B> constexpr bool is_same_v = kIsSame<A, B>;
 template <class A, class B> struct is_same : bool_constant<is_same_v<A, B>> {};
 template <class Base, class Derived> constexpr bool is_base_of_v = __is_base_of(Base, Derived);

@@ -65,7 +65,7 @@ class Hiprtc {
 
   CompileReply compile(const CompileRequest& request) const {
     check_target(target_in(request, "--offload-arch="));
-    const StagedSources staged(request);
+    const StagedSources staged(request, StagedSources::Absolute::kRemappedByClang);
     ::setenv("TMPDIR", staged.scratch_folder().c_str(), 1);
     CompileReply reply = rtc::compile_program(api_, staged.request());
     reply.compiler_version = version_;

@@ -11,6 +11,8 @@
 #include <llvm/Support/VirtualFileSystem.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "runtime/base/files.hpp"
 #include "runtime/compile/workers/bounds_pass.hpp"
 #include "runtime/compile/workers/serve.hpp"
@@ -35,6 +37,8 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_of(const CompileRequ
   }
   if (request.folders.empty()) return files;
   auto both = llvm::makeIntrusiveRefCnt<llvm::vfs::OverlayFileSystem>(llvm::vfs::createPhysicalFileSystem());
+  // Otherwise a relative name would find a header in the caller's working folder.
+  llvm::cantFail(llvm::errorCodeToError(both->setCurrentWorkingDirectory("/")));
   both->pushOverlay(files);
   llvm::cantFail(llvm::errorCodeToError(files->setCurrentWorkingDirectory(folder)));
   return both;
@@ -113,6 +117,8 @@ CompileReply compile(const CompileRequest& request) {
 }  // namespace kiln::core
 
 int main() {
+  // Clang takes folders of headers from the environment, which the cache's key would not cover.
+  ::clearenv();
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   llvm::InitializeNativeTargetAsmParser();

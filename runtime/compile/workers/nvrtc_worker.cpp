@@ -8,6 +8,7 @@
 #include "runtime/base/shared_library.hpp"
 #include "runtime/compile/workers/rtc_program.hpp"
 #include "runtime/compile/workers/serve.hpp"
+#include "runtime/compile/workers/staged_sources.hpp"
 
 namespace kiln::core {
 namespace {
@@ -37,7 +38,9 @@ class Nvrtc {
     check_architecture(target_in(request, "--gpu-architecture="));
     // That cache initialises the driver, and can lose the log.
     if (has_own_cache_) request.flags.insert(request.flags.begin(), "--no-cache");
-    CompileReply reply = rtc::compile_program(api_, request);
+    std::optional<StagedSources> staged;
+    if (!request.folders.empty()) staged.emplace(request, StagedSources::Absolute::kInMemory);
+    CompileReply reply = rtc::compile_program(api_, staged ? staged->request() : request);
     reply.compiler_version = version_;
     // The same source must give the same entry.
     for (std::size_t at = 0; (at = reply.log.find("ptxas info    : Compile time", at)) != std::string::npos;)

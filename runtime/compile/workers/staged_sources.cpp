@@ -33,17 +33,19 @@ void stage(const fs::path& path, const SourceFile& file) {
 
 }  // namespace
 
-StagedSources::StagedSources(const CompileRequest& request)
+StagedSources::StagedSources(const CompileRequest& request, Absolute absolute)
     : root_(request.temporary_folder),
       scratch_(nested_in(root_, request.headers)),
-      request_{"#line 1 \"kiln\"\n#include <kiln-prelude>\n", {}, request.flags} {
+      request_{"#line 1 \"kiln\"\n#include <kiln-staged>\n", {}, request.flags} {
   if (root_.empty()) fail(KILN_INTERNAL_ERROR, "the request has no temporary folder");
   const fs::path folder = scratch_ / "~";
   request_.flags.insert(request_.flags.begin(), "-I" + folder.native());
   request_.names = request.names;
-  stage(folder / "kiln-prelude", {"kiln-prelude", request.source});
+  stage(folder / "kiln-staged", {"kiln-prelude", request.source});
   for (const SourceFile& header : request.headers) {
-    if (header.name.starts_with('/')) {
+    if (header.name.starts_with('/') && absolute == Absolute::kInMemory) {
+      request_.headers.push_back(header);
+    } else if (header.name.starts_with('/')) {
       const fs::path copy = root_ / std::to_string(request_.flags.size());
       stage(copy, header);
       request_.flags.insert(request_.flags.end(),

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <mutex>
 #include <set>
+#include <utility>
 
 namespace kiln::core {
 namespace {
@@ -14,8 +15,8 @@ namespace {
 std::atomic<bool> is_noting = false;
 std::mutex noting;
 
-std::set<std::string>& noted() {
-  static auto* const paths = new std::set<std::string>;
+std::vector<std::string>& noted() {
+  static auto* const paths = new std::vector<std::string>;
   return *paths;
 }
 
@@ -23,7 +24,7 @@ template <class Result, class... Arguments>
 Result note_and_call(const char* function, const char* path, Arguments... arguments) {
   if (is_noting && path != nullptr) {
     const std::scoped_lock lock(noting);
-    noted().emplace(path);
+    noted().emplace_back(path);
   }
   return reinterpret_cast<Result (*)(Arguments...)>(::dlsym(RTLD_NEXT, function))(arguments...);
 }
@@ -35,8 +36,9 @@ void start_noting_files() { is_noting = true; }
 std::vector<std::string> stop_noting_files() {
   is_noting = false;
   const std::scoped_lock lock(noting);
-  std::vector<std::string> paths(noted().begin(), noted().end());
-  noted().clear();
+  std::vector<std::string> paths = std::exchange(noted(), {});
+  std::set<std::string> seen;
+  std::erase_if(paths, [&](const std::string& path) { return !seen.insert(path).second; });
   return paths;
 }
 

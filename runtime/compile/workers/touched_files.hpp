@@ -9,7 +9,7 @@ namespace kiln::core {
 
 void start_noting_files();
 
-// The paths as the compiler spelled them, each once.
+// The paths as the compiler spelled them, in the order in which it first touched them.
 std::vector<std::string> stop_noting_files();
 
 }  // namespace kiln::core

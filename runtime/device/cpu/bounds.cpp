@@ -96,7 +96,7 @@ std::string Bounds::describe(const cpu::Access& access) const {
 }
 
 // It runs on the fiber's stack.
-const char* Bounds::check(const cpu::Thread& thread, const cpu::Access& access) noexcept {
+const char* Bounds::check(const cpu::Thread& thread, const cpu::Access& access) noexcept try {
   Bounds& bounds = *static_cast<Bounds*>(thread.block->bounds);
   const auto allows = [&](const Span& span) {
     return lies_within(access, span.begin, span.end - span.begin) && (span.may_be_written || !access.writes);
@@ -108,6 +108,8 @@ const char* Bounds::check(const cpu::Thread& thread, const cpu::Access& access) 
     return nullptr;
   const std::scoped_lock lock(bounds.mutex_);
   return bounds.reasons_.emplace_back(bounds.describe(access)).c_str();
+} catch (const std::exception&) {
+  return "reached outside the call's tensors";
 }
 
 }  // namespace kiln::core

@@ -242,7 +242,9 @@ int run_cache_why(Runtime& runtime, const Invocation& invocation) {
                      {"path", stored.file.path},
                      {"nearest", stored.key},
                      {"differences", Report::array()}});
-    } else if (const std::pair distance(differences.size(), -stored.file.last_used); distance < least) {
+    } else if (const std::pair distance(differences.size() - (header.empty() ? 0 : 1),
+                                        -stored.file.last_used);
+               distance < least) {
       least = distance;
       report.update({{"nearest", stored.key}, {"differences", differences}});
     }
