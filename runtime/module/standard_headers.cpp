@@ -11,7 +11,7 @@ constexpr std::string_view kBasics = "kiln/std/basics.cuh", kLimitsHeader = "kil
 
 constexpr std::string_view kImplied =
     " int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t uintptr_t ptrdiff_t "
-    "INFINITY NAN NULL assert offsetof numeric_limits INT32_C UINT32_C INT64_C UINT64_C "
+    "INFINITY HUGE_VAL HUGE_VALF NAN NULL assert offsetof numeric_limits INT32_C UINT32_C INT64_C UINT64_C "
     "CHAR_BIT SCHAR_MAX SCHAR_MIN UCHAR_MAX SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX "
     "LONG_MIN ULONG_MAX LLONG_MAX "
     "LLONG_MIN ULLONG_MAX INT8_MAX INT8_MIN UINT8_MAX INT16_MAX INT16_MIN UINT16_MAX INT32_MAX INT32_MIN "

@@ -70,6 +70,15 @@ TEST_P(Ported, TheStandardHeadersResolve) {
   EXPECT_THAT(results(op, 1), ElementsAre(4));
 }
 
+TEST_P(Ported, AtomicCountersWrapAround) {
+  const Op op = one_thread("k", R"("y")", R"(__global__ void k(float* y) {
+    __shared__ unsigned count;
+    count = 1;
+    for (int i = 0; i < 6; ++i) y[i] = i < 3 ? atomicInc(&count, 2) : atomicDec(&count, 2);
+  })");
+  EXPECT_THAT(results(op, 6), ElementsAre(1, 2, 0, 1, 0, 2));
+}
+
 TEST_P(Ported, AnEntryMayBeATemplateInANamespace) {
   const Op op = one_thread("engine::fill<float, STEP>", R"("y", "N")", R"(namespace engine {
     template <class S, int kStep> __global__ void fill(S* y, int n) { while (n-- > 0) y[n] = n * kStep + BASE; } })",

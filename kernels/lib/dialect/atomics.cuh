@@ -46,6 +46,28 @@ inline Value atomicCAS(Value* address, kiln::dialect::Operand<Value> expected,
   return expected;
 }
 
+namespace kiln::dialect {
+
+template <class Next>
+inline unsigned update(unsigned* address, Next next) {
+  unsigned seen = KILN_ATOMIC(load, address);
+  while (!KILN_ATOMIC(compare_exchange_strong, address, &seen, next(seen), __ATOMIC_RELAXED)) {
+  }
+  return seen;
+}
+
+}  // namespace kiln::dialect
+
+// These count round from 0 to `last`.
+template <class Value>
+inline Value atomicInc(Value* address, unsigned last) {
+  return kiln::dialect::update(address, [=](Value old) { return old >= last ? 0 : old + 1; });
+}
+template <class Value>
+inline Value atomicDec(Value* address, unsigned last) {
+  return kiln::dialect::update(address, [=](Value old) { return old == 0 || old > last ? last : old - 1; });
+}
+
 inline void __threadfence_block() { KILN_FENCE("workgroup"); }
 inline void __threadfence() { KILN_FENCE("agent"); }
 inline void __threadfence_system() { KILN_FENCE(""); }

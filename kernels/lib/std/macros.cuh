@@ -2,6 +2,11 @@
 // may have defined any of these groups already.
 #pragma once
 
+// libcu++ defines some again, with the same values in other words.
+#if KILN_CUDA
+#pragma nv_diag_suppress 47
+#endif
+
 // clang-format off
 #ifndef INT_MAX
 #define CHAR_BIT 8
@@ -67,6 +72,10 @@
 
 #ifndef INFINITY
 #define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#endif
+#ifndef HUGE_VAL
+#define HUGE_VALF INFINITY
+#define HUGE_VAL static_cast<double>(INFINITY)
 #endif
 #ifndef NAN
 #define NAN __builtin_bit_cast(float, 0x7fc00000)
