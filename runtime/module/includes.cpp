@@ -153,7 +153,13 @@ class Resolver {
     if (includes_by_macro_) unresolved_.emplace();
     const std::vector<std::string> implied =
         names_.implied_headers(/*has_unread_headers=*/!unresolved_.empty());
-    for (const std::string& header : implied) load(header);
+    std::string directives;
+    for (const std::string& header : implied) {
+      load(header);
+      directives += fmt::format("#include \"{}\"\n", header);
+    }
+    for (const std::string& name : names_.declared())
+      directives += implied.empty() ? "" : "#undef " + name + '\n';
     // The headers that the compiler finds may include any standard one.
     for (const StandardHeader& standard :
          standard_headers().first(unresolved_.empty() ? 0 : standard_headers().size()))
@@ -162,7 +168,7 @@ class Resolver {
     std::vector<SourceFile> headers;
     headers.reserve(headers_.size());
     for (auto& [name, contents] : headers_) headers.push_back({name, std::move(contents)});
-    return {std::move(text), std::move(headers), std::move(unresolved_), implied};
+    return {std::move(text), std::move(headers), std::move(unresolved_), std::move(directives)};
   }
 
  private:

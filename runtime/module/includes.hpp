@@ -14,8 +14,8 @@ struct ResolvedSources {
   std::string text;
   std::vector<SourceFile> headers;  // by name
   std::set<std::string>
-      unresolved;  // the names that the compiler must find; "" stands for any that a macro makes
-  std::vector<std::string> implied;  // the standard headers whose names it uses without including them
+      unresolved;       // the names that the compiler must find; "" stands for any that a macro makes
+  std::string implied;  // directives that give it the standard names that it uses without an include
 };
 
 // Reads a kernel's source and every header that it, or `library_headers`, may reach.

@@ -256,7 +256,7 @@ TranslationUnit render(const Module& module, const Variant& variant, const Targe
   }
   source += declarations;
   for (const auto& [name, value] : variant.defines) append(source, "#define ", name, " ", value, "\n");
-  for (const std::string& header : resolved->implied) append(source, "#include \"", header, "\"\n");
+  source += resolved->implied;
   append(source, "#line 1 \"", variant.source.substr(variant.source.rfind('/') + 1), "\"\n");
   append(source, resolved->text, "\n\n#line 1 \"kiln-checks\"\n", checks);
   return unit;

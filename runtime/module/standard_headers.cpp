@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::string_view kBasics = "kiln/std/basics.cuh", kLimitsHeader = "kiln/std/limits.cuh";
 
+constexpr std::string_view kMacros = "kiln/std/macros.cuh";
+
 constexpr std::string_view kImplied =
     " int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t uintptr_t ptrdiff_t "
     "INFINITY HUGE_VAL HUGE_VALF NAN NULL assert offsetof numeric_limits INT32_C UINT32_C INT64_C UINT64_C "
@@ -65,7 +67,7 @@ void StandardNames::scan(std::string_view text) {
     if (end == begin) {
       if (text.substr(end).starts_with("//")) end = std::min(text.find('\n', end), text.size() - 1);
       if (text.substr(end).starts_with("/*")) end = std::min(text.find("*/", end + 2), text.size() - 2) + 1;
-      if (text[end] > ' ') previous = {};
+      if (text[end] > ' ' || text[end] == '\n') previous = {};
       ++end;
       continue;
     }
@@ -86,7 +88,7 @@ std::vector<std::string> StandardNames::implied_headers(bool has_unread_headers)
   if (has_unread_headers && declared_.empty()) headers.emplace(kBasics);
   for (const std::string& name : mentioned_) {
     if (std::ranges::count(declared_, name) == 0)
-      headers.emplace(name == "numeric_limits" ? kLimitsHeader : kBasics);
+      headers.emplace(name == "numeric_limits" ? kLimitsHeader : name.ends_with("_t") ? kBasics : kMacros);
   }
   return {headers.begin(), headers.end()};
 }

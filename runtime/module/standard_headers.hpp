@@ -24,6 +24,9 @@ class StandardNames {
   // they could clash. Headers that were not scanned may use any name.
   std::vector<std::string> implied_headers(bool has_unread_headers) const;
 
+  // The standard names that the source declares for itself, whose macros must not stay defined.
+  const std::vector<std::string>& declared() const { return declared_; }
+
  private:
   std::vector<std::string> mentioned_;
   std::vector<std::string> declared_;

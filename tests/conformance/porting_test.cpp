@@ -56,6 +56,18 @@ TEST_P(Ported, AKernelThatDeclaresThoseNamesItselfStillCompiles) {
   EXPECT_THAT(results(op, 1), ElementsAre(11));
 }
 
+TEST_P(Ported, AKernelMayDeclareSomeOfThoseNamesAndUseOthers) {
+  const Op op = one_thread("k", R"("y")", R"(typedef unsigned long uint64_t;
+    constexpr float INFINITY = 3;
+    #ifndef FLT_MAX
+    #define FLT_MAX 100
+    #endif
+    extern "C" __global__ void k(float* y) {
+    #define REAL float
+      assert(y != NULL); y[0] = sizeof(uint64_t) + INFINITY + FLT_MAX; })");
+  EXPECT_THAT(results(op, 1), ElementsAre(111));
+}
+
 TEST_P(Ported, TheStandardHeadersResolve) {
   const Op op = one_thread("k", R"("y")", R"(#include <stdint.h>
     #include <algorithm>
