@@ -1,5 +1,6 @@
 """Ctrl-C ends a wait for a kernel at once, whatever the call is waiting for."""
 
+import contextlib
 import json
 import os
 import signal
@@ -44,8 +45,11 @@ sys.stdin.read()
 
 
 def workers_of(process):
-    lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-    return [child for each in lists for child in each.read_text().split()]
+    while True:
+        # A thread that ends meanwhile leaves its children to another, so all are read again.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+            return [child for each in lists for child in each.read_text().split()]
 
 
 @pytest.fixture
