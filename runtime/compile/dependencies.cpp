@@ -34,20 +34,22 @@ std::string place_of(const Dependency& dependency, const SearchPath& search) {
   return index < folders.size() ? folders[index] + '/' + dependency.path : "";
 }
 
-// A compiler does not say through which folder it found a file, so the file is listed under each of the
-// module's own that holds it. One of the vendor's is only the vendor's, even if the module's folder lies
-// above it.
+// A compiler does not say through which folder it found a file, so the file is listed under each that holds
+// it. A module's folder that merely lies above the vendor's does not count.
 std::vector<Dependency> locate(const std::string& path, const SearchPath& search) {
   std::vector<Dependency> found;
+  std::size_t shortest = 0;
   for (const auto& [kind, folders] : {std::pair(kVendor, &search.vendors), {kOwn, &search.own}}) {
     for (std::size_t i = 0; i < folders->size(); ++i) {
-      if (const std::string& folder = (*folders)[i]; is_within(path, folder))
-        found.push_back(
-            {fmt::format("{}{}", kind, i), path.substr(std::min(folder.size() + 1, path.size())), ""});
+      const std::string& folder = (*folders)[i];
+      if (!is_within(path, folder) || (kind == kOwn && folder.size() < shortest)) continue;
+      if (kind == kVendor && (found.empty() || folder.size() < shortest)) shortest = folder.size();
+      found.push_back(
+          {fmt::format("{}{}", kind, i), path.substr(std::min(folder.size() + 1, path.size())), ""});
     }
-    if (!found.empty()) return found;
   }
-  return {{"", path, ""}};
+  if (found.empty()) found.push_back({"", path, ""});
+  return found;
 }
 
 std::string digest_at(const std::string& place) try {

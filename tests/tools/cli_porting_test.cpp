@@ -1,5 +1,6 @@
 // Kernels with headers that only the compiler finds, and the settings for debugging one.
 #include "cache/disk_cache.hpp"
+#include "runtime/compile/dependencies.hpp"
 #include "tests/support/cli.hpp"
 
 namespace kiln::core {
@@ -100,6 +101,19 @@ TEST_F(CliPorting, NoLayerServesAKernelOnceItsNameForAHeaderMeansAnother) {
     search(after);
     EXPECT_EQ(first_result(), 7);
   }
+}
+
+TEST_F(CliPorting, AVendorsHeaderIsTheModulesTooOnlyIfTheConfigNamesItsFolder) {
+  const std::string header = folder.write("toolkit/cccl/offset.h", offset_of(1)),
+                    toolkit = folder / "toolkit";
+  folder.write("newer/offset.h", offset_of(5));
+  const SearchPath named{{folder / "toolkit/cccl"}, {toolkit}}, moved{{folder / "newer"}, {toolkit}};
+  const std::vector<Dependency> read = dependencies_among({header}, named);
+  EXPECT_EQ(first_change(read, named, Strictness::kExact), "");
+  EXPECT_EQ(first_change(read, moved, Strictness::kExact), folder / "newer/offset.h");
+  const SearchPath above{{folder.path()}, {toolkit}};
+  EXPECT_THAT(dependencies_among({header}, above),
+              ElementsAre(::testing::Field(&Dependency::folder, "vendor0")));
 }
 
 TEST_F(CliPorting, AHeaderOfAnyNameAndPlaceIsWatched) {
