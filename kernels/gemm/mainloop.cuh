@@ -40,6 +40,8 @@ class Consumer {
     sums = {};
     if constexpr (PROMOTED)
       sum_outside_wgmma(steps, sums, await_step);
+    else if constexpr (kIsPacked)
+      sum_decoded(steps, sums, await_step, meanwhile);
     else
       sum_inside_wgmma(steps, sums, await_step, meanwhile);
   }
@@ -91,26 +93,46 @@ class Consumer {
     pipeline_.template release<Group::kBlocks>(stage, KEEPS_RANK ? first_rank_ : Group::first_rank());
   }
 
-  template <class Sums>
-  KILN_DEVICE void add_decoded(Sums& sums, bool ends_k) const {
-    constexpr int kLastDepth = FIXED_K == kiln::kAnySize ? 0 : kiln::cdiv(FIXED_K % DEPTH, 64) * 64;
-    if constexpr (kLastDepth % DEPTH != 0) {
-      if (ends_k) return add_panels<kLastDepth, false>(sums);
+  // Each panel of weights is decoded while the one before is multiplied. With DECODES_AHEAD that may be the
+  // last of the stage before, which is then held until this one has come. K's last step may have fewer
+  // panels.
+  template <class Sums, class Await, class Work>
+  KILN_DEVICE void sum_decoded(int steps, Sums& sums, Await await_step, Work meanwhile) {
+    constexpr int kLastDepth = FIXED_K == kiln::kAnySize ? 0 : kiln::cdiv(FIXED_K % DEPTH, 64) * 64 % DEPTH;
+    const int whole_steps = kLastDepth > 0 && has_end_of_k ? steps - 1 : steps;
+    u32 previous = 0;
+    const auto add_step = [&]<int TERMS>(int step, kiln::Size<TERMS>) {
+      await_step();
+      add_panels<TERMS>(sums, [&] {
+        if (step > 0) release(previous);
+      });
+      release_factors();
+      if constexpr (!DECODES_AHEAD) release(state_.index);
+      previous = state_.index, state_.advance();
+      meanwhile(step);
+    };
+    Mma::fence(sums);
+#pragma unroll 1
+    for (int step = 0; step < whole_steps; ++step) add_step(step, kiln::Size<DEPTH>(DEPTH));
+    if constexpr (kLastDepth > 0) {
+      if (has_end_of_k) add_step(whole_steps, kiln::Size<kLastDepth>(kLastDepth));
     }
-    if constexpr (kDecodesFasterWithSmallScales) {
-      if (pipeline_.factors[state_.index].are_all_small()) return add_panels<DEPTH, true>(sums);
-    }
-    add_panels<DEPTH, false>(sums);
+    if constexpr (DECODES_AHEAD) Mma::wait(sums), release(previous);
   }
 
-  // Each panel of weights is decoded while the one before is multiplied.
-  template <int TERMS, bool SMALL_SCALES, class Sums>
-  KILN_DEVICE void add_panels(Sums& sums) const {
+  // Panels take turns between two sets of registers, if a stage has two.
+  template <int TERMS, bool SMALL_SCALES = false, class Sums, class Release>
+  KILN_DEVICE void add_panels(Sums& sums, Release release_previous) const {
+    constexpr int kLag = TERMS > 64 ? 1 : 0;
     const Stage& stage = stages_[state_.index];
     const auto& scales = pipeline_.factors[state_.index];
+    if constexpr (kDecodesFasterWithSmallScales && !SMALL_SCALES) {
+      if (scales.are_all_small()) return add_panels<TERMS, true>(sums, release_previous);
+    }
 #pragma unroll
-    for (int k = 0; k < TERMS; k += stage.a.kPanelWidth) {
-      if (k > 0) Mma::wait<1>();
+    for (int k = 0; k < TERMS; k += 64) {
+      if (DECODES_AHEAD || k > 0) Mma::wait<kLag>();
+      if (DECODES_AHEAD && k == 64 * kLag) release_previous();
       kiln::RegOperand<T, kiln::RegTile<float, Sums::kRows, 64, Mma::Layout>> weights;
 #pragma unroll
       for (int slab = 0; slab < Sums::kSlabs; ++slab)
@@ -119,11 +141,11 @@ class Consumer {
                                              weights.words + 16 * slab);
       Mma::multiply_add(sums, weights, kiln::rows_of(stage.a.panel(k)));
     }
-    Mma::wait(sums);
+    if constexpr (!DECODES_AHEAD) Mma::wait(sums);
   }
 
   // A stage is released once the next one's instructions are queued, so the tensor cores never wait. That
-  // cannot be where the instructions read registers that the next step fills.
+  // cannot be where the instructions read widened weights from registers that the next step fills.
   template <class Sums, class Await, class Work>
   KILN_DEVICE void sum_inside_wgmma(int steps, Sums& sums, Await await_step, Work meanwhile) {
     constexpr int kLag = Mma::kIsAsync && !kWidens ? 1 : 0;
@@ -132,10 +154,7 @@ class Consumer {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, state_.advance()) {
       await_step();
-      if constexpr (kIsPacked)
-        add_decoded(sums, has_end_of_k && step == steps - 1);
-      else
-        Mma::multiply_add(sums, rows<Sums::kRows>(0), columns());
+      Mma::multiply_add(sums, rows<Sums::kRows>(0), columns());
       release_factors();
       Mma::wait<kLag>();
       if (step >= kLag) release(kLag == 1 ? previous : state_.index);

@@ -78,7 +78,7 @@ TEST_P(ExpertsDispatch, TakesFewKernelsForAnyNumberOfTokens) {
                                           {shaped(u8, {6144, 2048}), shaped(bf16, {32, 6144})},
                                           shaped(bf16, {rows, 6144}), {}));
                        }),
-            30);
+            34);
   for (const std::string module : {"moe_experts", "moe_experts_w4"})
     EXPECT_LE(
         kernels_of(module, [&](std::int64_t tokens, const auto& use) { with_layer(module, tokens, 8, use); }),

@@ -92,7 +92,7 @@ class GemmW4 : public OnDevice {
     if (!IsSkipped()) skip_unless_served("gemm_w4");
   }
 
-  Op open() const { return op_for("gemm_w4"); }
+  Op open() const { return op_for("gemm_w4", params); }
 
   // The persistent kernel declines a few rows.
   W4Call call_for(W4Product product) const {
@@ -166,6 +166,8 @@ class GemmW4 : public OnDevice {
           << scales[i % product.n % scales.size()];
     }
   }
+
+  std::vector<kiln_param> params;
 };
 
 constexpr Quantization kAwqByRow{.format = W4Format::kAwq, .group_size = 0};
@@ -277,6 +279,19 @@ INSTANTIATE_TEST_SUITE_P(On, GemmW4,
                                            Place{"cuda", "portable"}, Place{"hip", "mfma"},
                                            Place{"hip", "portable"}),
                          name_of);
+
+using GemmW4Split = GemmW4;
+
+// Each stage is used more than once, and K's last step has one panel or two.
+TEST_P(GemmW4Split, IsRightWithThreeWarpgroups) {
+  params = {{"TILE_M", 112}, {"TILE_N", 192}, {"SPLITS", 2}};
+  check({.m = 131, .n = 416, .k = 1976, .how = {W4Format::kAwq, 128}, .gating = kSwiGlu});
+  params = {{"TILE_M", 48}, {"TILE_N", 192}, {"SPLITS", 3}};
+  check({.m = 45, .n = 200, .k = 4192, .how = kMxfp4, .residual = ResidualPlace::kInPlace});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmW4Split,
+                         ::testing::Values(Place{"cpu:sm_90a", "split"}, Place{"cuda", "split"}), name_of);
 
 // These are too large for the CPU.
 class LargeGemmW4 : public GemmW4 {};
