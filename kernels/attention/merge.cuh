@@ -12,6 +12,7 @@
 
 extern "C" __global__ void __launch_bounds__(512) attention_merge_parts(ATTENTION_PARAMETERS) {
   constexpr u32 kAtOnce = 4;
+  kiln::let_next_kernel_start();  // The product that usually follows can then load its weights meanwhile.
   kiln::await_previous_kernel(call);
   const Workspace workspace = ATTENTION_WORKSPACE;
   const Part part = workspace.parts[blockIdx.x];

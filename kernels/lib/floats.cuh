@@ -74,4 +74,28 @@ KILN_DEVICE u32 pack_pair(float first, float second) {
 #endif
 }
 
+// a * b + c, for each half of three such pairs.
+template <class Half>
+KILN_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+#if KILN_CUDA && __CUDA_ARCH__ >= 800
+  if constexpr (kIsSame<Half, bf16>)
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+#else
+  const auto of_half = [&](int shift) {
+    const auto half = [&](u32 pair) -> float { return bit_cast<Half>(static_cast<u16>(pair >> shift)); };
+    return half(a) * half(b) + half(c);
+  };
+  return pack_pair<Half>(of_half(0), of_half(16));
+#endif
+}
+
+// Adding minus zero changes no product, not even in its sign.
+template <class Half>
+KILN_DEVICE u32 multiply_pairs(u32 a, u32 b) {
+  return fma_pairs<Half>(a, b, 0x80008000);
+}
+
 }  // namespace kiln

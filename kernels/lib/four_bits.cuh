@@ -34,11 +34,11 @@ class FourBitDecoder {
 
   KILN_DEVICE u32 operator()(u32 word, int pair) const {
     if constexpr (KIND == FourBits::kInt4)
-      return scaled(fma(with_offset(word, pair), kOne, minus_zero_));
+      return scaled(fma_pairs<Half>(with_offset(word, pair), kOne, minus_zero_));
     else if constexpr (SMALL_SCALES)
-      return times(in_lowest_exponents(word, pair), scale_);
+      return multiply_pairs<Half>(in_lowest_exponents(word, pair), scale_);
     else
-      return times(times(in_lowest_exponents(word, pair), kRebias), scale_);
+      return multiply_pairs<Half>(multiply_pairs<Half>(in_lowest_exponents(word, pair), kRebias), scale_);
   }
 
   // Integers as kOffset + code, for a caller that takes the offset off its sums and scales those.
@@ -67,14 +67,14 @@ class FourBitDecoder {
     } else if constexpr (kIsSame<Scale, u8>) {
       // The byte is a bf16's exponent. But 0 stands for a subnormal, and 255 for a NaN and not an infinity.
       const u32 power = max(twice(u32{scale} << 7), twice(0x40));
-      return fma(power, 0, power);
+      return fma_pairs<Half>(power, 0, power);
     } else {
       return pack_pair<Half>(scale, scale);
     }
   }
 
   KILN_DEVICE u32 scaled(u32 integers) const {
-    if constexpr (!kKeepsFloatScale) return times(integers, scale_);
+    if constexpr (!kKeepsFloatScale) return multiply_pairs<Half>(integers, scale_);
     const auto half = [&](int shift) {
       return bit_cast<Half>(static_cast<u16>(integers >> shift)) * bit_cast<float>(scale_);
     };
@@ -98,24 +98,6 @@ class FourBitDecoder {
     const u32 nibbles = word >> pair / 2 * 8 & 0x000f000fu << place;
     if constexpr (kIsBf16) return nibbles * (0x1040 >> place) & 0x81c081c0;
     return (nibbles << (9 - place) & 0x0e000e00) | (nibbles << (12 - place) & kMinusZero);
-  }
-
-  static KILN_DEVICE u32 times(u32 a, u32 b) { return fma(a, b, kMinusZero); }
-
-  static KILN_DEVICE u32 fma(u32 a, u32 b, u32 c) {
-#if KILN_CUDA && __CUDA_ARCH__ >= 800
-    if constexpr (kIsBf16)
-      asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    else
-      asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    return a;
-#else
-    const auto of_half = [&](int shift) {
-      const auto half = [&](u32 pair) -> float { return bit_cast<Half>(static_cast<u16>(pair >> shift)); };
-      return half(a) * half(b) + half(c);
-    };
-    return pack_pair<Half>(of_half(0), of_half(16));
-#endif
   }
 
   u32 scale_;

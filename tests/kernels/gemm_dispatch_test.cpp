@@ -244,6 +244,16 @@ TEST_P(GemmCalls, VisitEachTileExactlyOnce) {
   }
 }
 
+// Here even the one after the next may start early. Each must still find the last one's output.
+TEST_P(GemmCalls, FollowEachOtherWithConstantWeights) {
+  const std::int64_t n = on_nvidia() ? 2048 : 32;
+  const Buffer w = filled("bf16", {n, n}, 1.0 / static_cast<double>(n));
+  const std::array x{filled("bf16", {3, n}, 1), poisoned(bf16, {3, n})};
+  for (int i = 0; i < 10; ++i)
+    gemm(runtime, x[i % 2], w, x[1 - (i % 2)], {.residual = &x[i % 2], .constant_w = true});
+  EXPECT_THAT(x[0].download<std::uint16_t>(), Each(0x4480));  // 1024
+}
+
 INSTANTIATE_TEST_SUITE_P(On, LargeGemmCalls, ::testing::Values(Place{"cuda"}), name_of);
 INSTANTIATE_TEST_SUITE_P(On, GemmCalls, every_device(), name_of);
 
@@ -256,7 +266,7 @@ TEST(GemmDispatch, TakesAtMost24KernelsForAnyMAndNoWorkspace) {
       const core::PlaceholderCall call(op.module(),
                                        core::overridden(settings, {{"M", std::to_string(m)}, {"K", "2560"}}));
       const core::Plan& plan = op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).plan;
-      EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split")) << m;
+      EXPECT_THAT(plan.variant.name, ::testing::AnyOf("persistent", "split", "gemv")) << m;
       EXPECT_EQ(plan.workspace_bytes, core::Operand());
       choices.insert(choice_of(plan));
     }
@@ -272,6 +282,7 @@ TEST(GemmDispatch, TakesAtMost24KernelsForAnyMAndNoWorkspace) {
            {{"W", "f8_e4m3"}},
            {{"B", "40"}},
            {{"gate", "halves"}},
+           {{"constant_w", "true"}},
            {{"norm_weight", "true"}}}) {
     for (const char* n : {"8", "1008", "6000", "152064"})
       EXPECT_LE(kernels_for(core::overridden(settings, {{"N", n}})), 24)

@@ -15,7 +15,7 @@ class GemmVariant : public Gemm {
   void SetUp() override {
     Gemm::SetUp();
     if (IsSkipped()) return;
-    const Buffer x(device, bf16, {16, 16});
+    const Buffer x(device, bf16, {32, 32});
     try {
       open().query({x, x, x});
     } catch (const Error& error) {
@@ -358,6 +358,46 @@ INSTANTIATE_TEST_SUITE_P(On, GemmSplit,
 INSTANTIATE_TEST_SUITE_P(On, GemmOnHopper,
                          ::testing::Values(Place{"cpu:sm_90a", "persistent"}, Place{"cpu:sm_90a", "split"},
                                            Place{"cuda", "persistent"}, Place{"cuda", "split"}),
+                         name_of);
+
+using GemmGemv = GemmVariant;
+
+TEST_P(GemmGemv, IsRightAtAnySizesWithEachFusion) {
+  std::mt19937_64 random(3);
+  for (int round = 0; round < 12; ++round) {
+    const bool is_gated = round % 3 == 1;
+    check({.m = 1 + static_cast<std::int64_t>(random() % (round % 2 == 0 ? 4 : 20)),
+           .n = odd_size(random, on_gpu() ? 5000 : 50) * (is_gated ? 2 : 1),
+           .k = 32 * odd_size(random, round % 2 == 0 ? 200 : 20),
+           .output = round % 5 == 0 ? "f32" : "bf16",
+           .scales = round % 4 == 3 ? kRows : Product::Scales::kNone,
+           .has_bias = round % 4 == 1,
+           .activation = is_gated ? kSilu : Activation::kNone,
+           .batches = round % 5 == 4 ? 2 : 0,
+           .gating = !is_gated        ? Gating{.gate = Gate::kNone}
+                     : round % 2 == 0 ? kHalves
+                                      : kGptOss,
+           .residual = static_cast<Residual>(round / 2 % 3),
+           .is_normed = round >= 6,
+           .weights = round % 4 == 3 ? "f8_e4m3" : "",
+           .constant_w = round % 3 != 0});
+  }
+  check({.m = 3, .n = 37, .k = 1120, .type = "f16", .output = "f16"});
+}
+
+TEST_P(GemmGemv, IsRightWithOtherTiles) {
+  for (const std::vector<kiln_param>& params : std::vector<std::vector<kiln_param>>{
+           {{"TILE_M", 16}, {"TILE_N", 32}}, {{"TILE_M", 8}, {"TILE_N", 64}}})
+    check({.m = 13,
+           .n = 150,
+           .k = 2144,
+           .activation = kSilu,
+           .params = params,
+           .gating = kHalves,
+           .is_normed = true});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, GemmGemv, ::testing::Values(Place{"cpu:sm_90a", "gemv"}, Place{"cuda", "gemv"}),
                          name_of);
 
 using GenericGemm = Gemm;

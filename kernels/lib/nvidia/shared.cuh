@@ -13,10 +13,23 @@ KILN_DEVICE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
+KILN_DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 // Copies BYTES, 4 or 16, of which only the first `valid` are read; the rest become zeros.
-template <int BYTES>
+//
+// With Reuse::kNone, `to` must not be a sum with a term that a whole warp shares, unless that is a constant.
+// NVRTC 13.0 would then make an illegal instruction.
+template <int BYTES, Reuse REUSE = Reuse::kSome>
 KILN_DEVICE void copy_async(u32 to, const void* from, u32 valid = BYTES) {
-  if constexpr (BYTES == 16)
+  if constexpr (BYTES == 16 && REUSE == Reuse::kNone)
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
+                 "r"(valid), "l"(evict_first())
+                 : "memory");
+  else if constexpr (BYTES == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid) : "memory");
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(valid) : "memory");

@@ -10,12 +10,6 @@
 
 namespace kiln {
 
-KILN_DEVICE u64 evict_first() {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
 // The policy is the last operand, and is used if REUSE says so.
 #define KILN_BULK(instruction, operands, policy, ...)                                                      \
   if constexpr (REUSE == Reuse::kNone)                                                                     \
@@ -77,6 +71,11 @@ struct alignas(64) TensorMap {
 };
 
 #undef KILN_BULK
+
+// Into L2. The address and the size are multiples of 16.
+KILN_DEVICE void prefetch_bytes(const void* address, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+}
 
 // True in one lane of a whole warp. The compiler then issues that lane's TMA without a loop over lanes.
 KILN_DEVICE bool is_elected() {

@@ -79,7 +79,7 @@ inline u32 shared_address(const void* pointer) {
   return reinterpret_cast<u64>(pointer) - reinterpret_cast<u64>(kiln_dynamic_shared);
 }
 
-template <int BYTES>
+template <int BYTES, Reuse = Reuse::kSome>
 inline void copy_async(u32 to, const void* from, u32 valid = BYTES) {
   cpu::start_copy(to, from, BYTES, valid);
 }

@@ -58,6 +58,11 @@ struct TensorMap : cpu::MappedTensor {
   }
 };
 
+inline void prefetch_bytes(const void* address, u32 bytes) {
+  cpu::require((reinterpret_cast<u64>(address) | bytes) % 16 == 0,
+               "prefetched bytes that are not whole sixteens");
+}
+
 inline bool is_elected() { return dialect::wave_lane() == 0; }
 inline void fence_proxy_async() {}
 inline void skip_store() { cpu::BulkStores::own().commit(); }
