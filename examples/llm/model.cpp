@@ -31,15 +31,14 @@ void Model::layer(const Layer& layer, const Tensor& k_cache, const Tensor& v_cac
   const auto heads = [&](Size count, Size first) {
     return view(wide_, {tokens, count, c.head_size}, first * c.head_size, {c.qkv_width(), c.head_size, 1});
   };
-  const Tensor x = this->x(tokens), normed = view(normed_, {tokens, c.width});
+  const Tensor x = this->x(tokens);
   const Tensor q = heads(c.heads, 0), k = heads(c.kv_heads, c.heads),
                v = heads(c.kv_heads, c.heads + c.kv_heads);
   const Tensor qkv = view(wide_, {tokens, c.qkv_width()}), gated = view(wide_, {tokens, c.intermediate});
   // The ranks' results are added up, so only one of them may include the residual.
   const Tensor* residual = platform_.rank == 0 ? &x : nullptr;
 
-  norm(x, layer.attention_norm, normed);
-  linear(normed, layer.qkv, qkv);
+  normed_linear(x, layer.attention_norm, layer.qkv, qkv);
   const kiln::Rotation rotation{.positions = batch.positions,
                                 .cos_sin = cos_sin_,
                                 .q_weight = if_any(layer.q_norm),
@@ -54,12 +53,13 @@ void Model::layer(const Layer& layer, const Tensor& k_cache, const Tensor& v_cac
   linear(view(attended_, {tokens, c.q_width()}), layer.out, x, {.residual = residual});
   add_up_ranks(x);
 
-  norm(x, layer.mlp_norm, normed);
   if (c.experts > 0) {
+    const Tensor normed = view(normed_, x.shape());
+    norm(x, layer.mlp_norm, normed);
     experts(layer, normed, x, residual);
   } else {
-    linear(normed, layer.gate_up, gated,
-           {.activation = kiln::Activation::kSilu, .gate = kiln::Gate::kHalves});
+    normed_linear(x, layer.mlp_norm, layer.gate_up, gated,
+                  {.activation = kiln::Activation::kSilu, .gate = kiln::Gate::kHalves});
     linear(gated, layer.down, x, {.residual = residual});
   }
   add_up_ranks(x);
@@ -81,6 +81,18 @@ void Model::head(const Tensor& x, const Tensor& logits) {
 
 void Model::norm(const Tensor& x, const Tensor& weight, const Tensor& y) {
   run("rmsnorm", kiln::rmsnorm_args(x, weight, y, {.epsilon = config_.epsilon}));
+}
+
+// For a few tokens the product does the norm itself, which saves a launch.
+void Model::normed_linear(const Tensor& x, const Tensor& weight, const Matrix& w, const Tensor& y,
+                          kiln::GemmOptions options) {
+  if (x.shape()[0] <= (config_.format == Format::kBf16 ? 16 : config_.format == Format::kFp8Rows ? 8 : 0)) {
+    options.norm_weight = &weight, options.epsilon = config_.epsilon;
+    return linear(x, w, y, options);
+  }
+  const Tensor normed = view(normed_, x.shape());
+  norm(x, weight, normed);
+  linear(normed, w, y, options);
 }
 
 void Model::linear(const Tensor& a, const Matrix& w, const Tensor& y, kiln::GemmOptions options) {

@@ -40,6 +40,8 @@ class Model {
   void layer(const Layer& layer, const Tensor& k_cache, const Tensor& v_cache, const Batch& batch);
   void norm(const Tensor& x, const Tensor& weight, const Tensor& y);
   void linear(const Tensor& a, const Matrix& w, const Tensor& y, kiln::GemmOptions options = {});
+  void normed_linear(const Tensor& x, const Tensor& weight, const Matrix& w, const Tensor& y,
+                     kiln::GemmOptions options = {});
   void experts(const Layer& layer, const Tensor& normed, const Tensor& x, const Tensor* residual);
   void add_up_ranks(const Tensor& x);
 

@@ -266,7 +266,7 @@ def test_a_bundle_serves_prompts_that_were_not_recorded(models, device, tmp_path
 
 def test_a_bundle_for_a_range_serves_any_batch_size_and_prompt(models, device, tmp_path):
     folder, trace, bundle = models("llama")[0], tmp_path / "calls", tmp_path / "k.kilnb"
-    call(folder, [], "--batch", 1, device=device, KILN_RECORD=str(trace))
+    call(folder, [], "--batch", 1, "--chunk", 40, device=device, KILN_RECORD=str(trace))
     sizes = ["M=1..40", "L=1..40", "attention.B=1..40", "sample.B=1..40"]
     target = "cpu" if device == "cpu" else "native"
     precompiling = ["precompile", "--trace", trace, "--arch", target, "-o", bundle]
