@@ -437,6 +437,10 @@ Operator::Choice Operator::choose(Args args, const Destination& destination, Ven
   fail_in(module_.name, error);
 }
 
+void Operator::rehearse_stand_ins(kiln_device device) {
+  if (stand_ins_) stand_ins_->rehearse(device);
+}
+
 KernelRequest Operator::request(const Plan& plan, const Target& target) const {
   return {module_, plan.variant, compile_time_frame(plan), target, services_.settings.debugging};
 }

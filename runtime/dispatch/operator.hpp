@@ -58,6 +58,8 @@ class Operator {
   // The same, but not for the modules that it calls.
   const Plan& prepare_own_in_background(Args args);
   CallInfo query(Args args);
+  // Spares the first calls on a stand-in what can be done before their shapes are known.
+  void rehearse_stand_ins(kiln_device device);
 
   struct Choice {
     const Plan& plan;

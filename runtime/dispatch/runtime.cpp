@@ -98,11 +98,25 @@ void Runtime::reload() {
   }
 }
 
+// A bundle may have kernels of modules that this program lacks.
+void Runtime::rehearse_stand_ins(const std::string& kernels_module, const Device& device) try {
+  if (!kernels_module.ends_with(kGenericSuffix)) return;
+  if (const std::scoped_lock lock(mutex_); !rehearsed_.emplace(kernels_module, &device).second) return;
+  open(kernels_module.substr(0, kernels_module.size() - kGenericSuffix.size()))
+      .rehearse_stand_ins(device.facts().id);
+} catch (const Error& error) {
+  log(LogLevel::kDebug, error.what());
+}
+
 void Runtime::preload_bundle(const std::string& path, Device& device) {
   const auto bundle = std::make_shared<const Bundle>(path);
   bundle->for_each_slot([&](const Bundle::Slot& slot) {
-    services_.background.submit(
-        [this, bundle, slot, &device] { store().preload(bundle->entry_in(slot), device); });
+    services_.background.submit([this, bundle, slot, &device] {
+      const Entry entry = bundle->entry_in(slot);
+      store().preload(entry, device);
+      if (settings_.jit_mode == Jit::kBackground)
+        rehearse_stand_ins(summary_in(entry.metadata).module, device);
+    });
   });
 }
 

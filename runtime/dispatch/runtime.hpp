@@ -45,6 +45,7 @@ class Runtime {
  private:
   Operator& open(const Module& module, const Overrides& overrides);
   Operator* open_generic(const Module& module, const Overrides& overrides);
+  void rehearse_stand_ins(const std::string& kernels_module, const Device& device);
 
   Settings settings_;
   std::shared_ptr<Registry> modules_;
@@ -52,6 +53,7 @@ class Runtime {
   bool has_parent_ = false;  // whose callback it shares
   Mutex mutex_;
   std::set<std::string> names_checked_;
+  std::set<std::pair<std::string, const Device*>> rehearsed_;
   std::map<std::pair<const Module*, Overrides>, Operator> operators_;
 };
 

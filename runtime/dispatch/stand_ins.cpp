@@ -2,6 +2,7 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dispatch/problem.hpp"
 #include "runtime/module/render.hpp"
 
 namespace kiln::core {
@@ -202,6 +203,18 @@ bool StandIns::serve_on_neighbour(const Operator::Resolved& own, Args args, cons
   op_.launch_stand_in({own.device, own.specialization, *plan}, args, options, call);
   services_.store.monitor().add(op_.module().name, &kiln_stats::stand_in_calls);
   return true;
+}
+
+void StandIns::rehearse(kiln_device device) {
+  if (generic_ == nullptr) return;
+  for (const Assignments& words : generic_->module().cases) try {
+      Frame frame;
+      const Operator::Resolved resolved =
+          generic_->resolve_to_prepare(PlaceholderCall(generic_->module(), words, device).args(), frame);
+      if (!resolved.plan.launches.empty()) generic_->request(resolved, frame);
+    } catch (const Error& error) {
+      log(LogLevel::kDebug, fmt::format("{} is not rehearsed: {}", generic_->module().name, error.what()));
+    }
 }
 
 std::size_t StandIns::workspace_bytes(Args args, const Frame& call) const try {

@@ -20,6 +20,10 @@ class StandIns {
   bool serve_before_choosing(kiln_device id, Args args, const kiln_call_options& options, const Frame& call);
   bool serve(const Operator::Resolved& own, Args args, const kiln_call_options& options, Frame& call);
 
+  // Does what the first calls on the generic form would otherwise wait for, such as reading its headers. It
+  // loads and compiles nothing.
+  void rehearse(kiln_device device);
+
   // That of the generic form. A neighbour is used only if it needs no more than the caller has.
   std::size_t workspace_bytes(Args args, const Frame& call) const;
 
