@@ -61,16 +61,23 @@ std::vector<EntryPoint> compiled_entries(const KernelRequest& request, const Com
   return entries;
 }
 
+// Metadata is full of quotes, at each of which string_view::find would stop.
+std::size_t position_of(std::string_view text, std::string_view metadata) {
+  const void* found = ::memmem(metadata.data(), metadata.size(), text.data(), text.size());
+  return found != nullptr ? static_cast<const char*>(found) - metadata.data() : std::string_view::npos;
+}
+
 }  // namespace
 
 std::vector<EntryPoint> entry_points(const Variant& variant, std::string_view metadata) {
-  return metadata.find(R"("as_compiled":true)") != std::string_view::npos ? summary_in(metadata).entries
-                                                                          : declared_entries(variant);
+  return position_of(R"("as_compiled":true)", metadata) != std::string_view::npos
+             ? summary_in(metadata).entries
+             : declared_entries(variant);
 }
 
 std::vector<Dependency> dependencies_in(std::string_view metadata) try {
   constexpr std::string_view kStart = R"("dependencies":[)";
-  const std::size_t start = metadata.find(kStart);
+  const std::size_t start = position_of(kStart, metadata);
   std::vector<Dependency> dependencies;
   if (start == std::string_view::npos) return dependencies;
   for (const auto& each : nlohmann::json::parse(

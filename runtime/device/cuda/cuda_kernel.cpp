@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <list>
+#include <optional>
 
 #include "runtime/base/error.hpp"
 #include "runtime/device/capture.hpp"
@@ -49,7 +50,7 @@ class Cubin {
     if (const InContext* loaded = find(context)) return *loaded;
     const RelaxedCapture relaxed(driver_);
     std::vector<Function> functions = load();
-    const Partition partition = partition_for(functions);
+    const Partition partition = partition_of(context, functions);
     newest_ = &loaded_.emplace_back(
         InContext{context, std::move(functions), partition, partition == whole_, newest_});
     return loaded_.back();
@@ -85,8 +86,10 @@ class Cubin {
 
   // The largest cluster is a context's, whatever the launch: on Hopper it is the same for any block and any
   // shared memory. The driver tells it only for a function, and may refuse one that has its cluster compiled
-  // in.
-  Partition partition_for(const std::vector<Function>& functions) const {
+  // in. Asking is slow, so the answer serves the context's next cubin too.
+  Partition partition_of(ContextId context, const std::vector<Function>& functions) const {
+    thread_local std::pair<std::optional<ContextId>, Partition> last;
+    if (last.first == context) return last.second;
     Partition partition = whole_;
     if (driver_.context_resource != nullptr) {
       DeviceResource resource{};
@@ -96,9 +99,10 @@ class Cubin {
     if (whole_.largest_cluster == 1) return partition;
     const LaunchConfig one_thread{{1, 1, 1}, {1, 1, 1}, 0, nullptr, nullptr, 0};
     for (Function function : functions) {
-      driver_.set_function_attribute(function, kFunctionAllowLargeClusters, 1);
-      if (int blocks = 0; driver_.largest_cluster(&blocks, function, &one_thread) == kSuccess)
+      if (int blocks = 0; driver_.largest_cluster(&blocks, function, &one_thread) == kSuccess) {
         partition.largest_cluster = std::clamp(blocks, 1, partition.largest_cluster);
+        last = {context, partition};
+      }
     }
     return partition;
   }
@@ -109,6 +113,7 @@ class Cubin {
     const Result found = driver_.find_function(&function, module, entry.name.c_str());
     if (found == kErrorNotFound) fail_no_entry(entry);
     driver_.check(found, "load a kernel");
+    if (whole_.largest_cluster > 1) driver_.set_function_attribute(function, kFunctionAllowLargeClusters, 1);
     if (entry.uses_dynamic_shared) {
       const auto [fixed, limit] = shared_memory(function);
       driver_.check(driver_.set_function_attribute(function, kFunctionMaxDynamicShared, limit - fixed),
