@@ -6,8 +6,9 @@
 //     A: (8 channels x 8 stretches) x 16 longitudes        B: 16 longitudes x (8 columns x 8 slots)
 //
 // Neither is ever formed. Their 8 x 8 cores overlap in shared memory: A's are the source rows as they lie,
-// and B's are the list of taps, each column starting one step on. Asynchronous copies bring a segment to each
-// stage.
+// and B's are the list of taps, each column starting one step on. Asynchronous copies bring AT_ONCE
+// segments to each stage. Finding a segment takes more instructions than multiplying by it, so warps take one
+// each.
 //
 // SPLITS warpgroups share out the segments, for calls with so few channels that the poles take longest.
 #include "kiln/nvidia/wgmma.cuh"
@@ -33,11 +34,12 @@ constexpr u32 kMostRounds = cdiv(kMostTaps + kLag, kRoundTaps);
 
 // With a stride, a row's chunks are dealt out to as many planes, so that the stretches in each are
 // neighbours.
-struct Stage {
+struct Staged {
   uint4 rows[kChannels][kSourceStep][TILE / kChunk + 2 * kMostRounds - 1];
   uint4 taps[kLag + kMostRounds * kRoundTaps];  // after kLag zeros, and from the first chunk on
-  u32 rounds;
+  u32 rounds;                                   // 0 after the last segment
 };
+using Stage = Staged[AT_ONCE];
 
 // The config adds 2 KB after these, since compute-sanitizer takes an operand's cores to lie apart.
 extern __shared__ Stage all_stages[];
@@ -50,48 +52,55 @@ class Loader {
   KILN_DEVICE Loader(const Call& call, const Job& job, u32 first_channel, u32 first_column)
       : call_(call),
         source_(source_of(
-            call, min(first_channel + member() / kInAChannel, static_cast<u32>(call.B * call.C) - 1))),
+            call, min(first_channel + threadIdx.x % kChannels, static_cast<u32>(call.B * call.C) - 1))),
         first_chunk_(first_column / kChunk * kSourceStep),
-        next_(job.first_segment + warpgroup()),
+        next_(job.first_segment + threadIdx.x / kTeam),
         end_(job.end_segment) {}
 
   KILN_DEVICE void start_next(Stage& stage) {
+    Staged& staged = stage[member() / kTeam];
+    u32 rounds = 0;
     if (next_ < end_) {
       const Segment segment = Segment::read(call_, next_);
-      next_ += SPLITS;
       const u32 lead = segment.first % kChunk;
-      const u32 rounds = cdiv(lead + kRun * segment.runs + kLag, kRoundTaps);
-      copy_row(segment, rounds, stage);
-      copy_taps(segment, kLag + lead, stage);
-      if (member() == 0) stage.rounds = rounds;
-    } else if (SPLITS > 1 && member() == 0) {
-      stage.rounds = 0;
+      rounds = cdiv(lead + kRun * segment.runs + kLag, kRoundTaps);
+      copy_rows(segment, rounds, staged);
+      copy_taps(segment, kLag + lead, staged);
+      next_ += SPLITS * AT_ONCE;
     }
+    if (threadIdx.x % kTeam == 0) staged.rounds = rounds;
   }
 
  private:
-  static constexpr u32 kInAChannel = wgmma::kThreads / kChannels;  // threads
+  static constexpr u32 kTeam = wgmma::kThreads / AT_ONCE;  // the threads that load one segment
 
-  KILN_DEVICE void copy_row(const Segment& segment, u32 rounds, Stage& stage) const {
-    const T* row = source_.row(segment.row);
-    auto& planes = stage.rows[member() / kInAChannel];
+  // The team's warps share out the channels. A lane knows where one begins, and copies one chunk of each.
+  KILN_DEVICE void copy_rows(const Segment& segment, u32 rounds, Staged& staged) const {
+    constexpr u32 kOwnChannels = kChannels * 32 / kTeam;
+    const auto known = reinterpret_cast<kiln::u64>(source_.row(segment.row));
 #pragma unroll
-    for (u32 first = 0; first < sizeof(planes) / sizeof(uint4); first += kInAChannel) {
-      const u32 chunk = first + member() % kInAChannel;
-      const u32 in_row = (first_chunk_ + segment.first / kChunk + chunk) % (kSourceWidth / kChunk);
-      if (chunk < kSourceStep * (TILE / kChunk + 2 * rounds - 1))
-        kiln::copy_async<16>(kiln::shared_address(&planes[chunk % kSourceStep][chunk / kSourceStep]),
-                             row + kChunk * in_row);
+    for (u32 i = 0; i < kOwnChannels; ++i) {
+      const u32 channel = threadIdx.x % kTeam / 32 * kOwnChannels + i;
+      const auto* row = reinterpret_cast<const uint4*>(kiln::shuffle(known, channel));
+#pragma unroll
+      for (u32 first = 0; first < sizeof(staged.rows[0]) / sizeof(uint4); first += 32) {
+        const u32 chunk = first + kiln::lane_index();
+        const u32 in_row = (first_chunk_ + segment.first / kChunk + chunk) % (kSourceWidth / kChunk);
+        if (chunk < kSourceStep * (TILE / kChunk + 2 * rounds - 1))
+          kiln::copy_async<16>(
+              kiln::shared_address(&staged.rows[channel][chunk % kSourceStep][chunk / kSourceStep]),
+              row + in_row);
+      }
     }
   }
 
-  static KILN_DEVICE void copy_taps(const Segment& segment, u32 zeros, Stage& stage) {
+  static KILN_DEVICE void copy_taps(const Segment& segment, u32 zeros, Staged& staged) {
 #pragma unroll
-    for (u32 first = 0; first < sizeof(stage.taps) / sizeof(uint4); first += wgmma::kThreads) {
-      const u32 place = first + member();
+    for (u32 first = 0; first < sizeof(staged.taps) / sizeof(uint4); first += kTeam) {
+      const u32 place = first + threadIdx.x % kTeam;
       const bool exists = place - zeros < kRun * segment.runs;
-      if (place < sizeof(stage.taps) / sizeof(uint4))
-        kiln::copy_async<16>(kiln::shared_address(&stage.taps[place]),
+      if (place < sizeof(staged.taps) / sizeof(uint4))
+        kiln::copy_async<16>(kiln::shared_address(&staged.taps[place]),
                              segment.taps + (exists ? place - zeros : 0) * kSlots, exists ? 16 : 0);
     }
   }
@@ -105,7 +114,7 @@ class Loader {
 
 class Accumulator {
  public:
-  KILN_DEVICE void start_adding(const Stage& stage) {
+  KILN_DEVICE void start_adding(const Staged& stage) {
     const wgmma::Cores rows(kiln::shared_address(stage.rows), sizeof(uint4), sizeof(stage.rows[0]));
     const wgmma::Cores taps(kiln::shared_address(stage.taps), sizeof(uint4) * kChunk * kSourceStep,
                             sizeof(uint4) * kSourceStep);
@@ -170,7 +179,7 @@ class Accumulator {
 };
 
 extern "C" __global__ void disco_contract(const Call call) {
-  static_assert(sizeof(Stage) <= STAGE_BYTES);
+  static_assert(sizeof(Staged) <= SEGMENT_BYTES);
   constexpr u32 kAcross = cdiv<u32>(kColumns, TILE);
   const u32 tiles = cdiv<u32>(call.B * call.C, kChannels) * kAcross;
   const Job job = Job::of_this_block(call, tiles, tiles);
@@ -185,10 +194,11 @@ extern "C" __global__ void disco_contract(const Call call) {
   Accumulator sums;
   sums.await();
 #pragma unroll 1
-  for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS) {
+  for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS * AT_ONCE) {
     Stage& next = stages[pipeline.acquire()];
     pipeline.wait</*FOR_WGMMA=*/true>();
-    sums.start_adding(stages[pipeline.front()]);
+#pragma unroll 1
+    for (const Staged& staged : stages[pipeline.front()]) sums.start_adding(staged);
     loader.start_next(next), pipeline.commit();
     sums.await();
     pipeline.release();
