@@ -2,7 +2,11 @@
 //
 // A first step lays the weights out as that matrix, with rows padded to 16 bytes. Blocks that read the same
 // columns of `from` are neighbours.
+#ifdef IN_THIRDS
+#include "float_product.cuh"
+#else
 #include "product.cuh"
+#endif
 
 KILN_DEVICE int padded_inputs(const Call& call) { return cdiv(narrow(call.I), 8) * 8; }
 

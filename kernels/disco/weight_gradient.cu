@@ -2,7 +2,11 @@
 //
 // The result is small and its sums are long, so the points are split among blocks. A second step adds up
 // their parts in a fixed order.
+#ifdef IN_THIRDS
+#include "float_product.cuh"
+#else
 #include "product.cuh"
+#endif
 
 extern "C" __global__ void disco_correlate(const Call call, float* parts, i64 splits) {
   const int plains = narrow(call.P), spreads = narrow(call.S * call.K);
@@ -30,9 +34,10 @@ extern "C" __global__ void disco_add_up_parts(const Call call, const float* part
   const u32 basis_size = call.K, spreads = call.S, plains = call.P;
   const i64 count = call.G * call.P * call.S * call.K;
   if (place >= count) return;
-  float sum = 0;
+  float sum = call.continues ? call.sums[place] : 0.0f;
 #pragma unroll 4
   for (i64 split = 0; split < splits; ++split) sum += parts[split * count + place];
+  if (call.sums != nullptr) call.sums[place] = sum;
   const u32 filter = place / basis_size;
   call.grad_weights[filter / spreads / plains * call.weights_group +
                     filter / spreads % plains * call.weights_plain + filter % spreads * call.weights_spread +

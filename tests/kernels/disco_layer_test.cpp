@@ -165,6 +165,8 @@ TEST_P(DiscoLayers, AreRightWhereTheySpreadTheOtherSide) {
   for (const std::size_t piece_bytes : {0, 1}) {
     check(psi, {2, 40, 4, 2}, types().front(), piece_bytes);
     check(psi, {2, 4, 40, 2, true}, types().front(), piece_bytes);
+    // Here only the backward call does.
+    check(psi, {2, 6, 6, 2}, types().front(), piece_bytes);
   }
 }
 

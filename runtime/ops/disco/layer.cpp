@@ -4,7 +4,8 @@
 // piece at a time.
 //
 // Between grids of one size, a convolution is also the transposed layer of psi's mirror image, and the other
-// way round. That swaps the two tensors' parts, so the layer can spread the one with fewer channels.
+// way round. That swaps the two tensors' parts, so the layer can spread the one with fewer channels. And a
+// transposed layer's two gradients both come from one spread tensor.
 #include "runtime/ops/disco/layer.hpp"
 
 #include "runtime/base/args.hpp"
@@ -17,13 +18,13 @@ namespace {
 
 using Count = std::int64_t;
 
-// Makes the calls; or only checks them, and adds up their workspace. That begins with a piece of the spread
-// tensor.
+// Makes the calls; or only checks them, and adds up their workspace. That begins with any sums that the
+// pieces share, and a piece of the spread tensor.
 class Steps {
  public:
   Steps(const Plan& plan, const kiln_call_options* options)
       : options_(options),
-        piece_{options != nullptr ? options->workspace : std::bit_cast<void*>(kWorkspaceAlignment),
+        start_{options != nullptr ? options->workspace : std::bit_cast<void*>(kWorkspaceAlignment),
                plan.device.facts().id,
                0,
                plan.dtype.dlpack,
@@ -31,28 +32,43 @@ class Steps {
                nullptr,
                0} {}
 
-  const kiln_tensor& piece_of(Count elements) {
-    const std::size_t bytes = bytes_of(elements, piece_.dtype);
-    piece_bytes_ = (bytes + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
-    return piece_;
+  // Before any piece.
+  kiln_tensor sums_of(Count elements) {
+    kiln_tensor sums = start_;
+    sums.dtype = dtype_named("f32").dlpack;
+    sums_bytes_ = aligned_bytes_of(elements, sums);
+    return sums;
+  }
+
+  kiln_tensor piece_of(Count elements) {
+    kiln_tensor piece = start_;
+    piece.byte_offset = sums_bytes_;
+    tensor_bytes_ = sums_bytes_ + aligned_bytes_of(elements, piece);
+    return piece;
   }
 
   void take(Operator& op, Operator::Args args) {
     if (options_ == nullptr) {
-      workspace_bytes_ = std::max(workspace_bytes_, piece_bytes_ + op.query(args).workspace_bytes);
+      workspace_bytes_ = std::max(workspace_bytes_, tensor_bytes_ + op.query(args).workspace_bytes);
     } else {
       op.call(args,
-              {sizeof(kiln_call_options), options_->stream, static_cast<char*>(piece_.data) + piece_bytes_,
-               options_->workspace_bytes - piece_bytes_});
+              {sizeof(kiln_call_options), options_->stream, static_cast<char*>(start_.data) + tensor_bytes_,
+               options_->workspace_bytes - tensor_bytes_});
     }
   }
 
   std::size_t workspace_bytes() const { return workspace_bytes_; }
 
  private:
+  static std::size_t aligned_bytes_of(Count elements, const kiln_tensor& tensor) {
+    return (bytes_of(elements, tensor.dtype) + kWorkspaceAlignment - 1) / kWorkspaceAlignment *
+           kWorkspaceAlignment;
+  }
+
   const kiln_call_options* options_;
-  kiln_tensor piece_;
-  std::size_t piece_bytes_ = 0;
+  kiln_tensor start_;
+  std::size_t sums_bytes_ = 0;
+  std::size_t tensor_bytes_ = 0;  // of the sums and the piece
   std::size_t workspace_bytes_ = 0;
 };
 
@@ -101,24 +117,14 @@ class Layer {
                  Role::kParameter);
     check_packed("bias", call.bias, {outputs}, Role::kParameter);
     check_packed("grad_bias", call.grad_bias, {outputs}, Role::kParameter);
-    if (plan.mirrored && gains_by_mirror()) {
-      psi_ = plan.mirrored.get();
-      is_transposed_ = !is_transposed_;
-      std::swap(plains_, spreads_);
-    }
   }
 
   void take(Steps& steps) const {
-    if (call_.output != nullptr && is_transposed_) to_fine(steps, *call_.input, *call_.output, call_.bias);
-    if (call_.output != nullptr && !is_transposed_) to_plain(steps, *call_.input, *call_.output, call_.bias);
+    if (call_.output != nullptr) quickest(&Layer::forward_cost).forward(steps);
     if (call_.grad_output == nullptr) return;
-    const kiln_tensor& given = *call_.grad_output;
-    if (call_.grad_input != nullptr && is_transposed_) to_plain(steps, given, *call_.grad_input, nullptr);
-    if (call_.grad_input != nullptr && !is_transposed_) to_fine(steps, given, *call_.grad_input, nullptr);
-    if (call_.grad_weight != nullptr)
-      to_weights(steps, is_transposed_ ? given : *call_.input, is_transposed_ ? *call_.input : given,
-                 *call_.grad_weight);
+    quickest(&Layer::backward_cost).backward(steps);
     if (call_.grad_bias != nullptr) {
+      const kiln_tensor& given = *call_.grad_output;
       const View points(given, 0,
                         {{batch_, stride_of(given, 0)},
                          {given.shape[1], stride_of(given, 1)},
@@ -140,9 +146,48 @@ class Layer {
     Range rows;
   };
 
-  // The adjoint takes up to twice as long for a channel as the contraction. However few channels it has, its
-  // rows at the poles take as long as contracting about 32.
-  bool gains_by_mirror() const { return groups_ * (spreads_ - (2 * plains_)) >= 32; }
+  // Costs count the channels that a contraction could take in that time. The adjoint takes up to twice as
+  // long for a channel, and however few it has, its rows at the poles take as long as contracting about 32.
+  Count contraction_cost() const { return groups_ * spreads_; }
+  Count adjoint_cost() const { return (2 * contraction_cost()) + 32; }
+  Count forward_cost() const { return is_transposed_ ? adjoint_cost() : contraction_cost(); }
+  Count backward_cost() const {
+    if (is_transposed_) return contraction_cost();
+    return (call_.grad_input != nullptr ? adjoint_cost() : 0) +
+           (call_.grad_weight != nullptr ? contraction_cost() : 0);
+  }
+
+  // This layer or its mirror image, unless that would have more to spread.
+  Layer quickest(Count (Layer::*cost)() const) const {
+    if (!plan_.mirrored || plains_ > spreads_) return *this;
+    Layer mirror = *this;
+    mirror.psi_ = plan_.mirrored.get();
+    mirror.is_transposed_ = !is_transposed_;
+    std::swap(mirror.plains_, mirror.spreads_);
+    return (mirror.*cost)() < (this->*cost)() ? mirror : *this;
+  }
+
+  void forward(Steps& steps) const {
+    if (is_transposed_)
+      to_fine(steps, *call_.input, *call_.output, call_.bias);
+    else
+      to_plain(steps, *call_.input, *call_.output, call_.bias);
+  }
+
+  void backward(Steps& steps) const {
+    const kiln_tensor& given = *call_.grad_output;
+    if (call_.grad_input != nullptr) {
+      if (!is_transposed_)
+        to_fine(steps, given, *call_.grad_input, nullptr);
+      else if (call_.grad_weight == nullptr || batch_ == 0)
+        to_plain(steps, given, *call_.grad_input, nullptr);
+      else
+        return to_plain_and_weights(steps);
+    }
+    if (call_.grad_weight != nullptr)
+      to_weights(steps, is_transposed_ ? given : *call_.input, is_transposed_ ? *call_.input : given,
+                 *call_.grad_weight);
+  }
 
   // A field's last two axes are packed. A parameter's last one is, and it may be in f32.
   enum class Role : std::uint8_t { kField, kParameter };
@@ -240,7 +285,7 @@ class Layer {
 
   Spread spread_part(Steps& steps, const Piece& piece) const {
     const Count channel = plan_.kernel_size * points(piece), item = piece.channels() * channel;
-    const kiln_tensor& memory = steps.piece_of(piece.items.count * item);
+    const kiln_tensor memory = steps.piece_of(piece.items.count * item);
     return {{memory,
              0,
              {{piece.items.count, item},
@@ -269,15 +314,35 @@ class Layer {
     steps.take(psi_->forward.op, psi_->forward.taken(args));
   }
 
+  void mix_band(Steps& steps, const Piece& piece, const Spread& spread, const kiln_tensor& plain,
+                const kiln_tensor* bias) const {
+    const View weights = weights_part(*call_.weight, piece), to = plain_part(plain, piece);
+    const View biases(bias != nullptr ? *bias : plain, 0, {{groups_, plains_}, {plains_, 1}});
+    steps.take(plan_.mix, std::array{spread.by_group.arg(), weights.arg(), to.arg(), kiln_arg{},
+                                     bias != nullptr ? biases.arg() : kiln_arg{}});
+  }
+
   void to_plain(Steps& steps, const kiln_tensor& fine, const kiln_tensor& plain,
                 const kiln_tensor* bias) const {
     for_each_band([&](const Piece& piece) {
       const Spread spread = spread_part(steps, piece);
       contract(steps, fine, piece, spread);
-      const View weights = weights_part(*call_.weight, piece), to = plain_part(plain, piece);
-      const View biases(bias != nullptr ? *bias : plain, 0, {{groups_, plains_}, {plains_, 1}});
-      steps.take(plan_.mix, std::array{spread.by_group.arg(), weights.arg(), to.arg(), kiln_arg{},
-                                       bias != nullptr ? biases.arg() : kiln_arg{}});
+      mix_band(steps, piece, spread, plain, bias);
+    });
+  }
+
+  // For a transposed layer. The weights' gradient adds up over the bands, in f32.
+  void to_plain_and_weights(Steps& steps) const {
+    const Count weights = groups_ * plains_ * spreads_ * plan_.kernel_size;
+    const View sums(steps.sums_of(weights), 0, {{weights, 1}});
+    for_each_band([&](const Piece& piece) {
+      const Spread spread = spread_part(steps, piece);
+      contract(steps, *call_.grad_output, piece, spread);
+      mix_band(steps, piece, spread, *call_.grad_input, nullptr);
+      const View from = plain_part(*call_.input, piece), to = weights_part(*call_.grad_weight, piece);
+      const bool continues = piece.items.first > 0 || piece.rows.first > 0;
+      steps.take(plan_.weight_gradient, std::array{from.arg(), spread.by_group.arg(), to.arg(), sums.arg(),
+                                                   integer_arg(continues ? 1 : 0)});
     });
   }
 

@@ -1,0 +1,107 @@
+// A Product of f32 on Hopper's tensor cores, at f32's accuracy. Each warpgroup has 64 rows.
+//
+// A float is exactly the sum of three bf16s, which each hold eight bits of its significand. Of the nine
+// products of two floats' thirds, the three smallest lie below f32's last place, and the others go to WGMMA.
+// That rounds its sums towards zero, so each step's are added up outside it.
+#pragma once
+
+#include "kiln/tile/wgmma.cuh"
+#include "product_sums.cuh"
+
+using Mma = kiln::Mma<kiln::bf16, kiln::Warpgroup>;
+
+// It works as kiln::Loader does. Rows must be whole pieces of 16 bytes.
+template <int ROWS, int COLUMNS>
+class ThirdsLoader {
+ public:
+  using Tile = kiln::SharedTile<kiln::bf16, ROWS, COLUMNS>;
+
+  KILN_DEVICE void start(Matrix from) {
+    from = from.moved(first_row(), column());
+    const float* next = from.data;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i, next = kiln::opaque(next) + kDown * from.stride)
+      pieces_[i] = from.has(i * kDown, 0) ? Piece::load(next) : Piece{};
+  }
+
+  KILN_DEVICE void finish(Tile (&thirds)[3]) {
+#pragma unroll
+    for (int i = 0; i < 3 * kPieces; ++i) {
+      Piece& rest = pieces_[i / 3];
+      // The swizzle repeats every eight rows.
+      (&thirds[i % 3].template as<uint2>(first_row(),
+                                         column()))[i / 3 * kDown * Tile::kRowBytes / sizeof(uint2)] = {
+          high_halves(rest.words[0], rest.words[1]), high_halves(rest.words[2], rest.words[3])};
+      rest = Piece::of([&](int j) { return rest[j] - kiln::bit_cast<float>(rest.words[j] & 0xffff0000u); });
+    }
+  }
+
+ private:
+  using Piece = kiln::Vector<float>;
+  static constexpr int kAcross = COLUMNS / Piece::kSize, kDown = THREADS / kAcross, kPieces = ROWS / kDown;
+  static_assert(kDown % 8 == 0);
+
+  static KILN_DEVICE int first_row() { return threadIdx.x / kAcross; }
+  static KILN_DEVICE int column() { return threadIdx.x % kAcross * Piece::kSize; }
+
+  static KILN_DEVICE u32 high_halves(u32 first, u32 second) {
+#if KILN_CUDA
+    return __byte_perm(first, second, 0x7632);
+#else
+    return first >> 16 | (second & 0xffff0000u);
+#endif
+  }
+
+  Piece pieces_[kPieces];
+};
+
+template <bool B_IS_K_MAJOR>
+class Product : public ProductSums<Mma> {
+ public:
+  KILN_DEVICE void add(Matrix a, Matrix b) {
+    Stage* stages = reinterpret_cast<Stage*>(dynamic_shared);
+    LoaderOfA a_loader;
+    LoaderOfB b_loader;
+    const auto start_step = [&](int term) {
+      a_loader.start(a.moved(0, term)), b_loader.start(B_IS_K_MAJOR ? b.moved(0, term) : b.moved(term, 0));
+    };
+    const auto finish_step = [&](Stage& stage) {
+      a_loader.finish(stage.a), b_loader.finish(stage.b);
+      kiln::fence_proxy_async();
+    };
+    start_step(0), finish_step(stages[0]), start_step(TILE_K);
+#pragma unroll 1
+    for (int term = 0, stage = 0; term < a.columns; term += TILE_K, stage ^= 1) {
+      __syncthreads();
+      Accumulator of_step;
+      multiply(of_step, stages[stage]);
+      finish_step(stages[stage ^ 1]), start_step(term + 2 * TILE_K);
+      Mma::wait(of_step);
+#pragma unroll
+      for (int i = 0; i < Accumulator::kCount; ++i) sums_[i] += of_step[i];
+    }
+    __syncthreads();
+  }
+
+ private:
+  using LoaderOfA = ThirdsLoader<TILE_M, TILE_K>;
+  using LoaderOfB = ThirdsLoader<B_IS_K_MAJOR ? TILE_N : TILE_K, B_IS_K_MAJOR ? TILE_K : TILE_N>;
+
+  struct Stage {
+    LoaderOfA::Tile a[3];
+    LoaderOfB::Tile b[3];
+  };
+  static_assert(2 * sizeof(Stage) <= SHARED_BYTES);
+
+  // The smallest go first, so that only the last products round a large sum.
+  KILN_DEVICE void multiply(Accumulator& sums, const Stage& stage) const {
+    const auto left = [&](int third) { return kiln::rows_of(stage.a[third], first_row_); };
+    const auto right = [&](int third) { return right_operand<B_IS_K_MAJOR>(stage.b[third]); };
+    Mma::multiply(sums, left(2), right(0));
+    Mma::multiply_add(sums, left(1), right(1));
+    Mma::multiply_add(sums, left(0), right(2));
+    Mma::multiply_add(sums, left(1), right(0));
+    Mma::multiply_add(sums, left(0), right(1));
+    Mma::multiply_add(sums, left(0), right(0));
+  }
+};
