@@ -10,6 +10,7 @@ struct Penalties {
   float repetition;
   float presence;
   float frequency;
+  float inverse_repetition = 1.0f / repetition;
 
   KILN_DEVICE bool are_legal() const {
     return repetition > 0.0f && repetition < infinity() && !isnan(presence) && !isnan(frequency);
@@ -17,24 +18,37 @@ struct Penalties {
 
   // No two operations may fuse, since every read of a token must give the same bits.
   KILN_DEVICE float apply(float logit, int count, bool in_prompt) const {
-    if (count > 0 || in_prompt) logit = __fmul_rn(logit, logit > 0.0f ? 1.0f / repetition : repetition);
+    if (count > 0 || in_prompt) logit = __fmul_rn(logit, logit > 0.0f ? inverse_repetition : repetition);
     return count > 0 ? __fadd_rn(logit, -fmaf(frequency, static_cast<float>(count), presence)) : logit;
   }
 };
 
 using Counts = Vector<int, 4>;
 
-// Zeros past `size`.
-KILN_DEVICE Counts load_counts(const int* row, int first, int size) {
-  return Counts::load_within(row, first, size, 0);
+constexpr int kQuads = kSliceSize / 4;
+
+// This lane's counts of the tile that begins at `start`, with zeros past `size`.
+KILN_DEVICE void load_counts(const int* row, int start, int size, Counts (&quads)[kQuads]) {
+  // One test for all, so that all are on their way together.
+  if (Counts::can_load(row) && start + kTileSize <= size) {
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad)
+      quads[quad] = Counts::load(row + start + place_in_tile(4 * quad));
+  } else {
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const int first = start + place_in_tile(4 * quad);
+      quads[quad] = Counts::load_first(row + first, size - first, 0);
+    }
+  }
 }
 
-KILN_DEVICE Counts load_counts(const i64* row, int first, int size) {
-  Counts counts;
+KILN_DEVICE void load_counts(const i64* row, int start, int size, Counts (&quads)[kQuads]) {
 #pragma unroll
-  for (int i = 0; i < Counts::kSize; ++i)
-    counts.words[i] = first + i < size ? saturate_to_i32(row[first + i]) : 0;
-  return counts;
+  for (int i = 0; i < kSliceSize; ++i) {
+    const int token = start + place_in_tile(i);
+    quads[i / 4].words[i % 4] = token < size ? saturate_to_i32(row[token]) : 0;
+  }
 }
 
 // Each of the three arrays may be null.
@@ -51,16 +65,14 @@ struct AdjustedRow : StoredRow {
 
   KILN_DEVICE Slice<float> load(int start) const {
     const Slice<T> stored = StoredRow::load(start);
-    Slice<float> slice;
+    Counts times[kQuads] = {};
+    if (counts != nullptr) load_counts(counts, start, size, times);
+    Flags flags[kQuads];
 #pragma unroll
-    for (int quad = 0; quad < kSliceSize / 4; ++quad) {
-      const int first = start + place_in_tile(4 * quad);
-      const Counts times = counts != nullptr ? load_counts(counts, first, size) : Counts{};
-      const Flags flags = first < size ? flags_from(first) : Flags{};
-      slice.vectors[quad] =
-          Vector<float>::of([&](int i) { return adjusted(stored[4 * quad + i], times.at(i), flags, i); });
-    }
-    return slice;
+    for (int quad = 0; quad < kQuads; ++quad)
+      flags[quad] = flags_from(min(start + place_in_tile(4 * quad), size - 1));
+    return Slice<float>::of(
+        [&](int i) { return adjusted(stored[i], times[i / 4].at(i % 4), flags[i / 4], i % 4); });
   }
 
   // Bit i is for the token i places on.

@@ -49,8 +49,13 @@ class Proposals {
       for (int i = 0; i < kBatch; ++i) {
         const Candidate proposal = batch[i];
         if (proposal.key < floor) continue;
-        if (passes(proposal.key, candidates, filters)) return proposal.token;
-        floor = proposal.key + 1;
+        const Verdict verdict = by_summary(proposal.key, filters);
+        if (verdict == Verdict::kKept) return proposal.token;
+        if (verdict == Verdict::kRefused) {
+          floor = proposal.key + 1;
+        } else if (const int kept = first_kept_by_row(batch, i, candidates, filters, floor); kept >= 0) {
+          return batch[kept].token;
+        }
       }
       __syncthreads();
     }
@@ -58,8 +63,11 @@ class Proposals {
   }
 
  private:
-  // How many are made at once affects the speed alone.
+  enum class Verdict { kKept, kRefused, kInDoubt };
+
+  // How many are made at once, and how many share a look at the row, affects the speed alone.
   static constexpr int kBatch = THREADS / kWaveSize < 4 ? THREADS / kWaveSize : 4;
+  static constexpr int kInALook = 2;
 
   // The first segment whose cumulative mass exceeds `point`: lanes split the range, and then split it again.
   KILN_DEVICE int segment_at(u64 point) const {
@@ -98,10 +106,10 @@ class Proposals {
     if (whole_wave(best, Max{}) == best) result = {ordered_key(best_value), winner(best)};
   }
 
-  KILN_DEVICE bool passes(u32 key, const Candidates<Row, THREADS>& candidates, const Filters& filters) const {
+  KILN_DEVICE Verdict by_summary(u32 key, const Filters& filters) const {
     const float value = from_ordered_key(key);
-    if (!masses_.has_share_of_top(value, filters.least_share())) return false;
-    if (!filters.has_top_p()) return true;
+    if (!masses_.has_share_of_top(value, filters.least_share())) return Verdict::kRefused;
+    if (!filters.has_top_p()) return Verdict::kKept;
     const u64 limit = filters.mass_limit(row_mass_);
 
     // Segments whose top is above the proposal hold at least that top above it, and at most all they have.
@@ -114,17 +122,41 @@ class Proposals {
       }
     });
     at_most = block_sum<THREADS>(at_most);
-    if (at_most + (at_most >> 10) < limit) return true;  // the margin covers the summary's rounding
-    if (block_sum<THREADS>(at_least) >= limit) return false;
+    if (at_most + (at_most >> 10) < limit) return Verdict::kKept;  // the margin covers the summary's rounding
+    return block_sum<THREADS>(at_least) >= limit ? Verdict::kRefused : Verdict::kInDoubt;
+  }
 
-    u64 above = 0;
-    candidates.template for_each_tile<Team>(key + 1, [&](int start) {
-      const auto weight_if_above = [&](float other) {
-        return masses_.weight(other > value ? other : -infinity());
-      };
-      above += masses_.to_mass(row_.load(start).sum(weight_if_above));
+  // Settles top-p for the batch's proposal `first`, which passes min-p, and for the next few that are each
+  // higher than all before. No others among them could be the first to pass. It returns that one, or -1.
+  KILN_DEVICE int first_kept_by_row(const Candidate* batch, int first,
+                                    const Candidates<Row, THREADS>& candidates, const Filters& filters,
+                                    u32& floor) const {
+    const auto next_higher = [&](int i) {
+      int next = i + 1;
+      while (next < kBatch && batch[next].key <= batch[i].key) ++next;
+      return next < kBatch ? next : i;
+    };
+    float values[kInALook];
+#pragma unroll
+    for (int j = 0, i = first; j < kInALook; ++j, i = next_higher(i))
+      values[j] = from_ordered_key(batch[i].key);
+
+    u64 above[kInALook] = {};
+    candidates.template for_each_tile<Team>(batch[first].key + 1, [&](int start) {
+      const auto slice = row_.load(start);
+#pragma unroll
+      for (int j = 0; j < kInALook; ++j)
+        above[j] += masses_.to_mass(
+            slice.sum([&](float other) { return other > values[j] ? masses_.weight(other) : 0.0f; }));
     });
-    return team_reduce<Team, THREADS>(above, Sum{}, 0ull) < limit;
+#pragma unroll 1
+    for (int j = 0, i = first; j < kInALook && batch[i].key >= floor; ++j, i = next_higher(i)) {
+      if (team_reduce<Team, THREADS>(above[0], Sum{}, 0ull) < filters.mass_limit(row_mass_)) return i;
+      floor = batch[i].key + 1;
+#pragma unroll
+      for (int later = 1; later < kInALook; ++later) above[later - 1] = above[later];
+    }
+    return -1;
   }
 
   const Row& row_;
