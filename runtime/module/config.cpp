@@ -56,12 +56,18 @@ void read_row_matching(const Json& config, Module& module) {
     module.bucket_dimension =
         static_cast<std::size_t>(&dimension_named(*bucket, module) - module.dimensions.data());
   for (const Dimension& dimension : module.dimensions) module.row_slots.push_back(dimension.slot);
+  const Json* lets = config.find("let");
   for (const Json& name : config.items_at("tuned_for_any")) {
     if (const TypeVariable* type = find_named(module.types, name.string())) {
       module.any_slots.push_back(type->slot);
     } else if (const Argument* tensor = find_named(module.args, name.string());
                tensor != nullptr && tensor->is_tensor() && tensor->optional) {
       module.any_slots.push_back(tensor->slot);
+    } else if (lets != nullptr && lets->find(name.string()) != nullptr) {
+      // Only a specialised let is part of a row's key, and a generic form may not specialise it.
+      const Definition* let = find_named(module.constants, name.string());
+      if (let != nullptr && let->value.text == let->name)
+        module.any_slots.push_back(static_cast<Slot>(let->value.expr->value));
     } else {
       std::erase(module.row_slots, dimension_named(name, module).slot);
     }

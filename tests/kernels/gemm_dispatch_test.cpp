@@ -331,6 +331,17 @@ TEST(GemmDispatch, TakesEachRowThatWasTunedWithTheFirstRelease) {
   const core::TunedTables::Rows rows = runtime.services().tuned.given_rows(op.module());
   EXPECT_EQ(rows.size(), 427);
   expect_that_each_selects_its_kernel(op, rows);
+
+  // A row also serves the sizes that round up to its own, whatever the default for them would be.
+  const auto row_for = [&](int m, const char* constant_w) {
+    const core::PlaceholderCall call(
+        op.module(), {{"M", std::to_string(m)}, {"N", "1280"}, {"K", "8192"}, {"constant_w", constant_w}});
+    return op.choose(call.args(), {core::Target::parse("sm_90a"), 132}).row;
+  };
+  for (int m = 2; m <= 300; ++m) {
+    ASSERT_NE(row_for(m, "false"), nullptr) << m;
+    EXPECT_EQ(row_for(m, "true"), row_for(m, "false")) << m;
+  }
 }
 
 }  // namespace
