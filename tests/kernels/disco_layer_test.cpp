@@ -107,8 +107,12 @@ class DiscoLayers : public DiscoFixture {
                                    tensor("grad_bias")};
     with_workspace(disco_workspace_bytes(layer, *tensor("layer_out")),
                    [&](auto memory) { disco_layer(layer, *tensor("layer_out"), memory); });
-    with_workspace(disco_workspace_bytes(layer, gradients),
-                   [&](auto memory) { disco_layer_backward(layer, gradients, memory); });
+    const std::vector<DiscoGradients> apart{
+        {gradients.grad_output, gradients.grad_input},
+        {gradients.grad_output, nullptr, gradients.grad_weight, gradients.grad_bias}};
+    for (const DiscoGradients& wanted : asks_apart_ ? apart : std::vector{gradients})
+      with_workspace(disco_workspace_bytes(layer, gradients),
+                     [&](auto memory) { disco_layer_backward(layer, wanted, memory); });
     Named results;
     for (const auto& [input, name] : results_like) results[name] = fields.at(name).read();
     return results;
@@ -124,6 +128,8 @@ class DiscoLayers : public DiscoFixture {
       expect_close(got.at(name), wanted, dtype);
     }
   }
+
+  bool asks_apart_ = false;
 };
 
 TEST_P(DiscoLayers, GiveTorchHarmonicsResults) {
@@ -168,6 +174,12 @@ TEST_P(DiscoLayers, AreRightWhereTheySpreadTheOtherSide) {
     // Here only the backward call does.
     check(psi, {2, 6, 6, 2}, types().front(), piece_bytes);
   }
+}
+
+TEST_P(DiscoLayers, GiveEitherGradientInTheWorkspaceForBoth) {
+  asks_apart_ = true;
+  const DiscoPsi psi({{19, 24}, {19, 24}, "zernike", {2}});
+  for (const bool transposed : {false, true}) check(psi, {9, 2, 2, 1, transposed}, types().front(), 1);
 }
 
 TEST_P(DiscoLayers, SpreadTheSideWithFarFewerChannels) {

@@ -151,11 +151,8 @@ class Layer {
   Count contraction_cost() const { return groups_ * spreads_; }
   Count adjoint_cost() const { return (2 * contraction_cost()) + 32; }
   Count forward_cost() const { return is_transposed_ ? adjoint_cost() : contraction_cost(); }
-  Count backward_cost() const {
-    if (is_transposed_) return contraction_cost();
-    return (call_.grad_input != nullptr ? adjoint_cost() : 0) +
-           (call_.grad_weight != nullptr ? contraction_cost() : 0);
-  }
+  // It counts both gradients, so that a workspace for both also serves either.
+  Count backward_cost() const { return contraction_cost() + (is_transposed_ ? 0 : adjoint_cost()); }
 
   // This layer or its mirror image, unless that would have more to spread.
   Layer quickest(Count (Layer::*cost)() const) const {
@@ -176,14 +173,9 @@ class Layer {
 
   void backward(Steps& steps) const {
     const kiln_tensor& given = *call_.grad_output;
-    if (call_.grad_input != nullptr) {
-      if (!is_transposed_)
-        to_fine(steps, given, *call_.grad_input, nullptr);
-      else if (call_.grad_weight == nullptr || batch_ == 0)
-        to_plain(steps, given, *call_.grad_input, nullptr);
-      else
-        return to_plain_and_weights(steps);
-    }
+    if (is_transposed_ && call_.grad_weight != nullptr && batch_ > 0) return to_plain_and_weights(steps);
+    if (call_.grad_input != nullptr && is_transposed_) to_plain(steps, given, *call_.grad_input, nullptr);
+    if (call_.grad_input != nullptr && !is_transposed_) to_fine(steps, given, *call_.grad_input, nullptr);
     if (call_.grad_weight != nullptr)
       to_weights(steps, is_transposed_ ? given : *call_.input, is_transposed_ ? *call_.input : given,
                  *call_.grad_weight);
@@ -338,7 +330,7 @@ class Layer {
     for_each_band([&](const Piece& piece) {
       const Spread spread = spread_part(steps, piece);
       contract(steps, *call_.grad_output, piece, spread);
-      mix_band(steps, piece, spread, *call_.grad_input, nullptr);
+      if (call_.grad_input != nullptr) mix_band(steps, piece, spread, *call_.grad_input, nullptr);
       const View from = plain_part(*call_.input, piece), to = weights_part(*call_.grad_weight, piece);
       const bool continues = piece.items.first > 0 || piece.rows.first > 0;
       steps.take(plan_.weight_gradient, std::array{from.arg(), spread.by_group.arg(), to.arg(), sums.arg(),
