@@ -86,10 +86,11 @@ class Cubin {
 
   // The largest cluster is a context's, whatever the launch: on Hopper it is the same for any block and any
   // shared memory. The driver tells it only for a function, and may refuse one that has its cluster compiled
-  // in. Asking is slow, so the answer serves the context's next cubin too.
+  // in. Asking is slow, so the usual answer serves the context's next cubin too. A smaller one may be this
+  // function's own limit.
   Partition partition_of(ContextId context, const std::vector<Function>& functions) const {
-    thread_local std::pair<std::optional<ContextId>, Partition> last;
-    if (last.first == context) return last.second;
+    thread_local std::optional<ContextId> with_whole_device;
+    if (with_whole_device == context) return whole_;
     Partition partition = whole_;
     if (driver_.context_resource != nullptr) {
       DeviceResource resource{};
@@ -101,7 +102,7 @@ class Cubin {
     for (Function function : functions) {
       if (int blocks = 0; driver_.largest_cluster(&blocks, function, &one_thread) == kSuccess) {
         partition.largest_cluster = std::clamp(blocks, 1, partition.largest_cluster);
-        last = {context, partition};
+        if (partition == whole_) with_whole_device = context;
       }
     }
     return partition;
