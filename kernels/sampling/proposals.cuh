@@ -67,7 +67,7 @@ class Proposals {
 
   // How many are made at once, and how many share a look at the row, affects the speed alone.
   static constexpr int kBatch = THREADS / kWaveSize < 4 ? THREADS / kWaveSize : 4;
-  static constexpr int kInALook = 2;
+  static constexpr int kInALook = Team::kIsCluster ? 2 : 1;  // Some other GPUs would spill with two.
 
   // The first segment whose cumulative mass exceeds `point`: lanes split the range, and then split it again.
   KILN_DEVICE int segment_at(u64 point) const {
