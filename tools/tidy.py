@@ -33,6 +33,8 @@ ON_GPUS = [
 # Only such settings select these variants.
 SELECTING = {
     ("quantize", "whole"): "group=whole",
+    ("disco_mix", "hopper_f32"): "T=f32",
+    ("disco_weight_gradient", "hopper_f32"): "T=f32",
     ("gemm_w4", "reordered"): "order=true",
     ("moe_experts", "fp8_rows"): "W=f8_e4m3 gate_up_scale=true down_scale=true",
     ("moe_experts", "fp8_blocks"): "W=f8_e4m3 gate_up_block_scales=true down_block_scales=true",
