@@ -13,12 +13,13 @@ namespace {
 void warn_if_the_gpu_has_more(const Module& module, const Target& target) {
   if (target.sm < 90 || target.suffix == 'a') return;
   const Target own = Target::parse(target.processor + 'a');
+  std::vector<std::string> lacking;
   for (const Variant& variant : module.variants) {
-    if (!variant.serves(own) || variant.serves(target)) continue;
-    warn("on such a GPU {} may choose {}, which {} lacks; build for {}", module.name, variant.name,
-         target.name, own.name);
-    return;
+    if (variant.serves(own) && !variant.serves(target)) lacking.push_back(variant.name);
   }
+  if (lacking.empty()) return;
+  warn("on such a GPU {} may choose {}, which {} lacks; build for {}", module.name, join(lacking, " or "),
+       target.name, own.name);
 }
 
 }  // namespace

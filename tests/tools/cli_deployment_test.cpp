@@ -231,7 +231,8 @@ TEST_F(Deployment, WarnsOfATargetThatLacksAVariantWhichTheGpuWouldChoose) {
     return run({"precompile", "gemm", "--set", "M=1", "--set", "N=8", "--set", "K=8", "--arch", target}).err;
   };
   EXPECT_THAT(warnings("sm_90"),
-              AllOf(mentions("gemm may choose persistent", "build for sm_90a"), Not(HasSubstr("row"))));
+              AllOf(mentions("gemm may choose gemv or persistent or split", "build for sm_90a"),
+                    Not(HasSubstr("row"))));
   EXPECT_THAT(warnings("sm_90a"), Not(HasSubstr("may choose")));
 }
 
