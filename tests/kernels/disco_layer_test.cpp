@@ -193,6 +193,17 @@ TEST_P(DiscoLayers, SpreadTheSideWithFarFewerChannels) {
   EXPECT_LT(disco_workspace_bytes({plan, few, tensor({60, 1, 3}), nullptr, true}, many), six_spread_channels);
 }
 
+TEST_P(DiscoLayers, CutTheRowsIntoEqualBands) {
+  const DType dtype = types().front();
+  const std::size_t row = std::size_t{40} * 3 * 128 * dtype.bits / 8;
+  const DiscoPlan plan = plan_for(DiscoPsi({{128, 128}, {64, 128}, "zernike", {2}}), dtype, 56 * row);
+  const Buffer anywhere(device, u8, {1});
+  const auto tensor = [&](const Shape& shape) { return Tensor(anywhere.data(), device, dtype, shape); };
+  EXPECT_THAT(
+      disco_workspace_bytes({plan, tensor({1, 40, 128, 128}), tensor({40, 1, 3})}, tensor({1, 40, 64, 128})),
+      ::testing::AllOf(::testing::Ge(32 * row), ::testing::Lt(33 * row)));
+}
+
 TEST_P(DiscoLayers, GiveZeroGradientsForAnEmptyBatch) {
   const DType dtype = types().front();
   const DiscoPlan plan = plan_for(DiscoPsi({{11, 48}, {19, 24}, "zernike", {2}}), dtype);

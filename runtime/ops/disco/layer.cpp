@@ -18,6 +18,8 @@ namespace {
 
 using Count = std::int64_t;
 
+Count cdiv(Count total, Count step) { return (total + step - 1) / step; }
+
 // Makes the calls; or only checks them, and adds up their workspace. That begins with any sums that the
 // pieces share, and a piece of the spread tensor.
 class Steps {
@@ -211,12 +213,15 @@ class Layer {
            (plan_.kernel_size * plan_.nlon_out);
   }
 
-  // All channels, for some rows. Eight rows are a whole number of the table's groups.
+  // All channels, for some rows. Eight rows are a whole number of the table's groups. The bands are of about
+  // one size, since the largest sets the workspace.
   template <class Visit>
   void for_each_band(const Visit& visit) const {
     const Count rows = rows_that_fit() / (groups_ * spreads_);
+    const Count eights = cdiv(plan_.nlat_out, kSlots);
+    const Count bands = rows >= plan_.nlat_out ? 1 : cdiv(eights, std::max<Count>(rows / kSlots, 1));
     for_each_range(batch_, rows / plan_.nlat_out, [&](Range items) {
-      for_each_range(plan_.nlat_out, std::max<Count>(rows, kSlots),
+      for_each_range(plan_.nlat_out, cdiv(eights, bands) * kSlots,
                      [&](Range band) { visit(Piece{items, {0, groups_}, {0, spreads_}, band}); });
     });
   }
@@ -297,7 +302,7 @@ class Layer {
   void contract(Steps& steps, const kiln_tensor& fine, const Piece& piece, const Spread& spread) const {
     const View from = fine_part(fine, piece);
     Contraction::Args args = psi_->forward.args(from.arg(), spread.by_function.arg());
-    const Count groups = ((piece.rows.count * plan_.kernel_size) + kSlots - 1) / kSlots;
+    const Count groups = cdiv(piece.rows.count * plan_.kernel_size, kSlots);
     const View offsets(*args[Contraction::kGroupOffsets].value.tensor,
                        piece.rows.first * plan_.kernel_size / kSlots, {{groups + 1, 1}});
     args[Contraction::kGroupOffsets] = offsets.arg();
