@@ -3,6 +3,9 @@
 // A float is exactly the sum of three bf16s, which each hold eight bits of its significand. Of the nine
 // products of two floats' thirds, the three smallest lie below f32's last place, and the others go to WGMMA.
 // That rounds its sums towards zero, so each step's are added up outside it.
+//
+// The first two thirds are kept finite, so an infinity ends up in the last. That meets only the other float's
+// first third, where a later one might be zero and make a NaN.
 #pragma once
 
 #include "kiln/tile/wgmma.cuh"
@@ -28,11 +31,12 @@ class ThirdsLoader {
 #pragma unroll
     for (int i = 0; i < 3 * kPieces; ++i) {
       Piece& rest = pieces_[i / 3];
+      uint2 third = {high_halves(rest.words[0], rest.words[1]), high_halves(rest.words[2], rest.words[3])};
+      if (i % 3 < 2) third = {finite_pair(third.x), finite_pair(third.y)};
       // The swizzle repeats every eight rows.
-      (&thirds[i % 3].template as<uint2>(first_row(),
-                                         column()))[i / 3 * kDown * Tile::kRowBytes / sizeof(uint2)] = {
-          high_halves(rest.words[0], rest.words[1]), high_halves(rest.words[2], rest.words[3])};
-      rest = Piece::of([&](int j) { return rest[j] - kiln::bit_cast<float>(rest.words[j] & 0xffff0000u); });
+      uint2* first = &thirds[i % 3].template as<uint2>(first_row(), column());
+      first[i / 3 * kDown * Tile::kRowBytes / sizeof(uint2)] = third;
+      rest = Piece::of([&](int j) { return rest[j] - half_of(j < 2 ? third.x : third.y, j % 2); });
     }
   }
 
@@ -49,6 +53,20 @@ class ThirdsLoader {
     return __byte_perm(first, second, 0x7632);
 #else
     return first >> 16 | (second & 0xffff0000u);
+#endif
+  }
+
+  static KILN_DEVICE float half_of(u32 pair, int which) {
+    return kiln::bit_cast<float>(which == 0 ? pair << 16 : pair & 0xffff0000u);
+  }
+
+  // An infinity or a NaN among the two bf16s becomes the largest finite one of its sign.
+  static KILN_DEVICE u32 finite_pair(u32 pair) {
+#if KILN_CUDA
+    asm("min.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x7f7f7f7fu));
+    return pair;
+#else
+    return (pair & 0x80008000u) | min(pair & 0x7fff0000u, 0x7f7f0000u) | min(pair & 0x7fffu, 0x7f7fu);
 #endif
   }
 

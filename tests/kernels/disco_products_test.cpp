@@ -65,6 +65,23 @@ TEST_P(DiscoFloatProducts, HaveTheAccuracyOfF32) {
         [](const Numbers& got, const Numbers& wanted) { EXPECT_LT(relative_error(got, wanted), 5e-7); });
 }
 
+// Small whole numbers have thirds that are zero, and sums that are exact.
+TEST_P(DiscoFloatProducts, PassOnInfinitiesAndNans) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto draw = [&](const Shape& shape) {
+    Numbers numbers = numbers_for(shape);
+    for (double& number : numbers) number = std::uniform_int_distribution(-4, 4)(random);
+    for (const double odd : {kInfinity, kInfinity, -kInfinity, std::nan("")})
+      numbers[random() % numbers.size()] = odd;
+    return numbers;
+  };
+  check(70, 45, 136, f32, draw, [&](const Numbers& got, const Numbers& wanted) {
+    EXPECT_THAT(wanted, ::testing::IsSupersetOf({kInfinity, -kInfinity}));
+    for (std::size_t i = 0; i < got.size(); ++i)
+      ASSERT_THAT(got[i], ::testing::NanSensitiveDoubleEq(wanted[i])) << i;
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(On, DiscoFloatProducts,
                          ::testing::Values(Place{"cpu:sm_90a", "hopper_f32"}, Place{"cuda", "hopper_f32"}),
                          name_of);
