@@ -37,8 +37,8 @@ class Case:
     basis: str = "harmonic"
     shape: tuple[int, int] = (3, 3)
 
-    def plan(self, dtype: torch.dtype, variant: str | None = None) -> DiscoPlan:
-        filter = DiscoFilter(
+    def filter(self) -> DiscoFilter:
+        return DiscoFilter(
             in_shape=self.fine[:2],
             out_shape=self.coarse[:2],
             grid_in=self.fine.rows,
@@ -48,7 +48,9 @@ class Case:
             norm_mode="mean",
             theta_cutoff=self.cutoff,
         )
-        return DiscoPlan(filter, normal(dtype, 1), variant=variant)
+
+    def plan(self, dtype: torch.dtype, variant: str | None = None) -> DiscoPlan:
+        return DiscoPlan(self.filter(), normal(dtype, 1), variant=variant)
 
     def tensors(self, plan: DiscoPlan, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
         x = normal(dtype, 1, self.channels, *self.fine[:2])
