@@ -24,6 +24,11 @@ inline Tensor view(const Tensor& of, const kiln::Dims& shape, Size first = 0,
 
 inline const Tensor* if_any(const std::optional<Buffer>& buffer) { return buffer ? &*buffer : nullptr; }
 
+inline const Tensor& needed(const std::optional<Buffer>& buffer) {
+  if (!buffer) throw std::logic_error("the model lacks a tensor that its config calls for");
+  return *buffer;
+}
+
 // Fills the start of a tensor, after earlier work on the stream.
 template <class Element>
 void upload(const std::vector<Element>& values, const Tensor& to, kiln::Stream stream = nullptr) {

@@ -96,17 +96,16 @@ void Model::normed_linear(const Tensor& x, const Tensor& weight, const Matrix& w
 }
 
 void Model::linear(const Tensor& a, const Matrix& w, const Tensor& y, kiln::GemmOptions options) {
-  const Tensor* scales = if_any(w.scales);
   if (config_.format == Format::kInt4) {
     const kiln::GemmW4Options same{.group_size = config_.group_size,
                                    .activation = options.activation,
                                    .gate = options.gate,
                                    .residual = options.residual,
                                    .constant_w = true};
-    return run("gemm_w4", kiln::gemm_w4_args(a, {w.values, *scales}, y, same));
+    return run("gemm_w4", kiln::gemm_w4_args(a, {w.values, needed(w.scales)}, y, same));
   }
-  if (config_.format == Format::kFp8Rows) options.w_scale = *scales;
-  if (config_.format == Format::kFp8Blocks) options.w_block_scales = scales;
+  if (config_.format == Format::kFp8Rows) options.w_scale = needed(w.scales);
+  if (config_.format == Format::kFp8Blocks) options.w_block_scales = &needed(w.scales);
   options.constant_w = true;
   run("gemm", kiln::gemm_args(a, w.values, y, options));
 }
@@ -116,14 +115,14 @@ void Model::experts(const Layer& layer, const Tensor& normed, const Tensor& x, c
   const int chosen = config_.experts_a_token;
   const Tensor scores = view(scores_, {tokens, config_.experts}), ids = view(expert_ids_, {tokens, chosen}),
                weights = view(expert_weights_, {tokens, chosen});
-  run("gemm", kiln::gemm_args(normed, *if_any(layer.router), scores, {.constant_w = true}));
+  run("gemm", kiln::gemm_args(normed, needed(layer.router), scores, {.constant_w = true}));
   run("moe_route", kiln::moe_route_args(scores, chosen, weights, ids, {.renormalize = config_.renormalizes}));
 
   const Tensor *up_scales = if_any(layer.gate_up.scales), *down_scales = if_any(layer.down.scales);
   kiln::MoeExpertsOptions options{.residual = residual};
   if (config_.format == Format::kInt4) {
-    const kiln::ExpertWeightsW4 packed{{layer.gate_up.values, *up_scales},
-                                       {layer.down.values, *down_scales},
+    const kiln::ExpertWeightsW4 packed{{layer.gate_up.values, needed(layer.gate_up.scales)},
+                                       {layer.down.values, needed(layer.down.scales)},
                                        static_cast<int>(config_.intermediate),
                                        kiln::W4Kind::kInt4,
                                        config_.group_size};

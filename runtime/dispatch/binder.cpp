@@ -140,7 +140,7 @@ struct TensorBinder {
     if (!has_any_number || tensor.ndim < trailing || tensor.ndim > KILN_MAX_RANK ||
         (tensor.shape == nullptr && tensor.ndim > 0))
       own.refuse(Fault::kRank);
-    Walk walk = own.bind_last_axes(trailing);
+    Walk walk = tensor.ndim > 0 ? own.bind_last_axes(trailing) : Walk{};
     own.bind_leading_axes({tensor.shape, static_cast<std::size_t>(tensor.ndim - trailing)}, walk, leader);
     return walk;
   }

@@ -110,7 +110,7 @@ class DiscoLayers : public DiscoFixture {
     const std::vector<DiscoGradients> apart{
         {gradients.grad_output, gradients.grad_input},
         {gradients.grad_output, nullptr, gradients.grad_weight, gradients.grad_bias}};
-    for (const DiscoGradients& wanted : asks_apart_ ? apart : std::vector{gradients})
+    for (const DiscoGradients& wanted : asks_apart ? apart : std::vector{gradients})
       with_workspace(disco_workspace_bytes(layer, gradients),
                      [&](auto memory) { disco_layer_backward(layer, wanted, memory); });
     Named results;
@@ -129,7 +129,7 @@ class DiscoLayers : public DiscoFixture {
     }
   }
 
-  bool asks_apart_ = false;
+  bool asks_apart = false;
 };
 
 TEST_P(DiscoLayers, GiveTorchHarmonicsResults) {
@@ -177,7 +177,7 @@ TEST_P(DiscoLayers, AreRightWhereTheySpreadTheOtherSide) {
 }
 
 TEST_P(DiscoLayers, GiveEitherGradientInTheWorkspaceForBoth) {
-  asks_apart_ = true;
+  asks_apart = true;
   const DiscoPsi psi({{19, 24}, {19, 24}, "zernike", {2}});
   for (const bool transposed : {false, true}) check(psi, {9, 2, 2, 1, transposed}, types().front(), 1);
 }

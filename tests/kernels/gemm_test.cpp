@@ -367,8 +367,8 @@ TEST_P(GemmGemv, IsRightAtAnySizesWithEachFusion) {
   for (int round = 0; round < 12; ++round) {
     const bool is_gated = round % 3 == 1;
     check({.m = 1 + static_cast<std::int64_t>(random() % (round % 2 == 0 ? 4 : 20)),
-           .n = odd_size(random, on_gpu() ? 5000 : 50) * (is_gated ? 2 : 1),
-           .k = 32 * odd_size(random, round % 2 == 0 ? 200 : 20),
+           .n = odd_size(random, on_gpu() ? 5000 : 50) * (is_gated ? 2L : 1L),
+           .k = 32L * odd_size(random, round % 2 == 0 ? 200 : 20),
            .output = round % 5 == 0 ? "f32" : "bf16",
            .scales = round % 4 == 3 ? kRows : Product::Scales::kNone,
            .has_bias = round % 4 == 1,
