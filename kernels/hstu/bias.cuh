@@ -42,14 +42,11 @@ class TimeBias {
     }
   }
 
-  KILN_DEVICE void add_gradients(const PairValues& gradients, kiln::ScatterWindow& window,
-                                 float* table) const {
+  KILN_DEVICE void add_gradients(const kiln::WaveScatter<kPairs>& gradients, float* table) const {
     int lowest = buckets_[0], highest = buckets_[0];
 #pragma unroll
     for (const int bucket : buckets_) lowest = min(lowest, bucket), highest = max(highest, bucket);
-    kiln::WaveScatter<kPairs>(gradients.values, window).add_to(table, lowest, highest, [&](int i) {
-      return buckets_[i];
-    });
+    gradients.add_to(table, lowest, highest, [&](int i) { return buckets_[i]; });
   }
 
  private:
@@ -129,41 +126,16 @@ struct PositionBias {
     finish_in_this_branch(bias);
   }
 
-  static KILN_DEVICE void add_gradients(const Context& context, Place place, const PairValues& gradients,
-                                        kiln::ScatterWindow& window, float* table) {
+  static KILN_DEVICE void add_gradients(const Context& context, Place place,
+                                        const kiln::WaveScatter<kPairs>& gradients, float* table) {
     static_assert(!Pass::kRowsAreKeys, "these corners are the extremes where rows are queries");
     const Job job = place.job;  // or it would be read from shared memory again after each atomic
-    if (job.sequence.are_consecutive({job.first_row, job.first_row + TILE_M}) &&
-        job.sequence.are_consecutive({place.first_column, place.first_column + TILE_N}))
-      return add_diagonals(context, place.column(0) - job.first_row - Fragment::row(1), gradients, window,
-                           table);
     const auto index = [&](int i) { return index_of(context, {job, place.first_column}, i); };
-    kiln::WaveScatter<kPairs>(gradients.values, window).add_to(table, index(2), index(kPairs - 3), index);
+    gradients.add_to(table, index(2), index(kPairs - 3), index);
   }
 
  private:
   static constexpr int kDirection = Pass::kRowsAreKeys ? -1 : 1;  // of the index, along a row
-
-  // A thread's lower row is as far below its upper one as its columns repeat, so most of its pairs share a
-  // diagonal with one in the other row. The first is `offset` right of the main one. Pairs past the
-  // sequence's end add zeros.
-  static KILN_DEVICE void add_diagonals(const Context& context, int offset, const PairValues& gradients,
-                                        kiln::ScatterWindow& window, float* table) {
-    constexpr int kLag = Fragment::kColumns / Fragment::kLanesARow, kDiagonals = PairValues::kInARow + kLag;
-    float sums[kDiagonals];
-#pragma unroll
-    for (int n = 0; n < PairValues::kInARow; ++n) sums[n + kLag] = gradients[PairValues::index(0, n)];
-#pragma unroll
-    for (int n = 0; n < PairValues::kInARow; ++n) {
-      const float lower = gradients[PairValues::index(1, n)];
-      sums[n] = n < kLag ? lower : sums[n] + lower;
-    }
-    const int first = static_cast<int>(context.call.P) - 1 + offset;
-    const auto index = [&](int n) {
-      return clamp(first + Fragment::step(PairValues::index(0, n)), 0, context.workspace.positions() - 1);
-    };
-    kiln::WaveScatter<kDiagonals>(sums, window).add_to(table, index(0), index(kDiagonals - 1), index);
-  }
 
   static KILN_DEVICE int unclamped(const Context& context, Place place, int half, int column_position) {
     const int row_position = place.job.sequence.position(place.row(half));

@@ -70,11 +70,11 @@ class Pairs {
     for (int i = 0; i < kPairs; ++i)
       of_all_heads_[i] = head == 0 ? gradients[i] : of_all_heads_[i] + gradients[i];
     if (head < HEADS - 1) return;
+    const kiln::WaveScatter<kPairs> scatter(of_all_heads_.values, window);
     float* tables = context_.workspace.table_gradients(blockIdx.x % GRADIENT_COPIES);
-    if constexpr (TIME_BIAS) time_.add_gradients(of_all_heads_, window, tables);
+    if constexpr (TIME_BIAS) time_.add_gradients(scatter, tables);
     if constexpr (POSITION_BIAS)
-      PositionBias<Pass>::add_gradients(context_, place(), of_all_heads_, window,
-                                        tables + context_.workspace.buckets());
+      PositionBias<Pass>::add_gradients(context_, place(), scatter, tables + context_.workspace.buckets());
   }
 
  private:

@@ -2,8 +2,8 @@
 //
 // Float atomics on one address take turns, and in shared memory each is a loop. So the values are put on one
 // fixed-point scale, summed by integer atomics in a window of shared memory, and only the window's sums go
-// out. Those atomics take turns too, so the fewer the places, the more copies of them the lanes share out.
-// A value is rounded by at most 2^-18 of the largest, or 2^-21 among 512. Every lane must make the calls.
+// out. A value is rounded by at most 2^-18 of the largest, or 2^-21 among 512. Every lane must make the
+// calls.
 #pragma once
 
 #include "kiln/math.cuh"
@@ -43,33 +43,20 @@ class WaveScatter {
     }
     const float scale = bit_cast<float>((253 + kBits - exponent_) << 23);
     const float unit = bit_cast<float>((exponent_ + 1 - kBits) << 23);
-    const int halvings = (slots <= kRoom / 2) + (slots <= kRoom / 4) + (slots <= kRoom / 8);
-    const int copies = 1 << halvings, stride = kRoom >> halvings;
-    const int own = (lane_index() & (copies - 1)) * stride - first;
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
-      atomicAdd(&window_.slots[own + place_of(i)], round_product(values_[i], scale));
+      atomicAdd(&window_.slots[place_of(i) - first], round_product(values_[i], scale));
     __syncwarp();
 #pragma unroll 1
     for (int slot = lane_index(); slot < slots; slot += kWaveSize) {
-      int sum = 0;
-#pragma unroll
-      for (int copy = 0; copy < 8; ++copy) {
-        if (copy < copies) sum += window_.slots[copy * stride + slot];
-      }
-#pragma unroll
-      for (int copy = 0; copy < 8; ++copy) {
-        if (copy < copies) window_.slots[copy * stride + slot] = 0;
-      }
+      const int sum = window_.slots[slot];
+      window_.slots[slot] = 0;
       if (sum != 0) atomicAdd(table + first + slot, static_cast<float>(sum) * unit);
     }
     __syncwarp();
   }
 
  private:
-  // Two, four or eight copies divide this many slots, so that each starts in another bank of shared memory.
-  static constexpr int kRoom = 7 * 32;
-
   // A scaled value is at most 2^kBits in size, so that no sum passes 2^30.
   static constexpr int kValues = COUNT * kWaveSize;
   static constexpr int kBits = kValues <= 512 ? 21 : kValues <= 1024 ? 20 : kValues <= 2048 ? 19 : 18;
