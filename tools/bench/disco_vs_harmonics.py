@@ -6,15 +6,14 @@ kernels, such as `pip install torch-harmonics-cu130`.
 """
 
 import random
-import statistics
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from math import pi
 
 import torch
 from disco_vs_floor import LAYERS, Case, Grid, normal
-from peers import ROUNDS, report
+from peers import in_turns, report
 from torch_harmonics.disco import DiscreteContinuousConvS2, cuda_kernels_is_available
 
 from kiln.torch import DiscoConv
@@ -78,22 +77,8 @@ def check(ours: Results, theirs: Results, tolerance: float) -> None:
             sys.exit(f"the two sides differ by {error:.1e} in a tensor of {tuple(mine.shape)}")
 
 
-def microseconds(routes: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    """By events and with no graph, since a call takes far longer than its launches."""
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times: dict[str, list[float]] = {name: [] for name in routes}
-    for _ in range(ROUNDS):
-        for name, route in routes.items():
-            route()  # keeps the GPU busy while the timed one is queued
-            start.record()
-            route()
-            stop.record()
-            stop.synchronize()
-            times[name].append(start.elapsed_time(stop) * 1000)
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
 def compare(name: str, case: Case, outputs: int, groups: int) -> None:
+    """With no graph, since a call takes far longer than its launches."""
     layers = layers_for(case, outputs, groups)
     for dtype, tolerance in TOLERANCES.items():
         x = normal(dtype, 1, case.channels, *case.fine[:2]).requires_grad_()
@@ -104,8 +89,8 @@ def compare(name: str, case: Case, outputs: int, groups: int) -> None:
             check(ours(), other(), tolerance)
         with torch.no_grad():
             forwards = {side: partial(forward, layer, x) for side, layer in layers.items()}
-            report(f"{name}, {dtype}, forward", microseconds(forwards))
-        report(f"{name}, {dtype}, step", microseconds(steps))
+            report(f"{name}, {dtype}, forward", in_turns(forwards))
+        report(f"{name}, {dtype}, step", in_turns(steps))
 
 
 def main() -> None:

@@ -49,17 +49,22 @@ def capture_stream() -> torch.cuda.Stream:
 def microseconds(routes: Mapping[str, Route], copies: int) -> dict[str, float]:
     """For one call of each route: the median over replays of their graphs, which take turns."""
     launches = copies * -(-(ENOUGH_LAUNCHES if copies > 2 else copies) // copies)
-    graphs = {name: captured(route, copies, launches) for name, route in routes.items()}
+    replays = {name: captured(route, copies, launches).replay for name, route in routes.items()}
+    return {name: us / launches for name, us in in_turns(replays).items()}
+
+
+def in_turns(runs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """The median of each one's microseconds on the GPU."""
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times: dict[str, list[float]] = {name: [] for name in routes}
+    times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
-        for name, graph in graphs.items():
-            graph.replay()  # keeps the GPU busy while the timed one is queued
+        for name, run in runs.items():
+            run()  # keeps the GPU busy while the timed one is queued
             start.record()
-            graph.replay()
+            run()
             stop.record()
             stop.synchronize()
-            times[name].append(start.elapsed_time(stop) * 1000 / launches)
+            times[name].append(start.elapsed_time(stop) * 1000)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
