@@ -22,62 +22,83 @@ KILN_DEVICE i64 edge_of(const Call& call, int bucket) {
 }
 
 KILN_DEVICE bool estimate_is_close(const Call& call) {
-  return call.num_buckets <= 1 << 18 && fabsf(call.time_delta) <= 0x1p23f &&
-         (!LOG_BUCKETS || call.time_bucket_div >= 0x1p-10f) && edge_of(call, 1) > -kLongest - 1;
+  const float delta = fabsf(call.time_delta), div = call.time_bucket_div;
+  // A square root's argument is rounded by up to 2^-23 of delta, which must be little beside the first edge.
+  const bool is_fine_enough =
+      LOG_BUCKETS ? div >= 0x1p-10f : delta <= 0x1p18f * call.time_bucket_incr * div * div;
+  return call.num_buckets <= 1 << 18 && delta <= 0x1p23f && is_fine_enough &&
+         edge_of(call, 1) > -kLongest - 1;
 }
 
-// In global or shared memory: the estimate's two coefficients, the edges saturated to 32 bits, and the
-// weights.
+// In global or shared memory: the estimate's two coefficients, and then for each bucket its edge, saturated
+// to 32 bits, and its weight.
 class TimeTable {
  public:
+  struct Entry {
+    int edge;
+    float weight;
+  };
+
+  // Kept as its entry's offset in bytes, which saves each pair an instruction or two.
+  struct Bucket {
+    Bucket() = default;
+    KILN_DEVICE explicit Bucket(u32 number) : offset(number * sizeof(Entry)) {}
+    KILN_DEVICE u32 number() const { return offset / sizeof(Entry); }
+
+    u32 offset;
+  };
+
   KILN_DEVICE TimeTable(const Call& call, const u32* words) : call_(call), words_(words) {}
 
   static KILN_DEVICE void write_bucket(const Call& call, const Workspace& workspace, int bucket,
                                        float weight) {
     u32* words = workspace.time_table();
     const i64 edge = workspace.bucket_edges()[bucket] = edge_of(call, bucket);
-    words[2 + bucket] = static_cast<u32>(clamp<i64>(edge, -0x80000000ll, 0x7fffffff));
-    words[2 + workspace.buckets() + bucket] = kiln::bit_cast<u32>(weight);
+    reinterpret_cast<Entry*>(words + 2)[bucket] = {
+        static_cast<int>(clamp<i64>(edge, -0x80000000ll, 0x7fffffff)), weight};
     if (bucket > 0) return;
     const double incr = call.time_bucket_incr;
     const double range = static_cast<double>(call.time_bucket_div) * max(workspace.buckets() - 1, 1);
-    words[0] = kiln::bit_cast<u32>(static_cast<float>((LOG_BUCKETS ? kiln::kLn2 : 1 / sqrt(incr)) / range));
-    words[1] = kiln::bit_cast<u32>(static_cast<float>(LOG_BUCKETS ? -log(incr) / range : 0));
+    const double slope = (LOG_BUCKETS ? kiln::kLn2 : 1 / incr / range) / range;
+    words[0] = kiln::bit_cast<u32>(static_cast<float>(slope));
+    words[1] =
+        kiln::bit_cast<u32>(static_cast<float>(LOG_BUCKETS ? -log(incr) / range : call.time_delta * slope));
   }
 
-  struct Found {
-    int bucket;
-    float weight;
-  };
-
-  KILN_DEVICE Found find_narrow(int difference) const {
-    int bucket = kiln::round_share(share(static_cast<float>(difference)), last());
-    const u32* edge = words_ + 2 + bucket;
-    if (difference < static_cast<int>(*edge)) --bucket, --edge;
-    return {bucket, as_float(edge[last() + 1])};
+  KILN_DEVICE Bucket find_narrow(int difference) const {
+    Bucket bucket(kiln::round_share(share(static_cast<float>(difference)), last()));
+    if (difference < entry(bucket).edge) bucket.offset -= sizeof(Entry);
+    return bucket;
   }
 
-  KILN_DEVICE int wide_bucket(i64 difference, const i64* edges) const {
+  KILN_DEVICE Bucket find_wide(i64 difference, const i64* edges) const {
     int bucket =
         min(static_cast<int>(share(static_cast<float>(difference)) * static_cast<float>(last())), last());
     while (difference < edges[bucket]) --bucket;
     while (bucket < last() && difference >= edges[bucket + 1]) ++bucket;
-    return bucket;
+    return Bucket(bucket);
   }
 
-  KILN_DEVICE float weight(int bucket) const { return as_float(words_[3 + last() + bucket]); }
+  KILN_DEVICE float weight(Bucket bucket) const { return entry(bucket).weight; }
 
  private:
+  KILN_DEVICE const Entry& entry(Bucket bucket) const {
+    return *reinterpret_cast<const Entry*>(reinterpret_cast<const kiln::u8*>(words_ + 2) + bucket.offset);
+  }
+
   // By value, or NVRTC loads the word a byte at a time.
   static KILN_DEVICE float as_float(u32 word) { return kiln::bit_cast<float>(word); }
 
   KILN_DEVICE int last() const { return static_cast<int>(call_.num_buckets); }
 
-  // How far through the buckets it lies, from 0 to 1. A negative time gives a NaN, which saturates to 0.
+  // How far through the buckets it lies, from 0 to 1. A negative time's logarithm is a NaN, which saturates
+  // to 0.
   KILN_DEVICE float share(float difference) const {
-    const float time = difference + call_.time_delta;
-    const float level = LOG_BUCKETS ? kiln::fast_log2(time) : kiln::fast_sqrt(time);
-    return __saturatef(fmaf(level, as_float(words_[0]), as_float(words_[1])));
+    const auto scaled = [&](float x) {
+      return __saturatef(fmaf(x, as_float(words_[0]), as_float(words_[1])));
+    };
+    return LOG_BUCKETS ? scaled(kiln::fast_log2(difference + call_.time_delta))
+                       : kiln::fast_sqrt(scaled(difference));
   }
 
   const Call& call_;

@@ -22,7 +22,7 @@ class Consumer {
     rows_ = kiln::RingCursor<JOBS_IN_FLIGHT>::after(jobs_done);
     const Sweep sweep = Sweep::over<Pass>(job.sequence, job.first_row, TILE_M);
     const Sweep own = Sweep::over<Pass>(job.sequence, job.first_row + first_row_, Mma::Layout::kRows);
-    Pairs<Pass> pairs(context_, job);
+    Pairs<Pass> pairs(context_, job, own.begin);
     HeadSums sums[HEADS];
     fence(sums);
     for_each_row_tile([&](Pipeline<kRowSlots>& rows, u32 slot) { rows.wait({slot, rows_.phase}); });
@@ -31,8 +31,7 @@ class Consumer {
     for (; column < min(own.begin, sweep.end); column = sweep.after(column)) pass_over();
 #pragma unroll 1
     for (; column < min(own.end, sweep.end); column = sweep.after(column)) {
-#pragma unroll
-      for (int head = 0; head < HEADS; ++head) step(pairs, column, head, sums[head]);
+      take_tile(pairs, [&] { pairs.enter(column, sweep.after(column), own); }, sums);
     }
     for_each_row_tile([&](Pipeline<kRowSlots>& rows, u32 slot) { rows.release(slot); });
     Mma::wait();
@@ -49,41 +48,71 @@ class Consumer {
   static constexpr int kQk = Shared<Pass>::kQk, kV = Shared<Pass>::kV;
   static constexpr int kNone = -1;
 
-  KILN_DEVICE void step(Pairs<Pass>& pairs, int column, int head, HeadSums& sums) {
-    const int stage = columns_.index;
-    const int slot = rows_.index * HEADS + head;
-    PairValues scores, weights;
-    shared_.columns[kQk].wait(columns_);
-    Mma::multiply(scores, kiln::rows_of(shared_.row_qk[slot], first_row_),
-                  kiln::rows_of(shared_.column_qk[stage]));
-    Mma::wait<1>();
-    release_weighted();
-    if (head == 0) pairs.enter(column);
-    shared_.columns[kV].wait(columns_);
-    Mma::wait(scores);
-    if constexpr (!Pass::kSumsGradients) shared_.columns[kQk].release(stage);
+  // Where the registers allow, the next head's scores go to the tensor cores before this one's weights, whose
+  // product then runs during that head's activation.
+  static constexpr bool kLooksAhead = !Pass::kSumsGradients && HEADS > 1;
+
+  KILN_DEVICE void start_scores(int head, kiln::RingCursor<RING> at, PairValues& scores) {
+    shared_.columns[kQk].wait(at);
+    Mma::multiply(scores, kiln::rows_of(shared_.row_qk[rows_.index * HEADS + head], first_row_),
+                  kiln::rows_of(shared_.column_qk[at.index]));
+  }
+
+  template <class EnterTile>
+  KILN_DEVICE void take_tile(Pairs<Pass>& pairs, EnterTile enter_tile, HeadSums (&sums)[HEADS]) {
+    PairValues scores[HEADS];
+#pragma unroll
+    for (int head = 0; head < HEADS; ++head)
+      step(pairs, enter_tile, head, scores[head], scores[(head + 1) % HEADS], sums[head]);
+  }
+
+  template <class EnterTile>
+  KILN_DEVICE void step(Pairs<Pass>& pairs, EnterTile enter_tile, int head, PairValues& scores,
+                        PairValues& next_scores, HeadSums& sums) {
+    const auto at = columns_;
+    if (kLooksAhead && head > 0) {
+      Mma::wait<1>(scores);
+    } else {
+      start_scores(head, at, scores);
+      Mma::wait<1>();
+      release_weighted();
+      if (head == 0) enter_tile();
+      if constexpr (!kLooksAhead) shared_.columns[kV].wait(at);
+      Mma::wait(scores);
+    }
+    if constexpr (!Pass::kSumsGradients) shared_.columns[kQk].release(at.index);
     pairs.score(scores);
 
-    PairValues gradients;
+    PairValues weights, gradients;
     if constexpr (Pass::kSumsGradients) {
       Mma::fence(scores);
-      Mma::multiply(gradients, kiln::rows_of(shared_.row_v.only[slot], first_row_),
-                    kiln::rows_of(shared_.column_v[stage]));
+      Mma::multiply(gradients, kiln::rows_of(shared_.row_v.only[rows_.index * HEADS + head], first_row_),
+                    kiln::rows_of(shared_.column_v[at.index]));
     }
     pairs.activate(scores, weights);
-    const auto of_v = kiln::as_operand<T>(weights);
+    auto of_v = kiln::as_operand<T>(weights);
     if constexpr (Pass::kSumsGradients) {
       Mma::fence(scores);
       Mma::wait(gradients);
-      if constexpr (!Pass::kSumsValues) shared_.columns[kV].release(stage);
+      if constexpr (!Pass::kSumsValues) shared_.columns[kV].release(at.index);
       pairs.differentiate(scores, gradients);
       Mma::multiply_add(sums.gradients, kiln::as_operand<T>(gradients),
-                        kiln::columns_of(shared_.column_qk[stage]));
+                        kiln::columns_of(shared_.column_qk[at.index]));
+    } else if constexpr (kLooksAhead) {
+      kiln::wgmma::fence_operands(of_v.words);
+      auto next = at;
+      next.advance();
+      if (head + 1 < HEADS) start_scores(head + 1, next, next_scores);
+      shared_.columns[kV].wait(at);
     }
     if constexpr (Pass::kSumsValues)
-      Mma::multiply_add(sums.values, of_v, kiln::columns_of(shared_.column_v[stage]));
+      Mma::multiply_add(sums.values, of_v, kiln::columns_of(shared_.column_v[at.index]));
     if constexpr (Pass::kSumsTables) pairs.add_to_tables(head, gradients, shared_.windows.only.own());
-    weighted_stage_ = stage;
+    if (kLooksAhead && head > 0) {
+      head + 1 < HEADS ? Mma::wait<2>() : Mma::wait<1>();
+      release_weighted();
+    }
+    weighted_stage_ = at.index;
     columns_.advance();
   }
 

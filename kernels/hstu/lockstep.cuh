@@ -22,12 +22,12 @@ KILN_DEVICE void run_job(const Context& context, Shared<Pass>& shared) {
   const Sweep own = Sweep::over<Pass>(
       job.sequence, job.first_row + (Fragment::row(0) & -Multiplier::kRowsInStep), Multiplier::kRowsInStep);
   Multiplier products(context.call, job, sweep, shared.operands);
-  Pairs<Pass> pairs(context, job);
+  Pairs<Pass> pairs(context, job, own.begin);
   Accumulators<Pass, Multiplier::width_for(QK_WIDTH), Multiplier::width_for(V_WIDTH)> sums[HEADS];
 
 #pragma unroll 1
   for (int column = sweep.begin; column < sweep.end; column = sweep.after(column)) {
-    if (own.spans(column)) pairs.enter(column);
+    if (own.spans(column)) pairs.enter(column, sweep.after(column), own);
 #pragma unroll
     for (int head = 0; head < HEADS; ++head) {
       products.enter(column, head);

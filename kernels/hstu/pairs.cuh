@@ -28,13 +28,19 @@ struct Silu {
 template <class Pass>
 class Pairs {
  public:
-  KILN_DEVICE Pairs(const Context& context, const Job& job)
-      : context_(context), job_(job), mask_(job.sequence, job.first_row) {}
+  KILN_DEVICE Pairs(const Context& context, const Job& job, int first_column)
+      : context_(context),
+        job_(job),
+        mask_(job.sequence, job.first_row),
+        time_({job, first_column}),
+        position_(context, job) {}
 
-  KILN_DEVICE void enter(int first_column) {
+  // The next tile is ignored if it is past the end of the rows' own sweep.
+  KILN_DEVICE void enter(int first_column, int next, const Sweep& own) {
     first_column_ = first_column;
-    if constexpr (TIME_BIAS) time_.find(context_, place(), bias_);
-    if constexpr (POSITION_BIAS) PositionBias<Pass>::add(context_, place(), bias_);
+    if constexpr (TIME_BIAS)
+      time_.find(context_, place(), bias_), time_.fetch({job_, next < own.end ? next : first_column});
+    if constexpr (POSITION_BIAS) position_.add(context_, place(), bias_);
     mask_.enter(job_.sequence, job_.first_row, first_column);
     if constexpr (kHasBias) mask_.apply(bias_);
   }
@@ -70,11 +76,11 @@ class Pairs {
     for (int i = 0; i < kPairs; ++i)
       of_all_heads_[i] = head == 0 ? gradients[i] : of_all_heads_[i] + gradients[i];
     if (head < HEADS - 1) return;
-    const kiln::WaveScatter<kPairs> scatter(of_all_heads_.values, window);
+    const Scatter scatter(of_all_heads_.values, window);
     float* tables = context_.workspace.table_gradients(blockIdx.x % GRADIENT_COPIES);
     if constexpr (TIME_BIAS) time_.add_gradients(scatter, tables);
     if constexpr (POSITION_BIAS)
-      PositionBias<Pass>::add_gradients(context_, place(), scatter, tables + context_.workspace.buckets());
+      position_.add_gradients(context_, place(), scatter, tables + context_.workspace.buckets());
   }
 
  private:
@@ -87,6 +93,7 @@ class Pairs {
   int first_column_ = 0;
   Mask<Pass> mask_;
   TimeBias<Pass> time_;
+  PositionBias<Pass> position_;
   PairValues bias_;
   PairValues of_all_heads_;
 };
@@ -101,7 +108,7 @@ struct Windows {
     for (int i = threadIdx.x; i < kCount * kSlots; i += THREADS) of_waves[i / kSlots].slots[i % kSlots] = 0;
   }
 
-  KILN_DEVICE kiln::ScatterWindow& own() { return of_waves[kiln::wave_index()]; }
+  KILN_DEVICE kiln::ScatterWindow& own() { return of_waves[kiln::uniform(kiln::wave_index())]; }
 
   static constexpr int kSlots = kiln::ScatterWindow::kSlots;
   kiln::ScatterWindow of_waves[kCount];

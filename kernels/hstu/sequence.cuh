@@ -56,9 +56,9 @@ struct alignas(16) Sequence {
   KILN_DEVICE int position(int token) const { return clamp(token - shift, 0, last_position); }
   KILN_DEVICE int first_target() const { return shift + last_position; }
 
-  // Whether those of these tokens that exist have consecutive positions.
-  KILN_DEVICE bool are_consecutive(Span tokens) const {
-    return tokens.begin >= shift && min(tokens.end, length) <= first_target() + 1;
+  // Those that have consecutive positions, and any past the end that follow them.
+  KILN_DEVICE Span consecutive_tokens() const {
+    return {shift, length <= first_target() + 1 ? 0x7fffffff : first_target() + 1};
   }
 
   // The tokens at earlier positions, as far as the window reaches.

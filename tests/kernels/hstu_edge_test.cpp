@@ -45,6 +45,16 @@ TEST_P(HstuEdges, ADifferenceOnASquareRootsEdgeIsInTheLaterBucket) {
   }
 }
 
+// The difference and delta nearly cancel, which f32 cannot do to within such narrow buckets.
+TEST_P(HstuEdges, EdgesAreExactUnderADeltaThatDwarfsThem) {
+  for (const int delta : {-16'000, -8'000'001}) {
+    std::vector<std::pair<std::int64_t, int>> wanted;
+    for (int time = -1; time < 30; ++time)
+      wanted.emplace_back(time - delta, static_cast<int>(std::sqrt(std::max(time, 0) * 16.0)));
+    expect_buckets({.incr = 0.0625F, .delta = static_cast<float>(delta)}, 100, wanted);
+  }
+}
+
 TEST_P(HstuEdges, LogarithmicEdgesAreExactToo) {
   constexpr float kStep = 0.301F;
   std::vector<std::pair<std::int64_t, int>> wanted{{-5, 0}, {0, 0}, {1, 0}, {2, 2}, {INT64_MAX / 2, 100}};

@@ -191,6 +191,9 @@ TEST_P(Hstu, GivesTheSameResultsWithOtherParameters) {
                                        {"JOBS_IN_FLIGHT", 1},
                                        {"STAGES", 2},
                                        {"PRELOAD", 0}}});
+    // Each head's scores are started a step early, and two stages are then just enough.
+    check_problem(random_problem({.lengths = {300, 70}, .heads = 4, .qk_size = 16, .v_size = 16}),
+                  {.params = {{"HEADS", 4}, {"TILE_N", 32}, {"STAGES", 2}}});
   } else if (GetParam().variant == "mma") {
     check_problem(
         problem,

@@ -138,7 +138,7 @@ TEST_P(Library, ScattersValuesOfAnySizeToNearOrFarPlaces) {
     })");
   std::mt19937_64 random(3);
   for (const int exponent : {-112, -100, 0, 115}) {
-    for (const std::uint32_t spread : {1, 256, 257, 900}) {
+    for (const std::uint32_t spread : {1, 64, 65, 128, 129, 256, 257, 900}) {
       std::vector<float> x(512);
       std::vector<std::uint32_t> places(512);
       std::vector<double> wanted(1000);
