@@ -11,14 +11,17 @@
 KILN_DEVICE int padded_inputs(const Call& call) { return cdiv(narrow(call.I), 8) * 8; }
 
 extern "C" __global__ void disco_lay_out_weights(const Call call, T* matrices) {
-  const u32 place = blockIdx.x * blockDim.x + threadIdx.x;
+  const u32 place = (blockIdx.x * blockDim.x + threadIdx.x) * 8;
   const u32 width = padded_inputs(call), outputs = call.O, basis_size = call.K;
-  const u32 input = place % width, output = place / width % outputs, group = place / width / outputs;
+  const u32 first = place % width, output = place / width % outputs, group = place / width / outputs;
   if (group >= call.G) return;
-  const u32 plain = call.spreads ? input : output, spread = call.spreads ? output : input;
-  const i64 offset = group * call.weights_group + plain * call.weights_plain +
-                     spread / basis_size * call.weights_spread + spread % basis_size;
-  matrices[place] = T(input < call.I ? static_cast<float>(call.weights[offset]) : 0.0f);
+  *reinterpret_cast<kiln::Vector<T, 8>*>(matrices + place) = kiln::Vector<T, 8>::of([&](int i) {
+    const u32 input = first + i;
+    const u32 plain = call.spreads ? input : output, spread = call.spreads ? output : input;
+    const i64 offset = group * call.weights_group + plain * call.weights_plain +
+                       spread / basis_size * call.weights_spread + spread % basis_size;
+    return input < call.I ? static_cast<float>(call.weights[offset]) : 0.0f;
+  });
 }
 
 extern "C" __global__ void disco_mix(const Call call, const T* matrices) {

@@ -71,6 +71,39 @@ KILN_DEVICE auto source_of(const AnyCall& call, u32 channel) {
   }
 }
 
+// Up to COUNT neighbouring channels of the source.
+template <int COUNT>
+class SourceChannels {
+ public:
+  KILN_DEVICE SourceChannels(const Call& call, u32 first)
+      : first_(first), data_(source_of(call, first).data) {
+    const bool is_packed = (ADJOINT ? call.y_batch : call.x_batch) == call.C * stride(call);
+    are_regular_ =
+        first + COUNT <= call.B * call.C && (is_packed || first % static_cast<u32>(call.C) + COUNT <= call.C);
+  }
+
+  // Calls `visit(i, address)` for the element at `offset` in each.
+  template <class Visit>
+  KILN_DEVICE void for_each(const Call& call, i64 offset, Visit visit) const {
+    if (are_regular_) {
+      const T* address = data_ + offset;
+#pragma unroll
+      for (u32 i = 0; i < COUNT; ++i, address += stride(call)) visit(i, address);
+    } else {
+#pragma unroll 1
+      for (u32 i = 0; i < COUNT && first_ + i < call.B * call.C; ++i)
+        visit(i, source_of(call, first_ + i).data + offset);
+    }
+  }
+
+ private:
+  static KILN_DEVICE i64 stride(const Call& call) { return ADJOINT ? call.y_channel : call.x_channel; }
+
+  u32 first_;
+  const T* data_;
+  bool are_regular_;  // whether all COUNT exist, and are one stride apart
+};
+
 // One channel of the output.
 template <class AnyCall>
 class Results {
@@ -87,28 +120,36 @@ class Results {
     }
   }
 
-  // COUNT columns of an even slot and the next, from `sum(0 or 1, column)`. With a stride of 2 they
-  // interleave.
-  template <int COUNT, class Sum>
+  // COUNT columns of an even slot and the next, from `sum(0 or 1, column)`, and so for PIECES that begin
+  // APART. With a stride of 2 the two slots interleave.
+  template <int COUNT, int PIECES = 1, int APART = 0, class Sum>
   KILN_DEVICE void store_pair(u32 slot, u32 first_column, Sum sum) const {
     const u32 columns = KILN_SIZE(FIXED_COLUMNS, call_.nlon_out),
               step = KILN_SIZE(kFixedResultStep, stride_of(call_));
-    const auto result = [&](int which, int column) { return fmaf(sum(which, column), scale_, bias_); };
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       const u32 row_number = (slot + which) / step;
-      if (row_number >= field_.rows || first_column >= columns) return;
-      T* place = field_.row(row_number) + first_column * step;
-      using Vector = kiln::Vector<T, COUNT>;
-      if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 1) {
-        *reinterpret_cast<Vector*>(place) = Vector::of([&](int i) { return result(which, i); });
-      } else if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 2) {
-        reinterpret_cast<Vector*>(place)[which] =
-            Vector::of([&](int i) { return result(i % 2, (which * COUNT + i) / 2); });
-      } else {
+      if (row_number >= field_.rows) return;
+      T* const first = field_.row(row_number) + first_column * step;
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) {
-          if (first_column + i < columns) place[i * step + (slot + which) % step] = T(result(which, i));
+      for (int piece = 0; piece < PIECES; ++piece) {
+        const int left = columns - first_column - piece * APART;
+        if (left <= 0) break;
+        T* const place = first + piece * APART * step;
+        const auto result = [&](int of_two, int i) {
+          return fmaf(sum(of_two, piece * COUNT + i), scale_, bias_);
+        };
+        using Vector = kiln::Vector<T, COUNT>;
+        if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 1) {
+          *reinterpret_cast<Vector*>(place) = Vector::of([&](int i) { return result(which, i); });
+        } else if constexpr (ALIGNED_TO >= COUNT && kFixedResultStep == 2) {
+          reinterpret_cast<Vector*>(place)[which] =
+              Vector::of([&](int i) { return result(i % 2, (which * COUNT + i) / 2); });
+        } else {
+#pragma unroll
+          for (int i = 0; i < COUNT; ++i) {
+            if (i < left) place[i * step + (slot + which) % step] = T(result(which, i));
+          }
         }
       }
     }
@@ -122,13 +163,27 @@ class Results {
 };
 
 struct Segment {
-  // Counted from the multiple of 8 at or before its first tap, it ends within kMostTaps.
+  // As the table has it.
+  struct Listed {
+    static KILN_DEVICE Listed read(const Call& call, int number) {
+      return {call.segment_rows[number], call.segment_spans[2 * number], call.segment_spans[2 * number + 1]};
+    }
+
+    int row;
+    int first_run;
+    int runs;
+  };
+
   static KILN_DEVICE Segment read(const Call& call, int number) {
-    const u32 first = static_cast<u32>(call.segment_spans[2 * number]) * kRun % source_width(call);
-    const u32 runs = min(static_cast<u32>(call.segment_spans[2 * number + 1]),
-                         (kMostTaps - first % 8 / kRun * kRun) / kRun);
+    return of(call, number, Listed::read(call, number));
+  }
+
+  // Counted from the multiple of 8 at or before its first tap, it ends within kMostTaps.
+  static KILN_DEVICE Segment of(const Call& call, int number, Listed listed) {
+    const u32 first = static_cast<u32>(listed.first_run) * kRun % source_width(call);
+    const u32 runs = min(static_cast<u32>(listed.runs), (kMostTaps - first % 8 / kRun * kRun) / kRun);
     const u32 rows = ADJOINT ? basis_size(call) * call.nlat_out : call.nlat_in;
-    return {min(static_cast<u32>(call.segment_rows[number]), rows - 1), first, runs,
+    return {min(static_cast<u32>(listed.row), rows - 1), first, runs,
             call.taps + i64{number} * (kMostTaps * kSlots)};
   }
 
@@ -155,9 +210,10 @@ struct Job {
       const kiln::Tile place = order[blockIdx.x - heavy * heavy_tiles];
       rank = heavy + place.column, tile = place.row;
     }
-    const u32 group = call.group_order != nullptr
-                          ? min(static_cast<u32>(call.group_order[rank]), static_cast<u32>(call.G) - 1)
-                          : rank;
+    const u32 last = static_cast<u32>(call.G) - 1;
+    const u32 from_both_ends = !is_heavy ? rank - heavy / 2 : rank % 2 == 0 ? rank / 2 : last - rank / 2;
+    const u32 group =
+        call.group_order != nullptr ? min(static_cast<u32>(call.group_order[rank]), last) : from_both_ends;
     const int segments = static_cast<int>(call.S);
     return {group * kSlots, clamp(call.group_offsets[group], 0, segments),
             clamp(call.group_offsets[group + 1], 0, segments), tile, is_heavy};

@@ -181,6 +181,13 @@ TEST_P(DiscoOnHopper, SharesOutSegmentsAmongWarpgroups) {
   check(ScatteredPsi(random, 3, {6, 72}, {7, 72}, 9), bf16, {.params = {{"SPLITS", 4}}});
 }
 
+// There are so many blocks that each takes several tiles of a row, though the last of a row takes fewer.
+TEST_P(DiscoOnHopper, GivesABlockARunOfTiles) {
+  const int channels = (24 * device.info().multiprocessors) + 3;
+  check(ScatteredPsi(random, 3, {3, 264}, {11, 264}, 12), bf16,
+        {.channels = channels, .params = {{"TILE", 64}}});
+}
+
 TEST_P(Disco, ForwardAndAdjointAreAdjoint) {
   const DType dtype = types().front();
   for (int round = 0; round < 8; ++round) {

@@ -93,15 +93,37 @@ struct Descriptor {
 
 using Operand = Descriptor<kRowBytes>;
 
-// Describes an operand that is not swizzled. It is made of cores, of 8 rows of 16 bytes that follow each
-// other. Cores may start at any multiple of 16 bytes, and may overlap.
+// Describes an operand by its cores, of 8 rows of 16 bytes that follow each other. Cores may start at any
+// multiple of 16 bytes, and may overlap.
 struct Cores {
   KILN_DEVICE Cores(u32 address, u32 next_along_k, u32 next_along_m_or_n)
       : low((address & 0x3ffff) >> 4 | next_along_k >> 4 << 16), high(next_along_m_or_n >> 4) {}
 
+  // For a K-major operand whose rows are ROW_BYTES apart instead: 32 or 64, and swizzled by their addresses.
+  // Its next core along K is then always the next 16 bytes, and it starts at a multiple of 32.
+  template <int ROW_BYTES>
+  KILN_DEVICE Cores with_rows_of() const {
+    Cores other = *this;
+    other.high |= (ROW_BYTES == 16 ? 0u : ROW_BYTES == 64 ? 2u : 3u) << 30;
+    return other;
+  }
+
+  // Where such an operand keeps the 16 bytes that would otherwise lie at `address`.
+  template <int ROW_BYTES>
+  static KILN_DEVICE u32 swizzled(u32 address) {
+    return address ^ (address >> 3 & (ROW_BYTES - 16));
+  }
+
   KILN_DEVICE Cores moved(u32 bytes) const {
     Cores other = *this;
     other.low += bytes >> 4;
+    return other;
+  }
+
+  // With its next core along K so much further on.
+  KILN_DEVICE Cores spread(u32 bytes) const {
+    Cores other = *this;
+    other.low += bytes >> 4 << 16;
     return other;
   }
 

@@ -306,8 +306,12 @@ class Layer {
     const View offsets(*args[Contraction::kGroupOffsets].value.tensor,
                        piece.rows.first * plan_.kernel_size / kSlots, {{groups + 1, 1}});
     args[Contraction::kGroupOffsets] = offsets.arg();
-    if (piece.rows.count < plan_.nlat_out)
-      args[Contraction::kGroupOrder] = args[Contraction::kHeavyGroups] = {};
+    if (piece.rows.count < plan_.nlat_out) {
+      const bool has_pole = piece.rows.first == 0 || piece.rows.first + piece.rows.count == plan_.nlat_out;
+      args[Contraction::kGroupOrder] = {};
+      args[Contraction::kHeavyGroups] =
+          integer_arg(has_pole ? std::min(groups, args[Contraction::kHeavyGroups].value.i) : 0);
+    }
     steps.take(psi_->forward.op, psi_->forward.taken(args));
   }
 
