@@ -16,10 +16,12 @@ struct Penalties {
     return repetition > 0.0f && repetition < infinity() && !isnan(presence) && !isnan(frequency);
   }
 
-  // No two operations may fuse, since every read of a token must give the same bits.
+  // No two operations may fuse, since every read of a token must give the same bits. Each is done for every
+  // token, since a branch would take longer.
   KILN_DEVICE float apply(float logit, int count, bool in_prompt) const {
-    if (count > 0 || in_prompt) logit = __fmul_rn(logit, logit > 0.0f ? inverse_repetition : repetition);
-    return count > 0 ? __fadd_rn(logit, -fmaf(frequency, static_cast<float>(count), presence)) : logit;
+    const float factor = logit > 0.0f ? inverse_repetition : repetition;
+    const float penalty = fmaf(frequency, static_cast<float>(count), presence);
+    return __fadd_rn(__fmul_rn(logit, (count > 0) | in_prompt ? factor : 1.0f), count > 0 ? -penalty : -0.0f);
   }
 };
 
@@ -51,6 +53,32 @@ KILN_DEVICE void load_counts(const i64* row, int start, int size, Counts (&quads
   }
 }
 
+// Words of the two masks, with a bit for each of 32 tokens.
+struct Flags {
+  u32 allowed;
+  u32 in_prompt;
+
+  KILN_DEVICE float adjust(float logit, int count, u32 bit, const Penalties& penalties) const {
+    const float penalised = penalties.apply(logit, count, (in_prompt & bit) != 0);
+    return (allowed & bit) != 0 ? penalised : -infinity();
+  }
+};
+
+// It is adjusted as it is read.
+struct AdjustedSlice {
+  KILN_DEVICE float operator[](int i) const {
+    return flags[i / kWidth].adjust(stored[i], counts[i / 4].at(i % 4), 1u << place_in_tile(i % kWidth) % 32,
+                                    penalties);
+  }
+
+  static constexpr int kWidth = Slice<T>::kWidth;
+
+  Slice<T> stored;
+  Counts counts[kQuads];
+  Flags flags[Slice<T>::kVectors];
+  Penalties penalties;
+};
+
 // Each of the three arrays may be null.
 struct AdjustedRow : StoredRow {
   const int* bitmask;
@@ -58,37 +86,23 @@ struct AdjustedRow : StoredRow {
   const int* prompt_mask;
   Penalties penalties;
 
-  KILN_DEVICE float operator[](int token) const {
-    return adjusted(values[token], counts != nullptr ? saturate_to_i32(counts[token]) : 0, flags_from(token),
-                    0);
+  KILN_DEVICE float operator[](u32 token) const {
+    const int count = counts != nullptr ? saturate_to_i32(counts[token]) : 0;
+    return flags_of(token).adjust(values[token], count, 1u << token % 32, penalties);
   }
 
-  KILN_DEVICE Slice<float> load(int start) const {
-    const Slice<T> stored = StoredRow::load(start);
-    Counts times[kQuads] = {};
-    if (counts != nullptr) load_counts(counts, start, size, times);
-    Flags flags[kQuads];
+  KILN_DEVICE AdjustedSlice load(int start) const {
+    AdjustedSlice slice{StoredRow::load(start), {}, {}, penalties};
+    if (counts != nullptr) load_counts(counts, start, size, slice.counts);
 #pragma unroll
-    for (int quad = 0; quad < kQuads; ++quad)
-      flags[quad] = flags_from(min(start + place_in_tile(4 * quad), size - 1));
-    return Slice<float>::of(
-        [&](int i) { return adjusted(stored[i], times[i / 4].at(i % 4), flags[i / 4], i % 4); });
+    for (int v = 0; v < Slice<T>::kVectors; ++v)
+      slice.flags[v] = flags_of(min(start + place_in_tile(v * slice.kWidth), size - 1));
+    return slice;
   }
 
-  // Bit i is for the token i places on.
-  struct Flags {
-    u32 allowed;
-    u32 in_prompt;
-  };
-
-  KILN_DEVICE Flags flags_from(u32 token) const {
-    const auto bits = [&](const int* words) { return static_cast<u32>(words[token / 32]) >> token % 32; };
-    return {bitmask != nullptr ? bits(bitmask) : ~0u, prompt_mask != nullptr ? bits(prompt_mask) : 0u};
-  }
-
-  KILN_DEVICE float adjusted(float logit, int count, Flags flags, int bit) const {
-    return (flags.allowed >> bit & 1) != 0 ? penalties.apply(logit, count, (flags.in_prompt >> bit & 1) != 0)
-                                           : -infinity();
+  KILN_DEVICE Flags flags_of(u32 token) const {
+    const auto word = [&](const int* words) { return static_cast<u32>(words[token / 32]); };
+    return {bitmask != nullptr ? word(bitmask) : ~0u, prompt_mask != nullptr ? word(prompt_mask) : 0u};
   }
 };
 

@@ -3,28 +3,19 @@
 // 1. A team of blocks reduces each 128-value segment of the row to its maximum and its weight, in shared
 //    memory (summary.cuh). From then on only the segments that matter are read again.
 // 2. Without top-k it draws from the whole row until a token passes the filters (proposals.cuh).
-// 3. With top-k, or after 32 refusals, it finds the filters' exact threshold (threshold.cuh) and holds an
-//    exponential race among the tokens from there up (race.cuh).
+// 3. With top-k, or after 32 refusals, it lists the tokens from a floor up (floors.cuh), finds the filters'
+// exact
+//    threshold among them (threshold.cuh), and holds an exponential race from there up (race.cuh). A small k
+//    has a shorter way to the same token (small_k.cuh).
 //
 // Sums are in fixed point or a fixed order, and noise belongs to tokens, so a row's token does not depend on
 // THREADS, DEPTH, the size of the team or the row's place in the batch.
 #pragma once
 
 #include "proposals.cuh"
-#include "row_team.cuh"
+#include "small_k.cuh"
 
 namespace kiln::sampling {
-
-struct Request {
-  Filters filters;
-  Noise noise;
-  float inverse_temperature;
-  bool greedy;
-  bool wants_probability;
-
-  KILN_DEVICE bool proposes() const { return !greedy && !filters.has_top_k(); }
-  KILN_DEVICE bool weighs_row() const { return wants_probability || (!greedy && filters.needs_row_mass()); }
-};
 
 struct Drawn {
   int token;               // -1 if the row has none to give
@@ -32,91 +23,126 @@ struct Drawn {
 };
 
 struct Scratch {
-  Request request;  // which would otherwise take a fifth of the registers
+  // These would otherwise take a third of the registers.
+  Request request;
+  Masses masses;
+  KeyRange tops;  // of the segments that can be drawn; but for a small k, from its floor up to the top
+  u64 row_mass;   // if the request weighs the row
+
   Summary summary;
   CandidateScratch candidates;
-  SelectScratch select;
+  union {
+    SelectScratch select;
+    SmallK small_k;
+  };
+  Candidate proposals[kMaxProposals];
 };
 
-// The span of the segments' tops that can be drawn. It is empty (low > high) if there are none.
-KILN_DEVICE KeyRange span_of_tops(const Summary& summary, int segments) {
-  KeyRange span{~0u, 0};
-  block_for_each<THREADS>(segments, [&](int s) {
-    const u32 key = ordered_key(summary.top[s]);
-    if (can_be_drawn(summary.top[s])) span = {min(span.low, key), max(span.high, key)};
-  });
-  return block_span<THREADS>(span);
-}
-
-struct RaceResult {
-  int token;
-  u32 entrants;  // this thread's
-};
-
-// A greedy race has no noise, so the lowest of the tied tokens wins it.
+// Among the candidates from `threshold` up. Under a top of +inf, those have all the row's mass.
 template <class Row>
-KILN_DEVICE RaceResult race(const Candidates<Row, THREADS>& candidates, u32 threshold, const Scale& scale,
-                            const Request& request) {
+KILN_DEVICE int race(const Candidates<Row>& candidates, u32 threshold, Scratch& scratch) {
+  const Masses& masses = scratch.masses;
   u64 best = 0;
   u32 entrants = 0;
-  candidates.for_each(threshold, [&](Candidate candidate) {
-    const float value = from_ordered_key(candidate.key);
-    const float score =
-        race_score(scale.log2_weight(value), request.noise.bits(candidate.token / 4u), candidate.token);
-    if (scale.has_share_of_top(value, request.filters.least_share()))
-      best = max(best, race_entry(request.greedy ? 0.0f : score, candidate.token));
+  candidates.for_each({threshold, scratch.tops.high}, [&](Candidate candidate) {
+    best = max(best, scratch.request.entry_of(from_ordered_key(candidate.key), candidate.token, masses));
     ++entrants;
   });
-  return {winner(block_reduce<THREADS>(best, Max{}, 0ull)), entrants};
+  if (!masses.has_finite_top()) {
+    entrants = block_sum<THREADS>(entrants);
+    if (threadIdx.x == 0) scratch.row_mass = entrants * masses.to_mass(1.0f);
+  }
+  return winner(block_reduce<THREADS>(best, Max{}, 0ull));
+}
+
+// The first of the proposals that passes min-p and reaches the threshold, or -1.
+KILN_DEVICE int first_from(u32 threshold, const Scratch& scratch) {
+  const Candidate proposal = scratch.proposals[lane_index() % kMaxProposals];
+  const bool has_share =
+      scratch.masses.has_share_of_top(from_ordered_key(proposal.key), scratch.request.filters.least_share());
+  const u64 passing = ballot(proposal.key >= threshold && has_share);
+  return passing != 0 ? scratch.proposals[first_lane(passing)].token : -1;
+}
+
+// The rest of the team would be no help with the few segments that these two read again.
+KILN_DEVICE By who_goes_on(const Request& request, int segments) {
+  return request.greedy || has_small_k(request, segments) ? By::kBlock : By::kTeam;
+}
+
+// `nucleus` is the guessed size of one whose proposals are waiting, or else 0.
+template <bool FILTERED, class Row>
+KILN_DEVICE int draw_by_threshold(const Row& row, u32 floor, u32 nucleus, Scratch& scratch) {
+  const Request& request = scratch.request;
+  Candidates<Row> candidates(row, scratch.summary, scratch.candidates);
+  u32 threshold = scratch.tops.high;
+  if (FILTERED && scratch.masses.has_finite_top() && !request.greedy) {
+    if (has_small_k(request, row.segments))
+      floor = scratch.tops.low;
+    else if (const u32 count = request.filters.top_k + nucleus; count > 0)
+      floor = guess_floor(row, scratch.summary, scratch.tops, count, scratch.select.of_counts);
+    candidates.try_to_list(floor, who_goes_on(request, row.segments));
+    if (RowTeam::rank() != 0) return -1;
+    threshold = ThresholdSearch(candidates, scratch.masses, request.filters, scratch.select)
+                    .run({floor, scratch.tops.high}, nucleus > 0, scratch.row_mass);
+    if (const int token = nucleus > 0 ? first_from(threshold, scratch) : -1; token >= 0) return token;
+  }
+  return race(candidates, threshold, scratch);
 }
 
 template <bool FILTERED, class Row>
-KILN_DEVICE Drawn draw_from_summary(const Row& row, Scratch& scratch) {
+KILN_DEVICE int draw_by_proposals(const Row& row, Scratch& scratch) {
   const Request& request = scratch.request;
-  const KeyRange tops = span_of_tops(scratch.summary, row.segments);
-  if (tops.low > tops.high) return {-1, -infinity()};
-  const bool is_finite = from_ordered_key(tops.high) < infinity();
-  const Masses masses(from_ordered_key(tops.high), request.inverse_temperature, row.size);
-  const Filters& filters = request.filters;
-  Candidates<Row, THREADS> candidates(row, scratch.summary, scratch.candidates);
-
-  int token = -1;
   u32 floor = kLowestKey;
-  u64 row_mass = 0;
-  if (is_finite && request.weighs_row()) {
-    const Proposals<Row, THREADS, RowTeam> proposals(row, scratch.summary, masses,
-                                                     scratch.candidates.cumulative_mass);
-    row_mass = proposals.row_mass();
-    if (request.proposes()) token = proposals.first_kept(candidates, filters, request.noise, floor);
-  }
-  if (token < 0) {
-    u32 threshold = tops.high;
-    if (FILTERED && is_finite && !request.greedy) {
-      if (filters.has_top_k())
-        floor = top_k_floor<THREADS>(scratch.summary, row.segments, tops, filters.top_k, scratch.select);
-      threshold =
-          ThresholdSearch(candidates, masses, filters, scratch.select).run({floor, tops.high}, row_mass);
+  u32 nucleus = 0;
+  if (scratch.masses.has_finite_top() && request.weighs_row()) {
+    const Proposals<Row> proposals(row, scratch.summary, scratch.masses, scratch.row_mass);
+    if (request.proposes()) {
+      if constexpr (FILTERED) nucleus = proposals.size_of_flat_nucleus(request.filters);
+      const int token =
+          proposals.first_kept(Candidates<Row>(row, scratch.summary, scratch.candidates), request.filters,
+                               request.noise, nucleus == 0, scratch.proposals, floor);
+      if (token >= 0) return token;
     }
-    const RaceResult result = race(candidates, threshold, masses, request);
-    token = result.token;
-    if (!is_finite) row_mass = block_sum<THREADS>(result.entrants) * masses.to_mass(1.0f);
   }
-  if (!request.wants_probability) return {token, 0.0f};
-  return {token, masses.log2_weight(row[token]) - fast_log2(masses.to_weight(row_mass))};
+  return draw_by_threshold<FILTERED>(row, floor, nucleus, scratch);
 }
 
-// Every thread of the team calls it. Only the first member is sure to learn the result.
-// Unless FILTERED, the filters must be off: the first proposal then passes, and no search is compiled.
+template <bool FILTERED, class Row>
+KILN_DEVICE int draw_from_summary(const Row& row, bool is_small, Scratch& scratch) {
+  const Request& request = scratch.request;
+  const KeyRange tops = is_small
+                            ? scratch.small_k.find_floor(scratch.summary, row.segments, request.filters.top_k)
+                            : span_of_tops(scratch.summary, row.segments);
+  if (tops.low > tops.high) return -1;
+  if (threadIdx.x == 0)
+    scratch.tops = tops,
+    scratch.masses = {from_ordered_key(tops.high), request.inverse_temperature, static_cast<u32>(row.size)};
+  if (is_small && from_ordered_key(tops.high) < infinity() &&
+      scratch.small_k.list(row, scratch.summary, tops.low)) {
+    const Masses& masses = scratch.masses;
+    const u64 row_mass = request.weighs_row() ? mass_of_row(scratch.summary, row.segments, masses) : 0;
+    if (threadIdx.x == 0) scratch.row_mass = row_mass;
+    return scratch.small_k.race(masses, request, row_mass);
+  }
+  __syncthreads();
+  return draw_by_proposals<FILTERED>(row, scratch);
+}
+
+// Every thread of the team calls it. Only the leader is sure to learn the result, but unless FILTERED, all
+// learn the token. The filters must then be off: the first proposal passes, and no search is compiled.
 template <bool FILTERED = true, class Row>
 KILN_DEVICE Drawn draw(const Row& row, const Request& request) {
   __shared__ Scratch scratch;
   if (threadIdx.x == 0) scratch.request = request;
-  // Only proposals need the rest of the team.
-  const int informed = request.proposes() ? RowTeam::size() : 1;
+  if constexpr (FILTERED) scratch.small_k.clear();
+  const int informed = who_goes_on(request, row.segments) == By::kTeam ? RowTeam::size() : 1;
+  const bool goes_on = RowTeam::rank() < informed && !request.is_refused && request.filters.are_legal();
+  const bool is_small = FILTERED && has_small_k(request, row.segments);
   summarise<RowTeam, THREADS, DEPTH>(row, request.weighs_row(), request.inverse_temperature, informed,
                                      scratch.summary);
-  if (!request.filters.are_legal() || RowTeam::rank() >= informed) return {-1, -infinity()};
-  return draw_from_summary<FILTERED>(row, scratch);
+  const int token = goes_on ? draw_from_summary<FILTERED>(row, is_small, scratch) : -1;
+  if (token < 0 || !is_leader() || !scratch.request.wants_probability) return {token, -infinity()};
+  return {token, scratch.masses.log2_probability(row[token], scratch.row_mass)};
 }
 
 }  // namespace kiln::sampling

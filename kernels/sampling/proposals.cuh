@@ -4,6 +4,9 @@
 // summary also bounds the mass above a proposal from both sides, which settles most of them without
 // another look at the row. Every member of the team makes the same proposals, so that all are there to share
 // that look when one is needed.
+//
+// A small nucleus of a flat row would take many looks. There all the proposals are made at once, to be held
+// against the exact threshold.
 #pragma once
 
 #include "race.cuh"
@@ -14,39 +17,53 @@ namespace kiln::sampling {
 constexpr int kMaxProposals = 32;
 
 // Every thread of the team calls first_kept(), or none does.
-template <class Row, int THREADS, class Team>
+template <class Row>
 class Proposals {
  public:
-  KILN_DEVICE Proposals(const Row& row, const Summary& summary, const Masses& masses, u64* cumulative)
-      : row_(row), summary_(summary), masses_(masses), cumulative_(cumulative) {
+  // It sets `row_mass`, in shared memory.
+  KILN_DEVICE Proposals(const Row& row, const Summary& summary, const Masses& masses, u64& row_mass)
+      : row_(row), summary_(summary), masses_(masses), row_mass_(row_mass) {
     const int each = cdiv(row.segments, THREADS);
     const int begin = static_cast<int>(threadIdx.x) * each;
     const int end = min(begin + each, row.segments);
     u64 mine = 0;
 #pragma unroll 1
     for (int s = begin; s < end; ++s) {
-      mine += masses.to_mass(summary.weight[s] * masses.carried_from(summary.top[s]));
-      cumulative[s] = mine;
+      mine += summary.mass(s, masses);
+      cumulative_[s] = mine;
     }
     const Prefix<u64> prefix = block_prefix_sum<THREADS>(mine);
 #pragma unroll 1
-    for (int s = begin; s < end; ++s) cumulative[s] += prefix.before;
-    row_mass_ = prefix.total;
+    for (int s = begin; s < end; ++s) cumulative_[s] += prefix.before;
+    if (threadIdx.x == 0) row_mass = prefix.total;
     __syncthreads();
   }
 
-  KILN_DEVICE u64 row_mass() const { return row_mass_; }
+  // A generous guess at the number of tokens in a small nucleus of a flat row, or 0 in any other case. Up to
+  // a few times the mass of the segments' tops, a nucleus has fewer than twice as many tokens for its mass.
+  KILN_DEVICE u32 size_of_flat_nucleus(const Filters& filters) const {
+    if (filters.top_p >= 0.5f) return 0;
+    u64 of_tops = 0;
+    block_for_each<THREADS>(row_.segments, [&](int s) { of_tops += masses_.mass(summary_.top[s]); });
+    of_tops = block_sum<THREADS>(of_tops);
+    const float multiple =
+        __fdividef(static_cast<float>(filters.mass_limit(row_mass_)), static_cast<float>(of_tops));
+    return of_tops < row_mass_ / 4 && multiple <= 2.5f ? static_cast<u32>(2 * multiple * row_.segments) + 1
+                                                       : 0;
+  }
 
   // The first proposal that passes, or -1. `floor` rises past each that fails, since no lower key can pass.
-  KILN_DEVICE int first_kept(const Candidates<Row, THREADS>& candidates, const Filters& filters,
-                             const Noise& noise, u32& floor) const {
-    __shared__ Candidate batch[kBatch];
+  // Unless it `judges` them, it only leaves them all in `made`.
+  KILN_DEVICE int first_kept(const Candidates<Row>& candidates, const Filters& filters, const Noise& noise,
+                             bool judges, Candidate (&made)[kMaxProposals], u32& floor) const {
+    const int at_once = judges ? kBatch : THREADS / kWaveSize;
 #pragma unroll 1
-    for (int first = 0; first < kMaxProposals; first += kBatch) {
-      if (wave_index() < kBatch) propose(noise, first + wave_index(), batch[wave_index()]);
+    for (int first = 0; first < kMaxProposals; first += at_once) {
+      Candidate* const batch = made + first;
+      if (wave_index() < at_once) propose(noise, first + wave_index(), batch[wave_index()]);
       __syncthreads();
 #pragma unroll 1
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; judges && i < kBatch; ++i) {
         const Candidate proposal = batch[i];
         if (proposal.key < floor) continue;
         const Verdict verdict = by_summary(proposal.key, filters);
@@ -57,7 +74,6 @@ class Proposals {
           return batch[kept].token;
         }
       }
-      __syncthreads();
     }
     return -1;
   }
@@ -67,7 +83,17 @@ class Proposals {
 
   // How many are made at once, and how many share a look at the row, affects the speed alone.
   static constexpr int kBatch = THREADS / kWaveSize < 4 ? THREADS / kWaveSize : 4;
-  static constexpr int kInALook = Team::kIsCluster ? 2 : 1;  // Some other GPUs would spill with two.
+  static constexpr int kInALook = RowTeam::kIsCluster ? 2 : 1;  // Some other GPUs would spill with two.
+
+  struct Weights {
+    KILN_DEVICE Weights operator+(Weights other) const {
+#pragma unroll
+      for (int j = 0; j < kInALook; ++j) other.above[j] += above[j];
+      return other;
+    }
+
+    float above[kInALook];  // each proposal in a look
+  };
 
   // The first segment whose cumulative mass exceeds `point`: lanes split the range, and then split it again.
   KILN_DEVICE int segment_at(u64 point) const {
@@ -128,9 +154,8 @@ class Proposals {
 
   // Settles top-p for the batch's proposal `first`, which passes min-p, and for the next few that are each
   // higher than all before. No others among them could be the first to pass. It returns that one, or -1.
-  KILN_DEVICE int first_kept_by_row(const Candidate* batch, int first,
-                                    const Candidates<Row, THREADS>& candidates, const Filters& filters,
-                                    u32& floor) const {
+  KILN_DEVICE int first_kept_by_row(const Candidate* batch, int first, const Candidates<Row>& candidates,
+                                    const Filters& filters, u32& floor) const {
     const auto next_higher = [&](int i) {
       int next = i + 1;
       while (next < kBatch && batch[next].key <= batch[i].key) ++next;
@@ -142,16 +167,20 @@ class Proposals {
       values[j] = from_ordered_key(batch[i].key);
 
     u64 above[kInALook] = {};
-    candidates.template for_each_tile<Team>(batch[first].key + 1, [&](int start) {
-      const auto slice = row_.load(start);
+    candidates.for_each_tile(batch[first].key + 1, By::kTeam, [&](int start) {
+      const Weights sums = sum_over(row_.load(start), [&](float other) {
+        const float weight = masses_.weight(other);
+        Weights terms;
 #pragma unroll
-      for (int j = 0; j < kInALook; ++j)
-        above[j] += masses_.to_mass(
-            slice.sum([&](float other) { return other > values[j] ? masses_.weight(other) : 0.0f; }));
+        for (int j = 0; j < kInALook; ++j) terms.above[j] = other > values[j] ? weight : 0.0f;
+        return terms;
+      });
+#pragma unroll
+      for (int j = 0; j < kInALook; ++j) above[j] += masses_.to_mass(sums.above[j]);
     });
 #pragma unroll 1
     for (int j = 0, i = first; j < kInALook && batch[i].key >= floor; ++j, i = next_higher(i)) {
-      if (team_reduce<Team, THREADS>(above[0], Sum{}, 0ull) < filters.mass_limit(row_mass_)) return i;
+      if (team_reduce<RowTeam, THREADS>(above[0], Sum{}, 0ull) < filters.mass_limit(row_mass_)) return i;
       floor = batch[i].key + 1;
 #pragma unroll
       for (int later = 1; later < kInALook; ++later) above[later - 1] = above[later];
@@ -162,8 +191,8 @@ class Proposals {
   const Row& row_;
   const Summary& summary_;
   const Masses& masses_;
-  const u64* cumulative_;
-  u64 row_mass_;
+  const u64& row_mass_;
+  u64* cumulative_ = ListScratch::own().cumulative_mass;
 };
 
 }  // namespace kiln::sampling

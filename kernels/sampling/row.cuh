@@ -40,15 +40,15 @@ struct Slice {
   }
 
   KILN_DEVICE float operator[](int i) const { return vectors[i / kWidth][i % kWidth]; }
-
-  // Adds in a fixed order, pairwise.
-  template <class Term>
-  KILN_DEVICE float sum(Term term) const {
-    const auto pair = [&](int i) { return term((*this)[i]) + term((*this)[i + 1]); };
-    const auto quad = [&](int i) { return pair(i) + pair(i + 2); };
-    return (quad(0) + quad(4)) + (quad(8) + quad(12));
-  }
 };
+
+// Adds in a fixed order, pairwise.
+template <class AnySlice, class Term>
+KILN_DEVICE auto sum_over(const AnySlice& slice, Term term) {
+  const auto pair = [&](int i) { return term(slice[i]) + term(slice[i + 1]); };
+  const auto quad = [&](int i) { return pair(i) + pair(i + 2); };
+  return (quad(0) + quad(4)) + (quad(8) + quad(12));
+}
 
 // A row as it lies in memory. Others derive from it, and change what [] and load() give.
 struct StoredRow {

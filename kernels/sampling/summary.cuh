@@ -10,23 +10,34 @@ namespace kiln::sampling {
 struct Summary {
   float top[kMaxSegments];     // leaving out NaN
   float weight[kMaxSegments];  // the segment's sum, relative to its own top
+
+  KILN_DEVICE u64 mass(int segment, const Masses& masses) const {
+    return masses.to_mass(weight[segment] * masses.carried_from(top[segment]));
+  }
 };
+
+// By the whole block.
+KILN_DEVICE u64 mass_of_row(const Summary& summary, int segments, const Masses& masses) {
+  u64 mine = 0;
+  block_for_each<THREADS>(segments, [&](int s) { mine += summary.mass(s, masses); });
+  return block_sum<THREADS>(mine);
+}
 
 // One lane's view of a segment so far.
 struct RunningSummary {
   float top = -infinity();
   float weight = 0.0f;
 
-  template <class Element>
-  KILN_DEVICE void add(const Slice<Element>& slice, bool weigh, float inverse_temperature) {
+  template <class AnySlice>
+  KILN_DEVICE void add(const AnySlice& slice, bool weigh, float inverse_temperature) {
     float new_top = top;
 #pragma unroll
     for (int i = 0; i < kSliceSize; ++i) new_top = fmaxf(new_top, slice[i]);
     new_top = wave_reduce<kGroupLanes>(new_top, Max{});
     if (weigh) {
       const Scale scale(new_top, inverse_temperature);
-      weight =
-          fmaf(weight, scale.carried_from(top), slice.sum([&](float value) { return scale.weight(value); }));
+      weight = fmaf(weight, scale.carried_from(top),
+                    sum_over(slice, [&](float value) { return scale.weight(value); }));
     }
     top = new_top;
   }

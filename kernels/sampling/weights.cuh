@@ -22,9 +22,12 @@ KILN_DEVICE float inverse_temperature_at(float temperature) {
 // by a power of two, which keeps it exact, and below 4.
 class Scale {
  public:
+  Scale() = default;
   KILN_DEVICE Scale(float top, float inverse_temperature)
       : top_(top),
         factor_(FROM_LOGITS ? inverse_temperature : bit_cast<float>((254u << 23) - exponent_bits(top))) {}
+
+  KILN_DEVICE bool has_finite_top() const { return top_ < infinity(); }
 
   KILN_DEVICE float weight(float value) const {
     if constexpr (FROM_LOGITS)
@@ -70,6 +73,8 @@ class Scale {
 // Masses are weights in fixed point. Their sums are exact, so no decision depends on the order of adding.
 class Masses : public Scale {
  public:
+  Masses() = default;
+
   // The unit is as fine as lets a whole row of ties add up within 63 bits.
   KILN_DEVICE Masses(float top, float inverse_temperature, u32 row_size)
       : Scale(top, inverse_temperature),
@@ -78,6 +83,10 @@ class Masses : public Scale {
   KILN_DEVICE u64 to_mass(float weight) const { return static_cast<u64>(weight * unit_); }
   KILN_DEVICE float to_weight(u64 mass) const { return static_cast<float>(mass) / unit_; }
   KILN_DEVICE u64 mass(float value) const { return to_mass(weight(value)); }
+
+  KILN_DEVICE float log2_probability(float value, u64 of_row) const {
+    return log2_weight(value) - fast_log2(to_weight(of_row));
+  }
 
  private:
   float unit_;

@@ -115,7 +115,56 @@ TEST_P(Sample, SharesAllTheMassAmongInfinities) {
 }
 
 TEST_P(Sample, KeepsAllOfMoreTiesThanFitOnChip) {
-  EXPECT_TRUE(draws_right(Logits(5000, -2.5), {.top_k = 5, .top_p = 0.2F}, 300));
+  EXPECT_TRUE(draws_right(Logits(9000, -2.5), {.top_k = 5, .top_p = 0.2F}, 300));
+}
+
+// A floor is guessed from the segments' tops, or from some of the tiles. Here those mislead, either way.
+TEST_P(Sample, RecoversFromAFloorThatIsTooHighOrTooLow) {
+  constexpr int kSize = 40000;
+  std::vector<SampleRow> rows;
+  for (const auto& [period, width, rise] :
+       {std::tuple(32, 1, 2.5), std::tuple(64, 60, 3.0), std::tuple(kSize, 900, 3.0)}) {
+    Logits logits = normal(kSize, 0.3);
+    for (int i = 0; i < kSize; ++i) logits[i] += i % period < width ? rise : 0;
+    for (const SampleParams& params :
+         {SampleParams{.top_k = 7, .top_p = 0.5F}, SampleParams{.top_k = 300},
+          SampleParams{.top_k = 6000, .top_p = 0.9F}, SampleParams{.top_p = 0.02F}}) {
+      rows.push_back({logits, params, random()});
+    }
+  }
+  EXPECT_TRUE(allowed(rows, draw_batch(rows)));
+
+  // Every fourth token is high, and a sample of one from each slice sees no others.
+  Logits striped(kSize);
+  for (int i = 0; i < kSize; ++i) striped[i] = i % 4 == 0 ? 0.2 + (i * 1e-6) : i * 1e-6;
+  const Tokens tokens = draw_many(striped, {.top_k = 21000}, 40);
+  EXPECT_THAT(tokens, Each(::testing::Truly([](int token) { return token % 4 == 0 || token > 25332; })));
+  EXPECT_THAT(tokens, ::testing::Contains(::testing::Truly([](int token) { return token % 4 != 0; })));
+}
+
+// Users keep seeds. These tokens are those of the first release, on each way to a token.
+TEST_P(Sample, DrawsTheTokensThatASeedAlwaysHas) {
+  Logits logits(40000, -8);
+  for (std::uint64_t i = 0; i < logits.size(); ++i) {
+    std::uint64_t bits = (i + 1) * (i + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 29)) * 0x9e3779b97f4a7c15;
+    for (const int shift : {16, 28, 40, 52}) logits[i] += static_cast<double>((bits >> shift) & 0xfff) / 1024;
+  }
+  const std::vector<std::pair<SampleParams, Tokens>> cases{
+      {{.top_k = 50, .top_p = 0.9F}, {30751, 1466, 30299, 24971, 8428, 24190}},
+      {{.top_k = 200}, {36474, 24361, 216, 38857, 15501, 23981}},
+      {{.top_k = 5000, .top_p = 0.9F}, {30592, 21556, 34873, 26597, 24497, 20687}},
+      {{.top_p = 0.9F}, {2200, 10183, 11524, 2558, 5795, 493}},
+      {{.top_p = 0.03F}, {36474, 24361, 11524, 18584, 15436, 25751}},
+      {{.top_p = 0.1F, .min_p = 0.3F}, {36008, 39017, 11524, 18584, 15436, 493}},
+      {{.top_k = 20, .top_p = 0.005F, .joint = true}, {24915, 1466, 32373, 10958, 3698, 37934}},
+  };
+  for (auto [params, tokens] : cases) {
+    params.temperature = 2;
+    std::vector<SampleRow> rows(tokens.size(), {logits, params});
+    for (std::size_t seed = 0; seed < rows.size(); ++seed) rows[seed].seed = seed;
+    EXPECT_EQ(draw_batch(rows).tokens, tokens) << params.top_k << ' ' << params.top_p;
+  }
 }
 
 TEST_P(Sample, GivesEachRowItsOwnK) {

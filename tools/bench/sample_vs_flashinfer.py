@@ -95,7 +95,8 @@ def kiln_route(op: Op, module: str, scalars: dict[str, Any], rows: torch.Tensor)
         {OUTPUTS[module]: torch.empty_like(rows[0])} if module in OUTPUTS else {"tokens": tokens}
     )
     name = "probs" if module.endswith("probs") else "logits"
-    return lambda i: op(**{name: rows[i]}, **output, **scalars)
+    seed = {} if module in OUTPUTS else {"seed": 1, "offset": 0}
+    return lambda i: op(**{name: rows[i]}, **output, **scalars, **seed)
 
 
 def inputs_for(module: str, batch: int, deviation: float) -> torch.Tensor:
