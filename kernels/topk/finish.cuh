@@ -2,9 +2,9 @@
 // call.
 #pragma once
 
+#include "columns.cuh"
 #include "kiln/rank.cuh"
 #include "kiln/sort.cuh"
-#include "shortlist.cuh"
 
 namespace kiln::topk {
 
@@ -117,6 +117,11 @@ KILN_DEVICE void fill_from_list(const Slice& slice, Listing listing, Scratch& sc
   for (bool is_cut = !slice.sorted || !is_long(slice.row);; is_cut = true) {
     if (is_cut && has_losers)
       drop_the_rest(listed, slice.size, slice.sorted ? sort_size(slice.size) : slice.size, scratch.counts);
+    if (!slice.sorted && has_a_bit_for_each_column(slice.row)) {
+      order_by_column(slice.row, listed, scratch.entries, scratch.counts);
+      return block_for_each<THREADS>(slice.size,
+                                     [&](int rank) { slice.row.write(rank, scratch.entries[rank]); });
+    }
 #pragma unroll
     for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted ? listed[i] : swapped(listed[i]);
     if (is_cut && slice.size <= kQuickerToSort) break;

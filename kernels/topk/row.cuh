@@ -80,6 +80,10 @@ class Row {
     return Entry{keys_.of(values_[place])} << 32 | static_cast<u32>(size_ - place) << shift_;
   }
 
+  KILN_DEVICE int place_of(Entry entry) const {
+    return size_ - static_cast<int>(static_cast<u32>(entry) >> shift_);
+  }
+
   // Some of a batch's places. They are read again, from the cache, so that a sweep costs little where few
   // are.
   struct Hits {
@@ -110,7 +114,7 @@ class Row {
 
   // An entry of 0 pads the output.
   KILN_DEVICE void write(int rank, Entry entry) const {
-    const int place = size_ - static_cast<int>(static_cast<u32>(entry) >> shift_);
+    const int place = place_of(entry);
     const auto key = static_cast<u32>(entry >> 32);
     call_.indices.set(row_, rank, entry != 0 ? first_column_ + place : -1);
     if (call_.values == nullptr) return;

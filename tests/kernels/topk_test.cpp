@@ -131,6 +131,15 @@ TEST_P(Topk, SeparatesNeighbouringFloatsThatOverflowAnyBucket) {
   EXPECT_EQ(got.back(), 32767);
 }
 
+// With 64 threads, shared memory has a bit for each of 32768 columns.
+TEST_P(Topk, OrdersByColumnOnEitherSideOfTheWidestMarkedRow) {
+  for (const std::size_t size : {32768, 32769}) {
+    Numbers row = normal_numbers(random, size);
+    row.front() = row.back() = 9;
+    for (const int k : {40, 200}) check({row}, {.k = k, .sorted = false, .threads = 64});
+  }
+}
+
 TEST_P(Topk, TakesLongRowsWithItsDefaultThreads) {
   const Rows rows = hard_rows(on_gpu() ? 128257 : 5000, f32);
   check(rows, {.k = 50});
