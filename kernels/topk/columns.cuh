@@ -6,6 +6,24 @@
 
 namespace kiln::topk {
 
+// So many lanes compare each of a few entries with all the others.
+constexpr int kCountingLanes = 4;
+constexpr u32 kMostCounted = THREADS / kCountingLanes;
+
+// Calls `visit(rank, entry)` for each of at most kMostCounted entries, which others have just written.
+template <class Visit>
+KILN_DEVICE void count_earlier_columns(const Entry* entries, u32 count, Visit visit) {
+  __syncthreads();
+  const u32 own = threadIdx.x / kCountingLanes;
+  const Entry entry = own < count ? entries[own] : 0;
+  u32 rank = 0;
+#pragma unroll 4
+  for (u32 other = threadIdx.x % kCountingLanes; own < count && other < count; other += kCountingLanes)
+    rank += static_cast<u32>(entries[other]) > static_cast<u32>(entry) ? 1 : 0;
+  rank = wave_reduce<kCountingLanes>(rank, Sum{});
+  if (own < count && threadIdx.x % kCountingLanes == 0) visit(rank, entry);
+}
+
 // The bits take the list's place in shared memory.
 KILN_DEVICE bool has_a_bit_for_each_column(const Row& row) { return row.size() <= 64 * kListCapacity; }
 

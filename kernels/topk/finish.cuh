@@ -12,6 +12,7 @@ using Sorter = BlockSort<THREADS, kSortedEach, Entry>;
 
 struct Scratch {
   alignas(16) Entry entries[SORTS_ROW ? kSortedAtOnce : kListCapacity];
+  Entry picked[kMostCounted];
   u32 count;
   Counts counts;
 
@@ -112,20 +113,32 @@ KILN_DEVICE void fill_from_list(const Slice& slice, Listing listing, Scratch& sc
   constexpr u32 kQuickerToSort = 128;
   Listed listed;
   const bool has_losers = take_list(slice, listing, scratch, listed) > slice.size;
-  const auto write = [&](u32 rank, Entry entry) { slice.write(rank, entry); };
+  // Ranking by value is also the quickest way to a few winners, which are then put in order of column.
+  bool picks = !slice.sorted && slice.size <= kMostCounted && is_long(slice.row);
+  const auto write = [&](u32 rank, Entry entry) {
+    if (picks)
+      scratch.picked[rank] = entry;
+    else
+      slice.write(rank, entry);
+  };
 #pragma unroll 1
-  for (bool is_cut = !slice.sorted || !is_long(slice.row);; is_cut = true) {
+  for (bool is_cut = !(slice.sorted || picks) || !is_long(slice.row);; is_cut = true, picks = false) {
     if (is_cut && has_losers)
       drop_the_rest(listed, slice.size, slice.sorted ? sort_size(slice.size) : slice.size, scratch.counts);
-    if (!slice.sorted && has_a_bit_for_each_column(slice.row)) {
+    if (!slice.sorted && !picks && has_a_bit_for_each_column(slice.row)) {
       order_by_column(slice.row, listed, scratch.entries, scratch.counts);
       return block_for_each<THREADS>(slice.size,
                                      [&](int rank) { slice.row.write(rank, scratch.entries[rank]); });
     }
 #pragma unroll
-    for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted ? listed[i] : swapped(listed[i]);
+    for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted || picks ? listed[i] : swapped(listed[i]);
     if (is_cut && slice.size <= kQuickerToSort) break;
-    if (rank_by_bins<THREADS>(listed, slice.size, scratch.counts, scratch.entries, write)) return;
+    if (rank_by_bins<THREADS>(listed, slice.size, scratch.counts, scratch.entries, write)) {
+      if (picks)
+        count_earlier_columns(scratch.picked, slice.size,
+                              [&](u32 rank, Entry entry) { slice.row.write(rank, entry); });
+      return;
+    }
     if (is_cut) break;
   }
   Best best;
