@@ -8,7 +8,7 @@
 // Neither is ever formed. Their 8 x 8 cores overlap in shared memory: A's are the source rows as they lie,
 // and B's are the list of taps, each column starting one step on. Asynchronous copies bring AT_ONCE
 // segments to each stage. Finding a segment takes more instructions than multiplying by it, so warps take one
-// each.
+// each. A forward block goes on to the row's next tiles, whose copies then overlap its stores.
 //
 // SPLITS warpgroups share out the segments, for calls with so few channels that the poles take longest.
 #include "kiln/nvidia/wgmma.cuh"

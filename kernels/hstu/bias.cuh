@@ -43,11 +43,10 @@ class TimeBias {
   // For the next find(), which would wait for memory longer than it computes. A wave's lanes share out the
   // times.
   KILN_DEVICE void fetch(Place next) {
-    const u32* own =
-        next.job.sequence.narrow_times + (next.first_column + kColumnLag + kiln::lane_index() % TILE_N);
+    const i64 own = next.first_column + kColumnLag + kiln::lane_index() % TILE_N;
 #pragma unroll
     for (int i = 0; i < TILE_N; i += kiln::kWaveSize)
-      of_columns_[i / kiln::kWaveSize] = are_narrow_ ? own[i] : 0;
+      of_columns_[i / kiln::kWaveSize] = are_narrow_ ? next.job.sequence.narrow_times[own + i] : 0;
   }
 
   KILN_DEVICE void find(const Context& context, Place place, PairValues& bias) {
@@ -122,8 +121,8 @@ class TimeBias {
 };
 
 // Away from the context and the targets, a row's weights are neighbours in the table. Its padding then stands
-// in for clamping each index. And a thread's lower row is as far below its upper one as its columns repeat,
-// so most of its pairs share a diagonal, and a weight, with one in the other row.
+// in for clamping each index. A thread's two rows are Fragment::kColumns apart, and its columns repeat after
+// as many, so most of its pairs share a diagonal, and a weight, with one in the other row.
 template <class Pass>
 class PositionBias {
  public:
@@ -145,8 +144,8 @@ class PositionBias {
     }
     const auto weight = [&](int first, int n) {
       const int lowest = Pass::kRowsAreKeys ? 0 : -TILE_N;
-      return (table + clamp(first, lowest,
-                            lowest + context.workspace.positions() - 1 + TILE_N))[kDirection * step(n)];
+      const float* of_row = table + clamp(first, lowest, lowest + context.workspace.positions() - 1 + TILE_N);
+      return of_row[kDirection * step(n)];
     };
     const auto take_rows = [&](int upper, bool by_diagonals) {
 #pragma unroll
@@ -157,8 +156,10 @@ class PositionBias {
       }
       finish_in_this_branch(bias);
     };
-    irregular_lanes_ == 0 ? take_rows(first_of_lower(place) + kUp, true)
-                          : take_rows(first_index(context, place, 0), false);
+    if (irregular_lanes_ == 0)
+      take_rows(first_of_lower(place) + kUp, true);
+    else
+      take_rows(first_index(context, place, 0), false);
   }
 
   KILN_DEVICE void add_gradients(const Context& context, Place place, const Scatter& gradients,
@@ -183,7 +184,7 @@ class PositionBias {
   static constexpr int kDirection = Pass::kRowsAreKeys ? -1 : 1;  // of the index, along a row
   static constexpr int kUp = kDirection * Fragment::kColumns;     // from the lower row's index to the upper's
   static constexpr int kInARow = PairValues::kInARow;
-  static constexpr int kLag = Fragment::kColumns / Fragment::kLanesARow;
+  static constexpr int kLag = Fragment::kColumns / Fragment::kLanesARow;  // a thread's columns in each repeat
 
   // From a thread's first column to its n-th.
   static KILN_DEVICE constexpr int step(int n) { return Fragment::step(n / 2 * 4 + n % 2); }
@@ -209,7 +210,7 @@ class PositionBias {
                  context.workspace.positions() - 1);
   }
 
-  Span runs_;
+  Span runs_;            // the columns with consecutive positions
   int origin_;           // the lower row's first index, in a tile at column 0
   u64 irregular_lanes_;  // whose two rows share no diagonals
 };

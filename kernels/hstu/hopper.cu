@@ -50,7 +50,7 @@ class Consumer {
 
   // Where the registers allow, the next head's scores go to the tensor cores before this one's weights, whose
   // product then runs during that head's activation.
-  static constexpr bool kLooksAhead = !Pass::kSumsGradients && HEADS > 1;
+  static constexpr bool kLooksAhead = !Pass::kSumsGradients && HEADS > 1 && HAS_SPARE_REGISTERS;
 
   KILN_DEVICE void start_scores(int head, kiln::RingCursor<RING> at, PairValues& scores) {
     shared_.columns[kQk].wait(at);

@@ -7,7 +7,7 @@
 namespace kiln::sampling {
 
 struct Penalties {
-  float repetition;
+  float repetition = 1.0f;
   float presence;
   float frequency;
   float inverse_repetition = 1.0f / repetition;
@@ -19,9 +19,10 @@ struct Penalties {
   // No two operations may fuse, since every read of a token must give the same bits. Each is done for every
   // token, since a branch would take longer.
   KILN_DEVICE float apply(float logit, int count, bool in_prompt) const {
+    const bool has_occurred = (count > 0) | in_prompt;
     const float factor = logit > 0.0f ? inverse_repetition : repetition;
     const float penalty = fmaf(frequency, static_cast<float>(count), presence);
-    return __fadd_rn(__fmul_rn(logit, (count > 0) | in_prompt ? factor : 1.0f), count > 0 ? -penalty : -0.0f);
+    return __fadd_rn(__fmul_rn(logit, has_occurred ? factor : 1.0f), count > 0 ? -penalty : -0.0f);
   }
 };
 

@@ -4,9 +4,8 @@
 //    memory (summary.cuh). From then on only the segments that matter are read again.
 // 2. Without top-k it draws from the whole row until a token passes the filters (proposals.cuh).
 // 3. With top-k, or after 32 refusals, it lists the tokens from a floor up (floors.cuh), finds the filters'
-// exact
-//    threshold among them (threshold.cuh), and holds an exponential race from there up (race.cuh). A small k
-//    has a shorter way to the same token (small_k.cuh).
+//    exact threshold among them (threshold.cuh), and holds an exponential race from there up (race.cuh). A
+//    small k has a shorter way to the same token (small_k.cuh).
 //
 // Sums are in fixed point or a fixed order, and noise belongs to tokens, so a row's token does not depend on
 // THREADS, DEPTH, the size of the team or the row's place in the batch.
@@ -64,12 +63,13 @@ KILN_DEVICE int first_from(u32 threshold, const Scratch& scratch) {
   return passing != 0 ? scratch.proposals[first_lane(passing)].token : -1;
 }
 
-// The rest of the team would be no help with the few segments that these two read again.
+// A greedy draw and a small k read few segments again, and the rest of the team would be no help with those.
 KILN_DEVICE By who_goes_on(const Request& request, int segments) {
   return request.greedy || has_small_k(request, segments) ? By::kBlock : By::kTeam;
 }
 
-// `nucleus` is the guessed size of one whose proposals are waiting, or else 0.
+// If proposals are waiting to be held against the threshold, `nucleus` is a guess at the number of tokens
+// kept. Otherwise it is 0.
 template <bool FILTERED, class Row>
 KILN_DEVICE int draw_by_threshold(const Row& row, u32 floor, u32 nucleus, Scratch& scratch) {
   const Request& request = scratch.request;
@@ -89,6 +89,7 @@ KILN_DEVICE int draw_by_threshold(const Row& row, u32 floor, u32 nucleus, Scratc
   return race(candidates, threshold, scratch);
 }
 
+// It weighs the row if need be, and falls back on the threshold where there are no proposals or none passes.
 template <bool FILTERED, class Row>
 KILN_DEVICE int draw_by_proposals(const Row& row, Scratch& scratch) {
   const Request& request = scratch.request;
@@ -114,11 +115,12 @@ KILN_DEVICE int draw_from_summary(const Row& row, bool is_small, Scratch& scratc
                             ? scratch.small_k.find_floor(scratch.summary, row.segments, request.filters.top_k)
                             : span_of_tops(scratch.summary, row.segments);
   if (tops.low > tops.high) return -1;
-  if (threadIdx.x == 0)
-    scratch.tops = tops,
-    scratch.masses = {from_ordered_key(tops.high), request.inverse_temperature, static_cast<u32>(row.size)};
-  if (is_small && from_ordered_key(tops.high) < infinity() &&
-      scratch.small_k.list(row, scratch.summary, tops.low)) {
+  const float top = from_ordered_key(tops.high);
+  if (threadIdx.x == 0) {
+    scratch.tops = tops;
+    scratch.masses = Masses(top, request.inverse_temperature, row.size);
+  }
+  if (is_small && top < infinity() && scratch.small_k.list(row, scratch.summary, tops.low)) {
     const Masses& masses = scratch.masses;
     const u64 row_mass = request.weighs_row() ? mass_of_row(scratch.summary, row.segments, masses) : 0;
     if (threadIdx.x == 0) scratch.row_mass = row_mass;

@@ -2,8 +2,7 @@
 // takes as few as it can: it ranks keys by comparing each with all the others, and has no histograms.
 //
 // 1. The segments are dealt out to kRanked groups. The k-th largest of the groups' tops is a floor, from
-// which
-//    up there are k tokens or a few more.
+//    which up there are k tokens or a few more.
 // 2. Those are listed and ranked, and their masses are summed by rank.
 // 3. One wave takes running sums of those, which show the ranks that the filters keep, and picks the winner.
 #pragma once

@@ -21,8 +21,8 @@ class ThresholdSearch {
                               SelectScratch& scratch)
       : candidates_(candidates), masses_(masses), filters_(filters), scratch_(scratch) {}
 
-  // The candidates have been listed from `range.low` up, if they fit. That may be too high for top-k, and if
-  // it is `guessed` for a nucleus, for top-p. `row_mass` is read only if the filters need it.
+  // The candidates have been listed from `range.low` up, if they fit. That floor may be too high for top-k,
+  // and also for top-p if it is `guessed`. `row_mass` is read only if the filters need it.
   KILN_DEVICE u32 run(KeyRange range, bool guessed, const u64& row_mass) {
     if (filters_.has_top_k()) range.low = edge_of_top_k(range);
     return filters_.has_top_p() ? edge_of_nucleus(range, guessed, row_mass) : range.low;

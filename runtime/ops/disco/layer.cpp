@@ -307,6 +307,7 @@ class Layer {
                        piece.rows.first * plan_.kernel_size / kSlots, {{groups + 1, 1}});
     args[Contraction::kGroupOffsets] = offsets.arg();
     if (piece.rows.count < plan_.nlat_out) {
+      // The kernel then starts at both ends, which does no harm at the one that is no pole.
       const bool has_pole = piece.rows.first == 0 || piece.rows.first + piece.rows.count == plan_.nlat_out;
       args[Contraction::kGroupOrder] = {};
       args[Contraction::kHeavyGroups] =
