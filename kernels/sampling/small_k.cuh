@@ -57,7 +57,8 @@ class SmallK {
       live |= summary.top[s] >= from_ordered_key(floor) ? 1u << turn : 0u;
     });
     u32 next = live != 0 ? atomicAdd(&live_count_, static_cast<u32>(__popc(live))) : 0;
-    for_each_bit(live, [&](int turn) { live_[next++ % kRanked] = own_segment(turn); });
+    if (next + __popc(live) <= kRanked)
+      for_each_bit(live, [&](int turn) { live_[next++] = own_segment(turn); });
     __syncthreads();
     if (live_count_ > kRanked) return false;
 #pragma unroll 1
