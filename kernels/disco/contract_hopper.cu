@@ -121,7 +121,7 @@ class Loader {
       channels_.for_each(call_, offset, [&](u32 i, const T* from) {
         const u32 place =
             kiln::shared_address(&staged.rows[first_own() + i][chunk % kPlanes][chunk / kPlanes]);
-        kiln::copy_async<16>(wgmma::Cores::swizzled<sizeof(uint4) * kPitch>(place), from);
+        kiln::copy_async<16>(kiln::swizzled<sizeof(uint4) * kPitch>(0, place), from);
       });
     }
   }

@@ -108,12 +108,6 @@ struct Cores {
     return other;
   }
 
-  // Where such an operand keeps the 16 bytes that would otherwise lie at `address`.
-  template <int ROW_BYTES>
-  static KILN_DEVICE u32 swizzled(u32 address) {
-    return address ^ (address >> 3 & (ROW_BYTES - 16));
-  }
-
   KILN_DEVICE Cores moved(u32 bytes) const {
     Cores other = *this;
     other.low += bytes >> 4;
