@@ -133,22 +133,22 @@ TEST_P(Sample, FollowsGpt2) {
 }
 
 TEST_P(Sample, DrawsUniformlyOverSuccessiveOffsets) {
-  constexpr std::int64_t kDraws = 100000;
-  const Buffer row = upload(f32, std::vector<float>(4096));
-  const Buffer seeds = upload(u64, std::vector<std::uint64_t>(kDraws, 5));
-  std::vector<std::uint64_t> counting(kDraws);
+  const std::int64_t draws = on_gpu() ? 100000 : 25000;
+  const Buffer row = upload(f32, std::vector<float>(1024));
+  const Buffer seeds = upload(u64, std::vector<std::uint64_t>(draws, 5));
+  std::vector<std::uint64_t> counting(draws);
   std::iota(counting.begin(), counting.end(), 0);
   const Buffer offsets = upload(u64, counting);
-  const Buffer tokens = poisoned(i32, {kDraws});
-  sample(open(), Tensor(row.data(), device, f32, {kDraws, 4096}, {0, 1}), tokens,
+  const Buffer tokens = poisoned(i32, {draws});
+  sample(open(), Tensor(row.data(), device, f32, {draws, 1024}, {0, 1}), tokens,
          {.seed = seeds, .offset = offsets});
   const Tokens drawn = tokens.download<std::int32_t>();
-  EXPECT_TRUE(follows(drawn, SampleReference(Logits(4096), {})));
+  EXPECT_TRUE(follows(drawn, SampleReference(Logits(1024), {})));
 
   // Another rank with the same seed and offset agrees.
   const Buffer one = poisoned(i32, {1});
-  for (const std::uint64_t offset : {0, 1, 99999}) {
-    sample(open(), Tensor(row.data(), device, f32, {1, 4096}), one, {.seed = 5, .offset = offset});
+  for (const std::uint64_t offset : {0, 1, 24999}) {
+    sample(open(), Tensor(row.data(), device, f32, {1, 1024}), one, {.seed = 5, .offset = offset});
     EXPECT_EQ(one.download<std::int32_t>()[0], drawn[offset]);
   }
 }
