@@ -1,5 +1,5 @@
-// Puts a list in order of column with no comparisons. Each entry sets its column's bit, and its rank is the
-// number of bits that are set before that.
+// Two ways to put a list in order of column. A few entries are each compared with all the others. In a longer
+// list each sets its column's bit, and its rank is the number of bits that are set before that.
 #pragma once
 
 #include "shortlist.cuh"
