@@ -125,6 +125,18 @@ class Selection {
     return true;
   }
 
+  // Narrows `keys` towards the largest at which the weight reaches `target`, until one is left or it
+  // `is_done()`.
+  template <class ForEach, class IsDone>
+  KILN_DEVICE Cut<Weight, Key> cut(Range<Key> keys, Weight target, ForEach for_each, IsDone is_done) {
+    start(keys);
+#pragma unroll 1
+    while (narrow(for_each, [&](Weight weight) { return weight >= target; })) {
+      if (range.low == range.high || is_done()) break;
+    }
+    return {range.low, through};
+  }
+
   Range<Key> range = {};
   Weight above = {};    // of the items that were in the range, and are now above it
   Weight through = {};  // with those that are in it
@@ -200,12 +212,7 @@ template <int THREADS, class Key, class Weight, int BITS, class ForEach>
 KILN_DEVICE Cut<Weight, Key> select_cut(Histogram<Weight, BITS>& histogram, Range<Key> range, Weight target,
                                         Weight tolerated, ForEach for_each) {
   Selection<Team<false>, THREADS, Key, Weight, BITS> selection(&histogram);
-  selection.start(range);
-#pragma unroll 1
-  while (selection.narrow(for_each, [&](Weight weight) { return weight >= target; })) {
-    if (selection.range.low == selection.range.high || selection.through <= tolerated) break;
-  }
-  return {selection.range.low, selection.through};
+  return selection.cut(range, target, for_each, [&] { return selection.through <= tolerated; });
 }
 
 }  // namespace kiln

@@ -54,22 +54,13 @@ KILN_DEVICE int race(const Candidates<Row>& candidates, u32 threshold, Scratch& 
   return winner(block_reduce<THREADS>(best, Max{}, 0ull));
 }
 
-// The first of the proposals that passes min-p and reaches the threshold, or -1.
-KILN_DEVICE int first_from(u32 threshold, const Scratch& scratch) {
-  const Candidate proposal = scratch.proposals[lane_index() % kMaxProposals];
-  const bool has_share =
-      scratch.masses.has_share_of_top(from_ordered_key(proposal.key), scratch.request.filters.least_share());
-  const u64 passing = ballot(proposal.key >= threshold && has_share);
-  return passing != 0 ? scratch.proposals[first_lane(passing)].token : -1;
-}
-
 // A greedy draw and a small k read few segments again, and the rest of the team would be no help with those.
 KILN_DEVICE By who_goes_on(const Request& request, int segments) {
   return request.greedy || has_small_k(request, segments) ? By::kBlock : By::kTeam;
 }
 
-// If proposals are waiting to be held against the threshold, `nucleus` is a guess at the number of tokens
-// kept. Otherwise it is 0.
+// If proposals are waiting to be judged, `nucleus` is a guess at the number of tokens kept. Otherwise it is
+// 0.
 template <bool FILTERED, class Row>
 KILN_DEVICE int draw_by_threshold(const Row& row, u32 floor, u32 nucleus, Scratch& scratch) {
   const Request& request = scratch.request;
@@ -82,9 +73,13 @@ KILN_DEVICE int draw_by_threshold(const Row& row, u32 floor, u32 nucleus, Scratc
       floor = guess_floor(row, scratch.summary, scratch.tops, count, scratch.select.of_counts);
     candidates.try_to_list(floor, who_goes_on(request, row.segments));
     if (RowTeam::rank() != 0) return -1;
+    if (nucleus > 0) {
+      const int token = first_kept_by_list(scratch.proposals, row, candidates, scratch.masses,
+                                           request.filters, scratch.row_mass, floor);
+      if (token >= 0) return token;
+    }
     threshold = ThresholdSearch(candidates, scratch.masses, request.filters, scratch.select)
-                    .run({floor, scratch.tops.high}, nucleus > 0, scratch.row_mass);
-    if (const int token = nucleus > 0 ? first_from(threshold, scratch) : -1; token >= 0) return token;
+                    .run({floor, scratch.tops.high}, scratch.row_mass);
   }
   return race(candidates, threshold, scratch);
 }

@@ -13,6 +13,8 @@ struct Filters {
     return {top_k > 0 && top_k < row_size ? static_cast<u32>(top_k) : 0u, top_p, min_p, joint};
   }
 
+  static KILN_DEVICE Filters off() { return {.top_k = 0, .top_p = 1.0f, .min_p = 0.0f, .joint = false}; }
+
   KILN_DEVICE bool are_legal() const { return !isnan(top_p) && !isnan(min_p); }
   KILN_DEVICE bool has_top_k() const { return top_k != 0; }
   KILN_DEVICE bool has_top_p() const { return top_p < 1.0f; }

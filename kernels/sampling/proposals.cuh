@@ -5,8 +5,8 @@
 // another look at the row. Every member of the team makes the same proposals, so that all are there to share
 // that look when one is needed.
 //
-// A small nucleus of a flat row would take many looks. There all the proposals are made at once, to be held
-// against the exact threshold.
+// A small nucleus of a flat row would take many looks. There all the proposals are made at once, and are
+// judged by a list of the row's highest tokens.
 #pragma once
 
 #include "race.cuh"
@@ -15,6 +15,40 @@
 namespace kiln::sampling {
 
 constexpr int kMaxProposals = 32;
+
+// Something for each of a few proposals.
+template <class Value, int COUNT>
+struct ForEachProposal {
+  KILN_DEVICE ForEachProposal operator+(ForEachProposal other) const {
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) other.of[j] += of[j];
+    return other;
+  }
+
+  Value of[COUNT];
+};
+
+// A look at the row, which gives this thread's share of the mass above each of the values. The first is the
+// lowest. Slices are summed in f32, and these sums have the last word on top-p: a quicker way to a verdict
+// must agree with them, or a seed would draw another token.
+template <int COUNT, class Row>
+KILN_DEVICE ForEachProposal<u64, COUNT> masses_above(const float (&values)[COUNT], const Row& row,
+                                                     const Candidates<Row>& candidates, const Masses& masses,
+                                                     By by) {
+  ForEachProposal<u64, COUNT> above = {};
+  candidates.for_each_tile(ordered_key(values[0]) + 1, by, [&](int start) {
+    const auto sums = sum_over(row.load(start), [&](float other) {
+      const float weight = masses.weight(other);
+      ForEachProposal<float, COUNT> terms;
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j) terms.of[j] = other > values[j] ? weight : 0.0f;
+      return terms;
+    });
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) above.of[j] += masses.to_mass(sums.of[j]);
+  });
+  return above;
+}
 
 // Every thread of the team calls first_kept(), or none does.
 template <class Row>
@@ -84,16 +118,6 @@ class Proposals {
   // How many are made at once, and how many share a look at the row, affects the speed alone.
   static constexpr int kBatch = THREADS / kWaveSize < 4 ? THREADS / kWaveSize : 4;
   static constexpr int kInALook = RowTeam::kIsCluster ? 2 : 1;  // Some other GPUs would spill with two.
-
-  struct Weights {
-    KILN_DEVICE Weights operator+(Weights other) const {
-#pragma unroll
-      for (int j = 0; j < kInALook; ++j) other.above[j] += above[j];
-      return other;
-    }
-
-    float above[kInALook];  // each proposal in a look
-  };
 
   // The first segment whose cumulative mass exceeds `point`: lanes split the range, and then split it again.
   KILN_DEVICE int segment_at(u64 point) const {
@@ -166,24 +190,13 @@ class Proposals {
     for (int j = 0, i = first; j < kInALook; ++j, i = next_higher(i))
       values[j] = from_ordered_key(batch[i].key);
 
-    u64 above[kInALook] = {};
-    candidates.for_each_tile(batch[first].key + 1, By::kTeam, [&](int start) {
-      const Weights sums = sum_over(row_.load(start), [&](float other) {
-        const float weight = masses_.weight(other);
-        Weights terms;
-#pragma unroll
-        for (int j = 0; j < kInALook; ++j) terms.above[j] = other > values[j] ? weight : 0.0f;
-        return terms;
-      });
-#pragma unroll
-      for (int j = 0; j < kInALook; ++j) above[j] += masses_.to_mass(sums.above[j]);
-    });
+    auto above = masses_above(values, row_, candidates, masses_, By::kTeam);
 #pragma unroll 1
     for (int j = 0, i = first; j < kInALook && batch[i].key >= floor; ++j, i = next_higher(i)) {
-      if (team_reduce<RowTeam, THREADS>(above[0], Sum{}, 0ull) < filters.mass_limit(row_mass_)) return i;
+      if (team_reduce<RowTeam, THREADS>(above.of[0], Sum{}, 0ull) < filters.mass_limit(row_mass_)) return i;
       floor = batch[i].key + 1;
 #pragma unroll
-      for (int later = 1; later < kInALook; ++later) above[later - 1] = above[later];
+      for (int later = 1; later < kInALook; ++later) above.of[later - 1] = above.of[later];
     }
     return -1;
   }
@@ -194,5 +207,44 @@ class Proposals {
   const u64& row_mass_;
   u64* cumulative_ = ListScratch::own().cumulative_mass;
 };
+
+// As Proposals::first_kept(), for proposals that are all made, and by one block. The candidates have been
+// listed from `floor` up, if they fit. That floor is a guess, and may be too high.
+template <class Row>
+KILN_DEVICE int first_kept_by_list(const Candidate (&made)[kMaxProposals], const Row& row,
+                                   Candidates<Row>& candidates, const Masses& masses, const Filters& filters,
+                                   u64 row_mass, u32& floor) {
+  const u64 limit = filters.mass_limit(row_mass);
+  // The list's sums and a look's have under 64 roundings between them, and a look drops fractions of a unit.
+  const u64 doubt = (limit >> 18) + row.size;
+  const auto listed_mass_from = [&](u32 lowest) {
+    float sum = 0.0f;
+#pragma unroll 4
+    for (u32 place = threadIdx.x; place < candidates.count(); place += THREADS) {
+      const u32 key = candidates.list()[place].key;
+      sum += key >= lowest ? masses.weight(from_ordered_key(key)) : 0.0f;
+    }
+    return masses.to_mass(block_sum<THREADS>(sum));
+  };
+  if (!candidates.listed() || listed_mass_from(floor) < limit + doubt) {
+    candidates.drop_list();
+    floor = kLowestKey;
+  }
+
+  const u32 own_key = made[lane_index() % kMaxProposals].key;
+  const bool has_share = masses.has_share_of_top(from_ordered_key(own_key), filters.least_share());
+#pragma unroll 1
+  while (const u64 left = ballot(has_share && own_key >= floor)) {
+    const Candidate proposal = made[first_lane(left)];
+    u64 above = candidates.listed() ? listed_mass_from(proposal.key + 1) : limit;
+    if (above + doubt >= limit && above < limit + doubt) {
+      const float value[] = {from_ordered_key(proposal.key)};
+      above = block_sum<THREADS>(masses_above(value, row, candidates, masses, By::kBlock).of[0]);
+    }
+    if (above < limit) return proposal.token;
+    floor = proposal.key + 1;
+  }
+  return -1;
+}
 
 }  // namespace kiln::sampling

@@ -15,6 +15,16 @@ struct Request {
   bool wants_probability;
   bool is_refused;  // for a fault among the row's parameters, other than the filters
 
+  // Probabilities have no temperature.
+  static KILN_DEVICE Request for_probabilities(Filters filters, Noise noise) {
+    return {.filters = filters,
+            .noise = noise,
+            .inverse_temperature = 1.0f,
+            .greedy = false,
+            .wants_probability = false,
+            .is_refused = false};
+  }
+
   KILN_DEVICE bool proposes() const { return !greedy && !filters.has_top_k(); }
   KILN_DEVICE bool weighs_row() const { return wants_probability | (!greedy & filters.needs_row_mass()); }
 

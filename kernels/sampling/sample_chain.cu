@@ -69,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_chai
   int drawn;
 #pragma unroll 1
   for (;; row.draft = nullptr) {
-    drawn = draw<false>(row, {{0, 1.0f, 0.0f, false}, chain.noise, 1.0f, false, false, false}).token;
+    drawn = draw<false>(row, Request::for_probabilities(Filters::off(), chain.noise)).token;
     if (drawn >= 0 || row.draft == nullptr) break;
     RowTeam::sync();
   }

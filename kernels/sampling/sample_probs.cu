@@ -12,13 +12,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) sample_prob
   const i64 index = call.indices != nullptr ? call.indices[position * call.indices_stride] : position;
   const bool exists = index >= 0 && index < call.B;
   const StoredRow row(call.probs[exists ? index : 0], static_cast<int>(call.V));
-  const Request request{Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
-                                    call.order == order_joint, row.size),
-                        Noise::of_row(call.seed, call.offset, RowTeam::index()),
-                        1.0f,
-                        false,
-                        false,
-                        false};
+  const Filters filters = Filters::of(call.top_k[position], call.top_p[position], call.min_p[position],
+                                      call.order == order_joint, row.size);
+  const auto request =
+      Request::for_probabilities(filters, Noise::of_row(call.seed, call.offset, RowTeam::index()));
   if (!reads_memory) await_previous_kernel(call);
   const int token = exists ? draw(row, request).token : -1;
 

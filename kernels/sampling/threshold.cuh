@@ -21,11 +21,11 @@ class ThresholdSearch {
                               SelectScratch& scratch)
       : candidates_(candidates), masses_(masses), filters_(filters), scratch_(scratch) {}
 
-  // The candidates have been listed from `range.low` up, if they fit. That floor may be too high for top-k,
-  // and also for top-p if it is `guessed`. `row_mass` is read only if the filters need it.
-  KILN_DEVICE u32 run(KeyRange range, bool guessed, const u64& row_mass) {
+  // The candidates have been listed from `range.low` up, if they fit. That floor may be too high for top-k.
+  // `row_mass` is read only if the filters need it.
+  KILN_DEVICE u32 run(KeyRange range, const u64& row_mass) {
     if (filters_.has_top_k()) range.low = edge_of_top_k(range);
-    return filters_.has_top_p() ? edge_of_nucleus(range, guessed, row_mass) : range.low;
+    return filters_.has_top_p() ? edge_of_nucleus(range, row_mass) : range.low;
   }
 
  private:
@@ -47,7 +47,7 @@ class ThresholdSearch {
     }
   }
 
-  KILN_DEVICE u32 edge_of_nucleus(KeyRange range, bool guessed, const u64& row_mass) {
+  KILN_DEVICE u32 edge_of_nucleus(KeyRange range, const u64& row_mass) {
     const auto mass = [&](u32 key) { return masses_.mass(from_ordered_key(key)); };
     u64 of_top_k = 0;
     if (!filters_.needs_row_mass())
@@ -59,17 +59,10 @@ class ThresholdSearch {
       const u64 least = mass(search.range.low);
       return search.through - search.above < least + least / 2;
     };
-#pragma unroll 1
-    for (;; guessed = false) {
-      const Cut<u64> cut = select(scratch_.of_masses, range, limit, mass, has_one_token);
-      if (cut.weight >= limit || !guessed) return cut.key;
-      range.low = kLowestKey;
-      candidates_.drop_list();
-    }
+    return select(scratch_.of_masses, range, limit, mass, has_one_token).key;
   }
 
-  // Radix selection among the candidates, which each weigh `weight(key)`, until one key is left or it
-  // `is_done`.
+  // Radix selection among the candidates, which each weigh `weight(key)`.
   template <class Weight, class Weigh, class IsDone>
   KILN_DEVICE Cut<Weight> select(Histogram<Weight>& histogram, KeyRange range, Weight target, Weigh weight,
                                  IsDone is_done) const {
@@ -78,12 +71,7 @@ class ThresholdSearch {
       candidates_.for_each(search.range,
                            [&](Candidate candidate) { visit(candidate.key, weight(candidate.key)); });
     };
-    search.start(range);
-#pragma unroll 1
-    while (search.narrow(for_each, [&](Weight sum) { return sum >= target; })) {
-      if (search.range.low == search.range.high || is_done(search)) break;
-    }
-    return {search.range.low, search.through};
+    return search.cut(range, target, for_each, [&] { return is_done(search); });
   }
 
   Candidates<Row>& candidates_;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <kiln/ops/sample_probs.hpp>
 #include <numeric>
+#include <span>
 
 #include "tests/kernels/sample_fixture.hpp"
 #include "tests/kernels/sample_reference.hpp"
@@ -126,6 +127,25 @@ TEST_P(Probabilities, AreDrawnInProportionThroughEachFilter) {
   }
   const Numbers narrow = rounded_to(bf16, rows[1]);
   EXPECT_TRUE(follows(draw_many(narrow, {.top_k = 40}, 300, bf16), reference_for(narrow, {.top_k = 40})));
+}
+
+// The tokens are those of the first release. The row is flat, and whether its 0.75s are kept depends on how
+// the sums of the pairs above them are rounded: down in the first two cases, and up in the others.
+TEST_P(Probabilities, GiveASeedsTokensWhereRoundingDecidesTheNucleus) {
+  const auto draw = [&](double second_of_a_pair, float top_p) {
+    Numbers row(1024, 0.5);
+    for (std::size_t tile = 0; tile < row.size(); tile += 128) {
+      row[tile] = 1, row[tile + 1] = second_of_a_pair;
+      std::ranges::fill(std::span(row).subspan(tile + 64, 32), 0.75);
+    }
+    return draw_many(row, {.top_p = top_p}, 8);
+  };
+  const Indices of_the_pairs{256, 512, 513, 641, 641, 897, 257, 384},
+      of_more{980, 215, 339, 725, 68, 897, 584, 81};
+  EXPECT_EQ(draw(1 + 0x1p-23, 0x1.c0e076p-6F), of_the_pairs);
+  EXPECT_EQ(draw(1 + 0x1p-23, 0x1.c0e078p-6F), of_more);
+  EXPECT_EQ(draw(1 + 0x3p-23, 0x1.c0e07ep-6F), of_the_pairs);
+  EXPECT_EQ(draw(1 + 0x3p-23, 0x1.c0e080p-6F), of_more);
 }
 
 TEST_P(Probabilities, AreRenormalisedThroughEachFilter) {
