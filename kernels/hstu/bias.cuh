@@ -187,7 +187,7 @@ class PositionBias {
   static constexpr int kLag = Fragment::kColumns / Fragment::kLanesARow;  // a thread's columns in each repeat
 
   // From a thread's first column to its n-th.
-  static KILN_DEVICE constexpr int step(int n) { return Fragment::step(n / 2 * 4 + n % 2); }
+  static KILN_DEVICE constexpr int step(int n) { return Fragment::step(PairValues::index(0, n)); }
 
   KILN_DEVICE bool has_runs(Place place) const {
     return place.first_column >= runs_.begin && place.first_column + TILE_N <= runs_.end;

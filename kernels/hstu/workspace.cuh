@@ -45,11 +45,11 @@ class Workspace {
 
   // The low words of its timestamps, with the last repeated for TILE_N more.
   KILN_DEVICE u32* narrow_times(const Sequence& sequence) const {
-    return all_narrow_times() + sequence.start + i64{sequence.number} * (TILE_N + 4);
+    return all_narrow_times() + sequence.start + i64{sequence.number} * (TILE_N + 1);
   }
 
   KILN_DEVICE float* position_table() const {
-    return after<float>(all_narrow_times(), TIME_BIAS ? call_.L + call_.B * (TILE_N + 4) : 0);
+    return after<float>(all_narrow_times(), TIME_BIAS ? call_.L + call_.B * (TILE_N + 1) : 0);
   }
 
   // Blocks share out several copies of the tables' gradients, so that fewer atomics meet.

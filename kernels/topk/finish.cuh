@@ -12,7 +12,7 @@ using Sorter = BlockSort<THREADS, kSortedEach, Entry>;
 
 struct Scratch {
   alignas(16) Entry entries[SORTS_ROW ? kSortedAtOnce : kListCapacity];
-  Entry picked[kMostCounted];
+  Entry held[kMostCounted];
   u32 count;
   Counts counts;
 
@@ -37,7 +37,10 @@ KILN_DEVICE Entry swapped(Entry entry) { return entry << 32 | entry >> 32; }
 // Some consecutive ranks of a row's output.
 struct Slice {
   KILN_DEVICE void write(u32 rank, Entry entry) const {
-    row.write(first_rank + rank, sorted ? entry : swapped(entry));
+    if (held != nullptr)
+      held[rank] = entry;
+    else
+      row.write(first_rank + rank, sorted ? entry : swapped(entry));
   }
 
   KILN_DEVICE void write(const Best& best) const {
@@ -52,6 +55,7 @@ struct Slice {
   int first_rank;
   u32 size;
   bool sorted;
+  Entry* held;  // if set, it takes the entries in place of the output
 };
 
 KILN_DEVICE void fill_by_sorting(const Slice& slice, Scratch& scratch) {
@@ -113,32 +117,20 @@ KILN_DEVICE void fill_from_list(const Slice& slice, Listing listing, Scratch& sc
   constexpr u32 kQuickerToSort = 128;
   Listed listed;
   const bool has_losers = take_list(slice, listing, scratch, listed) > slice.size;
-  // Ranking by value is also the quickest way to a few winners, which are then put in order of column.
-  bool picks = !slice.sorted && slice.size <= kMostCounted && is_long(slice.row);
-  const auto write = [&](u32 rank, Entry entry) {
-    if (picks)
-      scratch.picked[rank] = entry;
-    else
-      slice.write(rank, entry);
-  };
+  const auto write = [&](u32 rank, Entry entry) { slice.write(rank, entry); };
 #pragma unroll 1
-  for (bool is_cut = !(slice.sorted || picks) || !is_long(slice.row);; is_cut = true, picks = false) {
+  for (bool is_cut = !slice.sorted || !is_long(slice.row);; is_cut = true) {
     if (is_cut && has_losers)
       drop_the_rest(listed, slice.size, slice.sorted ? sort_size(slice.size) : slice.size, scratch.counts);
-    if (!slice.sorted && !picks && has_a_bit_for_each_column(slice.row)) {
+    if (!slice.sorted && has_a_bit_for_each_column(slice.row)) {
       order_by_column(slice.row, listed, scratch.entries, scratch.counts);
       return block_for_each<THREADS>(slice.size,
                                      [&](int rank) { slice.row.write(rank, scratch.entries[rank]); });
     }
 #pragma unroll
-    for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted || picks ? listed[i] : swapped(listed[i]);
+    for (int i = 0; i < kListedEach; ++i) listed[i] = slice.sorted ? listed[i] : swapped(listed[i]);
     if (is_cut && slice.size <= kQuickerToSort) break;
-    if (rank_by_bins<THREADS>(listed, slice.size, scratch.counts, scratch.entries, write)) {
-      if (picks)
-        count_earlier_columns(scratch.picked, slice.size,
-                              [&](u32 rank, Entry entry) { slice.row.write(rank, entry); });
-      return;
-    }
+    if (rank_by_bins<THREADS>(listed, slice.size, scratch.counts, scratch.entries, write)) return;
     if (is_cut) break;
   }
   Best best;
@@ -186,11 +178,15 @@ KILN_DEVICE void finish(const Call& call, const Row& row, int slice, Listing lis
     ceiling = floor - 1;
   }
 
-  const Slice own{row, ceiling, first_rank, wanted, call.sorted};
+  // Ordering by value is the quickest way to a long row's few winners, which are then put in order of column.
+  const bool has_few = !SORTS_ROW && !call.sorted && wanted <= kMostCounted && is_long(row);
+  const Slice own{row, ceiling, first_rank, wanted, call.sorted || has_few, has_few ? scratch.held : nullptr};
   if constexpr (SORTS_ROW)
     fill_by_sorting(own, scratch);
   else
     fill_from_list(own, listing, scratch);
+  if (has_few)
+    count_earlier_columns(scratch.held, wanted, [&](u32 rank, Entry entry) { row.write(rank, entry); });
 }
 
 KILN_DEVICE Entry first_floor(const Call& call, const Row& row, Counts& counts) {
