@@ -80,23 +80,36 @@ class Product : public ProductSums<Mma> {
     Stage* stages = reinterpret_cast<Stage*>(dynamic_shared);
     LoaderOfA a_loader;
     LoaderOfB b_loader;
-    const auto start_step = [&](int term) {
+    const int steps = cdiv(a.columns, TILE_K);
+    const auto start_step = [&](int step) {
+      const int term = step * TILE_K;
       a_loader.start(a.moved(0, term)), b_loader.start(B_IS_K_MAJOR ? b.moved(0, term) : b.moved(term, 0));
     };
-    const auto finish_step = [&](Stage& stage) {
-      a_loader.finish(stage.a), b_loader.finish(stage.b);
+    const auto finish_step = [&](u32 step) {
+      a_loader.finish(stages[step % kStages].a), b_loader.finish(stages[step % kStages].b);
       kiln::fence_proxy_async();
     };
-    start_step(0), finish_step(stages[0]), start_step(TILE_K);
+    // The second warpgroup runs half a step behind, so that one multiplies while the other splits floats. It
+    // meets the first in the middle of its step, by when it has split its share of the next.
+    const bool lags = Mma::index() == 1;
+    const int ahead = lags ? 2 : 1;
+    const auto meet = [] { kiln::sync_some<THREADS>(1); };
+    start_step(0);
 #pragma unroll 1
-    for (int term = 0, stage = 0; term < a.columns; term += TILE_K, stage ^= 1) {
-      __syncthreads();
+    for (int step = 0; step < ahead; ++step) finish_step(step), start_step(step + 1);
+    meet();
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
       Accumulator of_step;
-      multiply(of_step, stages[stage]);
-      finish_step(stages[stage ^ 1]), start_step(term + 2 * TILE_K);
+      multiply(of_step, stages[static_cast<u32>(step) % kStages]);
+      if (lags) meet();
+      // The branches also keep the compiler from moving these among the WGMMAs, which they would hold up.
+      if (step + ahead < steps) finish_step(step + ahead);
+      if (step + ahead + 1 < steps) start_step(step + ahead + 1);
       Mma::wait(of_step);
 #pragma unroll
       for (int i = 0; i < Accumulator::kCount; ++i) sums_[i] += of_step[i];
+      if (!lags) meet();
     }
     __syncthreads();
   }
@@ -109,7 +122,8 @@ class Product : public ProductSums<Mma> {
     LoaderOfA::Tile a[3];
     LoaderOfB::Tile b[3];
   };
-  static_assert(2 * sizeof(Stage) <= SHARED_BYTES);
+  static constexpr int kStages = 3;
+  static_assert(THREADS == 2 * Mma::kThreads && kStages * sizeof(Stage) <= SHARED_BYTES);
 
   // The smallest go first, so that only the last products round a large sum.
   KILN_DEVICE void multiply(Accumulator& sums, const Stage& stage) const {
