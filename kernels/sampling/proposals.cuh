@@ -73,8 +73,9 @@ class Proposals {
     __syncthreads();
   }
 
-  // A generous guess at the number of tokens in a small nucleus of a flat row, or 0 in any other case. Up to
-  // a few times the mass of the segments' tops, a nucleus has fewer than twice as many tokens for its mass.
+  // A generous guess at the number of tokens in a small nucleus of a flat row, or 0 in any other case. A
+  // nucleus with the mass of the segments' tops has about as many tokens as those, and its further ones are
+  // lighter. The guess leaves the list room for the margin of a floor.
   KILN_DEVICE u32 size_of_flat_nucleus(const Filters& filters) const {
     if (filters.top_p >= 0.5f) return 0;
     u64 of_tops = 0;
@@ -82,8 +83,9 @@ class Proposals {
     of_tops = block_sum<THREADS>(of_tops);
     const float multiple =
         __fdividef(static_cast<float>(filters.mass_limit(row_mass_)), static_cast<float>(of_tops));
-    return of_tops < row_mass_ / 4 && multiple <= 2.5f ? static_cast<u32>(2 * multiple * row_.segments) + 1
-                                                       : 0;
+    const float tokens = multiple * (1.0f + 0.35f * multiple) * row_.segments;
+    const bool is_flat = of_tops < row_mass_ / 4 && multiple <= 2.5f && tokens <= LIST_CAPACITY;
+    return is_flat ? min(static_cast<u32>(tokens) + 1, LIST_CAPACITY * 3u / 4) : 0;
   }
 
   // The first proposal that passes, or -1. `floor` rises past each that fails, since no lower key can pass.
