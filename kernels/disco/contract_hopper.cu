@@ -24,7 +24,14 @@ namespace wgmma = kiln::wgmma;
 
 constexpr u32 kChannels = 8;
 constexpr u32 kChunk = 8;  // elements, in 16 bytes
-constexpr int kParts = TILE / 64;
+
+// An instruction has one part of a tile. A row's last tile may need fewer than the others.
+constexpr int kPartColumns = 64;
+constexpr int kParts = TILE / kPartColumns;
+constexpr int kLastParts = (kColumns - 1) % TILE / kPartColumns + 1;
+KILN_DEVICE bool is_short_tile(u32 first_column) {
+  return kLastParts < kParts && first_column + TILE >= kColumns;
+}
 
 // The last column reads so far beyond the first.
 constexpr u32 kLag = 7 * kSourceStep;
@@ -112,12 +119,13 @@ class Loader {
     // A last instruction may take more chunks than it needs, and zeros would not hide a stale NaN in them.
     const u32 multiplied = cdiv(chunks, kRoundChunks) * kRoundChunks;
     const u32 first_chunk = run_.first_column / kChunk * kSourceStep + segment.first / kChunk;
+    const u32 columns = is_short_tile(run_.first_column) ? kLastParts * kPartColumns : TILE;
     const i64 of_row = source_of(call_, 0).offset_of(segment.row);
 #pragma unroll
     for (u32 first = 0; first < sizeof(staged.rows[0]) / sizeof(uint4); first += 32) {
       const u32 chunk = first + kiln::lane_index();
       const i64 offset = of_row + (first_chunk + chunk) % (kSourceWidth / kChunk) * kChunk;
-      if (chunk >= kSourceStep * (TILE / kChunk - 1) + multiplied) break;
+      if (chunk >= kSourceStep * (columns / kChunk - 1) + multiplied) break;
       channels_.for_each(call_, offset, [&](u32 i, const T* from) {
         const u32 place =
             kiln::shared_address(&staged.rows[first_own() + i][chunk % kPlanes][chunk / kPlanes]);
@@ -175,6 +183,7 @@ class Accumulator {
  public:
   // An instruction takes two chunks, and most segments have three. So where two neighbours each have one to
   // spare, the first's last and the second's first share an instruction.
+  template <int PARTS>
   KILN_DEVICE void start_adding(const Stage& stage) {
     // The reduction tells the compiler that a warp agrees, so that all that follows takes no thread's
     // registers.
@@ -190,8 +199,8 @@ class Accumulator {
 #pragma unroll 1
       for (int left = chunks - begin - (shares ? 1 : 0); left > 0;
            left -= kRoundChunks, at = at.after(kRoundChunks))
-        start_round(at);
-      if (shares) start_round(at.ending_in_next_segment(chunks));
+        start_round<PARTS>(at);
+      if (shares) start_round<PARTS>(at.ending_in_next_segment(chunks));
     }
   }
 
@@ -226,19 +235,20 @@ class Accumulator {
       const u32 channel = first_channel + 2 * warp + half;
       if (channel >= call.B * call.C) return;
       Results(call, channel)
-          .store_pair<kChunk, kParts, 64>(
+          .store_pair<kChunk, kParts, kPartColumns>(
               first_slot + lane % 4 * 2, first_column + kChunk * (lane / 4),
               [&](int which, int n) { return sums_[n / kChunk][4 * (7 - n % kChunk) + 2 * half + which]; });
     }
   }
 
  private:
+  template <int PARTS>
   KILN_DEVICE void start_round(const Operands& at) {
     wgmma::fence();
 #pragma unroll
     for (u32 plane = 0; plane < kPlanes; ++plane) {
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) {
+      for (int part = 0; part < PARTS; ++part) {
         const Operands own =
             at.moved(plane * sizeof(Staged::rows[0][0]) + 8 * part * kPitch * Operands::kOfRows,
                      plane * Operands::kOfTaps);
@@ -275,7 +285,10 @@ extern "C" __global__ void disco_contract(const Call call, i64 run) {
     for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS * AT_ONCE) {
       Stage& next = stages[pipeline.acquire()];
       pipeline.wait</*FOR_WGMMA=*/true>();
-      sums.start_adding(stages[pipeline.front()]);
+      if (is_short_tile(column))
+        sums.start_adding<kLastParts>(stages[pipeline.front()]);
+      else
+        sums.start_adding<kParts>(stages[pipeline.front()]);
       loader.start_next(next), pipeline.commit();
       sums.await();
       pipeline.release();

@@ -182,10 +182,11 @@ TEST_P(DiscoOnHopper, SharesOutSegmentsAmongWarpgroups) {
 }
 
 // There are so many blocks that each takes several tiles of a row, though the last of a row takes fewer.
+// The last tile is short.
 TEST_P(DiscoOnHopper, GivesABlockARunOfTiles) {
   const int channels = (24 * device.info().multiprocessors) + 3;
-  check(ScatteredPsi(random, 3, {3, 264}, {11, 264}, 12), bf16,
-        {.channels = channels, .params = {{"TILE", 64}}});
+  check(ScatteredPsi(random, 3, {3, 520}, {11, 520}, 12), bf16,
+        {.channels = channels, .params = {{"TILE", 128}}});
 }
 
 TEST_P(Disco, ForwardAndAdjointAreAdjoint) {
