@@ -28,6 +28,7 @@ std::vector<Assignments> hstu_settings(const Module& module) {
     unbiased.insert(unbiased.end(), {{"d_ts_weights", "false"}, {"d_pos_weights", "false"}});
   return {{},
           unbiased,
+          {{"Dqk", "64"}, {"Dv", "64"}},
           {{"T", "f32"},
            {"Count", "i32"},
            {"Dqk", "32"},
