@@ -12,7 +12,7 @@ from functools import partial
 from math import pi
 
 import torch
-from disco_vs_floor import LAYERS, Case, Grid, normal
+from disco_vs_floor import LAYERS, Case, Layer, drawn_grids, normal
 from peers import in_turns, report
 from torch_harmonics.disco import DiscreteContinuousConvS2, cuda_kernels_is_available
 
@@ -25,16 +25,13 @@ TOLERANCES = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
 Results = tuple[torch.Tensor, ...]
 
 
-def drawn_layers(seed: int) -> Iterator[tuple[str, tuple[Case, int, int]]]:
+def drawn_layers(seed: int) -> Iterator[tuple[str, Layer]]:
     draw = random.Random(seed)
     for _ in range(DRAWN):
-        # Both sides' tensor-core kernels need longitudes in eights.
-        nlat, stride = 4 * draw.randint(20, 90), draw.choice((1, 2))
-        fine = Grid(stride * nlat + 1, 2 * stride * nlat, "equiangular")
-        coarse = fine if stride == 1 else Grid(nlat, 2 * nlat, "legendre-gauss")
+        fine, coarse = drawn_grids(draw)
         groups = draw.choice((1, draw.randint(2, 40)))
         inputs, outputs = (groups * draw.randint(1, 400 // groups) for _ in range(2))
-        case = Case(fine, coarse, draw.uniform(1, 3) * pi / nlat, inputs)
+        case = Case(fine, coarse, draw.uniform(1, 3) * pi / (coarse.nlon // 2), inputs)
         name = f"{inputs} to {outputs}, groups={groups}, {fine.nlat} to {coarse.nlat} rows"
         yield name, (case, outputs, groups)
 

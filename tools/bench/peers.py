@@ -1,8 +1,10 @@
 """What the benchmarks against PyTorch's libraries share. They need Kiln's Python package."""
 
 import functools
+import math
+import random
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -74,3 +76,18 @@ def report(case: str, times: Mapping[str, float]) -> float:
     each = "; ".join(f"{name} {us:.1f}" for name, us in times.items())
     print(f"{case}: {min(others) / ours:.2f}x  ({each})", flush=True)
     return min(others) / ours
+
+
+def log_uniform(draw: random.Random, least: int, most: int) -> int:
+    return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+
+def drawn_batches(seed: int, count: int) -> list[tuple[int, int]]:
+    """Numbers of rows, and sizes of vocabularies. Those come in eights, as models' do."""
+    draw = random.Random(seed)
+    return [(log_uniform(draw, 1, 400), 8 * draw.randint(4000, 32000)) for _ in range(count)]
+
+
+def summarise(title: str, ratios: Sequence[float]) -> None:
+    mean = statistics.geometric_mean(ratios)
+    print(f"{title}: geometric mean {mean:.2f}, {min(ratios):.2f} to {max(ratios):.2f}", flush=True)

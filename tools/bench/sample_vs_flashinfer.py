@@ -4,16 +4,17 @@ Needs `pip install torch flashinfer-python`.
 """
 
 import argparse
+import math
 from collections.abc import Callable
 from typing import Any
 
 import flashinfer
 import torch
 from flashinfer import sampling
-from peers import Op, Route, copies_for, microseconds, op_for, report
+from peers import Op, Route, copies_for, drawn_batches, microseconds, op_for, report, summarise
 
-VOCABULARY = 128256
-BATCHES = (1, 16, 64, 256)
+BATCHES = [(rows, 128256) for rows in (1, 16, 64, 256)]
+DRAWN = 12
 TEMPERATURE = 0.8
 TOP_K, TOP_P, MIN_P = 50, 0.9, 0.1
 
@@ -99,9 +100,9 @@ def kiln_route(op: Op, module: str, scalars: dict[str, Any], rows: torch.Tensor)
     return lambda i: op(**{name: rows[i]}, **output, **scalars, **seed)
 
 
-def inputs_for(module: str, batch: int, deviation: float) -> torch.Tensor:
+def inputs_for(module: str, batch: tuple[int, int], deviation: float) -> torch.Tensor:
     """Logits are divided by the temperature already, so that costs the peer nothing."""
-    shape = (copies_for(4 * batch * VOCABULARY), batch, VOCABULARY)
+    shape = (copies_for(4 * math.prod(batch)), *batch)
     logits = torch.randn(shape, device="cuda") * (deviation / TEMPERATURE)
     return logits.softmax(-1) if module.endswith("probs") else logits
 
@@ -114,14 +115,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", help="default: all")
     parser.add_argument("--deviation", type=float, default=3, help="of the logits")
+    parser.add_argument("--seed", type=int, help="draws the batches")
     arguments = parser.parse_args()
+    batches = BATCHES if arguments.seed is None else drawn_batches(arguments.seed, DRAWN)
     print(f"{torch.cuda.get_device_name()}, FlashInfer {flashinfer.__version__}; microseconds")
     for module, scalars, peers in CASES:
-        for batch in BATCHES if module in (arguments.modules or [module]) else ():
+        if module not in (arguments.modules or [module]):
+            continue
+        gains = []
+        for batch in batches:
             rows = inputs_for(module, batch, arguments.deviation)
             routes = {"Kiln": kiln_route(op_for(module), module, scalars, rows)}
             routes |= {name: on_copies(peer, rows) for name, peer in peers.items()}
-            report(f"{module} {scalars} B={batch}", microseconds(routes, len(rows)))
+            gains.append(report(f"{module} {scalars} {batch}", microseconds(routes, len(rows))))
+        summarise(f"{module} {scalars}", gains)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,32 @@
 """Times `topk` against FlashInfer and PyTorch. Needs `pip install torch flashinfer-python`.
 
-With --sweep it goes over many shapes instead, against PyTorch and each of Kiln's strategies.
+With --seed it draws the sizes. With --sweep it goes over many shapes instead, against PyTorch and
+each of Kiln's strategies.
 """
 
 import argparse
 import itertools
 import os
+import random
 
 import flashinfer
 import torch
-from peers import Op, Route, copies_for, microseconds, op_for, report
+from peers import (
+    Op,
+    Route,
+    copies_for,
+    drawn_batches,
+    log_uniform,
+    microseconds,
+    op_for,
+    report,
+    summarise,
+)
 
 STRATEGIES = ("sort", "filter", "radix", "cluster", "split")
 # Sorting a wider row takes many times as long as any other strategy.
 WIDEST_SORTED = 4096
+DRAWN = 16
 
 
 def kiln_route(op: Op, x: torch.Tensor, k: int, in_order: bool = True) -> Route:
@@ -38,13 +51,13 @@ def flashinfer_route(x: torch.Tensor, k: int, in_order: bool, algorithm: str) ->
     return route
 
 
-def against_both(batch: int, k: int, in_order: bool) -> None:
-    x = torch.randn(copies_for(4 * batch * 128256), batch, 128256, device="cuda") * 3
+def against_both(rows: int, width: int, k: int, in_order: bool) -> float:
+    x = torch.randn(copies_for(4 * rows * width), rows, width, device="cuda") * 3
     routes = {"Kiln": kiln_route(op_for("topk"), x, k, in_order)}
     routes["torch"] = lambda i: x[i].topk(k, sorted=in_order)
     for algorithm in ("filtered", "multi_cta", *(() if in_order else ("cub",))):
         routes[algorithm] = flashinfer_route(x, k, in_order, algorithm)
-    report(f"B={batch} k={k} sorted={in_order}", microseconds(routes, len(x)))
+    return report(f"{rows}x{width} k={k} sorted={in_order}", microseconds(routes, len(x)))
 
 
 def inputs_for(rows: int, width: int, clustered: bool) -> torch.Tensor:
@@ -82,12 +95,18 @@ def torch_route(x: torch.Tensor, k: int) -> Route:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweep", action="store_true")
+    parser.add_argument("--seed", type=int)
+    arguments = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, FlashInfer {flashinfer.__version__}; microseconds")
-    if parser.parse_args().sweep:
+    if arguments.sweep:
         sweep()
         return
-    for k, in_order, batch in itertools.product((50, 2048), (True, False), (1, 16, 64, 256)):
-        against_both(batch, k, in_order)
+    sizes = [(rows, 128256, k) for k in (50, 2048) for rows in (1, 16, 64, 256)]
+    if arguments.seed is not None:
+        draw = random.Random(arguments.seed + 1)
+        sizes = [(*it, log_uniform(draw, 8, 2048)) for it in drawn_batches(arguments.seed, DRAWN)]
+    for in_order in True, False:
+        summarise(f"sorted={in_order}", [against_both(*size, in_order) for size in sizes])
 
 
 if __name__ == "__main__":
