@@ -43,7 +43,7 @@ class Workspace {
   KILN_DEVICE i64* bucket_edges() const { return after<i64>(entries(), queue_capacity()); }
   KILN_DEVICE u32* time_table() const { return after<u32>(bucket_edges(), buckets()); }
 
-  // The low words of its timestamps, with the last repeated for TILE_N more.
+  // The low words of its length + 1 timestamps, with the last repeated for TILE_N more.
   KILN_DEVICE u32* narrow_times(const Sequence& sequence) const {
     return all_narrow_times() + sequence.start + i64{sequence.number} * (TILE_N + 1);
   }

@@ -18,7 +18,8 @@ KILN_DEVICE KeyRange span_of_tops(const Summary& summary, int segments) {
 
 constexpr int kMostSamples = 4;  // of a thread
 
-// Slices are sampled in fours, since memory is read 64 bytes at a time. Each four has a stretch of the row.
+// Four threads sample neighbouring slices, since memory is read 64 bytes at a time. The row has a stretch for
+// each such group.
 constexpr u32 kStretches = THREADS / 4;
 
 // The largest of the first `count` values in this thread's slice of its stretch's tile `turn`.
@@ -41,8 +42,8 @@ KILN_DEVICE u32 largest_of_sample(const Row& row, int turn, int count) {
 template <class Row>
 KILN_DEVICE u32 guess_floor(const Row& row, const Summary& summary, KeyRange tops, u32 k,
                             Histogram<u32>& histogram) {
-  const auto touched = [](float maxima, float tokens_each) {
-    return maxima * (1.0f - fast_exp2(-kLog2E * tokens_each));
+  const auto touched = [](float parts, float tokens_each) {
+    return parts * (1.0f - fast_exp2(-kLog2E * tokens_each));
   };
   const u32 segments = row.segments;
   const bool samples = k > segments;
@@ -51,9 +52,9 @@ KILN_DEVICE u32 guess_floor(const Row& row, const Summary& summary, KeyRange top
   if (samples) {
     const int each = clamp(row.size / static_cast<int>(k), 1, kSliceSize);
     const int turns = k > LIST_CAPACITY * 9 / 16 ? clamp<int>(segments / kStretches, 1, kMostSamples) : 1;
-    const float count = turns * THREADS;
-    const float mean = touched(count, -kLn2 * each * fast_log2(1.0f - fminf(__fdividef(k, row.size), 1.0f)));
-    wanted = static_cast<u32>(mean + 4.0f * fast_sqrt(__fdividef(mean * (count - mean), count))) + 4;
+    const float maxima = turns * THREADS;
+    const float mean = touched(maxima, -kLn2 * each * fast_log2(1.0f - fminf(__fdividef(k, row.size), 1.0f)));
+    wanted = static_cast<u32>(mean + 4.0f * fast_sqrt(__fdividef(mean * (maxima - mean), maxima))) + 4;
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
 #pragma unroll

@@ -73,9 +73,9 @@ class Proposals {
     __syncthreads();
   }
 
-  // A generous guess at the number of tokens in a small nucleus of a flat row, or 0 in any other case. A
+  // A guess at the number of tokens in a small nucleus of a flat row, or 0 in any other case. A
   // nucleus with the mass of the segments' tops has about as many tokens as those, and its further ones are
-  // lighter. The guess leaves the list room for the margin of a floor.
+  // lighter. The guess errs upwards, as far as leaves the list room for a floor's margin.
   KILN_DEVICE u32 size_of_flat_nucleus(const Filters& filters) const {
     if (filters.top_p >= 0.5f) return 0;
     u64 of_tops = 0;
@@ -211,7 +211,8 @@ class Proposals {
 };
 
 // As Proposals::first_kept(), for proposals that are all made, and by one block. The candidates have been
-// listed from `floor` up, if they fit. That floor is a guess, and may be too high.
+// listed from `floor` up, if they fit. That floor is a guess: unless the list holds the nucleus, it is
+// dropped, and `floor` starts again from the lowest key.
 template <class Row>
 KILN_DEVICE int first_kept_by_list(const Candidate (&made)[kMaxProposals], const Row& row,
                                    Candidates<Row>& candidates, const Masses& masses, const Filters& filters,

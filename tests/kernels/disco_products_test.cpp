@@ -65,6 +65,15 @@ TEST_P(DiscoFloatProducts, HaveTheAccuracyOfF32) {
         [](const Numbers& got, const Numbers& wanted) { EXPECT_LT(relative_error(got, wanted), 5e-7); });
 }
 
+// These have fewer steps than the pipeline has stages.
+TEST_P(DiscoFloatProducts, TakeShortSums) {
+  for (const auto& [spreads, points] : {std::pair(3L, 24L), {6L, 40L}}) {
+    check(
+        70, spreads, points, f32, [&](const Shape& shape) { return numbers_for(shape); },
+        [](const Numbers& got, const Numbers& wanted) { expect_close(got, wanted, f32); });
+  }
+}
+
 // Small whole numbers have thirds that are zero, and sums that are exact.
 TEST_P(DiscoFloatProducts, PassOnInfinitiesAndNans) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();

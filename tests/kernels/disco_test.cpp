@@ -181,6 +181,14 @@ TEST_P(DiscoOnHopper, SharesOutSegmentsAmongWarpgroups) {
   check(ScatteredPsi(random, 3, {6, 72}, {7, 72}, 9), bf16, {.params = {{"SPLITS", 4}}});
 }
 
+TEST_P(DiscoOnHopper, TakesAShortLastTile) {
+  for (const auto& [stride, columns, tile, splits] :
+       {std::tuple(1, 296, 192, 1), {3, 136, 128, 2}, {4, 136, 128, 1}}) {
+    check(ScatteredPsi(random, 3, {3, stride * columns}, {2, columns}, 30), bf16,
+          {.params = {{"TILE", tile}, {"SPLITS", splits}}});
+  }
+}
+
 // There are so many blocks that each takes several tiles of a row, though the last of a row takes fewer.
 // The last tile is short.
 TEST_P(DiscoOnHopper, GivesABlockARunOfTiles) {

@@ -159,12 +159,23 @@ TEST_P(Sample, DrawsTheTokensThatASeedAlwaysHas) {
       {{.top_p = 0.1F, .min_p = 0.3F}, {36008, 39017, 11524, 18584, 15436, 493}},
       {{.top_k = 20, .top_p = 0.005F, .joint = true}, {24915, 1466, 32373, 10958, 3698, 37934}},
   };
-  for (auto [params, tokens] : cases) {
+  const auto draw = [&](const Logits& row, SampleParams params) {
     params.temperature = 2;
-    std::vector<SampleRow> rows(tokens.size(), {logits, params});
+    std::vector<SampleRow> rows(6, {row, params});
     for (std::size_t seed = 0; seed < rows.size(); ++seed) rows[seed].seed = seed;
-    EXPECT_EQ(draw_batch(rows).tokens, tokens) << params.top_k << ' ' << params.top_p;
-  }
+    return draw_batch(rows).tokens;
+  };
+  for (const auto& [params, tokens] : cases)
+    EXPECT_EQ(draw(logits, params), tokens) << params.top_k << ' ' << params.top_p;
+
+  // These rows are flat, but the guess at a floor under the nucleus lists too many tokens or too few.
+  Logits tied = logits, sorted = logits, spiked = logits;
+  for (double& logit : tied) logit = std::floor(logit / 2);
+  std::ranges::sort(sorted);
+  for (std::size_t i = 0; i < spiked.size(); ++i) spiked[i] = (logits[i] / 8) + (i % 128 == 0 ? 7 : 0);
+  EXPECT_EQ(draw(tied, {.top_p = 0.02F}), (Tokens{26545, 31600, 11007, 31851, 5648, 493}));
+  EXPECT_EQ(draw(sorted, {.top_p = 0.01F}), (Tokens{39980, 39999, 39987, 39995, 39999, 39993}));
+  EXPECT_EQ(draw(spiked, {.top_p = 0.3F}), (Tokens{2176, 5515, 11392, 13440, 5632, 493}));
 }
 
 TEST_P(Sample, GivesEachRowItsOwnK) {

@@ -140,6 +140,10 @@ TEST_P(Topk, OrdersByColumnOnEitherSideOfTheWidestMarkedRow) {
   }
 }
 
+TEST_P(Topk, OrdersALongRowsFewWinnersByColumn) {
+  check(hard_rows(3000, f32), {.k = 13, .sorted = false, .threads = 64});
+}
+
 TEST_P(Topk, TakesLongRowsWithItsDefaultThreads) {
   const Rows rows = hard_rows(on_gpu() ? 128257 : 5000, f32);
   check(rows, {.k = 50});

@@ -33,7 +33,8 @@ class Shape:
     size: int = 128
 
     def lengths(self) -> torch.Tensor:
-        steps = 37 * torch.arange(self.batch) % self.batch + 1
+        stride = 37 if self.batch % 37 else 41  # A shared factor would repeat the lengths.
+        steps = stride * torch.arange(self.batch) % self.batch + 1
         return self.shortest + (self.longest - self.shortest) * steps // self.batch
 
 
@@ -117,7 +118,7 @@ def main() -> None:
     parser.add_argument("variant", nargs="?", default="hopper", choices=CAPS)
     parser.add_argument("--seed", type=int)
     arguments = parser.parse_args()
-    print(f"{torch.cuda.get_device_name()}; milliseconds")
+    print(f"{torch.cuda.get_device_name()}; milliseconds, and ratios to the default")
     if arguments.seed is not None:
         time_drawn(arguments.seed, arguments.variant)
         return

@@ -83,9 +83,9 @@ def log_uniform(draw: random.Random, least: int, most: int) -> int:
 
 
 def drawn_batches(seed: int, count: int) -> list[tuple[int, int]]:
-    """Numbers of rows, and sizes of vocabularies. Those come in eights, as models' do."""
+    """Numbers of rows, and sizes of vocabularies."""
     draw = random.Random(seed)
-    return [(log_uniform(draw, 1, 400), 8 * draw.randint(4000, 32000)) for _ in range(count)]
+    return [(log_uniform(draw, 1, 400), draw.randint(32000, 256000)) for _ in range(count)]
 
 
 def summarise(title: str, ratios: Sequence[float]) -> None:

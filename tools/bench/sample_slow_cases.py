@@ -22,7 +22,9 @@ def routes_for(rows: int, width: int, large_k: int, small_p: float) -> dict[str,
     logits = torch.randn(copies, rows, width, device="cuda") * 3
     counts = torch.randint(2, logits.shape, dtype=torch.int32, device="cuda")
     bitmask = counts.new_empty(copies, rows, -(-width // 32)).random_(-(2**31), 2**31)
-    as_many_bytes = torch.randn(copies, rows, 2 * width + bitmask.shape[2] // 8 * 8, device="cuda")
+    as_many_bytes = torch.randn(
+        copies, rows, (2 * width + bitmask.shape[2]) // 8 * 8, device="cuda"
+    )
     tokens = counts.new_empty(rows)
     sample, greedy = op_for("sample"), op_for("sample_greedy")
 
