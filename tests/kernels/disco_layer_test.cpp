@@ -193,6 +193,31 @@ TEST_P(DiscoLayers, SpreadTheSideWithFarFewerChannels) {
   EXPECT_LT(disco_workspace_bytes({plan, few, tensor({60, 1, 3}), nullptr, true}, many), six_spread_channels);
 }
 
+// A layer between two grids has only the direct way, and its workspace depends on the output's alone.
+TEST_P(DiscoLayers, TakeNoMoreWorkspaceThanTheDirectWay) {
+  const DType dtype = types().front();
+  const Buffer anywhere(device, u8, {1});
+  const auto tensor = [&](const Shape& shape) { return Tensor(anywhere.data(), device, dtype, shape); };
+  const auto up_to = [&](std::uint64_t most) { return 1 + static_cast<std::int64_t>(random() % most); };
+  for (const std::size_t piece_bytes : {1 << 17, 1 << 20, 1 << 24}) {
+    const DiscoPlan same = plan_for(DiscoPsi({{40, 64}, {40, 64}, "zernike", {2}}), dtype, piece_bytes),
+                    other = plan_for(DiscoPsi({{41, 64}, {40, 64}, "zernike", {2}}), dtype, piece_bytes);
+    for (int round = 0; round < 30; ++round) {
+      const std::int64_t batch = up_to(3), outputs = up_to(300), inputs = outputs + up_to(100) - 1;
+      const Tensor weight = tensor({outputs, inputs, 3}), output = tensor({batch, outputs, 40, 64});
+      const auto bytes = [&](const DiscoPlan& plan, std::int64_t rows) {
+        const Tensor input = tensor({batch, inputs, rows, 64});
+        const DiscoLayer layer{plan, input, weight};
+        return std::pair(disco_workspace_bytes(layer, output),
+                         disco_workspace_bytes(layer, DiscoGradients{output, &input, &weight}));
+      };
+      const auto [forward, backward] = bytes(other, 41);
+      EXPECT_THAT(bytes(same, 40), ::testing::Pair(::testing::Le(forward), ::testing::Le(backward)))
+          << batch << " x " << inputs << " to " << outputs << " in pieces of " << piece_bytes;
+    }
+  }
+}
+
 TEST_P(DiscoLayers, CutTheRowsIntoEqualBands) {
   const DType dtype = types().front();
   const std::size_t row = std::size_t{40} * 3 * 128 * dtype.bits / 8;

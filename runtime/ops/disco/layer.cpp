@@ -5,7 +5,8 @@
 //
 // Between grids of one size, a convolution is also the transposed layer of psi's mirror image, and the other
 // way round. That swaps the two tensors' parts, so the layer can spread the one with fewer channels. And a
-// transposed layer's two gradients both come from one spread tensor.
+// transposed layer's two gradients can both come from one spread tensor. Neither shortcut may take more
+// workspace than the direct way.
 #include "runtime/ops/disco/layer.hpp"
 
 #include "runtime/base/args.hpp"
@@ -46,6 +47,7 @@ class Steps {
     kiln_tensor piece = start_;
     piece.byte_offset = sums_bytes_;
     tensor_bytes_ = sums_bytes_ + aligned_bytes_of(elements, piece);
+    largest_piece_ = std::max(largest_piece_, tensor_bytes_ - sums_bytes_);
     return piece;
   }
 
@@ -59,7 +61,8 @@ class Steps {
     }
   }
 
-  std::size_t workspace_bytes() const { return workspace_bytes_; }
+  Count workspace_bytes() const { return static_cast<Count>(workspace_bytes_); }
+  Count largest_piece() const { return static_cast<Count>(largest_piece_); }
 
  private:
   static std::size_t aligned_bytes_of(Count elements, const kiln_tensor& tensor) {
@@ -71,6 +74,7 @@ class Steps {
   kiln_tensor start_;
   std::size_t sums_bytes_ = 0;
   std::size_t tensor_bytes_ = 0;  // of the sums and the piece
+  std::size_t largest_piece_ = 0;
   std::size_t workspace_bytes_ = 0;
 };
 
@@ -90,7 +94,11 @@ void for_each_range(Count total, Count most, const Visit& visit) {
 class Layer {
  public:
   Layer(const Plan& plan, const kiln_disco_layer_call& call)
-      : plan_(plan), psi_(plan.given.get()), call_(call), is_transposed_(call.transposed != 0) {
+      : plan_(plan),
+        psi_(plan.given.get()),
+        call_(call),
+        is_transposed_(call.transposed != 0),
+        piece_bytes_(static_cast<Count>(plan.piece_bytes)) {
     if (call.input == nullptr || call.weight == nullptr)
       fail(KILN_INVALID_ARGUMENT, "a layer needs 'input' and 'weight'");
     if (call.grad_output == nullptr &&
@@ -121,10 +129,35 @@ class Layer {
     check_packed("grad_bias", call.grad_bias, {outputs}, Role::kParameter);
   }
 
-  void take(Steps& steps) const {
-    if (call_.output != nullptr) quickest(&Layer::forward_cost).forward(steps);
+  // These two are called on the layer as it was given, which takes the direct way.
+  Layer for_forward() const {
+    if (call_.output == nullptr) return *this;
+    return within_own_workspace(quickest(&Layer::forward_cost),
+                                [](const Layer& it, Steps& steps) { it.forward(steps); });
+  }
+
+  // It is chosen for both gradients, so that a workspace for both also serves either. The tensors of the same
+  // shapes stand in for them.
+  Layer for_backward() const {
+    if (call_.grad_output == nullptr) return *this;
+    Layer shortcut = quickest(&Layer::backward_cost);
+    shortcut.spreads_once_ = shortcut.is_transposed_ && batch_ > 0;
+    return within_own_workspace(shortcut, [&](const Layer& it, Steps& steps) {
+      it.find_gradients(steps, call_.input, call_.weight);
+    });
+  }
+
+  void forward(Steps& steps) const {
+    if (call_.output == nullptr) return;
+    if (is_transposed_)
+      to_fine(steps, *call_.input, *call_.output, call_.bias);
+    else
+      to_plain(steps, *call_.input, *call_.output, call_.bias);
+  }
+
+  void backward(Steps& steps) const {
     if (call_.grad_output == nullptr) return;
-    quickest(&Layer::backward_cost).backward(steps);
+    find_gradients(steps, call_.grad_input, call_.grad_weight);
     if (call_.grad_bias != nullptr) {
       const kiln_tensor& given = *call_.grad_output;
       const View points(given, 0,
@@ -153,7 +186,6 @@ class Layer {
   Count contraction_cost() const { return groups_ * spreads_; }
   Count adjoint_cost() const { return (2 * contraction_cost()) + 32; }
   Count forward_cost() const { return is_transposed_ ? adjoint_cost() : contraction_cost(); }
-  // It counts both gradients, so that a workspace for both also serves either.
   Count backward_cost() const { return contraction_cost() + (is_transposed_ ? 0 : adjoint_cost()); }
 
   // This layer or its mirror image, unless that would have more to spread.
@@ -166,21 +198,36 @@ class Layer {
     return (mirror.*cost)() < (this->*cost)() ? mirror : *this;
   }
 
-  void forward(Steps& steps) const {
-    if (is_transposed_)
-      to_fine(steps, *call_.input, *call_.output, call_.bias);
-    else
-      to_plain(steps, *call_.input, *call_.output, call_.bias);
+  // The shortcut, with smaller pieces if need be, or else this layer. Pieces of under half the size would
+  // cost more than it gains.
+  template <class Take>
+  Layer within_own_workspace(Layer shortcut, const Take& take) const {
+    if (shortcut.psi_ == psi_ && !shortcut.spreads_once_) return *this;
+    const auto rehearsed = [&](const Layer& layer) {
+      Steps steps(plan_, nullptr);
+      take(layer, steps);
+      return steps;
+    };
+    const Count room = rehearsed(*this).workspace_bytes();
+    Steps steps = rehearsed(shortcut);
+    const Count least = steps.largest_piece() / 2;
+    while (steps.workspace_bytes() > room) {
+      const Count smaller = steps.largest_piece() - (steps.workspace_bytes() - room);
+      if (smaller < least || smaller >= shortcut.piece_bytes_) return *this;
+      shortcut.piece_bytes_ = smaller;
+      steps = rehearsed(shortcut);
+    }
+    return shortcut;
   }
 
-  void backward(Steps& steps) const {
+  void find_gradients(Steps& steps, const kiln_tensor* of_input, const kiln_tensor* of_weight) const {
     const kiln_tensor& given = *call_.grad_output;
-    if (is_transposed_ && call_.grad_weight != nullptr && batch_ > 0) return to_plain_and_weights(steps);
-    if (call_.grad_input != nullptr && is_transposed_) to_plain(steps, given, *call_.grad_input, nullptr);
-    if (call_.grad_input != nullptr && !is_transposed_) to_fine(steps, given, *call_.grad_input, nullptr);
-    if (call_.grad_weight != nullptr)
+    if (spreads_once_ && of_weight != nullptr) return to_plain_and_weights(steps, of_input, *of_weight);
+    if (of_input != nullptr && is_transposed_) to_plain(steps, given, *of_input, nullptr);
+    if (of_input != nullptr && !is_transposed_) to_fine(steps, given, *of_input, nullptr);
+    if (of_weight != nullptr)
       to_weights(steps, is_transposed_ ? given : *call_.input, is_transposed_ ? *call_.input : given,
-                 *call_.grad_weight);
+                 *of_weight);
   }
 
   // A field's last two axes are packed. A parameter's last one is, and it may be in f32.
@@ -209,8 +256,7 @@ class Layer {
 
   // How many rows of one channel of one item fit in a piece, with all of their K.
   Count rows_that_fit() const {
-    return plan_.dtype.elements_in(static_cast<Count>(plan_.piece_bytes)) /
-           (plan_.kernel_size * plan_.nlon_out);
+    return plan_.dtype.elements_in(piece_bytes_) / (plan_.kernel_size * plan_.nlon_out);
   }
 
   // All channels, for some rows. Eight rows are a whole number of the table's groups. The bands are of about
@@ -333,18 +379,21 @@ class Layer {
     });
   }
 
-  // For a transposed layer. The weights' gradient adds up over the bands, in f32.
-  void to_plain_and_weights(Steps& steps) const {
-    const Count weights = groups_ * plains_ * spreads_ * plan_.kernel_size;
+  // For a transposed layer. If there are several bands, the weights' gradient adds up over them in f32.
+  void to_plain_and_weights(Steps& steps, const kiln_tensor* of_input, const kiln_tensor& of_weight) const {
+    Count bands = 0;
+    for_each_band([&](const Piece&) { ++bands; });
+    const Count weights = bands > 1 ? groups_ * plains_ * spreads_ * plan_.kernel_size : 0;
     const View sums(steps.sums_of(weights), 0, {{weights, 1}});
     for_each_band([&](const Piece& piece) {
       const Spread spread = spread_part(steps, piece);
       contract(steps, *call_.grad_output, piece, spread);
-      if (call_.grad_input != nullptr) mix_band(steps, piece, spread, *call_.grad_input, nullptr);
-      const View from = plain_part(*call_.input, piece), to = weights_part(*call_.grad_weight, piece);
+      if (of_input != nullptr) mix_band(steps, piece, spread, *of_input, nullptr);
+      const View from = plain_part(*call_.input, piece), to = weights_part(of_weight, piece);
       const bool continues = piece.items.first > 0 || piece.rows.first > 0;
-      steps.take(plan_.weight_gradient, std::array{from.arg(), spread.by_group.arg(), to.arg(), sums.arg(),
-                                                   integer_arg(continues ? 1 : 0)});
+      const std::array args{from.arg(), spread.by_group.arg(), to.arg(), sums.arg(),
+                            integer_arg(continues ? 1 : 0)};
+      steps.take(plan_.weight_gradient, std::span(args).first(bands > 1 ? 5 : 3));
     });
   }
 
@@ -376,10 +425,27 @@ class Layer {
   const Contractions* psi_;
   const kiln_disco_layer_call& call_;
   bool is_transposed_;
+  bool spreads_once_ = false;  // for both gradients
+  Count piece_bytes_;
   Count batch_ = 0;
   Count groups_ = 0;
   Count plains_ = 0;
   Count spreads_ = 0;
+};
+
+// The way that each direction of a call takes.
+struct Ways {
+  explicit Ways(const Layer& direct) : forward(direct.for_forward()), backward(direct.for_backward()) {}
+
+  // A rehearsal returns the bytes of workspace that they need.
+  Count take(Steps steps) const {
+    forward.forward(steps);
+    backward.backward(steps);
+    return steps.workspace_bytes();
+  }
+
+  Layer forward;
+  Layer backward;
 };
 
 struct Given {
@@ -425,23 +491,21 @@ void check_memory(std::span<const Given> all) {
 }  // namespace
 
 std::size_t layer_workspace_bytes(const Plan& plan, const kiln_disco_layer_call& call) {
-  Steps rehearsal(plan, nullptr);
-  Layer(plan, call).take(rehearsal);
-  return rehearsal.workspace_bytes();
+  return static_cast<std::size_t>(Ways(Layer(plan, call)).take(Steps(plan, nullptr)));
 }
 
 void run_layer(const Plan& plan, const kiln_disco_layer_call& call, const kiln_call_options& options) {
   const Layer layer(plan, call);
   const std::array tensors = tensors_of(call);
   check_memory(tensors);
-  if (const auto needed = static_cast<std::int64_t>(layer_workspace_bytes(plan, call)); needed > 0) {
+  const Ways ways(layer);
+  if (const Count needed = ways.take(Steps(plan, nullptr)); needed > 0) {
     check_workspace(needed, options);
     for (const Given& given : tensors) {
       if (given.has_elements()) check_apart_from_workspace(given.name, *given.tensor, needed, options);
     }
   }
-  Steps steps(plan, &options);
-  layer.take(steps);
+  ways.take(Steps(plan, &options));
 }
 
 }  // namespace kiln::core::disco
