@@ -218,6 +218,21 @@ TEST_P(DiscoLayers, TakeNoMoreWorkspaceThanTheDirectWay) {
   }
 }
 
+TEST_P(DiscoLayers, PlanTheGradientsOfBroadcastTensors) {
+  const DType dtype = types().front();
+  const DiscoPlan plan = plan_for(DiscoPsi({{11, 24}, {11, 24}, "zernike", {2}}), dtype);
+  const Buffer anywhere(device, u8, {1});
+  const auto tensor = [&](const Dims& shape, const Dims& strides = {}) {
+    return Tensor(anywhere.data(), device, dtype, shape, strides);
+  };
+  const Tensor input = tensor({3, 6, 11, 24}), weight = tensor({4, 6, 3}),
+               grad_output = tensor({3, 4, 11, 24});
+  const Tensor one_item = tensor({3, 6, 11, 24}, {0, 264, 24, 1}), one_filter = tensor({4, 6, 3}, {0, 3, 1});
+  const DiscoGradients gradients{grad_output, &input, &weight};
+  EXPECT_EQ(disco_workspace_bytes({plan, one_item, one_filter}, gradients),
+            disco_workspace_bytes({plan, input, weight}, gradients));
+}
+
 TEST_P(DiscoLayers, CutTheRowsIntoEqualBands) {
   const DType dtype = types().front();
   const std::size_t row = std::size_t{40} * 3 * 128 * dtype.bits / 8;

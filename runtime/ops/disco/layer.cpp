@@ -136,15 +136,16 @@ class Layer {
                                 [](const Layer& it, Steps& steps) { it.forward(steps); });
   }
 
-  // It is chosen for both gradients, so that a workspace for both also serves either. The tensors of the same
-  // shapes stand in for them.
+  // It is chosen for both gradients, so that a workspace for both also serves either. Packed tensors stand in
+  // for them, since an input may be broadcast where a gradient cannot.
   Layer for_backward() const {
     if (call_.grad_output == nullptr) return *this;
     Layer shortcut = quickest(&Layer::backward_cost);
     shortcut.spreads_once_ = shortcut.is_transposed_ && batch_ > 0;
-    return within_own_workspace(shortcut, [&](const Layer& it, Steps& steps) {
-      it.find_gradients(steps, call_.input, call_.weight);
-    });
+    kiln_tensor of_input = *call_.input, of_weight = *call_.weight;
+    of_input.strides = of_weight.strides = nullptr;
+    return within_own_workspace(
+        shortcut, [&](const Layer& it, Steps& steps) { it.find_gradients(steps, &of_input, &of_weight); });
   }
 
   void forward(Steps& steps) const {
