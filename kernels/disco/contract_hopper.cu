@@ -285,6 +285,7 @@ extern "C" __global__ void disco_contract(const Call call, i64 run) {
     for (int segment = job.first_segment; segment < job.end_segment; segment += SPLITS * AT_ONCE) {
       Stage& next = stages[pipeline.acquire()];
       pipeline.wait</*FOR_WGMMA=*/true>();
+      // NOLINTNEXTLINE(bugprone-branch-clone): The two are the same if the last tile is not short.
       if (is_short_tile(column))
         sums.start_adding<kLastParts>(stages[pipeline.front()]);
       else
