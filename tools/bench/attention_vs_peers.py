@@ -18,7 +18,7 @@ from typing import Any
 
 import flashinfer
 import torch
-from peers import Op, Route, copies_for, microseconds, op_for, report
+from peers import Op, Route, copies_for, log_uniform, microseconds, op_for, report
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -72,10 +72,6 @@ def integers(values: list[int]) -> Tensor:
 
 def offsets_of(counts: list[int]) -> Tensor:
     return integers([0, *itertools.accumulate(counts)])
-
-
-def log_uniform(least: int, most: int) -> int:
-    return round(math.exp(random.uniform(math.log(least), math.log(most))))
 
 
 @functools.cache

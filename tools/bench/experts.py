@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import math
 import random
 import statistics
 import sys
@@ -12,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from peers import Route, microseconds, report
+from peers import Route, log_uniform, microseconds, report
 from torch import Tensor
 
 DEVICE = "cuda"
@@ -107,10 +106,6 @@ def normal_fp8(*shape: int) -> Tensor:
 
 def block_scales(*shape: int, mean: float = 1) -> Tensor:
     return (torch.rand(shape, device=DEVICE) + 0.5) * mean
-
-
-def log_uniform(least: int, most: int) -> int:
-    return round(math.exp(random.uniform(math.log(least), math.log(most))))
 
 
 def token_counts(drawn: int) -> list[int]:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import experts
 import torch
-from experts import Case, Entrant, Figures, block_scales, log_uniform, normal_fp8
-from peers import copies_for, op_for
+from experts import Case, Entrant, Figures, block_scales, normal_fp8
+from peers import copies_for, log_uniform, op_for
 from torch import Tensor
 
 # N and K of the two products of DeepSeek-V3 and of Qwen3-235B.

@@ -46,7 +46,7 @@ SHAPES = {
 
 
 def drawn_shape(draw: random.Random) -> Shape:
-    longest = log_uniform(draw, 300, 8000)
+    longest = log_uniform(300, 8000, draw.uniform)
     batch = draw.randint(100_000, 300_000) // longest
     heads, size = draw.choice((2, 4, 6, 8)), draw.choice((64, 128))
     return Shape(batch, longest, draw.randint(0, longest), heads, size)

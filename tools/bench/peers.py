@@ -78,14 +78,16 @@ def report(case: str, times: Mapping[str, float]) -> float:
     return min(others) / ours
 
 
-def log_uniform(draw: random.Random, least: int, most: int) -> int:
-    return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+def log_uniform(
+    least: int, most: int, uniform: Callable[[float, float], float] = random.uniform
+) -> int:
+    return round(math.exp(uniform(math.log(least), math.log(most))))
 
 
 def drawn_batches(seed: int, count: int) -> list[tuple[int, int]]:
     """Numbers of rows, and sizes of vocabularies."""
     draw = random.Random(seed)
-    return [(log_uniform(draw, 1, 400), draw.randint(32000, 256000)) for _ in range(count)]
+    return [(log_uniform(1, 400, draw.uniform), draw.randint(32000, 256000)) for _ in range(count)]
 
 
 def summarise(title: str, ratios: Sequence[float]) -> None:

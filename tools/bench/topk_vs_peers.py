@@ -104,7 +104,9 @@ def main() -> None:
     sizes = [(rows, 128256, k) for k in (50, 2048) for rows in (1, 16, 64, 256)]
     if arguments.seed is not None:
         draw = random.Random(arguments.seed + 1)
-        sizes = [(*it, log_uniform(draw, 8, 2048)) for it in drawn_batches(arguments.seed, DRAWN)]
+        sizes = [
+            (*it, log_uniform(8, 2048, draw.uniform)) for it in drawn_batches(arguments.seed, DRAWN)
+        ]
     for in_order in True, False:
         summarise(f"sorted={in_order}", [against_both(*size, in_order) for size in sizes])
 

@@ -13,7 +13,7 @@ from typing import Any
 import experts
 import torch
 from experts import Case, Entrant, Figures, Model, Routing, normal
-from peers import Op, copies_for, op_for
+from peers import Op, copies_for, log_uniform, op_for
 from torch import Tensor
 
 GROUP = 128
@@ -238,7 +238,7 @@ def compare_experts(model: Model, tokens: int, skewed: bool) -> Figures:
 
 def cases(count: int) -> Iterator[Case]:
     shapes = {(*layer, m) for layer in LAYERS[:3] for m in (1, 16)}
-    shapes |= {(*random.choice(LAYERS), experts.log_uniform(1, 8192)) for _ in range(count)}
+    shapes |= {(*random.choice(LAYERS), log_uniform(1, 8192)) for _ in range(count)}
     for shape in sorted(shapes):
         yield functools.partial(compare_dense, *shape)
     for model in GPT_OSS:
